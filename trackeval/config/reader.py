@@ -1,0 +1,158 @@
+"""A pipeline from its file, overrides and flags, with the environment filled in."""
+
+import copy
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic
+
+from trackeval.config.schema import Pipeline
+from trackeval.errors import UsageError, suggestion
+from trackeval.support.documents import (
+    Document,
+    Key,
+    Model,
+    Place,
+    dotted,
+    leaves,
+    parse_value,
+    read_document,
+)
+from trackeval.support.secrets import ENV_REFERENCE, redact, redact_tree
+from trackeval.support.usercode import is_file_reference, is_reference
+
+TOP_LEVEL_KEYS = tuple(spec.alias or name for name, spec in Pipeline.model_fields.items())
+_OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)
+_ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:/")
+_PATH_KEYS = {("load", "checkpoint"), ("data", "source"), ("data", "classes")}
+_CODE_KEYS = {("task",), ("load", "architecture"), ("data", "source"), ("summarize", "metrics")}
+
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Configured(Generic[Model]):
+    """Validated settings, and what is needed to store them without the environment's values."""
+
+    settings: Model
+    references: dict[Key, str] = field(default_factory=dict)
+    """The text as written, for each key that uses `${env:NAME}`."""
+
+    def stored(self) -> dict[str, Any]:
+        tree = self.settings.model_dump(mode="json", by_alias=True)
+        for container, key in leaves(tree):
+            container[key[-1]] = self.references.get(key, container[key[-1]])
+        result: dict[str, Any] = redact_tree(tree)
+        return result
+
+    def mask(self, text: str) -> str:
+        """Put references back in place of their values, in a path or a message."""
+        for name in {n for written in self.references.values() for n in _names_in(written)}:
+            if len(value := os.environ.get(name, "")) >= 4:
+                text = text.replace(value, f"${{env:{name}}}")
+        return redact(text)
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate plain arguments from `KEY=VALUE` overrides; `epoch=4.ckpt` is a plain one."""
+    overrides = [argument for argument in arguments if _OVERRIDE.fullmatch(argument)]
+    plain = [argument for argument in arguments if argument not in overrides]
+    for argument in plain:
+        if re.fullmatch(r"\w+(\.\w+)+=.*", argument) and not Path(argument).exists():
+            raise _not_an_override(argument)
+    return plain, overrides
+
+
+def read_pipeline(
+    source: str | os.PathLike[str] | Mapping[str, Any] | None,
+    overrides: Overrides = (),
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+) -> Configured[Pipeline]:
+    if source is None or isinstance(source, Mapping):
+        document = Document()
+        apply_overrides(document, source or {})
+    else:
+        document = read_document(Path(source))
+        document.tree.setdefault("name", Path(source).stem)
+    apply_overrides(document, overrides)
+    flags = {"--checkpoint": ("load", "checkpoint"), "--data": ("data", "source")}
+    for (flag, key), value in zip(flags.items(), (checkpoint, data), strict=True):
+        if value is not None:
+            document.set(key, os.fspath(value), Place(flag, Path.cwd()))
+    # A heading with nothing under it is an empty section.
+    document.tree = {name: value for name, value in document.tree.items() if value is not None}
+    for section in ("load", "data"):
+        document.tree.setdefault(section, {})
+    try:
+        return configure(document, Pipeline)
+    except UsageError as error:
+        for flag, key in flags.items():
+            if str(error).endswith(f"{dotted(key)} is required. Add it."):
+                raise UsageError(f"{str(error)[:-1]}, or pass {flag}.") from None
+        raise
+
+
+def apply_overrides(document: Document, overrides: Overrides) -> None:
+    if isinstance(overrides, Mapping):
+        for name, value in overrides.items():
+            place = Place("the settings given", Path.cwd())
+            document.set(tuple(name.split(".")), copy.deepcopy(value), place)
+        return
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        if not (match := _OVERRIDE.fullmatch(override)):
+            raise _not_an_override(override)
+        key, label = tuple(match[1].split(".")), f"override {match[1]}"
+        document.set(key, parse_value(match[2], key, label), Place(label, Path.cwd()))
+
+
+def configure(document: Document, schema: type[Model]) -> Configured[Model]:
+    """Fill in the environment, anchor relative paths and validate."""
+    references: dict[Key, str] = {}
+    for container, key in leaves(document.tree):
+        value, place = container[key[-1]], document.place(key)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(value, str):
+            continue
+        if ENV_REFERENCE.search(value):
+            references[key] = value
+            value = _expand(value, key, place)
+        container[key[-1]] = _anchor(value, key, place.base)
+    return Configured(document.validate(schema), references)
+
+
+def _not_an_override(argument: str) -> UsageError:
+    name = argument.partition("=")[0]
+    return UsageError(
+        f"{name!r} does not start with a pipeline key, as `evaluate.batch_size=32` does. "
+        + suggestion(name.partition(".")[0], TOP_LEVEL_KEYS)
+    )
+
+
+def _names_in(text: str) -> list[str]:
+    return ENV_REFERENCE.findall(text)
+
+
+def _expand(text: str, key: Key, place: Place) -> Any:
+    if unset := [name for name in _names_in(text) if not os.environ.get(name)]:
+        raise UsageError(
+            f"{place.label}: {dotted(key)} needs the environment variable {unset[0]}, "
+            "which is unset or empty. Export it."
+        )
+    value = ENV_REFERENCE.sub(lambda match: os.environ[match[1]], text)
+    if "args" in key and re.fullmatch(r"[-+.\deE]+|true|false", value):
+        return parse_value(value, key, place.label)
+    return value
+
+
+def _anchor(value: str, key: Key, base: Path) -> str:
+    if key == ("track", "mlflow", "uri") and value.startswith("sqlite:///"):
+        return f"sqlite:///{base / Path(value.removeprefix('sqlite:///')).expanduser()}"
+    if key[:2] in _CODE_KEYS and is_reference(value):
+        is_path = is_file_reference(value)
+    else:
+        is_path = key in _PATH_KEYS and bool(value) and not _ADDRESS.match(value)
+    return os.path.normpath(base / Path(value).expanduser()) if is_path else value

@@ -1,0 +1,1 @@
+"""Plumbing that every stage shares: files, tables, YAML, secrets and the user's code."""

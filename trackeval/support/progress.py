@@ -1,0 +1,22 @@
+"""How the library tells a front end what it is doing. This base class stays silent."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from trackeval.support.choices import Choice
+
+log = logging.getLogger("trackeval")
+
+
+class Progress:
+    def decided(self, choices: Sequence[Choice]) -> None:
+        """Show the settings that were worked out, before the evaluation starts."""
+
+    @contextmanager
+    def phase(self, name: str, total: int | None = None, unit: str = "") -> Iterator[None]:
+        """Enclose a piece of work. Without a unit it is a wait that has no measure."""
+        yield
+
+    def advance(self, count: int, running: Mapping[str, float] | None = None) -> None:
+        """Count work done in the current phase."""
