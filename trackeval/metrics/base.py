@@ -1,0 +1,51 @@
+"""What a metric is: a pure function of records and one weight for each record.
+
+A slice is 0/1 weights, a bootstrap draw is counts, and a paired comparison is the same weights
+on two runs.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Columns = Mapping[str, NDArray[Any]]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Give `per_sample` for a mean over samples, or else `compute`."""
+
+    name: str
+    columns: tuple[str, ...]
+    """The columns of the records that the metric reads."""
+    per_sample: Callable[[Columns], NDArray[Any]] | None = None
+    compute: Callable[[Columns, Floats], float] | None = None
+    higher_is_better: bool = True
+    bounds: tuple[float, float] = (0.0, 1.0)
+
+    def values(self, records: Columns) -> Floats:
+        assert self.per_sample is not None
+        return np.asarray(self.per_sample(records), dtype=np.float64)
+
+    def __call__(self, records: Columns, weights: Floats | None = None) -> float:
+        if weights is None:
+            weights = np.ones(len(records[self.columns[0]]))
+        total = weights.sum()
+        if total == 0:
+            return math.nan  # Zero would look like a score.
+        if self.compute is not None:
+            return float(self.compute(records, weights))
+        return float((weights * self.values(records)).sum() / total)
+
+    def subset(self, records: Columns, rows: NDArray[np.intp]) -> Columns:
+        return {name: records[name][rows] for name in self.columns}
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN, so an undefined value is stored as null."""
+    return float(value) if math.isfinite(value) else None

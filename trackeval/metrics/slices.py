@@ -1,0 +1,27 @@
+"""Naming a column to slice on."""
+
+from collections.abc import Iterable
+
+from trackeval.errors import UsageError, suggestion
+from trackeval.support.tables import header_key
+
+MAX_SLICE_VALUES = 25_000
+
+
+def sliceable(columns: Iterable[str]) -> dict[str, str]:
+    """Map the names that users slice by to the columns of the records."""
+    columns = list(columns)
+    names = {name.removeprefix("data."): name for name in columns if name.startswith("data.")}
+    return ({"label": "label_name"} if "label_name" in columns else {}) | {
+        name if name != "label" else column: column for name, column in names.items()
+    }
+
+
+def slice_column(name: str, columns: Iterable[str]) -> str:
+    known = sliceable(columns)
+    if name in known or name in known.values():
+        return known.get(name, name)
+    for candidate, column in known.items():
+        if header_key(candidate) == header_key(name):
+            return column
+    raise UsageError(f"The data has no column {name!r} to slice on. {suggestion(name, known)}")

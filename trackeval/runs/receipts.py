@@ -1,0 +1,56 @@
+"""`delivery/*.json`: how far the run has reached each tracker destination."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from trackeval.support.files import read_json, write_json
+
+DELIVERY = "delivery"
+
+
+@dataclass
+class Receipt:
+    tracker: str
+    key: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The destination as it was written, without credentials."""
+    used: int = 0
+    """When the destination was last named, in milliseconds."""
+    cursor: int = 0
+    """The number of steps that the tracker has accepted."""
+    run_id: str | None = None
+    url: str | None = None
+    synced: bool = False
+    """True only once the finished run has been read back from the tracker."""
+    offline: bool = False
+    error: str | None = None
+
+    def path(self, folder: Path) -> Path:
+        return folder / DELIVERY / f"{self.tracker}-{self.key}.json"
+
+    def save(self, folder: Path) -> None:
+        write_json(self.path(folder), asdict(self))
+
+    def reloaded(self, folder: Path) -> "Receipt":
+        """Return what is on disk for this destination, or this receipt if there is nothing."""
+        return _read(self.path(folder)) if self.path(folder).exists() else self
+
+    def to_dict(self) -> dict[str, Any]:
+        optional = {"url": self.url, "offline": self.offline, "error": self.error}
+        return {
+            **self.settings,
+            "run_id": self.run_id,
+            "synced": self.synced,
+            **{name: value for name, value in optional.items() if value},
+        }
+
+
+def read_receipts(folder: Path) -> list[Receipt]:
+    """Return every destination of a run, the latest last."""
+    return sorted(map(_read, (folder / DELIVERY).glob("*.json")), key=lambda r: r.used)
+
+
+def _read(path: Path) -> Receipt:
+    known = {spec.name for spec in fields(Receipt)}
+    return Receipt(**{name: value for name, value in read_json(path).items() if name in known})

@@ -1,0 +1,113 @@
+"""`records/*.parquet`: one row for each sample, in immutable parts."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from trackeval.errors import TrackevalError, brief
+from trackeval.support.files import file_sha256, replacing
+
+RECORDS = "records"
+_PART_SECONDS = 5
+_PART_ROWS = 50_000
+
+
+class Records(Mapping[str, NDArray[Any]]):
+    """A table of records whose columns become NumPy arrays when first asked for."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        self._arrays: dict[str, NDArray[Any]] = {}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._arrays:
+            self._arrays[name] = self.table[name].to_numpy()
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """List the columns that have a value for every sample."""
+        return (name for name in self.table.column_names if name in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.table.column_names and self.table[name].null_count == 0
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    @property
+    def rows(self) -> int:
+        return int(self.table.num_rows)
+
+    def groups(self, column: str) -> dict[str, NDArray[np.intp]]:
+        """Return the rows that hold each value of a column."""
+        encoded = self.table[column].cast(pa.string()).combine_chunks().dictionary_encode()
+        codes = encoded.indices.to_numpy()
+        rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return dict(zip(encoded.dictionary.to_pylist(), rows, strict=True))
+
+    def select(self, rows: Sequence[int] | NDArray[np.intp]) -> list[dict[str, Any]]:
+        return list(self.table.take(pa.array(rows, pa.int64())).to_pylist())
+
+
+class RecordWriter:
+    """Buffers rows and writes a part every few seconds, so that a kill loses little."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / RECORDS
+        self._folder.mkdir(exist_ok=True)
+        self._pending: list[pa.Table] = []
+        self._rows = 0
+        self._written = time.monotonic()
+        self.parts: dict[str, str] = {}
+        """The SHA-256 of each part, by file name."""
+
+    def append(self, table: pa.Table) -> None:
+        self._pending.append(table)
+        self._rows += table.num_rows
+        if self._rows >= _PART_ROWS or time.monotonic() - self._written >= _PART_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending:
+            path = self._folder / f"part-{len(self.parts):06d}.parquet"
+            with replacing(path) as temporary:
+                pq.write_table(pa.concat_tables(self._pending).combine_chunks(), temporary)
+            self._pending, self._rows, self.parts[path.name] = [], 0, file_sha256(path)
+        self._written = time.monotonic()
+
+
+def read_records(folder: Path, parts: Mapping[str, str] | None) -> pa.Table:
+    """Read the given parts, checked against their hashes, or else all that are there."""
+    names = sorted(parts or (path.name for path in (folder / RECORDS).glob("*.parquet")))
+    tables = []
+    for name in names:
+        path = folder / RECORDS / Path(name).name
+        try:
+            content = path.read_bytes()
+            if parts and hashlib.sha256(content).hexdigest() != parts[name]:
+                raise ValueError("its hash differs from the one in run.json")
+            tables.append(pq.ParquetFile(pa.BufferReader(content)).read())
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise TrackevalError(
+                f"{path}: missing or damaged ({brief(error)}). "
+                "Restore the run folder or evaluate again."
+            ) from None
+    return pa.concat_tables(tables) if tables else pa.table({"id": pa.array([], pa.string())})
+
+
+def data_digest(records: Records, context: str | None = None) -> str:
+    """Hash the sorted ids, label names and content hashes, and whatever else they depend on."""
+    names = [name for name in ("id", "label_name", "hash") if name in records]
+    digest = hashlib.sha256(json.dumps([names, context]).encode())
+    for batch in records.table.select(names).sort_by("id").to_batches(_PART_ROWS):
+        for row in zip(*batch.to_pydict().values(), strict=True):
+            digest.update("".join(f"{len(cell)}:{cell}" for cell in row).encode())
+    return "v1:" + digest.hexdigest()
