@@ -1,0 +1,1 @@
+"""From a checkpoint reference to a model in eval mode."""

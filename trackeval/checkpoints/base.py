@@ -1,0 +1,43 @@
+"""What a checkpoint says about itself, and the model that is made from it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from trackeval.support.choices import Choice
+
+
+@dataclass
+class Checkpoint:
+    """Everything here came from the files, so it is data: shown and checked, never followed."""
+
+    format: str
+    path: Path
+    files: list[Path]
+    """The files that make up the model; a trainer's optimizer files are not among them."""
+    tree: Any
+    """What the weights file holds."""
+    architecture: str | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] | None = None
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    weights: str = "auto"
+    step: int | None = None
+    digest: str | None = None
+    """The digest that the weights are recorded to have."""
+
+
+@dataclass
+class LoadedModel:
+    module: nn.Module
+    checkpoint: Checkpoint
+    architecture: str
+    args: dict[str, Any]
+    weights_key: str
+    digest: str
+    stored_bytes: int
+    choices: list[Choice]
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    """The architecture's usual image preprocessing, for what the checkpoint leaves unsaid."""

@@ -1,0 +1,125 @@
+"""Reading one weights file, recognised by its content and checked for damage."""
+
+import pickle
+import warnings
+import zipfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from trackeval.checkpoints.unpickle import is_module, load_inert, pickle_module
+from trackeval.checkpoints.weights import weight_sets
+from trackeval.errors import TrackevalError, brief
+from trackeval.support.files import refuse_lfs_pointer
+from trackeval.support.usercode import blamed_on, search_also
+
+_INCOMPLETE = "If it is still being written or copied, wait; otherwise fetch it again."
+
+
+def file_kind(path: Path) -> str | None:
+    """Return `safetensors`, `zip`, `pickle`, or None for anything else."""
+    with path.open("rb") as file:
+        head = file.read(512)
+    refuse_lfs_pointer(path, head)
+    if head.startswith(b"PK\x03\x04"):
+        return "zip"
+    if head[8:9] == b"{" and head[5:8] == b"\0\0\0":
+        return "safetensors"
+    oldest_torch = head[257:262] == b"ustar" and b"PaxHeader" in head[:100]
+    return "pickle" if head[:1] == b"\x80" or oldest_torch else None
+
+
+def read_file(path: Path, *, allow_pickle: bool = False, code: ModuleType | None = None) -> Any:
+    """Return what the file holds. `code` supplies classes for a whole pickled module."""
+    kind = file_kind(path)
+    if kind is None and path.stat().st_size < 16:
+        raise TrackevalError(f"{path}: the file is empty or cut short. {_INCOMPLETE}")
+    if kind is None:
+        raise TrackevalError(
+            f"{path}: not a checkpoint: the content is neither safetensors nor a torch file. "
+            "If it is an archive, unpack it; otherwise check load.checkpoint."
+        )
+    if kind == "safetensors":
+        try:
+            # Copied out of the file's memory map, which a trainer may overwrite at any moment.
+            return {name: tensor.clone() for name, tensor in load_file(path).items()}
+        except SafetensorError as error:
+            raise _damaged(path, error) from None
+    if kind == "zip" and _is_torchscript(path):
+        _require_opt_in(path, "a TorchScript program", allow_pickle)
+        with blamed_on(f"Loading {path}"), warnings.catch_warnings(action="ignore"):
+            return torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    tree = _read_inert(path)
+    if is_module(tree) or (isinstance(tree, dict) and _only_modules(tree)):
+        _require_opt_in(path, "a whole pickled module", allow_pickle)
+        return _read_trusted(path, code)
+    return tree
+
+
+def _damaged(path: Path, error: Exception) -> TrackevalError:
+    return TrackevalError(f"{path}: incomplete or damaged ({brief(error, 160)}). {_INCOMPLETE}")
+
+
+def _only_modules(tree: dict[Any, Any]) -> bool:
+    """A pickled loss function beside a state dict is no reason to run code."""
+    return any(map(is_module, tree.values())) and not weight_sets(tree)
+
+
+def _require_opt_in(path: Path, what: str, allow_pickle: bool) -> None:
+    if not allow_pickle:
+        raise TrackevalError(
+            f"{path}: holds {what}, and loading one runs code from the file. If you trust it, "
+            "set load.allow_pickle=true; better, save `model.state_dict()` instead."
+        )
+
+
+def _is_torchscript(path: Path) -> bool:
+    """Also checks the archive's checksums, which torch itself never reads."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2] for name in archive.namelist()}
+            if "data.pkl" not in names:
+                raise TrackevalError(
+                    f"{path}: a zip archive, but not one that torch.save wrote. "
+                    "Unpack it and name the checkpoint inside."
+                )
+            for member in archive.infolist():
+                if member.CRC:  # Saving can leave the checksums out.
+                    with archive.open(member) as content:
+                        while content.read(1 << 22):
+                            pass
+    except (zipfile.BadZipFile, EOFError, OSError, NotImplementedError) as error:
+        raise _damaged(path, error) from None
+    return "constants.pkl" in names
+
+
+def _read_inert(path: Path) -> Any:
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            return load_inert(file)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        if "magic number" in str(error):
+            raise TrackevalError(
+                f"{path}: a pickle, but not one that torch.save wrote. Save the weights with "
+                "torch.save(model.state_dict(), …) or as safetensors."
+            ) from None
+        raise _damaged(path, error) from None
+
+
+def _read_trusted(path: Path, code: ModuleType | None) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if module == "__main__" and hasattr(code, name):
+                return getattr(code, name)
+            return super().find_class(module, name)
+
+    search_also(Path.cwd())
+    remedy = "Name the file that defines its classes, as in load.architecture=net.py:Net."
+    with blamed_on(f"Unpickling {path}", remedy):
+        return torch.load(
+            path, map_location="cpu", weights_only=False, pickle_module=pickle_module(Unpickler)
+        )

@@ -1,0 +1,152 @@
+"""Hugging Face folders: timm's, transformers' and the Trainer's checkpoints."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from trackeval.checkpoints.base import Checkpoint
+from trackeval.checkpoints.files import read_file
+from trackeval.checkpoints.trainers import class_names, timm_preprocess
+from trackeval.checkpoints.weights import StateDict, describe_mismatch
+from trackeval.errors import TrackevalError, listing
+from trackeval.support.files import read_json
+from trackeval.support.usercode import blamed_on
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
+_TRAINING_STATE = ("trainer_state.json", "all_results.json", "train_results.json", "trackeval.json")
+
+
+def read_folder(folder: Path) -> Checkpoint | None:
+    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
+    if "model_type" not in config and "pretrained_cfg" not in config:
+        if (folder / "adapter_config.json").is_file():
+            raise TrackevalError(
+                f"{folder}: holds only a PEFT adapter. Merge it into its base model with "
+                "`merge_and_unload()` and save that."
+            )
+        return None
+    files = _weight_files(folder)
+    tree = {name: tensor for path in files for name, tensor in read_file(path).items()}
+    files += sorted(
+        path
+        for pattern in ("*.json", "*.txt", "*.model")
+        for path in folder.glob(pattern)
+        if path.name not in _TRAINING_STATE and not path.name.startswith(".")
+    )
+    checkpoint = Checkpoint("transformers", folder, files, tree, classes=class_names(config))
+    if "pretrained_cfg" in config:
+        _describe_timm(checkpoint, config)
+    else:
+        checkpoint.architecture = f"transformers:{config['model_type']}"
+    if (state := folder / "trainer_state.json").is_file():
+        checkpoint.step = read_json(state).get("global_step")
+    return checkpoint
+
+
+def build_transformer(
+    folder: Path, weights: StateDict, head: str, args: dict[str, Any]
+) -> nn.Module:
+    """Build the model with the `AutoModel…` class named `head`, from exactly these weights."""
+    with quiet_transformers() as transformers, blamed_on(f"Building the model in {folder}"):
+        config = _config(folder, args)
+        kind = getattr(transformers, head)._model_mapping.get(type(config), None)
+        if kind is None:
+            raise TrackevalError(
+                f"{folder}: transformers has no {head} for a {config.model_type!r} model. "
+                "Check `task` and load.checkpoint."
+            )
+        if isinstance(kind, tuple | list):
+            kind = next((k for k in kind if k.__name__ in (config.architectures or ())), kind[0])
+        # Not `load_state_dict`: transformers renames the keys of older files while it loads.
+        model, report = kind.from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(weights),
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # They are reported below, in our words.
+        )
+    problem = describe_mismatch(
+        sorted(n for n in report["missing_keys"] if not n.endswith("num_batches_tracked")),
+        sorted(name for name in report["unexpected_keys"] if "pooler." not in name),
+        sorted(str(entry[0]) for entry in report["mismatched_keys"]),
+    )
+    if problem:
+        raise TrackevalError(
+            f"{folder}: the weights do not fit {kind.__name__} ({problem}). "
+            "Use a checkpoint that was trained and saved with that head."
+        )
+    assert isinstance(model, nn.Module)
+    return model
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[Any]:
+    """Import transformers with its load reports and progress bars off for the moment."""
+    import transformers
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _config(folder: Path, args: dict[str, Any]) -> Any:
+    from transformers import CONFIG_MAPPING
+
+    stored = read_json(folder / "config.json")
+    if stored["model_type"] not in CONFIG_MAPPING or "quantization_config" in stored:
+        raise TrackevalError(
+            f"{folder}: this {stored['model_type']!r} model is quantized or needs code from the "
+            "checkpoint, which is never run. Build it yourself: load.architecture=file.py:name."
+        )
+    return CONFIG_MAPPING[stored["model_type"]].from_dict(_without_code(stored) | args)
+
+
+def _without_code(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop the keys through which a configuration can name code or kernels to download."""
+    return {
+        name: _without_code(value) if isinstance(value, dict) else value
+        for name, value in config.items()
+        if name != "auto_map" and "_implementation" not in name
+    }
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    for name in WEIGHT_FILES:
+        if (folder / name).is_file():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").is_file():
+            names = {Path(str(shard)).name for shard in read_json(index)["weight_map"].values()}
+            if absent := sorted(name for name in names if not (folder / name).is_file()):
+                raise TrackevalError(f"{folder}: lacks the shard {listing(absent)}. Copy it there.")
+            return [folder / name for name in sorted(names)]
+    raise TrackevalError(
+        f"{folder}: has a config.json but no {WEIGHT_FILES[0]} or {WEIGHT_FILES[1]}. "
+        "If it is still being written or copied, wait."
+    )
+
+
+def _describe_timm(checkpoint: Checkpoint, config: dict[str, Any]) -> None:
+    usual = config["pretrained_cfg"]
+    checkpoint.format = "timm"
+    checkpoint.architecture = f"timm:{config.get('architecture')}"
+    checkpoint.preprocess = timm_preprocess(usual)
+    checkpoint.classes = checkpoint.classes or class_names(usual)
+    checkpoint.args = dict(config.get("model_args") or {})
+    if outputs := config.get("num_classes") or len(checkpoint.classes or ()):
+        checkpoint.args["num_classes"] = outputs
+    if checkpoint.preprocess.get("channels", 3) != 3:
+        checkpoint.args["in_chans"] = checkpoint.preprocess["channels"]
+    if config.get("global_pool"):
+        checkpoint.args.setdefault("global_pool", config["global_pool"])

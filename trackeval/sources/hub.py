@@ -1,0 +1,33 @@
+"""`hf://org/name`, `hf://org/name@revision` and `hf://org/name/file`."""
+
+import re
+from pathlib import Path
+
+from trackeval.errors import TrackevalError, UsageError, brief
+
+_REFERENCE = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@([\w.-]+))?(?:/(.+))?")
+_DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
+_WEIGHTS = (["model*.safetensors"], ["pytorch_model*.bin"])
+
+
+def download(reference: str) -> tuple[Path, str]:
+    """Return the local path, and the reference pinned to its commit."""
+    from huggingface_hub import snapshot_download
+
+    if not (match := _REFERENCE.fullmatch(reference.rstrip("/"))):
+        raise UsageError(f"{reference}: write a model on the Hub as hf://org/name[@revision].")
+    repository, revision, inside = match.groups()
+    prefix = f"{inside}/" if inside else ""
+    try:
+        for weights in _WEIGHTS:
+            patterns = [prefix + name for name in (*_DESCRIPTIONS, *weights)] + [inside or ""]
+            root = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+            path = root / prefix
+            if path.is_file() or any(path.glob(weights[0])):
+                break
+    except Exception as error:  # The client raises its own, its HTTP library's and OS errors.
+        raise TrackevalError(
+            f"{reference}: cannot be downloaded ({brief(error, 200)}). Check the name and the "
+            "network; for a private model, set HF_TOKEN."
+        ) from None
+    return path, f"hf://{repository}@{root.name}/{prefix}".rstrip("/")
