@@ -1,0 +1,11 @@
+"""Evaluate a checkpoint exactly, track it, and decide whether it ships.
+
+The names below are the whole public interface; every submodule is private.
+"""
+
+from trackeval._version import __version__
+from trackeval.api import open_run, run
+from trackeval.errors import TrackevalError
+from trackeval.runs.run import Run
+
+__all__ = ["Run", "TrackevalError", "__version__", "open_run", "run"]

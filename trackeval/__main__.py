@@ -1,0 +1,3 @@
+from trackeval.cli.app import main
+
+main()

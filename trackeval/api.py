@@ -1,0 +1,36 @@
+"""The Python interface. Each function imports only what it needs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trackeval.runs.run import Run, open_folder
+from trackeval.support.progress import Progress
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    pipeline: PathLike | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] | Mapping[str, Any] = (),
+    *,
+    checkpoint: PathLike | None = None,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+) -> Run:
+    """Run a pipeline, given as a file or as a mapping with the same keys.
+
+    `overrides` are `KEY=VALUE` texts as on the command line, or a mapping from dotted keys to
+    values. Raises `TrackevalError`; a tracker's outage is only a warning on the `trackeval` logger.
+    """
+    from trackeval.config.reader import read_pipeline
+    from trackeval.pipeline.stages import run_pipeline
+
+    config = read_pipeline(pipeline, overrides, checkpoint=checkpoint, data=data)
+    return run_pipeline(config, Path(out) if out else None, Progress())
+
+
+def open_run(reference: PathLike) -> Run:
+    """Open a run by its folder or its id."""
+    return open_folder(reference)

@@ -1,0 +1,63 @@
+"""The `trackeval` command."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from trackeval._version import __version__
+from trackeval.cli import evaluating
+from trackeval.cli.terminal import Terminal
+
+app = typer.Typer(
+    name="trackeval",
+    help="Is this checkpoint good enough to ship?",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (evaluating.demo, evaluating.init, evaluating.run, evaluating.show):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"trackeval {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    _warn_of_namesake()
+
+
+def _warn_of_namesake() -> None:
+    """PyPI's `trackeval`, an object-tracking package, installs into the same folder as we do."""
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    try:
+        distribution("trackeval")
+    except PackageNotFoundError:
+        return
+    typer.echo(
+        "warning: the unrelated object-tracking package `trackeval` is installed too, under the "
+        "same import name. Keep it and trackeval-cli in separate environments.",
+        err=True,
+    )
+
+
+def main() -> None:
+    try:
+        app(prog_name="trackeval")
+    except SystemExit as stop:
+        if stop.code == 2 and "--json" in sys.argv and not Terminal.answered:
+            print(json.dumps({"error": "wrong usage; see stderr", "exit_code": 2}))
+        raise

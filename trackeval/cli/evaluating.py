@@ -1,0 +1,107 @@
+"""The commands that evaluate and show: `run`, `show`, `init` and `demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from trackeval.api import open_run
+from trackeval.cli.progress import ConsoleProgress
+from trackeval.cli.render import line, render_run, short_path
+from trackeval.cli.terminal import JsonFlag, session
+from trackeval.errors import UsageError, listing
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Pipeline keys to set.", show_default=False),
+]
+Out = Annotated[
+    Path | None, typer.Option(help="The run folder.", show_default=".trackeval/runs/<id>")
+]
+
+
+def run(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PIPELINE] [KEY=VALUE]...",
+            help="A pipeline file, and keys to set, such as evaluate.batch_size=32.",
+            show_default=False,
+        ),
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="A file, a folder, or an address such as hf://org/name.")
+    ] = None,
+    data: Annotated[str | None, typer.Option(help="Class folders, or a table.")] = None,
+    out: Out = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Check the settings, weights, one batch and the trackers."),
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Evaluate a checkpoint, stream it to the trackers and leave a run folder."""
+    with session(as_json) as terminal:
+        from trackeval.config.reader import read_pipeline, split_arguments
+        from trackeval.pipeline import stages
+
+        files, overrides = split_arguments(arguments or [])
+        if len(files) > 1:
+            raise UsageError(f"Expected one pipeline file, but got {listing(files)}.")
+        config = read_pipeline(next(iter(files), None), overrides, checkpoint=checkpoint, data=data)
+        progress = ConsoleProgress(terminal.err)
+        if dry_run:
+            report = stages.dry_run(config, progress)
+            for warning in report["warnings"]:
+                terminal.say("warning", warning)
+            checked = ", ".join(["settings", "weights", "one batch", *report["trackers"]])
+            terminal.result(report, lambda console: line(console, "in order", checked))
+            return
+        done = stages.run_pipeline(config, out, progress)
+        for warning in done.summary["warnings"] if as_json else ():
+            terminal.say("warning", warning)
+        terminal.result(done.to_dict(), lambda console: render_run(console, done))
+
+
+def show(
+    reference: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or id.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a run's summary."""
+    with session(as_json) as terminal:
+        found = open_run(reference)
+        terminal.result(found.to_dict(), lambda console: render_run(console, found, in_full=True))
+
+
+def init(
+    checkpoint: Annotated[str, typer.Argument(help="As for `run --checkpoint`.")],
+    data: Annotated[str, typer.Argument(help="As for `run --data`.")],
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The pipeline file to write.")] = Path("pipeline.yaml"),
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a pipeline file for a checkpoint and its data, with each guess marked."""
+    with session(as_json) as terminal:
+        from trackeval.config.reader import read_pipeline
+        from trackeval.pipeline.scaffold import write_pipeline
+
+        config = read_pipeline(None, overrides or [], checkpoint=checkpoint, data=data)
+        written = write_pipeline(config, out, ConsoleProgress(terminal.err))
+
+        def render(console: Console) -> None:
+            line(console, "pipeline", short_path(written["pipeline"]))
+            line(console, "next", f"check the lines marked GUESS, then: trackeval run {out}")
+
+        terminal.result(written, render)
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The demo's folder.")] = Path("trackeval-demo"),
+    as_json: JsonFlag = False,
+) -> None:
+    """Train small models on handwritten digits and evaluate them. Needs no network or account."""
+    with session(as_json) as terminal:
+        from trackeval.cli.tour import tour
+
+        terminal.result(tour(out, terminal))

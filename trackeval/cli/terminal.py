@@ -1,0 +1,103 @@
+"""What every command shares: its two streams, `--json`, and errors without tracebacks."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from trackeval.errors import TrackevalError, brief, describe_os_error
+from trackeval.support.progress import log
+from trackeval.support.secrets import redact
+
+INTERRUPTED = 130
+
+JsonFlag = Annotated[
+    bool, typer.Option("--json", help="Print one JSON document on stdout; all else on stderr.")
+]
+
+
+def _console(file: Any) -> Console:
+    # Without markup, class names and paths stay text. Logs have no edge to wrap at.
+    width = None if file.isatty() else 200
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=width)
+
+
+class Terminal:
+    """Results go to `out`; progress, warnings and errors to `err`."""
+
+    answered = False
+    """Whether this process has printed its JSON document."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json, self._stdout = as_json, sys.stdout
+        self.err = _console(sys.stderr)
+        self.out = self.err if as_json else _console(sys.stdout)
+
+    def result(self, document: Any, render: Callable[[Console], None] | None = None) -> None:
+        if self._as_json:
+            self._print_json(document)
+        elif render:
+            render(self.out)
+
+    def say(self, kind: str, message: str) -> None:
+        style = {"error": "bold red", "warning": "yellow"}.get(kind, "bold")
+        self.err.print(Text.assemble((f"{kind}: ", style), redact(message)), soft_wrap=True)
+
+    def fail(self, message: str, code: int) -> typer.Exit:
+        self.say("error", message)
+        if self._as_json and not Terminal.answered:
+            self._print_json({"error": redact(message), "exit_code": code})
+        return typer.Exit(code)
+
+    def _print_json(self, document: Any) -> None:
+        print(json.dumps(document, indent=2, allow_nan=False), file=self._stdout, flush=True)
+        Terminal.answered = True
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__(logging.WARNING)
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._terminal.say("warning", record.getMessage())
+
+
+@contextmanager
+def session(as_json: bool) -> Iterator[Terminal]:
+    Terminal.answered = False
+    terminal = Terminal(as_json)
+    if not terminal.err.is_interactive:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    handler = _Warnings(terminal)
+    log.addHandler(handler)
+    log.propagate = False
+    former = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with redirect_stdout(sys.stderr):  # For whatever libraries and the user's code print.
+            yield terminal
+    except TrackevalError as error:
+        raise terminal.fail(str(error), error.exit_code) from None
+    except KeyboardInterrupt:
+        raise terminal.fail("interrupted", INTERRUPTED) from None
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except OSError as error:
+        raise terminal.fail(describe_os_error(error), 1) from None
+    except Exception as error:
+        if os.environ.get("TRACKEVAL_DEBUG"):
+            raise
+        message = f"unexpected {brief(error)}. Set TRACKEVAL_DEBUG=1 for the traceback."
+        raise terminal.fail(message, 1) from None
+    finally:
+        signal.signal(signal.SIGTERM, former)
+        log.removeHandler(handler)
+        log.propagate = True

@@ -1,0 +1,1 @@
+"""Samples, their labels and their preprocessing."""

@@ -1,0 +1,57 @@
+"""Decoding an image file as timm does, except that 16-bit pixels are scaled, not clipped."""
+
+import io
+from collections import Counter
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from trackeval.errors import brief
+
+MAX_PIXELS = 170_000_000
+# Pillow also reads formats such as EPS, by starting another program. Those are left out.
+_FORMATS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "TGA")
+
+SCALED = "{} 16-bit image(s) were scaled to 8 bits; timm and torchvision would clip them to white."
+NOT_ROTATED = "{} image(s) have an EXIF rotation that was not applied; see data.preprocess.exif."
+ROTATED = "{} image(s) were rotated as their EXIF data says."
+
+
+class UnreadableSampleError(Exception):
+    """One sample cannot be used. `data.on_error` decides what follows."""
+
+
+def decode(content: bytes, channels: int, exif: bool, notes: Counter[str]) -> Image.Image:
+    try:
+        Image.init()
+        formats = [name for name in _FORMATS if name in Image.OPEN]
+        image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableSampleError(f"more than the limit of {MAX_PIXELS:,} pixels")
+        image.load()
+        deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+        if _orientation(image) in range(2, 9):
+            notes[ROTATED if exif else NOT_ROTATED] += 1
+            image = ImageOps.exif_transpose(image) if exif else image
+        if deep:
+            notes[SCALED] += 1
+            image = Image.fromarray(((np.asarray(image, np.uint32) + 128) // 257).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise UnreadableSampleError("32-bit pixels have no known range; save it in 8 or 16")
+        image.info.pop("transparency", None)  # Dropped either way; this spares Pillow's warning.
+        return image.convert("RGB" if channels == 3 else "L")
+    except UnidentifiedImageError:
+        if content.startswith(b"version https://git-lfs"):
+            raise UnreadableSampleError("a Git LFS pointer; run `git lfs pull`") from None
+        raise UnreadableSampleError("not an image" if content else "an empty file") from None
+    except UnreadableSampleError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
+        raise UnreadableSampleError(f"a damaged image ({brief(error, 120)})") from None
+
+
+def _orientation(image: Image.Image) -> object:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, OSError):
+        return None  # Damaged metadata does not spoil the pixels.

@@ -1,0 +1,103 @@
+"""Listing labelled images, from class folders or from a table of paths."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from trackeval.config.schema import Data
+from trackeval.data.samples import LABEL_HEADERS, Samples, from_table
+from trackeval.errors import TrackevalError, listing
+from trackeval.support.tables import read_table
+
+# Kinds that need a plugin are listed too: they must fail aloud, not be left out.
+_EXTENSIONS = {
+    *("jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff", "webp"),
+    *("ppm", "pgm", "pbm", "pnm", "avif", "jp2", "j2k", "tga", "heic", "heif", "jxl"),
+}
+_SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
+_PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
+
+
+def list_images(settings: Data) -> Samples:
+    source = Path(settings.source)
+    if not source.exists():
+        raise TrackevalError(f"{source}: no such folder or table. Check data.source or --data.")
+    return _from_folders(source) if source.is_dir() else _from_table(source, settings)
+
+
+def _from_table(path: Path, settings: Data) -> Samples:
+    named = settings.columns
+    headers = [named.input] if named.input else list(_PATH_HEADERS)
+    table = read_table(path, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
+    column = table.require("image path", headers, "Name it in data.columns.input.")
+    paths = [_spelling_on_disk(path.parent, cell) for cell in table.filled(column)]
+    return from_table(table, named, paths, [column])
+
+
+def _spelling_on_disk(root: Path, written: str) -> str:
+    """Allow for Windows separators and for macOS's decomposed accents."""
+    if written.isascii() and "\\" not in written:
+        return written
+    slashed = written.replace("\\", "/")
+    forms = (written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
+    return next((form for form in forms if (root / form).exists()), slashed)
+
+
+def _from_folders(root: Path) -> Samples:
+    hidden: list[str] = []
+    paths: list[str] = []
+    strays: list[str] = []
+    for path in _walk(root, "", hidden, ()):
+        is_image = path.rpartition(".")[2].lower() in _EXTENSIONS
+        (paths if is_image and "/" in path else strays).append(path)
+    folders = sorted(_text(p.name) for p in root.iterdir() if p.is_dir() and not _hidden(p.name))
+    if not paths:
+        raise TrackevalError(
+            f"{root}: no images in class folders. Arrange them as {root.name}/<class>/<image>, "
+            "or give a table of paths and labels."
+        )
+    if {name.lower() for name in folders} <= _SPLITS and all(p.count("/") > 1 for p in paths):
+        raise TrackevalError(
+            f"{root}: holds the splits {listing(folders)}, not classes. "
+            f"Name one of them, as in {root / folders[-1]}."
+        )
+    warnings = [
+        f"Left out {len(names)} {what}: {listing(map(_text, names), 3)}."
+        for what, names in (
+            ("hidden file(s) or folder(s)", hidden),
+            ("file(s) that are not images in a class folder", strays),
+        )
+        if names
+    ]
+    ids = [_text(path) for path in paths]
+    if len(set(ids)) < len(ids):
+        twin = next(a for a, b in zip(sorted(ids), sorted(ids)[1:], strict=False) if a == b)
+        raise TrackevalError(f"{root}: two files are named {twin!r}, in two encodings. Remove one.")
+    labels = [sample.partition("/")[0] for sample in ids]
+    return Samples(root, ids, labels, paths, root, folders=folders, warnings=warnings)
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def _text(name: str) -> str:
+    """The same text for a file name on every system, even where it is not valid UTF-8."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def _walk(folder: Path, prefix: str, hidden: list[str], above: tuple[Path, ...]) -> Iterator[str]:
+    real = folder.resolve()
+    if real in above:
+        raise TrackevalError(f"{folder}: a link back to a folder above it. Remove the link.")
+    with os.scandir(folder) as scan:
+        entries = sorted(scan, key=lambda entry: entry.name)
+    for entry in entries:
+        if _hidden(entry.name):
+            hidden.append(prefix + entry.name)
+        elif entry.is_dir():
+            yield from _walk(Path(entry), f"{prefix}{entry.name}/", hidden, (*above, real))
+        else:
+            yield prefix + entry.name

@@ -1,0 +1,171 @@
+"""Matching the data's labels to the model's outputs, by name wherever there are names."""
+
+import json
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from trackeval.data.samples import Samples
+from trackeval.errors import TrackevalError, listing
+from trackeval.support.choices import Choice
+from trackeval.support.files import natural_key, read_text, split_lines
+
+_WORDNET_ID = re.compile(r"n\d{8}")
+_INDEX = re.compile(r"[0-9]{1,9}(?:\.0+)?")
+_REMEDY = "Set data.classes to the class names in the model's output order."
+
+
+@dataclass
+class Classes:
+    names: list[str]
+    """In the model's output order."""
+    index: dict[str, int]
+    """The output for each label of the data."""
+    choices: list[Choice]
+    titles: list[str] | None = None
+    """Readable names, where `names` are ImageNet ids."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def match_classes(
+    samples: Samples, outputs: int, given: str | list[str] | None, stored: list[str] | None
+) -> Classes:
+    """`given` is `data.classes`; `stored` are the checkpoint's own names."""
+    labels = sorted(set(samples.labels), key=natural_key)
+    if given is not None:
+        names = read_class_list(Path(given)) if isinstance(given, str) else given
+        source, guessed = "data.classes", False
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            names = _imagenet_ids_for(names) or []
+            if not names:
+                raise TrackevalError(f"data.classes lists {repeated[0]!r} twice. Rename one.")
+    elif stored is not None:
+        names, source, guessed = stored, "the checkpoint", False
+    else:
+        (names, source), guessed = _guess_names(samples, labels, outputs), True
+    if len(names) != outputs:
+        raise TrackevalError(
+            f"The model has {outputs} outputs, but {source} names {len(names)} classes "
+            f"({listing(names, 3)}). {_REMEDY}"
+        )
+    names = _imagenet_ids_for(names) or names
+    titles = imagenet()[1] if outputs == 1000 and names == imagenet()[0] else None
+    choices = [Choice("classes", f"{outputs}: {listing(names, 4)}", source, guessed)]
+    classes = Classes(names, _by_name(labels, names, titles), choices, titles)
+    if not classes.index and _are_indices(samples, labels, names):
+        classes.index = {label: int(float(label)) for label in labels}
+        if names != [str(index) for index in range(outputs)]:
+            choices.append(Choice("labels", "output indices", "they are numbers", guessed=True))
+    if unmatched := [label for label in labels if label not in classes.index]:
+        first = samples.ids[samples.labels.index(unmatched[0])]
+        raise TrackevalError(
+            f"{samples.source}: {len(unmatched)} of {len(labels)} labels match no single class of "
+            f"the model: {listing(unmatched)} (first at sample {first}). The classes, from "
+            f"{source}, are {listing(names)}. Correct the labels. Or: {_REMEDY}"
+        )
+    if given and stored and names != stored and sorted(names) == sorted(stored):
+        classes.warnings.append(
+            "data.classes has the checkpoint's own class names in another order; it was followed."
+        )
+    return classes
+
+
+def read_class_list(path: Path) -> list[str]:
+    """Read one name on each line, or JSON: a list, or a mapping between names and indices."""
+    text = read_text(path, 64 << 20)
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        parsed = None
+    if isinstance(parsed, dict):
+        inverted = all(type(value) is int for value in parsed.values())
+        by_index = {str(v): k for k, v in parsed.items()} if inverted else parsed
+        parsed = [by_index.get(str(index)) for index in range(len(parsed))]
+    if isinstance(parsed, list):
+        names = [name[0] if isinstance(name, list) and name else name for name in parsed]
+        if not all(type(name) in (str, int) for name in names):
+            raise TrackevalError(f"{path}: expected one class name for each index from 0.")
+        return [str(name) for name in names]
+    names = [line.strip() for line in split_lines(text) if line.strip()]
+    with_ids = all(re.match(r"n\d{8}\s", name) for name in names)
+    return [name[:9] for name in names] if with_ids else names
+
+
+@cache
+def imagenet() -> tuple[list[str], list[str]]:
+    """Return ImageNet-1k's WordNet ids and their descriptions, in the usual output order."""
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo("imagenet-1k")
+    return list(info.label_names()), list(info.label_descriptions())
+
+
+def _imagenet_ids_for(names: list[str]) -> list[str] | None:
+    """Recognise ImageNet's descriptions, which publishers spell a little differently."""
+    if len(names) != 1000:
+        return None
+    ids, titles = imagenet()
+    ours, theirs = ([_loose(name.partition(",")[0]) for name in each] for each in (titles, names))
+    differing = [b for a, b in zip(ours, theirs, strict=True) if a != b]
+    # A name that belongs to another position is another order, not another spelling.
+    return ids if len(differing) <= 10 and set(ours).isdisjoint(differing) else None
+
+
+def _guess_names(samples: Samples, labels: list[str], outputs: int) -> tuple[list[str], str]:
+    if samples.folders is None and all(re.fullmatch(r"-?[0-9.]+", label) for label in labels):
+        return [str(index) for index in range(outputs)], "the labels, read as output indices"
+    found = samples.folders or labels
+    if outputs == 1000:
+        ids, titles = imagenet()
+        own_ids = len(found) == 1000 and all(map(_WORDNET_ID.fullmatch, found))
+        by_id = all(label in ids for label in labels)
+        by_title = not own_ids and len(found) != 1000 and _by_name(labels, ids, titles)
+        if by_id or by_title:
+            return ids, "ImageNet-1k, since the model has 1000 outputs"
+    what = "class folders" if samples.folders else "labels"
+    if len(found) != outputs:
+        raise TrackevalError(
+            f"{samples.source}: has {len(found)} {what} ({listing(found)}), but the model has "
+            f"{outputs} outputs and no class names to match them by. {_REMEDY}"
+        )
+    if sorted(found) != sorted(found, key=natural_key):
+        raise TrackevalError(
+            f"{samples.source}: the order of the {what} is ambiguous: torchvision sorts them as "
+            f"{listing(sorted(found))}, timm as {listing(sorted(found, key=natural_key))}. "
+            + _REMEDY
+        )
+    return sorted(found), f"the sorted {what}"
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_/-]+", " ", unicodedata.normalize("NFC", name).casefold())
+
+
+def _by_name(labels: Sequence[str], names: list[str], titles: list[str] | None) -> dict[str, int]:
+    """Match exactly, or else apart from case and separators, if that leaves one class."""
+    spellings: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
+    exact, loose, short = spellings
+    for index, name in enumerate(names):
+        exact[name].add(index)
+        loose[_loose(name)].add(index)
+        if titles:
+            short[_loose(titles[index])].add(index)
+            short[_loose(titles[index].partition(",")[0])].add(index)
+    matches = {
+        label: exact.get(label) or loose.get(_loose(label)) or short.get(_loose(label)) or set()
+        for label in labels
+    }
+    return {label: min(found) for label, found in matches.items() if len(found) == 1}
+
+
+def _are_indices(samples: Samples, labels: list[str], names: list[str]) -> bool:
+    if not all(_INDEX.fullmatch(label) and float(label) < len(names) for label in labels):
+        return False
+    if any(_INDEX.fullmatch(name) and float(name) != index for index, name in enumerate(names)):
+        return False  # The names are numbers themselves, so a number could mean either.
+    # A few numbered folders more likely belong to another data set than to a large model.
+    return samples.folders is None or len(samples.folders) == len(names)

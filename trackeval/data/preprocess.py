@@ -1,0 +1,192 @@
+"""From a decoded image to the model's input, pixel for pixel as timm or transformers do it."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import BeforeValidator, PositiveFloat, ValidationError
+from torch import Tensor
+
+from trackeval.config.schema import Interpolation, Preprocess, Side
+from trackeval.data.images import UnreadableSampleError
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.support.choices import Choice
+from trackeval.support.documents import Section, dotted
+
+
+class ImageInput(Protocol):
+    """`prepare` runs in loader threads on one image, `finish` on the device on a batch."""
+
+    @property
+    def channels(self) -> int: ...
+
+    @property
+    def exif(self) -> bool: ...
+
+    def prepare(self, image: Image.Image) -> Tensor: ...
+
+    def finish(self, batch: Tensor) -> Tensor: ...
+
+    def recipe(self) -> dict[str, Any]: ...
+
+
+def _pair(size: Any) -> Any:
+    return (size, size) if isinstance(size, int) else size
+
+
+class Transform(Section):
+    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_pair)] = None
+    resize: Literal["crop", "squash", "border", "none"] = "crop"
+    crop_pct: PositiveFloat = 1.0
+    interpolation: Interpolation = "bilinear"
+    channels: Annotated[Literal[1, 3], BeforeValidator(int)] = 3
+    mean: list[float] = [0.0]
+    std: list[PositiveFloat] = [1.0]
+    exif: bool = False
+
+    def prepare(self, image: Image.Image) -> Tensor:
+        if self.size and self.resize != "none":
+            image = self._cropped(self._scaled(image, self.size), self.size)
+        elif self.size and self.size != (image.height, image.width):
+            raise UnreadableSampleError(
+                f"{image.height}x{image.width} pixels, but data.preprocess asks for "
+                f"{self.size[0]}x{self.size[1]} with `resize: none`"
+            )
+        pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
+        return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+
+    def finish(self, batch: Tensor) -> Tensor:
+        mean, std = (torch.tensor(v, device=batch.device) for v in (self.mean, self.std))
+        return batch.float().div_(255).sub_(mean.view(-1, 1, 1)).div_(std.view(-1, 1, 1))
+
+    def recipe(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def __str__(self) -> str:
+        size = "{}x{}".format(*self.size) if self.size else "any size"
+        how = f"{self.resize} {self.crop_pct:.4g}, {self.interpolation}"
+        mean, std = ("/".join(f"{x:.4g}" for x in values) for values in (self.mean, self.std))
+        parts = [size, "not resized" if self.resize == "none" else how]
+        parts += ["RGB" if self.channels == 3 else "grey", f"mean {mean}", f"std {std}"]
+        return ", ".join(parts + ["EXIF rotation"] * self.exif)
+
+    def _scaled(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
+        height, width = (math.floor(side / self.crop_pct) for side in size)
+        if self.resize == "crop" and height == width:
+            short, long = sorted(image.size)
+            stretched = int(height * long / short)
+            width, height = (width, stretched) if image.width == short else (stretched, height)
+        elif self.resize != "squash":
+            ratios = (image.height / height, image.width / width)
+            ratio = max(ratios) if self.resize == "border" else min(ratios)
+            height, width = (max(1, round(side / ratio)) for side in (image.height, image.width))
+        return image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+
+    def _cropped(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
+        height, width = size
+        left, top = (
+            round(excess / 2) if excess >= 0 else -(-excess // 2)
+            for excess in (image.width - width, image.height - height)
+        )
+        if self.resize != "border":
+            return image.crop((left, top, left + width, top + height))
+        canvas = Image.new(image.mode, (width, height), tuple(round(255 * m) for m in self.mean))
+        canvas.paste(image, (-left, -top))
+        return canvas
+
+
+class Processor:
+    """A transformers image processor, used as it is."""
+
+    channels = 3
+
+    def __init__(self, processor: Any, exif: bool) -> None:
+        self._processor, self.exif = processor, exif
+
+    def prepare(self, image: Image.Image) -> Tensor:
+        pixels: Tensor = self._processor(image, return_tensors="pt")["pixel_values"][0]
+        return pixels
+
+    def finish(self, batch: Tensor) -> Tensor:
+        return batch
+
+    def recipe(self) -> dict[str, Any]:
+        return {"processor": json.loads(self._processor.to_json_string()), "exif": self.exif}
+
+    def __str__(self) -> str:
+        return type(self._processor).__name__ + ", EXIF rotation" * self.exif
+
+    def normalisation(self) -> dict[str, Any]:
+        """What carries over when `data.preprocess` takes the processor's place."""
+        processor = self._processor
+        found = {"interpolation": Image.Resampling(int(processor.resample)).name.lower()}
+        if processor.do_normalize:
+            found |= {"mean": processor.image_mean, "std": processor.image_std}
+        return found
+
+
+def choose_input(
+    given: Preprocess, layers: Sequence[tuple[str, dict[str, Any]]], processor: Any, path: Path
+) -> tuple[ImageInput, Choice]:
+    """Lay `data.preprocess` over `layers`: the architecture's usual settings, then the file's."""
+    own = given.model_dump(exclude_none=True, exclude_defaults=True)
+    stored_exif = any(values.get("exif") for _, values in layers)
+    exif = given.exif if "exif" in given.model_fields_set else stored_exif
+    own.pop("exif", None)
+    if processor is not None:
+        wrapped = Processor(processor, exif)
+        if not own and not any("resize" in values for _, values in layers):
+            return wrapped, Choice("preprocessing", str(wrapped), "the checkpoint")
+        layers = [("the checkpoint", wrapped.normalisation()), *layers]
+    if own.get("resize") == "squash":
+        own.setdefault("crop_pct", 1.0)
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for source, layer in (*layers, ("data.preprocess", own)):
+        known = {name: value for name, value in layer.items() if name in Transform.model_fields}
+        values |= known
+        sources |= dict.fromkeys(known, source)
+    if not values.get("size") and values.get("resize") != "none":
+        raise TrackevalError(
+            f"{path}: does not say how its images were prepared. Set data.preprocess as in "
+            "training, such as {size: 224, resize: crop, crop_pct: 0.875, mean: [0.485, 0.456, "
+            "0.406], std: [0.229, 0.224, 0.225]} or {resize: none, channels: 1, mean: 0.5, "
+            "std: 0.5}."
+        )
+    if own.get("resize") == "none" and "size" not in own:
+        values.pop("size", None)
+    transform = _validated(values | {"exif": exif}, path)
+    named = list(dict.fromkeys(sources.values())) + ["defaults"] * (
+        not {"mean", "std"} <= {*values}
+    )
+    guessed = bool({*named} - {"the checkpoint", "data.preprocess"})
+    return transform, Choice("preprocessing", str(transform), " and ".join(named), guessed)
+
+
+def _validated(values: dict[str, Any], path: Path) -> Transform:
+    try:
+        transform = Transform.model_validate(values)
+    except (ValidationError, TypeError) as error:
+        key = dotted(error.errors()[0]["loc"][:1]) if isinstance(error, ValidationError) else "size"
+        raise TrackevalError(
+            f"{path}: its preprocessing has {key}={values.get(key)!r}, which is not supported. "
+            f"Set data.preprocess.{key}."
+        ) from None
+    spread = {}
+    for name, given in (("mean", transform.mean), ("std", transform.std)):
+        if len(set(given)) != 1 and len(given) != transform.channels:
+            raise UsageError(
+                f"data.preprocess.{name} has {len(given)} values for {transform.channels} "
+                "channel(s). Give one value, or one for each channel."
+            )
+        spread[name] = (given * 3)[: transform.channels]
+    if max(transform.mean) > 1 or max(transform.std) > 10:
+        raise UsageError(
+            "data.preprocess: mean and std apply to pixels from 0 to 1. Divide yours by 255."
+        )
+    return transform.model_copy(update=spread)

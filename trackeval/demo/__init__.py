@@ -1,0 +1,1 @@
+"""A self-contained tour on scikit-learn's handwritten digits."""

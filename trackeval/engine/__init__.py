@@ -1,0 +1,1 @@
+"""The evaluation loop, devices and precision."""

@@ -1,0 +1,1 @@
+"""The stages in sequence: load, evaluate, summarize, register."""

@@ -1,0 +1,1 @@
+"""A batch and a model in, one record per sample out."""

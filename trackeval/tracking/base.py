@@ -1,0 +1,40 @@
+"""What the courier needs from a tracker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from trackeval.runs.journal import Event
+from trackeval.runs.receipts import Receipt
+from trackeval.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Labels:
+    run_name: str
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+class Tracker(Protocol):
+    """Every method may be repeated or interrupted.
+
+    The constructor makes no request. It and `contact` raise `TrackevalError` for a configuration
+    that can never work; any other exception is an outage.
+    """
+
+    def contact(self) -> None:
+        """Check the connection, the login and the experiment, without creating a run."""
+
+    def open(self, run: Run, labels: Labels, receipt: Receipt) -> None:
+        """Find or create the tracker's run, and set the receipt's id, address and cursor."""
+
+    def send(self, steps: Sequence[Event]) -> None: ...
+
+    def finish(self, run: Run, journal: Sequence[Event]) -> None:
+        """Send the results and end the tracker's run."""
+
+    def holds(self, run: Run, steps: Sequence[Event], receipt: Receipt) -> bool:
+        """Read back, and tell whether the tracker has every step and the results."""
+
+    def is_refusal(self, error: Exception) -> bool:
+        """Tell whether trying again with the same login is pointless."""

@@ -1,0 +1,154 @@
+"""The process that tails one run's journal into one tracker.
+
+It is started with the evaluation, so that the tracker's import overlaps the model's loading, and
+by `sync`. It reads two JSON lines: the destination, and later the run folder. It answers with a
+line once it is `ready` and another once it has `contacted` the tracker. What it delivers is
+written to the run's receipt, and its parent may kill it at any moment.
+"""
+
+import importlib
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TextIO
+
+from filelock import FileLock
+
+from trackeval.errors import TrackevalError, brief
+from trackeval.runs.journal import JournalReader
+from trackeval.runs.receipts import Receipt
+from trackeval.runs.run import Run
+from trackeval.support.secrets import redact
+from trackeval.tracking.base import Labels, Tracker
+from trackeval.tracking.destinations import Destination
+
+_TRACKERS = {
+    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker"),
+}
+_POLL_SECONDS = 0.2
+_SEND_SECONDS = 1.0
+_STEPS_PER_REQUEST = 250
+_PAUSES = (0.5, 1, 2, 4)  # Once the run has ended, this many retries in a row and no more.
+
+
+class Courier:
+    def __init__(self, tracker: Tracker, destination: Destination, folder: Path, labels: Labels):
+        self._tracker, self._destination = tracker, destination
+        self._folder, self._labels = folder, labels
+        self._journal = JournalReader(folder)
+        self._receipt: Receipt = destination.receipt(folder)
+
+    def deliver(self) -> None:
+        failures, furthest = 0, self._receipt.cursor
+        while True:
+            try:
+                self._attempt()
+                return
+            except Exception as error:
+                self._receipt.error = explain(error, self._destination)
+                self._receipt.save(self._folder)
+                if isinstance(error, TrackevalError) or self._tracker.is_refusal(error):
+                    return
+            if self._receipt.cursor > furthest:
+                failures, furthest = 0, self._receipt.cursor
+            if self._is_running():
+                self._wait_while_running(_PAUSES[-1])
+            elif failures < len(_PAUSES):
+                time.sleep(_PAUSES[failures])
+                failures += 1
+            else:
+                return
+
+    def _attempt(self) -> None:
+        receipt, tracker = self._receipt, self._tracker
+        if receipt.offline or (receipt.synced and self._is_held()):
+            receipt.error = None
+            receipt.save(self._folder)
+            return
+        receipt.synced = False
+        tracker.open(Run(self._folder), self._labels, receipt)
+        receipt.save(self._folder)
+        while self._is_running():
+            self._send_new_steps()
+            self._wait_while_running(_SEND_SECONDS)
+        self._send_new_steps()
+        tracker.finish(Run(self._folder), self._journal.read())
+        if not self._is_held():
+            receipt.cursor = 0
+            raise RuntimeError("the tracker accepted the run, but does not return all of it")
+        receipt.synced, receipt.error = not receipt.offline, None
+        receipt.save(self._folder)
+
+    def _send_new_steps(self) -> None:
+        steps, receipt = self._journal.steps(), self._receipt
+        while chunk := steps[receipt.cursor : receipt.cursor + _STEPS_PER_REQUEST]:
+            self._tracker.send(chunk)
+            receipt.cursor += len(chunk)
+            receipt.save(self._folder)
+
+    def _is_held(self) -> bool:
+        return self._tracker.holds(Run(self._folder), self._journal.steps(), self._receipt)
+
+    def _is_running(self) -> bool:
+        return Run(self._folder).status == "running"
+
+    def _wait_while_running(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until and self._is_running():
+            time.sleep(_POLL_SECONDS)
+
+
+def explain(error: Exception, destination: Destination) -> str:
+    text = redact(brief(error, 300))
+    for name, value in destination.settings.items():
+        if "${env:" in (written := destination.stored[name]):
+            # Clients quote parts of an address, so no wording of theirs is safe to keep.
+            hidden = f"{type(error).__name__} from {written}"
+            text = text.replace(value, written) if name != "uri" else hidden
+    return text
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Whatever a client prints must not be taken for an answer.
+    job = json.loads(sys.stdin.readline())
+    destination = Destination(**job["destination"])
+    try:
+        module, name = _TRACKERS[destination.tracker]
+        tracker: Tracker = getattr(importlib.import_module(module), name)(destination.settings)
+    except Exception as error:
+        _answer(answers, "ready", explain(error, destination), fatal=True)
+        return
+    _answer(answers, "ready")
+    try:
+        tracker.contact()
+        _answer(answers, "contacted")
+    except Exception as error:
+        _answer(
+            answers, "contacted", explain(error, destination), isinstance(error, TrackevalError)
+        )
+    if line := sys.stdin.readline():
+        order = json.loads(line)
+        folder = Path(order["folder"])
+        threading.Thread(target=_exit_after_parent, args=(job["timeout"],), daemon=True).start()
+        with FileLock(destination.receipt(folder).path(folder).with_suffix(".lock")):
+            Courier(tracker, destination, folder, Labels(**order["labels"])).deliver()
+
+
+def _answer(answers: TextIO, stage: str, problem: str | None = None, fatal: bool = False) -> None:
+    answers.write(json.dumps({"stage": stage, "problem": problem, "fatal": fatal}) + "\n")
+
+
+def _exit_after_parent(timeout: float) -> None:
+    """If the parent is killed, deliver what there is, but do not stay for ever."""
+    os.read(0, 1)
+    time.sleep(timeout)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # The clients' exit handlers can wait on a dead server.

@@ -1,0 +1,149 @@
+"""Starting couriers and waiting for them, never past the deadline."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from trackeval.errors import TrackevalError
+from trackeval.runs.journal import now_ms
+from trackeval.runs.receipts import Receipt
+from trackeval.support.secrets import ENV_REFERENCE, is_secret_name, redact
+from trackeval.tracking import mlflow_store
+from trackeval.tracking.base import Labels
+from trackeval.tracking.destinations import Destination
+
+_IMPORT_SECONDS = 60
+# These would tie the courier to a tracker run, sweep or service of the user's own process.
+_INHERITED_RUN = (
+    *("MLFLOW_RUN_ID", "WANDB_RUN_ID", "WANDB_RESUME", "WANDB_RESUME_FROM", "WANDB_FORK_FROM"),
+    *("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH"),
+)
+
+
+def labels_for(manifest: Mapping[str, Any], *, fill_in: bool = False) -> Labels:
+    """Name and tag the tracker's run. Only the user's own words have references filled in."""
+    track = manifest.get("pipeline", {}).get("track", {})
+
+    def filled(text: str) -> str:
+        names = [n for n in ENV_REFERENCE.findall(text) if fill_in and not is_secret_name(n)]
+        for name in names:
+            text = text.replace(f"${{env:{name}}}", redact(os.environ.get(name, "")))
+        return text
+
+    tags = {name: filled(value) for name, value in track.get("tags", {}).items()}
+    return Labels(filled(track.get("run_name") or manifest["model"]["name"]), tags)
+
+
+class _CourierProcess:
+    def __init__(self, destination: Destination, timeout: float) -> None:
+        self.destination = destination
+        inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_RUN}
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "trackeval.tracking.courier"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # The clients' logs may quote credentials.
+            env=mlflow_store.ENVIRONMENT | inherited | {"OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the evaluation; its end is still delivered.
+        )
+        self._answers: queue.Queue[dict[str, Any]] = queue.Queue()
+        threading.Thread(target=self._listen, daemon=True).start()
+        self.tell({"destination": asdict(destination), "timeout": timeout})
+
+    def tell(self, message: Mapping[str, Any]) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(OSError):  # A courier that died shows in its receipt.
+            self.process.stdin.write(json.dumps(message).encode() + b"\n")
+            self.process.stdin.flush()
+
+    def answer(self, seconds: float) -> dict[str, Any] | None:
+        try:
+            return self._answers.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    def stop(self) -> None:
+        assert self.process.stdin is not None
+        self.process.kill()
+        self.process.wait()
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+
+    def _listen(self) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as lines:
+            for line in lines:
+                self._answers.put(json.loads(line))
+        self._answers.put({"problem": "its delivery process ended early", "fatal": False})
+
+
+class Delivery:
+    """One courier for each destination, from `with` until the end of the block."""
+
+    def __init__(self, destinations: Sequence[Destination], timeout: float) -> None:
+        self._destinations, self._timeout = destinations, timeout
+        self._folder: Path | None = None
+        self.trackers = [destination.tracker for destination in destinations]
+
+    def __enter__(self) -> Self:
+        self._couriers = [_CourierProcess(each, self._timeout) for each in self._destinations]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for courier in self._couriers:
+            courier.stop()
+
+    def check(self, patience: float) -> dict[str, str | None]:
+        """Raise for a configuration that can never work, and return each tracker's outage.
+
+        A tracker that has not answered within `patience` seconds is left out.
+        """
+        problems: dict[str, str | None] = {}
+        for courier in self._couriers:
+            answer = courier.answer(_IMPORT_SECONDS)
+            if answer and not answer["problem"]:
+                answer = courier.answer(patience)
+            if answer and answer["fatal"]:
+                raise TrackevalError(f"track.{courier.destination.tracker}: {answer['problem']}.")
+            if answer:
+                problems[courier.destination.tracker] = answer["problem"]
+        return problems
+
+    def start(self, folder: Path, labels: Labels, *, as_latest: bool = True) -> None:
+        self._folder = folder
+        for courier in self._couriers:
+            receipt = courier.destination.receipt(folder)
+            receipt.used = now_ms() if as_latest else receipt.used
+            receipt.save(folder)
+            courier.tell({"folder": str(folder), "labels": asdict(labels)})
+
+    def wait(self, seconds: float, *, while_advancing: bool = False) -> list[Receipt]:
+        """Return the receipts of the destinations that still lack something."""
+        if (folder := self._folder) is None:
+            return []
+        deadline, cursors = time.monotonic() + seconds, None
+        while time.monotonic() < deadline and any(c.process.poll() is None for c in self._couriers):
+            time.sleep(0.05)
+            if while_advancing:
+                latest = [c.destination.receipt(folder).cursor for c in self._couriers]
+                if cursors is None or any(a > b for a, b in zip(latest, cursors, strict=True)):
+                    deadline, cursors = time.monotonic() + seconds, latest
+        lacking = []
+        for courier in self._couriers:
+            ended = courier.process.poll() == 0
+            courier.stop()
+            receipt = courier.destination.receipt(folder)
+            if receipt.error or not ended or not (receipt.synced or receipt.offline):
+                receipt.error = receipt.error or f"not confirmed within {seconds:g} s"
+                receipt.save(folder)
+                lacking.append(receipt)
+        return lacking

@@ -1,0 +1,166 @@
+"""A run in MLflow."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from trackeval.errors import TrackevalError
+from trackeval.runs.journal import Event
+from trackeval.runs.receipts import Receipt
+from trackeval.runs.run import MANIFEST, MEDIA, REPORT, SUMMARY, Run
+from trackeval.support.secrets import without_credentials
+from trackeval.tracking import mlflow_store, projection
+from trackeval.tracking.base import Labels
+
+_STATUS = {"failed": "FAILED", "interrupted": "KILLED"}
+
+
+class MlflowTracker:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings, self._uri = settings, settings["uri"]
+        self._client: Any = None
+        self._id = ""
+        mlflow_store.check_writable(self._uri)
+
+    def contact(self) -> None:
+        self._client = self._client or mlflow_store.connect(self._uri)
+        if number := self._settings.get("experiment_id"):
+            experiment = _unless_absent(self._client.get_experiment, number)
+            if experiment is None:
+                raise TrackevalError(
+                    f"MLflow has no experiment {number}. Correct MLFLOW_EXPERIMENT_ID, or set "
+                    "track.mlflow.experiment."
+                )
+        else:
+            experiment = self._client.get_experiment_by_name(self._settings["experiment"])
+        if experiment and experiment.lifecycle_stage == "deleted":
+            raise TrackevalError(
+                f"The MLflow experiment {experiment.name!r} was deleted. Restore it, or set "
+                "track.mlflow.experiment to another."
+            )
+
+    def open(self, run: Run, labels: Labels, receipt: Receipt) -> None:
+        self.contact()
+        experiment = self._settings.get("experiment_id") or mlflow_store.experiment_id(
+            self._client, self._uri, self._settings["experiment"]
+        )
+        self._id = self._find(run, experiment) or self._create(run, labels, experiment)
+        if receipt.run_id != self._id:
+            receipt.run_id, receipt.cursor = self._id, 0
+        if self._uri.startswith("http") and "${env:" not in receipt.settings["uri"]:
+            server = without_credentials(self._uri)
+            receipt.url = f"{server}/#/experiments/{experiment}/runs/{self._id}"
+        # On their own, because a refused parameter would take a batch's metrics with it.
+        params = [Param(_key(k), str(v)[:6000]) for k, v in projection.parameters(run).items()]
+        self._client.log_batch(self._id, params=params, synchronous=True)
+
+    def send(self, steps: Sequence[Event]) -> None:
+        # MLflow drops a point that it has with the same step, time and value, so this can repeat.
+        points = [
+            Metric(name, value, step["time"], step["step"])
+            for step in steps
+            for name, value in projection.step_values(step).items()
+        ]
+        self._client.log_batch(self._id, metrics=points, synchronous=True)
+
+    def finish(self, run: Run, journal: Sequence[Event]) -> None:
+        ended = journal[-1]["time"]
+        tags = {f"trackeval.{name}": value for name, value in projection.outcome(run).items()}
+        tables = projection.tables(run)
+        if run.finished:
+            listed = [{"path": f"tables/{name}.json", "type": "table"} for name in tables]
+            tags["mlflow.loggedArtifacts"] = json.dumps(listed)
+            if "mlflow.note.content" not in self._client.get_run(self._id).data.tags:
+                tags["mlflow.note.content"] = projection.description(run)
+        self._client.log_batch(
+            self._id,
+            metrics=[Metric(name, v, ended, 0) for name, v in projection.finals(run).items()],
+            tags=[RunTag(name, value[:5000]) for name, value in tags.items()],
+            synchronous=True,
+        )
+        self._upload(run, tables)
+        self._client.set_terminated(self._id, _STATUS.get(run.status, "FINISHED"), ended)
+
+    def holds(self, run: Run, steps: Sequence[Event], receipt: Receipt) -> bool:
+        self._client = self._client or mlflow_store.connect(self._uri)
+        remote = _unless_absent(self._client.get_run, receipt.run_id)
+        if remote is None or remote.info.lifecycle_stage == "deleted":
+            return False
+        if remote.info.status != _STATUS.get(run.status, "FINISHED"):
+            return False
+        if any(remote.data.metrics.get(k) != v for k, v in projection.finals(run).items()):
+            return False
+        for name in steps[0]["metrics"] if steps else ():
+            history = self._client.get_metric_history(receipt.run_id, f"eval/{name}")
+            points = {(point.step, point.timestamp, point.value) for point in history}
+            if any((s["step"], s["time"], s["metrics"][name]) not in points for s in steps):
+                return False
+        return True
+
+    def is_refusal(self, error: Exception) -> bool:
+        return isinstance(error, MlflowException) and (
+            error.get_http_status_code() in (401, 403)
+            or bool(re.search(r"code 40[13]", str(error)))
+        )
+
+    def _find(self, run: Run, experiment: str) -> str | None:
+        """Search by our own id, since a run may exist whose creation seemed to fail."""
+        query = f"tags.`trackeval.id` = '{run.id}'"
+        found = self._client.search_runs([experiment], query, order_by=["attributes.run_id"])
+        return str(found[0].info.run_id) if found else None
+
+    def _create(self, run: Run, labels: Labels, experiment: str) -> str:
+        tags = {
+            **labels.tags,
+            "trackeval.id": run.id,
+            "trackeval.model_digest": run.manifest["model"].get("digest"),
+            "mlflow.source.name": "trackeval",
+            "mlflow.source.type": "LOCAL",
+            "mlflow.source.git.commit": run.manifest["provenance"]["commit"],
+        }
+        started = int(datetime.fromisoformat(run.manifest["created"]).timestamp() * 1000)
+        tags = {name: value for name, value in tags.items() if value is not None}
+        return str(self._client.create_run(experiment, started, tags, labels.run_name).info.run_id)
+
+    def _upload(self, run: Run, tables: Mapping[str, projection.Table]) -> None:
+        for name in (MANIFEST, SUMMARY, REPORT):
+            if (run.path / name).is_file():
+                self._client.log_artifact(self._id, str(run.path / name))
+        if (run.path / MEDIA).is_dir():
+            self._client.log_artifacts(self._id, str(run.path / MEDIA), MEDIA)
+        with tempfile.TemporaryDirectory() as folder:
+            for name, table in tables.items():
+                rows = [
+                    [_cell(column, cell) for column, cell in zip(table.columns, row, strict=True)]
+                    for row in table.rows
+                ]
+                content = json.dumps({"columns": table.columns, "data": rows})
+                Path(folder, f"{name}.json").write_text(content)
+            if tables:
+                self._client.log_artifacts(self._id, folder, "tables")
+
+
+def _cell(column: str, value: Any) -> Any:
+    if column == "thumbnail" and value:
+        return {"type": "image", "filepath": value, "compressed_filepath": value}
+    return value
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)[:250]
+
+
+def _unless_absent(get: Any, identifier: str | None) -> Any:
+    try:
+        return get(identifier)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
