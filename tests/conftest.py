@@ -1,0 +1,104 @@
+import gzip
+import os
+import shutil
+from pathlib import Path
+
+for _name in [n for n in os.environ if n.startswith(("MLFLOW_", "WANDB_", "AWS_", "GITHUB_"))]:
+    del os.environ[_name]
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_DISABLE_AGENT_HINT="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_BASE_URL="http://127.0.0.1:9",
+    AWS_EC2_METADATA_DISABLED="true",
+    TRACKEVAL_DEBUG="1",
+    OMP_NUM_THREADS="1",
+)
+if _data := os.environ.get("TRACKEVAL_TEST_DATA"):
+    os.environ["TRACKEVAL_TEST_DATA"] = str(Path(_data).resolve())
+
+import numpy as np  # noqa: E402
+import pytest  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+from PIL import Image  # noqa: E402
+
+from tests.kit import servers  # noqa: E402
+from tests.kit.project import FASHION_CLASSES, Project  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    exempt = item.get_closest_marker("gpu") or item.get_closest_marker("hosted")
+    if report.skipped and os.environ.get("TRACKEVAL_TEST_NO_SKIPS") and not exempt:
+        report.outcome, report.longrepr = "failed", f"Nothing may skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    private = tmp_path_factory.mktemp("user")
+    for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR", "TRACKEVAL_CACHE"):
+        monkeypatch.setenv(name, str(private / name))
+    monkeypatch.setenv("NETRC", str(private / "netrc"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("TRACKEVAL_TEST_DATA"):
+        pytest.skip("needs the reference data: set TRACKEVAL_TEST_DATA")
+    return Path(os.environ["TRACKEVAL_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def fashion_images(shared, tmp_path_factory):
+    source = Path("/usr/share/datasets/fashion-mnist")
+    if not source.is_dir():
+        pytest.skip("needs Debian's package dataset-fashion-mnist")
+    pixels = gzip.decompress((source / "t10k-images-idx3-ubyte.gz").read_bytes())[16:]
+    labels = gzip.decompress((source / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:]
+    root = tmp_path_factory.mktemp("fashion")
+    for name in FASHION_CLASSES:
+        (root / name).mkdir()
+    for row, image in enumerate(np.frombuffer(pixels, np.uint8).reshape(-1, 28, 28)):
+        Image.fromarray(image).save(root / FASHION_CLASSES[labels[row]] / f"{row:05d}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def _empty_database(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("template") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_registered_models()
+    return path
+
+
+@pytest.fixture
+def sqlite_uri(_empty_database, tmp_path_factory):
+    return f"sqlite:///{shutil.copy(_empty_database, tmp_path_factory.mktemp('store'))}"
+
+
+@pytest.fixture(scope="session")
+def mlflow_server(_empty_database, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mlflow-server")
+    shutil.copy(_empty_database, folder)
+    with servers.mlflow_server(folder) as url:
+        yield url

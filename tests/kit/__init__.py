@@ -1,0 +1,1 @@
+"""What the tests share: a tiny project, real servers and stand-ins."""

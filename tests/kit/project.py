@@ -1,0 +1,108 @@
+"""A project small enough to score by hand: a model that names an image's strongest colour."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+from typer.testing import CliRunner
+
+import trackeval
+from trackeval.cli.app import app
+
+PIPELINES = Path(__file__).parents[2] / "pipelines"
+FASHION_CLASSES = (
+    *("t-shirt", "trouser", "pullover", "dress", "coat"),
+    *("sandal", "shirt", "sneaker", "bag", "ankle-boot"),
+)
+COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
+
+NET = """
+import os, time
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self, hold_after=None):
+        super().__init__()
+        self.head = torch.nn.Linear(3, 3)
+        self.calls, self.hold_after = 0, hold_after
+
+    def forward(self, images):
+        self.calls += 1
+        while self.hold_after and self.calls > self.hold_after and not os.path.exists("go"):
+            time.sleep(0.05)
+        return self.head(images.mean((2, 3)))
+"""
+PIPELINE = """\
+load:
+  checkpoint: model.pt
+  architecture: net.py:Net
+data:
+  source: val
+  classes: [red, green, blue]
+  preprocess: {resize: none, mean: 0, std: 1}
+track: none
+"""
+
+
+def weights(scale=2.0, prefix=""):
+    import torch
+
+    return {f"{prefix}head.weight": torch.eye(3) * scale, f"{prefix}head.bias": torch.zeros(3)}
+
+
+def paint(path, colour, size=(4, 4)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, COLOURS.get(colour, colour)).save(path)
+
+
+class Project:
+    """Ten images, of which the model gets nine: `red/odd.png` is blue."""
+
+    def __init__(self, root):
+        self.root, self.pipeline = root, root / "colours.yaml"
+        (root / "net.py").write_text(NET)
+        self.pipeline.write_text(PIPELINE)
+        self.save(weights())
+        for colour in COLOURS:
+            for number in range(3):
+                paint(root / "val" / colour / f"{number}.png", colour)
+        paint(root / "val/red/odd.png", "blue")
+
+    def save(self, content, name="model.pt", **options):
+        import torch
+
+        torch.save(content, self.root / name, **options)
+        return self.root / name
+
+    def run(self, *overrides, **options):
+        return trackeval.run(self.pipeline, overrides, **options)
+
+
+def used(run):
+    return {guess["name"]: guess["value"] for guess in run.to_dict()["guesses"]}
+
+
+def cli(*arguments, code=0):
+    """Run a command in this process."""
+    result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def cli_json(*arguments, code=0):
+    return json.loads(cli(*arguments, "--json", code=code).stdout)
+
+
+def spawn(*arguments, **options):
+    """Start a command as a process of its own."""
+    command = [sys.executable, "-m", "trackeval", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **(pipes | options))
+
+
+def journal_steps(folder):
+    path = Path(folder, "journal.jsonl")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [event for event in map(json.loads, lines) if event["event"] == "step"]

@@ -1,0 +1,181 @@
+"""Class folders, tables of paths, and matching labels to outputs."""
+
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.kit.project import paint, used
+from trackeval import TrackevalError
+from trackeval.data.labels import imagenet, match_classes
+from trackeval.data.samples import Samples, seeded_sample
+
+
+def data_digest(run):
+    return run.to_dict()["data"]["digest"]
+
+
+def classes_of(labels, outputs, *, folders=True, given=None, stored=None):
+    samples = Samples(Path("val"), labels, labels, labels, Path(), {}, labels if folders else None)
+    return match_classes(samples, outputs, given, stored)
+
+
+def test_an_absent_class_shifts_nothing(project):
+    shutil.rmtree("val/red")
+    assert project.run().metrics["accuracy"] == 1.0
+
+
+def test_hidden_and_stray_files_are_left_out_and_counted(project):
+    for name in (".ipynb_checkpoints/a.png", "__MACOSX/red/a.png", "red/.old/a.png", "red/._0.png"):
+        paint(project.root / "val" / name, "green")
+    Path("val/red/notes.txt").touch()
+
+    run = project.run()
+
+    assert (run.samples, run.metrics["accuracy"]) == (10, 0.9)
+    assert [warning[:10] for warning in run.summary["warnings"]] == ["Left out 4", "Left out 1"]
+
+
+def test_nested_linked_and_upper_case_images_count(project):
+    paint(project.root / "elsewhere/deep/é 1.JPG", "red")
+    Path("val/red/more").symlink_to(project.root / "elsewhere")
+    assert "red/more/deep/é 1.JPG" in project.run().records()["id"].to_pylist()
+
+
+def test_sorted_folders_are_a_marked_guess(project):
+    run = project.run("data.classes=null")
+    assert run.classes == ["blue", "green", "red"]
+    assert [g["guessed"] for g in run.to_dict()["guesses"] if g["name"] == "classes"] == [True]
+
+
+@pytest.mark.parametrize(
+    ("labels", "outputs", "options", "message"),
+    [
+        (["b", "c"], 3, {}, "2 class folders.*3 outputs"),
+        ([str(n) for n in range(12)], 12, {}, "ambiguous"),
+        (["Zebra", "ant"], 2, {}, "ambiguous"),
+        (["cat", "cow"], 2, {"stored": ["cat", "dog"]}, "match no single class.*cow"),
+        (["0", "1"], 3, {"stored": ["a", "b", "c"]}, "match no single class"),
+        (["0", "-100"], 2, {"folders": False}, "-100"),
+        (["0", "-1"], 2, {"folders": False, "stored": ["a", "b"]}, "-1"),
+        (["1", "2"], 2, {"folders": False, "stored": ["a", "b"]}, "match no single class"),
+        (["0"], 2, {"folders": False, "stored": ["1", "2"]}, "match no single class"),
+        (["a"], 3, {"given": ["a", "b"]}, "3 outputs.*2 classes"),
+        (["a"], 2, {"given": ["a", "a"]}, "twice"),
+        (["tench", "crane"], 1000, {}, "crane"),
+    ],
+)
+def test_labels_that_cannot_be_matched_safely_name_the_key(labels, outputs, options, message):
+    with pytest.raises(TrackevalError, match=message) as caught:
+        classes_of(labels, outputs, **options)
+    assert "data.classes" in str(caught.value)
+
+
+def test_labels_match_by_name_before_index():
+    assert classes_of(["10", "2"], 3, stored=["1", "10", "2"]).index == {"2": 2, "10": 1}
+    stored = ["T-shirt/top", "Café"]
+    assert classes_of(["t-shirt_top", "cafe\u0301"], 2, stored=stored).index == {
+        "t-shirt_top": 0,
+        "cafe\u0301": 1,
+    }
+    assert classes_of(["1"], 2, folders=False, stored=["no", "yes"]).index == {"1": 1}
+
+
+def test_imagenet_is_known_by_id_and_by_name(shared):
+    assert imagenet()[0] == (shared / "imagenet-200/classes.txt").read_text().split()
+    assert classes_of(["n01443537"], 1000).index == {"n01443537": 1}
+    assert classes_of(["goldfish"], 1000).index == {"goldfish": 1}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"red\ngreen\nblue",
+        b"\xef\xbb\xbfred \r\ngreen\r\nblue\r\n\r\n",
+        "red\ngreen\nblue\n".encode("utf-16"),
+        b'["red", "green", "blue"]',
+        b'{"blue": 2, "red": 0, "green": 1}',
+        b'{"2": "blue", "0": "red", "1": "green"}',
+    ],
+)
+def test_class_list_files(project, content):
+    Path("classes.txt").write_bytes(content)
+    assert project.run("data.classes=classes.txt").metrics["accuracy"] == 0.9
+
+
+def test_a_table_with_a_column_to_slice_on(project):
+    rows = [
+        "Path,Label,site",
+        "val\\red\\0.png,red,NA",
+        "val/red/odd.png,red,NA",
+        "val/blue/0.png,blue,007",
+    ]
+    Path("val.csv").write_text("\n".join(rows))
+
+    run = project.run("summarize.slices=[site, label]", data="val.csv")
+
+    assert run.records()["id"].to_pylist() == ["0", "1", "2"]
+    assert run.records()["data.site"].to_pylist() == ["NA", "NA", "007"]
+    by_site = {k: v["metrics"]["accuracy"] for k, v in run.to_dict()["slices"]["site"].items()}
+    assert by_site == {"007": 1.0, "NA": 0.5}
+    with pytest.raises(TrackevalError, match="Did you mean 'site'"):
+        project.run("summarize.slices=[sight]", data="val.csv")
+
+
+def test_the_data_digest_covers_content_and_labels_but_not_place_or_order(project):
+    first = data_digest(project.run())
+    shutil.copytree("val", "moved")
+    assert data_digest(project.run("data.preprocess.mean=0.5", data="moved")) == first
+
+    ids = sorted((p.relative_to("val").as_posix() for p in Path("val").glob("*/*")), reverse=True)
+    rows = [{"id": name, "image": f"val/{name}", "label": name.split("/")[0]} for name in ids]
+    Path("val.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert data_digest(project.run(data="val.jsonl")) == first
+
+    rows[0]["label"] = "blue"
+    Path("val.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    paint(project.root / "moved/red/0.png", (254, 0, 0))
+    assert len({first, *(data_digest(project.run(data=d)) for d in ("val.jsonl", "moved"))}) == 3
+
+
+def test_a_limit_makes_the_run_partial(project):
+    run = project.run("data.limit=3")
+    assert (run.status, run.samples) == ("partial", 3)
+    assert project.run("data.limit=10").status == "complete"
+
+
+def test_a_limited_sample_keeps_the_classes_shares_whatever_the_row_order():
+    ids, labels = [f"s{n}" for n in range(1000)], ["a"] * 700 + ["b"] * 200 + ["c"] * 100
+    rows = seeded_sample(ids, labels, 100)
+    assert Counter(labels[row] for row in rows) == {"a": 70, "b": 20, "c": 10}
+    assert {999 - row for row in seeded_sample(ids[::-1], labels[::-1], 100)} == set(rows)
+
+
+@pytest.mark.parametrize("content", [b"", b"not an image", "half"])
+def test_a_broken_image_fails_the_run_or_is_skipped_and_listed(project, content):
+    whole = Path("val/red/0.png").read_bytes()
+    Path("val/blue/0.png").write_bytes(whole[:45] if content == "half" else content)
+
+    with pytest.raises(TrackevalError, match=r"blue/0\.png.*data\.on_error=skip"):
+        project.run()
+    run = project.run("data.on_error=skip", "evaluate.batch_size=1")
+    assert (run.samples, run.metrics["accuracy"]) == (9, 8 / 9)
+    assert [entry["id"] for entry in run.to_dict()["skipped"]] == ["blue/0.png"]
+    assert "Skipped 1" in run.summary["warnings"][0]
+    assert used(run)["classes"].startswith("3")
+
+
+def test_folders_that_hold_no_classes_are_named(project):
+    Path("empty/a").mkdir(parents=True)
+    for split in ("train", "val", "test"):
+        shutil.copytree("val", f"splits/{split}")
+    for source, message in [
+        ("absent", "no such folder"),
+        ("empty", "no images"),
+        ("val/red", "no images in class folders"),
+        ("splits", "holds the splits"),
+    ]:
+        with pytest.raises(TrackevalError, match=message):
+            project.run("data.classes=null", data=source)

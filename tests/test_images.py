@@ -1,0 +1,111 @@
+"""Decoding and preprocessing, against timm's."""
+
+import io
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from tests.kit.project import paint, used
+from trackeval import TrackevalError
+from trackeval.checkpoints.trainers import torchvision_preprocess
+from trackeval.data.images import UnreadableSampleError, decode
+from trackeval.data.preprocess import Transform
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+@given(
+    shape=st.tuples(st.integers(20, 90), st.integers(20, 90)),
+    size=st.sampled_from([(32, 32), (33, 33), (24, 40)]),
+    crop_pct=st.sampled_from([0.875, 0.95, 1.0, 1.15]),
+    mode=st.sampled_from(["center", "squash", "border"]),
+    interpolation=st.sampled_from(["bilinear", "bicubic", "nearest", "lanczos"]),
+)
+def test_pixels_are_identical_to_timms(shape, size, crop_pct, mode, interpolation):
+    from timm.data import create_transform
+
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+    shared = {"crop_pct": crop_pct, "interpolation": interpolation}
+    shared |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    ours = Transform(size=size, resize=mode.replace("center", "crop"), **shared)
+    timms = create_transform((3, *size), crop_mode=mode, **shared)
+
+    assert torch.equal(ours.finish(ours.prepare(image)[None])[0], timms(image))
+
+
+@given(st.integers(16, 600), st.integers(0, 100))
+def test_torchvisions_resize_size_survives_as_a_crop_ratio(crop, extra):
+    assert (
+        int(crop / torchvision_preprocess(crop, crop + extra, "bilinear")["crop_pct"])
+        == crop + extra
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_unusual_images_decode_as_in_timm(shared):
+    paths = [p for p in (shared / "odd-images").glob("*/*") if p.name != "LICENSE"]
+    assert len(paths) > 20
+    for path in paths:
+        ours, notes = np.asarray(decode(path.read_bytes(), 3, False, notes := Counter())), notes
+        if Image.open(path).mode.startswith("I;16"):
+            assert "16-bit" in next(iter(notes)), path
+        else:
+            assert (ours == np.asarray(Image.open(path).convert("RGB"))).all(), path
+    deep = decode(
+        (shared / "odd-images/go/video-001-gray-16bit.tiff").read_bytes(), 3, False, Counter()
+    )
+    assert np.asarray(deep).mean() == pytest.approx(106.7, abs=0.6)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bits_are_scaled(kind):
+    content = encoded(Image.fromarray(np.array([[1000, 30000, 65535]], np.uint16)), kind)
+    assert np.asarray(decode(content, 1, False, Counter())).tolist() == [[4, 117, 255]]
+
+
+def test_floating_point_pixels_are_refused():
+    with pytest.raises(UnreadableSampleError, match="no known range"):
+        decode(encoded(Image.new("F", (2, 2)), "TIFF"), 3, False, Counter())
+
+
+def test_exif_rotation_is_a_switch_and_is_counted(project):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(Image.new("RGB", (8, 4), "red"), "JPEG", exif=exif)
+    assert decode(content, 3, False, Counter()).size == (8, 4)
+    assert decode(content, 3, True, Counter()).size == (4, 8)
+
+    (project.root / "val/red/turned.jpg").write_bytes(content)
+    assert project.run().summary["warnings"][0].startswith("1 image(s) have an EXIF rotation")
+    turned = project.run("data.preprocess.exif=true")
+    assert turned.summary["warnings"][0].startswith("1 image(s) were rotated")
+    assert "EXIF" in used(turned)["preprocessing"]
+
+
+def test_unresized_images_must_have_the_stated_size(project):
+    paint(project.root / "val/red/wide.png", "red", (9, 4))
+    assert project.run().samples == 11
+    with pytest.raises(TrackevalError, match=r"wide\.png: 4x9 pixels"):
+        project.run("data.preprocess.size=4")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.preprocess={}", "does not say how its images were prepared"),
+        ("data.preprocess.mean=[0.1, 0.2]", "2 values for 3"),
+        ("data.preprocess.mean=127.5", "Divide yours by 255"),
+        ("data.preprocess.channels=1", r"shape \[1, 1, 4, 4\].*Check data\.preprocess"),
+    ],
+)
+def test_wrong_preprocessing_is_named(project, override, message):
+    with pytest.raises(TrackevalError, match=message):
+        project.run(override)

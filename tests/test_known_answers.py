@@ -1,0 +1,78 @@
+"""Real checkpoints on real images, against their publishers' own code and figures."""
+
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import trackeval
+from tests.kit.project import PIPELINES, cli_json, used
+
+
+def test_resnet18_gives_timms_prediction_for_every_image(shared):
+    folder = shared / "imagenet-200"
+    shown = cli_json(
+        "run", "--checkpoint", "hf://timm/resnet18.a1_in1k", "--data", folder / "images"
+    )
+
+    assert (shown["correct"], shown["samples"], shown["status"]) == (166, 200, "complete")
+    assert shown["metrics"]["loss"] == pytest.approx(0.713585, abs=1e-5)
+    assert shown["trackers"]["mlflow"]["synced"]
+    ours = pd.read_parquet(shown["path"] + "/records").set_index("id")
+    timms = pd.read_csv(folder / "resnet18.a1_in1k.csv", index_col="path").loc[ours.index]
+    assert list(ours.prediction) == list(timms.top1)
+    assert list(ours.label) == list(timms.label)
+    assert list(ours.loss) == pytest.approx(list(timms.loss), abs=1e-4)
+
+
+def test_the_imagenet_example_on_a_table_of_indices(shared, tmp_path):
+    table = pd.read_csv(shared / "imagenet-200/resnet18.a1_in1k.csv").head(8)
+    table["path"] = [str(shared / "imagenet-200/images" / path) for path in table.path]
+    table.to_csv("val.csv", index=False)
+
+    run = trackeval.run(PIPELINES / "imagenet.yaml", ["track=none"], data="val.csv")
+
+    assert run.records()["prediction"].to_pylist() == list(table.top1)
+    assert run.metrics["accuracy"] == (table.top1 == table.label).mean()
+
+
+@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])
+def test_transformers_models_agree_with_transformers(name, shared, tmp_path):
+    from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+    for folder in sorted((shared / "imagenet-200/images").iterdir())[::25]:
+        shutil.copytree(folder, tmp_path / "val" / folder.name, copy_function=shutil.copyfile)
+    records = trackeval.run(None, ["track=none"], checkpoint=f"hf://{name}", data="val").records()
+
+    order = (shared / "imagenet-200/classes.txt").read_text().split()
+    ids = records["id"].to_pylist()
+    labels = torch.tensor([order.index(sample.split("/")[0]) for sample in ids])
+    images = [Image.open(tmp_path / "val" / sample).convert("RGB") for sample in ids]
+    inputs = AutoImageProcessor.from_pretrained(name)(images, return_tensors="pt")
+    with torch.no_grad():
+        logits = AutoModelForImageClassification.from_pretrained(name)(**inputs).logits
+    losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+    assert records["prediction"].to_pylist() == logits.argmax(1).tolist()
+    assert records["label"].to_pylist() == labels.tolist()
+    assert records["loss"].to_pylist() == pytest.approx(losses.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("batch_size", [1, 64, 999])
+@pytest.mark.parametrize(
+    ("activation", "correct"),
+    [("leakyrelu", 8892), ("swish", 8873), ("tanh", 8759), ("sigmoid", 1000)],
+)
+def test_published_fashion_scores(activation, correct, batch_size, shared, fashion_images):
+    run = trackeval.run(
+        PIPELINES / "fashion.yaml",
+        {"load.args.activation": activation, "evaluate.batch_size": batch_size, "track": "none"},
+        checkpoint=shared / f"fashion-mnist/FashionMNIST_{activation}.tar",
+        data=fashion_images,
+    )
+
+    assert run.metrics["accuracy"] == correct / 10_000
+    assert f"batches of {batch_size}" in used(run)["device"]
+    if activation == "leakyrelu":
+        assert run.metrics["loss"] == pytest.approx(0.369090, abs=2e-6)
