@@ -27,6 +27,7 @@ from trackeval.tracking.destinations import Destination
 
 _TRACKERS = {
     "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker"),
+    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker"),
 }
 _POLL_SECONDS = 0.2
 _SEND_SECONDS = 1.0

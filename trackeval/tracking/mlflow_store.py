@@ -1,6 +1,8 @@
 """Connecting to an MLflow store, for tracking and for the registry alike."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,35 @@ ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
+
+
+@contextmanager
+def bounded_requests() -> Iterator[None]:
+    """Apply our defaults in this process for a while. No courier retries here, so MLflow may."""
+    defaults = ENVIRONMENT | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def unless_absent(get: Callable[..., Any], *identifier: str | None) -> Any:
+    """Return None if the store says that the thing does not exist. Any other error is raised."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return get(*identifier)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
 
 
 def check_writable(uri: str) -> None:
@@ -37,15 +65,15 @@ def check_writable(uri: str) -> None:
         ) from None
 
 
-def connect(uri: str, registry_uri: str | None = None) -> Any:
+def connect(uri: str) -> Any:
     from mlflow import MlflowClient
 
     if path := sqlite_path(uri):
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 _create_database(path)
-            return MlflowClient(uri, registry_uri or uri)
-    return MlflowClient(uri, registry_uri or uri)
+            return MlflowClient(uri, uri)
+    return MlflowClient(uri, uri)
 
 
 def experiment_id(client: Any, uri: str, name: str) -> str:

@@ -32,7 +32,7 @@ class MlflowTracker:
     def contact(self) -> None:
         self._client = self._client or mlflow_store.connect(self._uri)
         if number := self._settings.get("experiment_id"):
-            experiment = _unless_absent(self._client.get_experiment, number)
+            experiment = mlflow_store.unless_absent(self._client.get_experiment, number)
             if experiment is None:
                 raise TrackevalError(
                     f"MLflow has no experiment {number}. Correct MLFLOW_EXPERIMENT_ID, or set "
@@ -90,7 +90,7 @@ class MlflowTracker:
 
     def holds(self, run: Run, steps: Sequence[Event], receipt: Receipt) -> bool:
         self._client = self._client or mlflow_store.connect(self._uri)
-        remote = _unless_absent(self._client.get_run, receipt.run_id)
+        remote = mlflow_store.unless_absent(self._client.get_run, receipt.run_id)
         if remote is None or remote.info.lifecycle_stage == "deleted":
             return False
         if remote.info.status != _STATUS.get(run.status, "FINISHED"):
@@ -155,12 +155,3 @@ def _cell(column: str, value: Any) -> Any:
 
 def _key(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name)[:250]
-
-
-def _unless_absent(get: Any, identifier: str | None) -> Any:
-    try:
-        return get(identifier)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return None

@@ -1,0 +1,132 @@
+"""A run in Weights & Biases.
+
+A step's row is logged under the step's number, and the tables in one more row after the last.
+On resuming, the client drops the rows that the server has, so every attempt replays them all.
+"""
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import wandb
+from wandb.apis.public.runs import RunNotFoundError
+
+from trackeval.runs.journal import Event
+from trackeval.runs.receipts import Receipt
+from trackeval.runs.run import REPORT, Run
+from trackeval.support.secrets import without_credentials
+from trackeval.tracking import projection, wandb_session
+from trackeval.tracking.base import Labels
+
+_READ_BACK_PAUSES = (0, 0.5, 1, 2)  # The service shows rows a little after it accepts them.
+
+
+class WandbTracker:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings = settings
+        self._offline = wandb_session.is_offline(settings.get("mode"))
+        self._remote: Any = None
+        self._entity = settings.get("entity")
+        if not self._offline:
+            wandb_session.require_login()
+
+    def contact(self) -> None:
+        if not self._offline:
+            wandb.Api(timeout=wandb_session.REQUEST_SECONDS)
+
+    def open(self, run: Run, labels: Labels, receipt: Receipt) -> None:
+        self._abandon()
+        self._remote = wandb_session.start_run(
+            run.id,
+            project=self._settings["project"],
+            entity=self._settings.get("entity"),
+            mode="offline" if self._offline else "online",
+            name=labels.run_name,
+            job_type="evaluation",
+            config=projection.parameters(run) | {f"tags.{k}": v for k, v in labels.tags.items()},
+            allow_val_change=True,
+        )
+        self._remote.tags += tuple(f"{k}={v}"[:64] for k, v in labels.tags.items())
+        self._remote.define_metric("eval/*", step_metric="eval/step")
+        self._entity = self._remote.entity
+        receipt.run_id, receipt.cursor = run.id, 0
+        if not self._offline and "${env:" not in str(receipt.settings):
+            receipt.url = without_credentials(self._remote.url)
+
+    def send(self, steps: Sequence[Event]) -> None:
+        for step in steps:
+            row = {"eval/step": step["step"], "_timestamp": step["time"] / 1000}
+            self._remote.log(row | projection.step_values(step), step=step["step"], commit=True)
+
+    def finish(self, run: Run, journal: Sequence[Event]) -> None:
+        if run.finished:
+            steps = sum(event["event"] == "step" for event in journal)
+            row = {"_timestamp": journal[-1]["time"] / 1000, **_media(run)}
+            self._remote.log(row | projection.finals(run), step=steps, commit=True)
+        outcome = {f"trackeval/{name}": value for name, value in projection.outcome(run).items()}
+        self._remote.summary.update(projection.finals(run) | outcome)
+        remote, self._remote = self._remote, None
+        remote.finish(exit_code=0 if run.finished else 1)
+
+    def holds(self, run: Run, steps: Sequence[Event], receipt: Receipt) -> bool:
+        if self._offline:
+            receipt.offline = True
+            return True
+        for pause in _READ_BACK_PAUSES:
+            time.sleep(pause)
+            if self._has(run, len(steps) + run.finished):
+                return True
+        return False
+
+    def is_refusal(self, error: Exception) -> bool:
+        # The class tells nothing: a closed port also raises AuthenticationError.
+        return bool(re.search(r"(error|status|HTTP) 40[13]\b|not logged in", str(error)))
+
+    def _has(self, run: Run, rows: int) -> bool:
+        api = wandb.Api(timeout=wandb_session.REQUEST_SECONDS)
+        try:
+            entity = self._entity or api.default_entity
+            remote = api.run(f"{entity}/{self._settings['project']}/{run.id}")
+        except (wandb.errors.CommError, RunNotFoundError) as error:
+            if "Could not find run" not in str(error):
+                raise
+            return False
+        summary = remote.summary_metrics
+        return (
+            remote.state != "running"
+            and (remote.lastHistoryStep, remote.history_line_count) == (rows - 1, rows)
+            and all(summary.get(name) == value for name, value in projection.finals(run).items())
+        )
+
+    def _abandon(self) -> None:
+        if self._remote is not None:
+            with contextlib.suppress(Exception):  # The attempt that left it open has failed.
+                self._remote.finish(exit_code=1)
+            self._remote = None
+
+
+def _media(run: Run) -> dict[str, Any]:
+    media: dict[str, Any] = {}
+    for name, table in projection.tables(run).items():
+        rows = [
+            [_cell(run, column, cell) for column, cell in zip(table.columns, row, strict=True)]
+            for row in table.rows
+        ]
+        media[name] = wandb.Table(columns=table.columns, data=rows, allow_mixed_types=True)
+    if "confusion" in media:
+        fields = {"Actual": "label", "Predicted": "prediction", "nPredictions": "count"}
+        media["confusion"] = wandb.plot_table(
+            "wandb/confusion_matrix/v1", media["confusion"], fields, {"title": "Confusion matrix"}
+        )
+    if (run.path / REPORT).is_file():
+        media["report"] = wandb.Html(str(run.path / REPORT), inject=False)
+    return media
+
+
+def _cell(run: Run, column: str, value: Any) -> Any:
+    if column != "thumbnail":
+        return value
+    named = value and re.fullmatch(r"media/[\w-]+\.jpg", value) and (run.path / value).is_file()
+    return wandb.Image(str(run.path / value)) if named else None
