@@ -23,8 +23,9 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 from PIL import Image  # noqa: E402
 
-from tests.kit import servers  # noqa: E402
+from tests.kit import backends, servers  # noqa: E402
 from tests.kit.project import FASHION_CLASSES, Project  # noqa: E402
+from tests.kit.wandb_standin import API_KEY, WandbStandIn  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -102,3 +103,34 @@ def mlflow_server(_empty_database, tmp_path_factory):
     shutil.copy(_empty_database, folder)
     with servers.mlflow_server(folder) as url:
         yield url
+
+
+@pytest.fixture
+def wandb_server(monkeypatch, tmp_path_factory):
+    """The stand-in behind a proxy for faults, with the real client pointed at it."""
+    import wandb
+
+    server = WandbStandIn()
+    server.proxy = servers.FaultyProxy(server.url)
+    monkeypatch.setenv("WANDB_BASE_URL", server.proxy.url)
+    monkeypatch.setenv("WANDB_API_KEY", API_KEY)
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path_factory.mktemp("wandb")))
+    yield server
+    server.proxy.heal()
+    wandb.teardown()
+    server.proxy.close()
+    server.close()
+    assert not server.unknown, "the client asked for something that the stand-in does not know"
+
+
+@pytest.fixture(
+    params=[
+        "mlflow-sqlite",
+        "mlflow-server",
+        "wandb",
+        pytest.param("wandb-hosted", marks=pytest.mark.hosted),
+    ]
+)
+def backend(request):
+    """Each tracker and registry, with its own client to read back with."""
+    yield from backends.make(request.param, request.getfixturevalue)

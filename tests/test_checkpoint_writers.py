@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -185,7 +186,8 @@ def test_trainer_checkpoint(photos, vit):
     assert run.to_dict()["model"]["step"] == 1
     assert "optimizer.pt" not in run.to_dict()["model"]["files"]
     assert_agrees(evaluate("out/checkpoint-1/model.safetensors"), model, inputs)
-    with pytest.raises(TrackevalError, match="Name one of: checkpoint-1"):
+    shutil.copytree("out/checkpoint-1", "out/checkpoint-2")
+    with pytest.raises(TrackevalError, match="Name one of: checkpoint-1, checkpoint-2"):
         evaluate("out")
 
 

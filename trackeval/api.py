@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trackeval.runs.run import Run, open_folder
+from trackeval.pipeline.opening import open_any
+from trackeval.runs.run import Run
 from trackeval.support.progress import Progress
 
 PathLike = str | os.PathLike[str]
@@ -18,6 +19,7 @@ def run(
     checkpoint: PathLike | None = None,
     data: PathLike | None = None,
     out: PathLike | None = None,
+    registry_uri: str | None = None,
 ) -> Run:
     """Run a pipeline, given as a file or as a mapping with the same keys.
 
@@ -28,9 +30,9 @@ def run(
     from trackeval.pipeline.stages import run_pipeline
 
     config = read_pipeline(pipeline, overrides, checkpoint=checkpoint, data=data)
-    return run_pipeline(config, Path(out) if out else None, Progress())
+    return run_pipeline(config, Path(out) if out else None, Progress(), registry_uri)
 
 
-def open_run(reference: PathLike) -> Run:
-    """Open a run by its folder or its id."""
-    return open_folder(reference)
+def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run:
+    """Open a run by its folder, its id, or a model version such as `models:/name@champion`."""
+    return open_any(reference, registry_uri, Progress())

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from PIL import Image
@@ -106,3 +107,10 @@ def journal_steps(folder):
     path = Path(folder, "journal.jsonl")
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [event for event in map(json.loads, lines) if event["event"] == "step"]
+
+
+def empty_machine(monkeypatch):
+    """Go on in an empty working folder, with nothing cached."""
+    folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
+    monkeypatch.setenv("TRACKEVAL_CACHE", str(folder / ".cache"))
+    monkeypatch.chdir(folder)

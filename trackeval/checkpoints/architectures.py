@@ -12,7 +12,7 @@ from trackeval.checkpoints.trainers import timm_preprocess, torchvision_preproce
 from trackeval.errors import TrackevalError, UsageError, suggestion
 from trackeval.support.usercode import blamed_on, is_file_reference, is_reference, load_object
 
-_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|path|file|url|hub")
+_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|file|url|hub")
 
 Built = tuple[nn.Module, dict[str, Any]]
 
@@ -29,7 +29,7 @@ def portable_name(architecture: str) -> str:
 def check_stored_args(args: Mapping[str, Any], path: Path) -> None:
     """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
     for name, value in args.items():
-        if _LOADS_SOMETHING.search(str(name)) or not _is_plain(value):
+        if (value and _LOADS_SOMETHING.search(str(name))) or not _is_plain(value):
             raise TrackevalError(
                 f"{path}: asks for the model argument {name}={value!r:.80}, and only plain sizes "
                 f"and switches are taken from a checkpoint. Set load.args.{name} yourself."

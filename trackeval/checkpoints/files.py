@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from trackeval.checkpoints.exported import read_exported
 from trackeval.checkpoints.unpickle import is_module, load_inert, pickle_module
 from trackeval.checkpoints.weights import weight_sets
 from trackeval.errors import TrackevalError, brief
@@ -49,7 +50,10 @@ def read_file(path: Path, *, allow_pickle: bool = False, code: ModuleType | None
             return {name: tensor.clone() for name, tensor in load_file(path).items()}
         except SafetensorError as error:
             raise _damaged(path, error) from None
-    if kind == "zip" and _is_torchscript(path):
+    members = _intact_members(path) if kind == "zip" else set()
+    if "models/model.json" in members:
+        return read_exported(path, trusted=allow_pickle)
+    if "constants.pkl" in members:
         _require_opt_in(path, "a TorchScript program", allow_pickle)
         with blamed_on(f"Loading {path}"), warnings.catch_warnings(action="ignore"):
             return torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
@@ -77,12 +81,12 @@ def _require_opt_in(path: Path, what: str, allow_pickle: bool) -> None:
         )
 
 
-def _is_torchscript(path: Path) -> bool:
-    """Also checks the archive's checksums, which torch itself never reads."""
+def _intact_members(path: Path) -> set[str]:
+    """List an archive and check its checksums, which torch itself never reads."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.partition("/")[2] for name in archive.namelist()}
-            if "data.pkl" not in names:
+            if not names & {"data.pkl", "models/model.json"}:
                 raise TrackevalError(
                     f"{path}: a zip archive, but not one that torch.save wrote. "
                     "Unpack it and name the checkpoint inside."
@@ -94,7 +98,7 @@ def _is_torchscript(path: Path) -> bool:
                             pass
     except (zipfile.BadZipFile, EOFError, OSError, NotImplementedError) as error:
         raise _damaged(path, error) from None
-    return "constants.pkl" in names
+    return names
 
 
 def _read_inert(path: Path) -> Any:
@@ -102,6 +106,8 @@ def _read_inert(path: Path) -> Any:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             return load_inert(file)
     except Exception as error:  # A damaged pickle can raise nearly anything.
+        if "NEWOBJ" in str(error):  # cloudpickle stored a class itself, not only its name.
+            return torch.nn.Module()
         if "magic number" in str(error):
             raise TrackevalError(
                 f"{path}: a pickle, but not one that torch.save wrote. Save the weights with "

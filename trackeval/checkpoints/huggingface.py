@@ -20,7 +20,7 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
 _TRAINING_STATE = ("trainer_state.json", "all_results.json", "train_results.json", "trackeval.json")
 
 
-def read_folder(folder: Path) -> Checkpoint | None:
+def read_folder(folder: Path, _allow_pickle: bool) -> Checkpoint | None:
     config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
     if "model_type" not in config and "pretrained_cfg" not in config:
         if (folder / "adapter_config.json").is_file():

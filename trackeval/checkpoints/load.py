@@ -14,6 +14,7 @@ from trackeval.checkpoints.weights import (
     fit_names,
     mismatch,
     tensors_of,
+    weight_sets,
     weights_digest,
 )
 from trackeval.config.schema import Load
@@ -39,13 +40,18 @@ def load_model(path: Path, settings: Load, head: str) -> LoadedModel:
     choices = [Choice("format", checkpoint.format, "its content"), choice]
     size = sum(tensor.nbytes for tensor in tensors_of(weights).values())
     if isinstance(weights, nn.Module):
-        name = f"pickled:{type(weights).__name__}"
+        name = f"saved:{type(weights).__name__}"
         loaded = LoadedModel(weights.float(), checkpoint, name, {}, key, digest, size, choices)
     else:
         loaded = LoadedModel(nn.Module(), checkpoint, "", {}, key, digest, size, choices)
         _build(loaded, weights, settings, head)
     loaded.module.eval()
     return loaded
+
+
+def digests_in(path: Path) -> set[str]:
+    """Return the digest of each set of weights in a checkpoint, without building a model."""
+    return {weights_digest(each) for each in weight_sets(read_checkpoint(path).tree).values()}
 
 
 def _build(loaded: LoadedModel, weights: StateDict, settings: Load, head: str) -> None:

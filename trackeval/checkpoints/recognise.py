@@ -4,23 +4,35 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from trackeval.checkpoints import huggingface
+from trackeval.checkpoints import huggingface, registered
 from trackeval.checkpoints.base import Checkpoint
 from trackeval.checkpoints.files import file_kind, read_file
 from trackeval.checkpoints.trainers import class_names, describe_file
 from trackeval.errors import TrackevalError, listing
+from trackeval.runs.run import CARD
 from trackeval.support.files import natural_key, read_json
 
-_FOLDER_FORMATS: tuple[Callable[[Path], Checkpoint | None], ...] = (huggingface.read_folder,)
+_FOLDER_FORMATS: tuple[Callable[[Path, bool], Checkpoint | None], ...] = (
+    huggingface.read_folder,
+    registered.read_mlflow_model,
+)
 
 
 def read_checkpoint(
     path: Path, *, allow_pickle: bool = False, code: ModuleType | None = None
 ) -> Checkpoint:
+    if path.is_dir() and len(inside := list(path.iterdir())) == 1 and inside[0].is_dir():
+        path = inside[0]  # Registries and archives often wrap a checkpoint in one more folder.
+    checkpoint = _read_files(path, allow_pickle, code)
+    return registered.apply_card(checkpoint, path) if (path / CARD).is_file() else checkpoint
+
+
+def _read_files(path: Path, allow_pickle: bool, code: ModuleType | None) -> Checkpoint:
     folder = path if path.is_dir() else path.parent
     if path.is_dir() or path.name in huggingface.WEIGHT_FILES:
         for read in _FOLDER_FORMATS:
-            if (checkpoint := read(folder)) and (path.is_dir() or path in checkpoint.files):
+            checkpoint = read(folder, allow_pickle)
+            if checkpoint and (path.is_dir() or path in checkpoint.files):
                 return checkpoint
     file = _only_weights_file(path) if path.is_dir() else path
     tree = read_file(file, allow_pickle=allow_pickle, code=code)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trackeval._version import __version__
-from trackeval.cli import evaluating
+from trackeval.cli import evaluating, publishing
 from trackeval.cli.terminal import Terminal
 
 app = typer.Typer(
@@ -19,7 +19,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (evaluating.demo, evaluating.init, evaluating.run, evaluating.show):
+for command in (
+    *(evaluating.demo, evaluating.init, evaluating.run, evaluating.show),
+    *(publishing.sync, publishing.register),
+):
     app.command()(command)
 
 

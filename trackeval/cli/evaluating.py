@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from trackeval.api import open_run
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.render import line, render_run, short_path
-from trackeval.cli.terminal import JsonFlag, session
+from trackeval.cli.terminal import JsonFlag, RegistryUri, session
 from trackeval.errors import UsageError, listing
+from trackeval.pipeline.opening import open_any
 
+RUN_HELP = "A run's folder or id, or a model version such as models:/name@champion."
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Pipeline keys to set.", show_default=False),
@@ -39,6 +40,7 @@ def run(
         bool,
         typer.Option("--dry-run", help="Check the settings, weights, one batch and the trackers."),
     ] = False,
+    registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Evaluate a checkpoint, stream it to the trackers and leave a run folder."""
@@ -52,25 +54,26 @@ def run(
         config = read_pipeline(next(iter(files), None), overrides, checkpoint=checkpoint, data=data)
         progress = ConsoleProgress(terminal.err)
         if dry_run:
-            report = stages.dry_run(config, progress)
+            report = stages.dry_run(config, progress, registry_uri)
             for warning in report["warnings"]:
                 terminal.say("warning", warning)
             checked = ", ".join(["settings", "weights", "one batch", *report["trackers"]])
             terminal.result(report, lambda console: line(console, "in order", checked))
             return
-        done = stages.run_pipeline(config, out, progress)
+        done = stages.run_pipeline(config, out, progress, registry_uri)
         for warning in done.summary["warnings"] if as_json else ():
             terminal.say("warning", warning)
         terminal.result(done.to_dict(), lambda console: render_run(console, done))
 
 
 def show(
-    reference: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or id.")],
+    reference: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
+    registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a run's summary."""
     with session(as_json) as terminal:
-        found = open_run(reference)
+        found = open_any(reference, registry_uri, ConsoleProgress(terminal.err))
         terminal.result(found.to_dict(), lambda console: render_run(console, found, in_full=True))
 
 

@@ -69,6 +69,15 @@ def render_run(console: Console, run: Run, *, in_full: bool = False) -> None:
         line(console, "error", shown["error"])
     line(console, "run", short_path(run.path))
     render_trackers(console, shown["trackers"])
+    if run.version:
+        render_registered(console, run.version)
+
+
+def render_registered(console: Console, version: dict[str, Any]) -> None:
+    notes = [*version.get("aliases", []), *["new"] * version.get("created", False)]
+    notes += ["results attached"] * (version.get("created") is False)
+    notes += ["unverified: imported predictions"] * (not version.get("verified", True))
+    line(console, "version", version["reference"], f"  ({', '.join(notes)})" if notes else "")
 
 
 def render_trackers(console: Console, trackers: dict[str, dict[str, Any]]) -> None:

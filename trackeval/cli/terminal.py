@@ -22,6 +22,14 @@ INTERRUPTED = 130
 JsonFlag = Annotated[
     bool, typer.Option("--json", help="Print one JSON document on stdout; all else on stderr.")
 ]
+RegistryUri = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URI",
+        help="The MLflow store that models:/ refers to.",
+        show_default="MLFLOW_REGISTRY_URI, or the tracking store",
+    ),
+]
 
 
 def _console(file: Any) -> Console:

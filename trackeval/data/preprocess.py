@@ -1,6 +1,5 @@
 """From a decoded image to the model's input, pixel for pixel as timm or transformers do it."""
 
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -105,8 +104,11 @@ class Processor:
 
     channels = 3
 
-    def __init__(self, processor: Any, exif: bool) -> None:
-        self._processor, self.exif = processor, exif
+    exif = False
+
+    def __init__(self, processor: Any, settings: dict[str, Any]) -> None:
+        """`settings` are the checkpoint's own, which do not vary with transformers' version."""
+        self._processor, self._settings = processor, settings
 
     def prepare(self, image: Image.Image) -> Tensor:
         pixels: Tensor = self._processor(image, return_tensors="pt")["pixel_values"][0]
@@ -116,7 +118,7 @@ class Processor:
         return batch
 
     def recipe(self) -> dict[str, Any]:
-        return {"processor": json.loads(self._processor.to_json_string()), "exif": self.exif}
+        return {"processor": self._settings, "exif": self.exif}
 
     def __str__(self) -> str:
         return type(self._processor).__name__ + ", EXIF rotation" * self.exif
@@ -131,7 +133,10 @@ class Processor:
 
 
 def choose_input(
-    given: Preprocess, layers: Sequence[tuple[str, dict[str, Any]]], processor: Any, path: Path
+    given: Preprocess,
+    layers: Sequence[tuple[str, dict[str, Any]]],
+    processor: Processor | None,
+    path: Path,
 ) -> tuple[ImageInput, Choice]:
     """Lay `data.preprocess` over `layers`: the architecture's usual settings, then the file's."""
     own = given.model_dump(exclude_none=True, exclude_defaults=True)
@@ -139,10 +144,10 @@ def choose_input(
     exif = given.exif if "exif" in given.model_fields_set else stored_exif
     own.pop("exif", None)
     if processor is not None:
-        wrapped = Processor(processor, exif)
+        processor.exif = exif
         if not own and not any("resize" in values for _, values in layers):
-            return wrapped, Choice("preprocessing", str(wrapped), "the checkpoint")
-        layers = [("the checkpoint", wrapped.normalisation()), *layers]
+            return processor, Choice("preprocessing", str(processor), "the checkpoint")
+        layers = [("the checkpoint", processor.normalisation()), *layers]
     if own.get("resize") == "squash":
         own.setdefault("crop_pct", 1.0)
     values: dict[str, Any] = {}

@@ -80,7 +80,10 @@ def _describe_model(
     recipe = {"architecture": loaded.architecture, "args": loaded.args, **plan.recipe}
     written = config.stored()["load"]
     from_environment = ENV_REFERENCE.search(written["checkpoint"])
-    source = written["checkpoint"] if from_environment else config.mask(located.source)
+    pinned = located.source != config.settings.load.checkpoint
+    source = (
+        config.mask(located.source) if pinned or not from_environment else written["checkpoint"]
+    )
     return {
         "name": written["checkpoint"].rstrip("/").replace("\\", "/").rpartition("/")[2],
         "source": source,

@@ -8,7 +8,7 @@ from typing import Any
 from trackeval.config.reader import Configured
 from trackeval.config.schema import Pipeline
 from trackeval.errors import TrackevalError
-from trackeval.pipeline.stages import load_stage
+from trackeval.pipeline.stages import load_stage, stores_for
 from trackeval.support.files import write_text
 from trackeval.support.progress import Progress
 from trackeval.support.usercode import is_file_reference
@@ -19,7 +19,7 @@ _LISTED_CLASSES = 100
 def write_pipeline(config: Configured[Pipeline], path: Path, progress: Progress) -> dict[str, Any]:
     if path.exists():
         raise TrackevalError(f"{path} already exists. Remove it, or choose another --out.")
-    prepared = load_stage(config, progress)
+    prepared = load_stage(config, stores_for(config, None), progress)
     stored, recipe = config.stored(), prepared.manifest["model"]["recipe"]
     tree = _given(stored, config.settings.model_dump(exclude_defaults=True, by_alias=True))
     tree = {"name": Path.cwd().name or "trackeval", "task": stored["task"], **tree}

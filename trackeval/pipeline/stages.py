@@ -1,4 +1,4 @@
-"""Running a pipeline: load, evaluate, summarize, and deliver to the trackers meanwhile."""
+"""Running a pipeline: load, evaluate, summarize and register, with the trackers fed meanwhile."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ from typing import TYPE_CHECKING, Any
 from trackeval.config.reader import Configured
 from trackeval.config.schema import Pipeline
 from trackeval.errors import TrackevalError, describe_os_error, listing
+from trackeval.pipeline.register import register
+from trackeval.registry import references
+from trackeval.registry.references import Reference
+from trackeval.registry.stores import Stores, check_usable, open_registry
 from trackeval.runs.run import Run
 from trackeval.sources.locate import locate
 from trackeval.support.progress import Progress, log
@@ -24,23 +28,39 @@ _CONTACT_SECONDS = 1
 _INTERRUPTED_SECONDS = 10
 
 
-def run_pipeline(config: Configured[Pipeline], out: Path | None, progress: Progress) -> Run:
-    with _masked(config), _delivery(config) as delivery:
-        from trackeval.runs.writer import check_vacant
+def run_pipeline(
+    config: Configured[Pipeline],
+    out: Path | None,
+    progress: Progress,
+    registry_uri: str | None = None,
+) -> Run:
+    stores = stores_for(config, registry_uri)
+    with _masked(config):
+        target = _registration_target(config, stores)
+        with _delivery(config) as delivery:
+            from trackeval.runs.writer import check_vacant
 
-        check_vacant(out)
-        prepared = load_stage(config, progress)
-        for tracker, problem in delivery.check(_CONTACT_SECONDS).items():
-            if problem:
-                log.warning(f"{tracker} cannot be reached ({problem}). The run is kept for `sync`.")
-        return _evaluate(config, prepared, out, delivery, progress)
+            check_vacant(out)
+            prepared = load_stage(config, stores, progress)
+            for tracker, problem in delivery.check(_CONTACT_SECONDS).items():
+                if problem:
+                    log.warning(f"{tracker} cannot be reached ({problem}). The run goes on.")
+            run = _evaluate(config, prepared, out, delivery, progress)
+        if target:
+            _register(run, target, stores, progress)
+    return run
 
 
-def dry_run(config: Configured[Pipeline], progress: Progress) -> dict[str, Any]:
+def dry_run(
+    config: Configured[Pipeline], progress: Progress, registry_uri: str | None = None
+) -> dict[str, Any]:
     """Check the configuration, the weights, one batch and the trackers, and record nothing."""
-    timeout = config.settings.track.timeout
+    timeout, stores = config.settings.track.timeout, stores_for(config, registry_uri)
     with _masked(config), _delivery(config) as delivery:
-        prepared = load_stage(config, progress)
+        if target := _registration_target(config, stores):
+            with open_registry(target, stores, create=True) as registry:
+                registry.versions()
+        prepared = load_stage(config, stores, progress)
         batch = prepared.loop.try_one_batch()
         with progress.phase("contacting the trackers"):
             answers = delivery.check(timeout)
@@ -61,8 +81,13 @@ def dry_run(config: Configured[Pipeline], progress: Progress) -> dict[str, Any]:
     }
 
 
-def load_stage(config: Configured[Pipeline], progress: Progress) -> Prepared:
-    located = locate(config.settings.load.checkpoint)
+def stores_for(config: Configured[Pipeline], registry_uri: str | None) -> Stores:
+    mlflow = config.settings.track.mlflow
+    return Stores(registry_uri, mlflow.uri if mlflow else None)
+
+
+def load_stage(config: Configured[Pipeline], stores: Stores, progress: Progress) -> Prepared:
+    located = locate(config.settings.load.checkpoint, stores, progress)
     with progress.phase("loading"):
         from trackeval.pipeline.prepare import prepare  # The first import of torch.
 
@@ -108,6 +133,23 @@ def _evaluate(
     finally:
         _await_trackers(delivery, patience, writer.path, progress)
     return Run(writer.path)
+
+
+def _registration_target(config: Configured[Pipeline], stores: Stores) -> Reference | None:
+    """Refuse a registration that can never work before the evaluation, not after it."""
+    if not config.settings.registration:
+        return None
+    target = references.parse(config.settings.registration.model)
+    check_usable(target, stores)
+    return target
+
+
+def _register(run: Run, target: Reference, stores: Stores, progress: Progress) -> None:
+    try:
+        run.version = register(run, target, stores, progress)
+    except TrackevalError as error:
+        command = shlex.join(["trackeval", "register", str(run.path), "--model", str(target)])
+        raise TrackevalError(f"{error} The evaluation is saved; to try again: {command}") from None
 
 
 def _await_trackers(delivery: Delivery, seconds: float, folder: Path, progress: Progress) -> None:

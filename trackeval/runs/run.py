@@ -21,6 +21,7 @@ MANIFEST = "run.json"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 MEDIA = "media"
+CARD = "trackeval.json"  # Beside the weights of a registered version.
 LOCK = ".lock"
 FINISHED = ("complete", "partial")
 _REQUIRED = ("id", "name", "task", "status", "created", "model", "data")
@@ -44,6 +45,8 @@ class Run:
         self.task: str = self.manifest["task"]
         self.status: str = self.manifest["status"]
         self.classes: list[str] = self.manifest.get("classes", [])
+        self.version: dict[str, Any] | None = None
+        """The model version that the run was opened from, or that its pipeline registered."""
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status} {self.metrics}>"
@@ -88,7 +91,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `trackeval show --json` prints."""
-        shown = ("name", "created", "model", "data", "layout", "guesses", "error", "registered")
+        shown = ("name", "created", "model", "data", "layout", "guesses", "error")
         return {
             **{name: value for name, value in self.summary.items() if name != "format"},
             "id": self.id,
@@ -100,6 +103,7 @@ class Run:
             "intervals": self.intervals,
             "classes": self.classes,
             **{name: self.manifest[name] for name in shown if name in self.manifest},
+            **({"registered": self.version} if self.version else {}),
             "trackers": {r.tracker: r.to_dict() for r in read_receipts(self.path)},
         }
 

@@ -1,22 +1,38 @@
 """Fetching a checkpoint from wherever its reference points."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.sources import hub
+from trackeval.registry import references
+from trackeval.registry.stores import Stores, open_registry
+from trackeval.registry.versions import download_version, resolve
+from trackeval.sources import hub, objects
+from trackeval.support.progress import Progress
 
 
 @dataclass(frozen=True)
 class Located:
     path: Path
     source: str
-    """The reference, pinned so that it names these files for good."""
+    """The reference, pinned where it can be: an alias to a number, a branch to a commit."""
 
 
-def locate(reference: str) -> Located:
+def locate(reference: str, stores: Stores, progress: Progress) -> Located:
     if reference.startswith("hf://"):
         return Located(*hub.download(reference))
+    if re.match(r"runs:/|models:/m-[0-9a-f]{32}/?$", reference):
+        from trackeval.registry.mlflow_artifacts import download_reference
+
+        return Located(download_reference(reference, stores.tracking_uri(), progress), reference)
+    if references.is_reference(reference):
+        wanted = references.parse(reference)
+        with open_registry(wanted, stores) as registry:
+            version = resolve(registry, wanted)
+            return Located(download_version(registry, version, progress), str(version.reference))
+    if re.match(r"[A-Za-z][\w+.-]+://", reference):
+        return Located(objects.download(reference, progress), reference)
     if not Path(reference).exists():
         raise TrackevalError(
             f"{reference}: no such checkpoint. Check load.checkpoint or --checkpoint."

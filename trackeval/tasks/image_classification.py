@@ -13,10 +13,10 @@ from trackeval.config.schema import Data
 from trackeval.data.images import UnreadableSampleError, decode
 from trackeval.data.imagesets import list_images
 from trackeval.data.labels import match_classes
-from trackeval.data.preprocess import choose_input
+from trackeval.data.preprocess import Processor, choose_input
 from trackeval.engine.runtime import Runtime
 from trackeval.errors import TrackevalError
-from trackeval.support.files import content_hash
+from trackeval.support.files import content_hash, read_json
 from trackeval.support.usercode import blamed_on
 from trackeval.tasks.base import Batch, Plan
 from trackeval.tasks.logits import classification_columns, logits_of
@@ -114,12 +114,12 @@ class ImageClassification:
         )
 
 
-def _processor(loaded: LoadedModel) -> Any:
+def _processor(loaded: LoadedModel) -> Processor | None:
     folder = loaded.checkpoint.path
-    names = ("preprocessor_config.json", "processor_config.json")
-    if not any(folder / name in loaded.checkpoint.files for name in names):
+    paths = (folder / "preprocessor_config.json", folder / "processor_config.json")
+    path = next((path for path in paths if path in loaded.checkpoint.files), None)
+    if path is None or loaded.checkpoint.format != "transformers":
         return None
-    if loaded.checkpoint.format != "transformers":
-        return None
-    with quiet_transformers() as transformers, blamed_on(f"Reading {folder / names[0]}"):
-        return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    with quiet_transformers() as transformers, blamed_on(f"Reading {path}"):
+        found = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    return Processor(found, read_json(path))

@@ -1,0 +1,87 @@
+"""The commands that send a stored run somewhere: `sync` and `register`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from trackeval.cli.progress import ConsoleProgress
+from trackeval.cli.render import line, render_registered, render_trackers, short_path
+from trackeval.cli.terminal import JsonFlag, RegistryUri, session
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.runs.run import Run
+
+MovedCheckpoint = Annotated[
+    Path | None, typer.Option("--checkpoint", help="The evaluated checkpoint, if it has moved.")
+]
+
+
+def sync(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN... [KEY=VALUE]...",
+            help="Run folders, and perhaps a new destination such as track.mlflow.uri=http://…",
+        ),
+    ],
+    registry_uri: RegistryUri = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Deliver what the trackers still lack of finished or interrupted runs."""
+    with session(as_json) as terminal:
+        from trackeval.config.reader import split_arguments
+        from trackeval.pipeline.opening import open_writable
+        from trackeval.tracking import sync as delivering
+
+        names, overrides = split_arguments(arguments)
+        if not names:
+            raise UsageError("Name the run to deliver, as in: trackeval sync RUN.")
+        progress = ConsoleProgress(terminal.err)
+        runs, failed = [open_writable(name, registry_uri, progress) for name in names], False
+        for run in runs:
+            try:
+                with progress.phase(f"delivering {run.id}"):
+                    delivering.sync(run, overrides)
+            except UsageError:
+                raise
+            except TrackevalError as error:
+                terminal.say("error", str(error))
+                failed = True
+        shown = [Run(run.path).to_dict() for run in runs]
+
+        def render(console: Console) -> None:
+            for each in shown:
+                line(console, "run", short_path(each["path"]))
+                render_trackers(console, each["trackers"])
+
+        fields = ("id", "path", "status", "trackers")
+        brief = [{name: each[name] for name in fields} for each in shown]
+        terminal.result({"runs": brief, **(brief[0] if len(brief) == 1 else {})}, render)
+        raise typer.Exit(int(failed))
+
+
+def register(
+    reference: Annotated[str, typer.Argument(metavar="RUN", help="A finished run.")],
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="REF",
+            help="models:/NAME or wandb://REGISTRY/NAME; with a version, only attaches results.",
+        ),
+    ],
+    checkpoint: MovedCheckpoint = None,
+    registry_uri: RegistryUri = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a model version from a run's checkpoint, or put its results on an existing one."""
+    with session(as_json) as terminal:
+        from trackeval.pipeline import register as stage
+        from trackeval.pipeline.opening import open_writable
+        from trackeval.registry.references import parse
+        from trackeval.registry.stores import Stores
+
+        target, progress = parse(model), ConsoleProgress(terminal.err)
+        run = open_writable(reference, registry_uri, progress)
+        done = stage.register(run, target, Stores(registry_uri, run=run), progress, checkpoint)
+        terminal.result(done, lambda console: render_registered(console, done))

@@ -1,0 +1,150 @@
+"""The register stage: a run's results onto the version that has its weights."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.registry import references
+from trackeval.registry.base import IDENTITY, Registry, Version
+from trackeval.registry.references import Reference
+from trackeval.registry.results import attach
+from trackeval.registry.stores import Stores, open_registry
+from trackeval.registry.versions import download_version, resolve
+from trackeval.runs.run import CARD, FORMAT, Run
+from trackeval.support.cache import cache_root, folder_hashes
+from trackeval.support.files import file_sha256, json_digest, write_json
+from trackeval.support.progress import Progress
+from trackeval.support.secrets import expand_known
+
+
+def register(
+    run: Run, target: Reference, stores: Stores, progress: Progress, checkpoint: Path | None = None
+) -> dict[str, Any]:
+    run.require_finished("register")
+    with open_registry(target, stores, create=True) as registry:
+        version, created = register_in(registry, run, target, progress, checkpoint)
+    return {
+        "reference": str(version.reference),
+        "model": version.reference.name,
+        "version": version.number,
+        "created": created,
+        "store": registry.store,
+        "run": run.id,
+    }
+
+
+def register_in(
+    registry: Registry, run: Run, target: Reference, progress: Progress, checkpoint: Path | None
+) -> tuple[Version, bool]:
+    """Return the version with the run's results on it, and whether the version is new."""
+    model = run.manifest["model"]
+    if not model["digest"] and not target.names_a_version:
+        raise UsageError(
+            f"{run.path} holds imported predictions and no weights, so it can only be attached "
+            f"to a version that you name, such as {target.at('latest')}."
+        )
+    locks = cache_root() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    # Jobs on one machine take turns; the registries themselves offer no way to.
+    with FileLock(locks / json_digest([registry.store, str(registry.model)])[3:35]):
+        if target.names_a_version:
+            version: Version | None = _checked(registry, resolve(registry, target), run, progress)
+        else:
+            version = existing_version(registry, run, progress)
+        created = version is None
+        with progress.phase(f"registering with {registry.store}"):
+            version = version or _create(registry, run, checkpoint)
+            return attach(registry, version, run, verified=bool(model["digest"])), created
+
+
+def existing_version(registry: Registry, run: Run, progress: Progress) -> Version | None:
+    """Find the version that was evaluated, or else the first with the same weights and recipe."""
+    versions, identity = registry.versions(), _identity(run)
+    for version in versions:
+        if any(entry["run"] == run.id for entry in version.of_kind("result")):
+            return version
+    source = expand_known(run.manifest["model"]["source"])
+    if (
+        references.is_reference(source)
+        and (named := references.parse(source)).model == registry.model
+    ):
+        evaluated = registry.find(named)
+        if evaluated and not _objection(registry, evaluated, run, progress):
+            return evaluated
+    for version in versions if identity["digest"] else ():
+        known = version.of_kind(IDENTITY) or [each["model"] for each in version.of_kind("result")]
+        if any(identity.items() <= each.items() for each in known):
+            return version
+    return None
+
+
+def _identity(run: Run) -> dict[str, Any]:
+    return {name: run.manifest["model"][name] for name in ("digest", "recipe_digest")}
+
+
+def _checked(registry: Registry, version: Version, run: Run, progress: Progress) -> Version:
+    if run.manifest["model"]["digest"] and (why := _objection(registry, version, run, progress)):
+        raise TrackevalError(
+            f"{version.reference} has {why} than run {run.id} evaluated, so the results are not "
+            f"its own. Evaluate the version itself, or register a new one: {registry.model}."
+        )
+    return version
+
+
+def _objection(registry: Registry, version: Version, run: Run, progress: Progress) -> str | None:
+    model = run.manifest["model"]
+    if recorded := version.of_kind(IDENTITY):
+        if recorded[0]["digest"] != model["digest"]:
+            return "other weights"
+        if recorded[0]["recipe_digest"] != model["recipe_digest"]:
+            return "another recipe (architecture, classes or preprocessing)"
+        return None
+    folder = download_version(registry, version, progress)
+    if model["files"] and set(model["files"].values()) <= set(folder_hashes(folder).values()):
+        return None
+    return None if _holds_weights(folder, model["digest"]) else "other weights"
+
+
+def _holds_weights(path: Path, digest: str) -> bool:
+    """Look inside files whose bytes differ. Only this needs torch."""
+    from trackeval.checkpoints.load import digests_in
+
+    return digest in digests_in(path)
+
+
+def _create(registry: Registry, run: Run, checkpoint: Path | None) -> Version:
+    model = run.manifest["model"]
+    files = _evaluated_files(run, checkpoint)
+    with tempfile.TemporaryDirectory(prefix=".register-", dir=cache_root()) as scratch:
+        hashes = {}
+        for name, path in files.items():
+            (copy := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)  # The copy is what is checked: a trainer may be at work.
+            hashes[name] = file_sha256(copy)
+            if model["files"] and hashes[name] != model["files"][name]:
+                raise TrackevalError(
+                    f"{path} has changed since it was evaluated. Evaluate it again, or name a "
+                    "copy of the evaluated file with --checkpoint."
+                )
+        card = {"format": FORMAT, **_identity(run), "recipe": model["recipe"], "task": run.task}
+        write_json(Path(scratch, CARD), card | {"weights": model["weights"], "files": hashes})
+        return registry.create(Path(scratch), {"format": FORMAT, **_identity(run)}, run)
+
+
+def _evaluated_files(run: Run, checkpoint: Path | None) -> dict[str, Path]:
+    model = run.manifest["model"]
+    path, names = checkpoint or Path(expand_known(model["path"] or "")), list(model["files"])
+    if any(os.path.isabs(name) or ".." in Path(name).parts for name in names):  # noqa: PTH117
+        raise TrackevalError(f"{run.path}: run.json names files outside the checkpoint.")
+    files = {name: path if path.is_file() and len(names) == 1 else path / name for name in names}
+    if absent := [file for file in files.values() if not file.is_file()]:
+        raise TrackevalError(
+            f"{absent[0] if path.exists() else path}: the evaluated checkpoint is not there. "
+            "Name its new place with --checkpoint."
+        )
+    return files

@@ -1,0 +1,31 @@
+"""Opening a run that is named by a model version."""
+
+from trackeval.errors import TrackevalError
+from trackeval.registry import references
+from trackeval.registry.base import Entry, Version
+from trackeval.registry.results import open_result
+from trackeval.registry.stores import Stores, open_registry
+from trackeval.registry.versions import resolve
+from trackeval.runs.run import Run
+from trackeval.support.progress import Progress
+
+
+def open_version(text: str, stores: Stores, progress: Progress, key: str | None = None) -> Run:
+    """Open the version's result with this key if it has one, and otherwise its latest."""
+    reference = references.parse(text)
+    with open_registry(reference, stores) as registry:
+        version = resolve(registry, reference)
+        if not (results := version.of_kind("result")):
+            raise TrackevalError(
+                f"{version.reference} has no results yet. Add some with: trackeval run PIPELINE "
+                f"--checkpoint {version.reference} register.model={version.reference}"
+            )
+        entry = (key and comparable_result(version, key)) or results[-1]
+        return open_result(registry, version, entry, progress)
+
+
+def comparable_result(version: Version, key: str) -> Entry | None:
+    """Prefer the result that the version was last promoted on, then the latest with the key."""
+    results = {entry["run"]: entry for entry in version.of_kind("result") if entry["key"] == key}
+    promoted = [move["run"] for move in version.of_kind("move") if move.get("run") in results]
+    return results[(promoted or list(results))[-1]] if results else None

@@ -1,0 +1,58 @@
+"""`models:/name[/3|@alias]` and `wandb://[org/]project/collection[:v3|:alias]`."""
+
+import re
+from dataclasses import dataclass, replace
+
+from trackeval.errors import UsageError
+
+_MLFLOW = re.compile(r"models:/([^/:@\x00-\x1f]+)(?:/([0-9]{1,18}|latest)|@([\w-]+))?/?")
+_WANDB = re.compile(r"wandb://((?:[^/:@]+/){1,2}[A-Za-z0-9_.-]{1,110})(?:[:@]([^/:@]+))?")
+
+
+@dataclass(frozen=True)
+class Reference:
+    registry: str
+    name: str
+    version: str | None = None
+    """As the registry writes it (`3`, `v3`), or `latest`."""
+    alias: str | None = None
+
+    @property
+    def model(self) -> "Reference":
+        return replace(self, version=None, alias=None)
+
+    @property
+    def names_a_version(self) -> bool:
+        return bool(self.version or self.alias)
+
+    def at(self, version: str) -> "Reference":
+        return replace(self, version=version, alias=None)
+
+    def __str__(self) -> str:
+        if self.registry == "wandb":
+            return f"wandb://{self.name}" + (
+                f":{self.version or self.alias}" * self.names_a_version
+            )
+        selector = f"/{self.version}" if self.version else f"@{self.alias}" if self.alias else ""
+        return f"models:/{self.name}{selector}"
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith(("models:", "wandb:"))
+
+
+def parse(text: str) -> Reference:
+    if match := _MLFLOW.fullmatch(text):
+        name, version, alias = match.groups()
+        if alias and re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
+            raise UsageError(f"{text}: MLflow reserves that alias. Write models:/{name}/NUMBER.")
+        return Reference("mlflow", name, version and (version.lstrip("0") or "0"), alias)
+    if match := _WANDB.fullmatch(text):
+        name, selector = match.groups()
+        if selector and re.fullmatch(r"v[0-9]+|latest", selector):
+            return Reference("wandb", name, selector)
+        return Reference("wandb", name, alias=selector)
+    raise UsageError(
+        f"{text!r} is not a model reference. Write models:/NAME, models:/NAME/3 or "
+        "models:/NAME@ALIAS for MLflow, and wandb://wandb-registry-model/NAME[:v3|:ALIAS] for W&B."
+    )

@@ -1,0 +1,106 @@
+"""Which store a reference means, and opening the registry there."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from trackeval.errors import TrackevalError, brief
+from trackeval.registry.base import Registry
+from trackeval.registry.references import Reference
+from trackeval.runs.receipts import read_receipts
+from trackeval.runs.run import Run
+from trackeval.support.secrets import redact
+from trackeval.tracking.destinations import (
+    checked_mlflow_uri,
+    embedded_uri,
+    remembered,
+    sqlite_path,
+)
+
+
+@dataclass(frozen=True)
+class Stores:
+    registry: str | None = None
+    """`--registry-uri`."""
+    tracking: str | None = None
+    """The pipeline's `track.mlflow.uri`."""
+    run: Run | None = None
+    """A local run, whose latest destination is the last resort before the embedded store."""
+
+    def registry_uri(self) -> str:
+        if self.registry == "":
+            raise TrackevalError("--registry-uri is empty. Check the secret or variable behind it.")
+        if uri := self.registry or os.environ.get("MLFLOW_REGISTRY_URI"):
+            return checked_mlflow_uri(
+                uri, "--registry-uri" if self.registry else "MLFLOW_REGISTRY_URI"
+            )
+        return self.tracking_uri()
+
+    def tracking_uri(self) -> str:
+        if uri := self.tracking or os.environ.get("MLFLOW_TRACKING_URI"):
+            return checked_mlflow_uri(uri, "MLFLOW_TRACKING_URI")
+        receipts = read_receipts(self.run.path) if self.run else []
+        latest = [receipt for receipt in receipts if receipt.tracker == "mlflow"][-1:]
+        uri = remembered(latest[0]).settings["uri"] if latest else None
+        path = sqlite_path(uri) if uri else None
+        embedded = uri is None or (path is not None and path.parent.name == ".trackeval")
+        if embedded and os.environ.get("GITHUB_ACTIONS") == "true":
+            raise TrackevalError(
+                "No MLflow server is named, and in GitHub Actions the embedded store would only "
+                "look like an empty registry. Set MLFLOW_TRACKING_URI; is its secret empty?"
+            )
+        return uri or embedded_uri()
+
+
+def check_usable(reference: Reference, stores: Stores) -> None:
+    """Raise for what shows without a request: no address, no login, or W&B set to offline."""
+    if reference.registry == "mlflow":
+        stores.registry_uri()
+        return
+    with registry_errors(reference, "W&B"):
+        from trackeval.tracking import wandb_session
+
+        if wandb_session.is_offline():
+            raise TrackevalError(f"{reference}: W&B is set to offline. Set WANDB_MODE=online.")
+        wandb_session.require_login()
+
+
+@contextmanager
+def open_registry(
+    reference: Reference, stores: Stores, *, create: bool = False
+) -> Iterator[Registry]:
+    """Within the block, whatever the registry's client raises becomes a `TrackevalError`."""
+    check_usable(reference, stores)
+    if reference.registry == "wandb":
+        with registry_errors(reference, "W&B"):
+            from trackeval.registry.wandb_registry import WandbRegistry
+
+            yield WandbRegistry(reference.model)
+        return
+    uri = stores.registry_uri()
+    path = sqlite_path(uri)
+    if path and not create and not path.exists() and path.parent != Path.cwd() / ".trackeval":
+        raise TrackevalError(f"{path}: no MLflow store is there. Check --registry-uri.")
+    with registry_errors(reference, uri):
+        from trackeval.tracking.mlflow_store import bounded_requests
+
+        with bounded_requests():
+            from trackeval.registry.mlflow_registry import MlflowRegistry
+
+            yield MlflowRegistry(reference.model, uri)
+
+
+@contextmanager
+def registry_errors(what: object, store: str) -> Iterator[None]:
+    try:
+        yield
+    except TrackevalError:
+        raise
+    except Exception as error:
+        message = (
+            f"{what}: the request to {store} failed ({brief(error, 300)}). Check the address and "
+            "the login; the command is safe to repeat."
+        )
+        raise TrackevalError(redact(message)) from None

@@ -1,0 +1,37 @@
+"""Finding a version and fetching its files."""
+
+from pathlib import Path
+
+from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.registry.base import Registry, Version
+from trackeval.registry.references import Reference
+from trackeval.support.cache import cached
+from trackeval.support.progress import Progress
+
+
+def resolve(registry: Registry, reference: Reference) -> Version:
+    if not reference.names_a_version:
+        raise UsageError(f"{reference}: names no version. Add one, as in {reference.at('latest')}.")
+    if version := registry.find(reference):
+        return version
+    raise TrackevalError(f"{reference} does not exist. {holdings(registry)} Check the reference.")
+
+
+def holdings(registry: Registry) -> str:
+    """Say what the store does hold, so that a wrong store or a misspelt alias shows."""
+    if not (versions := registry.versions()):
+        return f"{registry.store} has no version of {registry.model}."
+    aliases = [f"{alias} ({each.number})" for each in versions for alias in each.aliases]
+    return f"In {registry.store}, {registry.model} has {len(versions)} version(s) and " + (
+        f"the aliases {listing(aliases, 20)}." if aliases else "no aliases."
+    )
+
+
+def download_version(registry: Registry, version: Version, progress: Progress) -> Path:
+    return cached(
+        str(version.reference),
+        version.fingerprint and [registry.store, version.fingerprint],
+        lambda folder: registry.download(version, folder),
+        progress,
+        version.size,
+    )
