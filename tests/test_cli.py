@@ -1,21 +1,13 @@
 import json
 import os
 import pty
-import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.kit.project import cli, cli_json, spawn
+from tests.kit.project import cli, cli_json, modules_imported_by, spawn
 from tests.kit.servers import free_port
-
-
-def modules_imported_by(*arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "trackeval", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
 def test_json_is_one_document_even_if_the_model_prints(project):
@@ -106,5 +98,8 @@ def test_init_writes_a_pipeline_that_runs_and_marks_its_guesses(project):
     text = Path("conf/p.yaml").read_text()
     assert text.count("GUESS") == 2 and '"../model.pt"' in text
     Path("conf/p.yaml").write_text(text.replace("[blue, green, red]", "[red, green, blue]"))
-    assert cli_json("run", "conf/p.yaml", "track=none")["metrics"]["accuracy"] == 0.9
+    assert (
+        cli_json("run", "conf/p.yaml", "--out", "out", "track=none")["metrics"]["accuracy"] == 0.9
+    )
+    cli("gate", "out", "--baseline", "out", "--policy", "conf/policy.yaml")
     assert "already exists" in cli("init", "model.pt", "val", "--out", "conf/p.yaml", code=1).stderr

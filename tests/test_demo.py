@@ -1,8 +1,14 @@
+from pathlib import Path
+
 from tests.kit.project import cli_json
 
 
-def test_the_demo_tells_its_story():
-    first, better = cli_json("demo")["runs"]
+def test_the_demo_tells_its_story_in_its_own_store(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
+    shown = cli_json("demo")
 
-    assert 0.7 < first["metrics"]["accuracy"] < better["metrics"]["accuracy"]
-    assert first["trackers"]["mlflow"]["synced"] and better["trackers"]["mlflow"]["synced"]
+    first, worse, better = (run["metrics"]["accuracy"] for run in shown["runs"])
+    assert 0.7 < worse < first < better
+    assert all(run["trackers"]["mlflow"]["synced"] for run in shown["runs"])
+    assert [each["promoted"] for each in shown["promotions"]] == [True, False, True]
+    assert "<strong>FAIL</strong>" in Path(shown["report"]).read_text()

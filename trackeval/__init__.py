@@ -4,8 +4,19 @@ The names below are the whole public interface; every submodule is private.
 """
 
 from trackeval._version import __version__
-from trackeval.api import open_run, run
+from trackeval.api import compare, gate, open_run, run
 from trackeval.errors import TrackevalError
+from trackeval.gating.results import Comparison, Verdict
 from trackeval.runs.run import Run
 
-__all__ = ["Run", "TrackevalError", "__version__", "open_run", "run"]
+__all__ = [
+    "Comparison",
+    "Run",
+    "TrackevalError",
+    "Verdict",
+    "__version__",
+    "compare",
+    "gate",
+    "open_run",
+    "run",
+]

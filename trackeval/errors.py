@@ -16,6 +16,10 @@ class UsageError(TrackevalError):
     exit_code = 2
 
 
+class NotComparableError(TrackevalError):
+    """Two runs did not score the same thing."""
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """Join names for a message, cutting a long list short."""
     items = [str(name) for name in names]

@@ -1,5 +1,6 @@
 """A project small enough to score by hand: a model that names an image's strongest colour."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -114,3 +115,31 @@ def empty_machine(monkeypatch):
     folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
     monkeypatch.setenv("TRACKEVAL_CACHE", str(folder / ".cache"))
     monkeypatch.chdir(folder)
+
+
+def imported(name, rows, header="id,label,prediction", *overrides):
+    """A run made from a table of predictions."""
+    with Path(f"{name}.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header.split(","), *rows])
+    cli("import", f"{name}.csv", "--out", name, *overrides)
+    return trackeval.open_run(name)
+
+
+def paired_runs(fixed, broken, samples):
+    """Runs `old` and `new` on two classes that differ on exactly so many samples."""
+    right = {"old": range(fixed, samples), "new": {*range(fixed), *range(fixed + broken, samples)}}
+    return [
+        imported(name, [(n, n % 2, n % 2 if n in rows else 1 - n % 2) for n in range(samples)])
+        for name, rows in right.items()
+    ]
+
+
+def write_policy(*checks, **others):
+    Path("policy.yaml").write_text(json.dumps({"checks": checks, **others}))
+    return "policy.yaml"
+
+
+def modules_imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "trackeval", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

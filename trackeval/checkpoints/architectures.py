@@ -26,10 +26,14 @@ def portable_name(architecture: str) -> str:
     return Path(architecture).name if is_file_reference(architecture) else architecture
 
 
+def is_storable(name: str, value: Any) -> bool:
+    return _is_plain(value) and not (value and _LOADS_SOMETHING.search(str(name)))
+
+
 def check_stored_args(args: Mapping[str, Any], path: Path) -> None:
     """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
     for name, value in args.items():
-        if (value and _LOADS_SOMETHING.search(str(name))) or not _is_plain(value):
+        if not is_storable(name, value):
             raise TrackevalError(
                 f"{path}: asks for the model argument {name}={value!r:.80}, and only plain sizes "
                 f"and switches are taken from a checkpoint. Set load.args.{name} yourself."

@@ -1,5 +1,6 @@
 """The load stage: a local checkpoint in, a model in eval mode out."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import nn
 from trackeval.checkpoints import architectures, huggingface
 from trackeval.checkpoints.base import Checkpoint, LoadedModel
 from trackeval.checkpoints.recognise import read_checkpoint
+from trackeval.checkpoints.registered import apply_recipe
 from trackeval.checkpoints.weights import (
     StateDict,
     choose_weights,
@@ -23,20 +25,21 @@ from trackeval.support.choices import Choice
 from trackeval.support.usercode import blamed_on, is_reference, load_module
 
 
-def load_model(path: Path, settings: Load, head: str) -> LoadedModel:
-    """`head` names the transformers `AutoModel…` class that suits the task."""
+def load_model(
+    path: Path, settings: Load, head: str, card: Mapping[str, Any] | None = None
+) -> LoadedModel:
+    """`head` names the task's `AutoModel…` class; `card` is an earlier run's recipe to follow."""
     named = settings.architecture
     own_code = named and is_reference(named) and not architectures.is_library(named)
     code = load_module(named) if named and own_code and settings.allow_pickle else None
     checkpoint = read_checkpoint(path, allow_pickle=settings.allow_pickle, code=code)
+    checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
     wanted = checkpoint.weights if settings.weights == "auto" else settings.weights
     key, weights, choice = choose_weights(checkpoint.tree, wanted, checkpoint.path)
     checkpoint.tree = None  # Frees the optimizer's state.
     digest = weights_digest(weights)
     if checkpoint.digest not in (None, digest) and settings.weights == "auto":
-        raise TrackevalError(
-            f"{path}: the weights are not the ones that were registered. Download them again."
-        )
+        raise TrackevalError(f"{path}: the weights are not the ones on record. Restore the file.")
     choices = [Choice("format", checkpoint.format, "its content"), choice]
     size = sum(tensor.nbytes for tensor in tensors_of(weights).values())
     if isinstance(weights, nn.Module):

@@ -1,6 +1,8 @@
 """Folders from a registry: a version that trackeval made, and MLflow's own PyTorch models."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from trackeval.checkpoints.base import Checkpoint
 from trackeval.checkpoints.files import read_file
@@ -16,6 +18,11 @@ def apply_card(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
     for path in checkpoint.files:
         if card["files"].get(path.relative_to(folder).as_posix()) != file_sha256(path):
             raise TrackevalError(f"{path}: is not the file that was registered. Fetch it again.")
+    return apply_recipe(checkpoint, card)
+
+
+def apply_recipe(checkpoint: Checkpoint, card: Mapping[str, Any]) -> Checkpoint:
+    """`card` is a `trackeval.json`, or the `model` of a run, which has the same fields."""
     recipe = card["recipe"]
     checkpoint.architecture, checkpoint.args = recipe["architecture"], recipe["args"]
     checkpoint.classes = recipe.get("classes")

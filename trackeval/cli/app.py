@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trackeval._version import __version__
-from trackeval.cli import evaluating, publishing
+from trackeval.cli import deciding, deriving, evaluating, publishing
 from trackeval.cli.terminal import Terminal
 
 app = typer.Typer(
@@ -21,9 +21,12 @@ app = typer.Typer(
 
 for command in (
     *(evaluating.demo, evaluating.init, evaluating.run, evaluating.show),
+    *(deriving.summarize, deriving.import_),
+    *(deciding.compare, deciding.gate, deciding.report),
     *(publishing.sync, publishing.register),
+    *(deciding.promote, deciding.rollback, deciding.history),
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,20 +6,13 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from trackeval.cli.options import JsonFlag, Out, Overrides, RegistryUri, RunArgument
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.render import line, render_run, short_path
-from trackeval.cli.terminal import JsonFlag, RegistryUri, session
+from trackeval.cli.render import line, render_run
+from trackeval.cli.terminal import session
 from trackeval.errors import UsageError, listing
 from trackeval.pipeline.opening import open_any
-
-RUN_HELP = "A run's folder or id, or a model version such as models:/name@champion."
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Pipeline keys to set.", show_default=False),
-]
-Out = Annotated[
-    Path | None, typer.Option(help="The run folder.", show_default=".trackeval/runs/<id>")
-]
+from trackeval.support.files import short_path
 
 
 def run(
@@ -67,7 +60,7 @@ def run(
 
 
 def show(
-    reference: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
+    reference: RunArgument,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -84,7 +77,7 @@ def init(
     out: Annotated[Path, typer.Option(help="The pipeline file to write.")] = Path("pipeline.yaml"),
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a pipeline file for a checkpoint and its data, with each guess marked."""
+    """Write a pipeline file and a policy, with each guess marked."""
     with session(as_json) as terminal:
         from trackeval.config.reader import read_pipeline
         from trackeval.pipeline.scaffold import write_pipeline
@@ -94,6 +87,7 @@ def init(
 
         def render(console: Console) -> None:
             line(console, "pipeline", short_path(written["pipeline"]))
+            line(console, "policy", short_path(written["policy"]))
             line(console, "next", f"check the lines marked GUESS, then: trackeval run {out}")
 
         terminal.result(written, render)
@@ -103,7 +97,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="The demo's folder.")] = Path("trackeval-demo"),
     as_json: JsonFlag = False,
 ) -> None:
-    """Train small models on handwritten digits and evaluate them. Needs no network or account."""
+    """See the whole story on handwritten digits, with no network or account."""
     with session(as_json) as terminal:
         from trackeval.cli.tour import tour
 

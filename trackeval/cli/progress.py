@@ -27,7 +27,8 @@ class ConsoleProgress(Progress):
     def phase(self, name: str, total: int | None = None, unit: str = "") -> Iterator[None]:
         self._name, self._total, self._unit, self._done = name, total, unit, 0
         self._started = time.monotonic()
-        self._printed: float | None = None
+        # Work of unknown size is mostly over before a line about it is worth reading.
+        self._printed = None if total else self._started
         if not self._console.is_interactive:
             yield
         elif not unit:

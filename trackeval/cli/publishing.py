@@ -1,20 +1,17 @@
 """The commands that send a stored run somewhere: `sync` and `register`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
+from trackeval.cli.options import JsonFlag, MovedCheckpoint, RegistryUri, RunArgument
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.render import line, render_registered, render_trackers, short_path
-from trackeval.cli.terminal import JsonFlag, RegistryUri, session
+from trackeval.cli.render import line, render_registered, render_trackers
+from trackeval.cli.terminal import session
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.runs.run import Run
-
-MovedCheckpoint = Annotated[
-    Path | None, typer.Option("--checkpoint", help="The evaluated checkpoint, if it has moved.")
-]
+from trackeval.support.files import short_path
 
 
 def sync(
@@ -62,7 +59,7 @@ def sync(
 
 
 def register(
-    reference: Annotated[str, typer.Argument(metavar="RUN", help="A finished run.")],
+    reference: RunArgument,
     model: Annotated[
         str,
         typer.Option(

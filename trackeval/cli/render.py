@@ -14,6 +14,7 @@ from rich.text import Text
 
 from trackeval.runs.run import Run
 from trackeval.support.choices import Choice
+from trackeval.support.files import short_path
 from trackeval.support.numbers import number, span
 
 _ROWS = 10
@@ -32,11 +33,6 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) ->
 
 def line(console: Console, label: str, *parts: str | tuple[str, str]) -> None:
     console.print(Text.assemble((f"{label:<14} ", "dim"), *parts), soft_wrap=True)
-
-
-def short_path(path: str | Path) -> str:
-    path = Path(path)
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def render_choices(console: Console, choices: Iterable[Choice]) -> None:

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich.console import Console
@@ -18,18 +18,6 @@ from trackeval.support.progress import log
 from trackeval.support.secrets import redact
 
 INTERRUPTED = 130
-
-JsonFlag = Annotated[
-    bool, typer.Option("--json", help="Print one JSON document on stdout; all else on stderr.")
-]
-RegistryUri = Annotated[
-    str | None,
-    typer.Option(
-        metavar="URI",
-        help="The MLflow store that models:/ refers to.",
-        show_default="MLFLOW_REGISTRY_URI, or the tracking store",
-    ),
-]
 
 
 def _console(file: Any) -> Console:

@@ -1,29 +1,87 @@
 """`demo`: the ordinary commands, one after another, on a small project."""
 
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.render import render_run
+from trackeval.cli.render import line, render_trackers
+from trackeval.cli.render_decisions import render_history, render_promotion
 from trackeval.cli.terminal import Terminal
 from trackeval.config.reader import read_pipeline
-from trackeval.demo.project import claim_folder, train_models
+from trackeval.demo.project import TRAINING_IMAGES, claim_folder, train_models
+from trackeval.gating.policy import read_policy
+from trackeval.pipeline.judge import make_judge
+from trackeval.pipeline.promote import account, parse_alias, promote
+from trackeval.pipeline.reporting import write_report
 from trackeval.pipeline.stages import run_pipeline
+from trackeval.registry.stores import Stores
+from trackeval.runs.run import Run
+from trackeval.support.numbers import number, span
+
+_ALIAS = "models:/digits@champion"
+_STORE = "sqlite:///.trackeval/mlflow.db"  # Named, so that no MLFLOW_… variable redirects the demo.
+_STORY = {
+    "first": "1. A first model. With no champion yet, the policy's floor decides.",
+    "worse": "2. A worse model. It clears the floor, but not the champion.",
+    "better": "3. A better model.",
+}
+
+
+class _Brief(ConsoleProgress):
+    def decided(self, choices: object) -> None:
+        """The three runs' settings are alike; `show` has them."""
 
 
 def tour(folder: Path, terminal: Terminal) -> dict[str, Any]:
-    progress = ConsoleProgress(terminal.err)
+    console, progress = terminal.out, _Brief(terminal.err)
+
+    def announce(text: str, *commands: str) -> None:
+        console.print(Text(f"\n{text}", "bold"), soft_wrap=True)
+        for command in commands:
+            console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
+
     claim_folder(folder)
-    with progress.phase("training"):
-        train_models(folder)
-    runs = []
-    for name in ("first", "better"):
-        checkpoint = folder / "checkpoints" / f"{name}.pt"
-        command = f"trackeval run {folder / 'digits.yaml'} --checkpoint {checkpoint}"
-        terminal.out.print(Text(f"\n$ {command}", "bold"), soft_wrap=True)
-        config = read_pipeline(folder / "digits.yaml", checkpoint=checkpoint)
-        runs.append(run_pipeline(config, folder / "runs" / name, progress))
-        render_run(terminal.out, runs[-1])
-    return {"path": str(folder.absolute()), "runs": [run.to_dict() for run in runs]}
+    announce(f"Training three small models on handwritten digits, in {folder}/")
+    runs, promotions, alias = [], [], parse_alias(_ALIAS)
+    with chdir(folder):
+        with progress.phase("training"):
+            train_models(Path())
+        for name in TRAINING_IMAGES:
+            checkpoint, out = f"checkpoints/{name}.pt", f"runs/{name}"
+            announce(_STORY[name], f"run digits.yaml --checkpoint {checkpoint} --out {out}")
+            run = run_pipeline(
+                read_pipeline("digits.yaml", checkpoint=checkpoint), Path(out), progress
+            )
+            line(
+                console,
+                "accuracy",
+                f"{number(run.metrics['accuracy'])} ({span(run.intervals['accuracy'])})",
+            )
+            console.print(
+                Text(f"$ trackeval promote {out} --to {_ALIAS} --policy policy.yaml", "cyan"),
+                soft_wrap=True,
+            )
+            promotions.append(
+                promote(make_judge(run, progress, _STORE), alias, read_policy("policy.yaml"))
+            )
+            render_promotion(console, promotions[-1])
+            runs.append(run.to_dict())
+        command = "report runs/worse --baseline runs/first --policy policy.yaml --out report.html"
+        announce(
+            "4. Who held the alias, and why the second model was refused.", f"history {_ALIAS}"
+        )
+        render_history(console, account(alias, Stores(_STORE)))
+        console.print(Text(f"\n$ trackeval {command}", "cyan"), soft_wrap=True)
+        judge = make_judge(Run(Path("runs/worse")), progress)
+        report = write_report(judge, Path("report.html"), "runs/first", Path("policy.yaml"), False)
+    line(console, "report", f"open {folder / 'report.html'} in a browser")
+    render_trackers(console, runs[-1]["trackers"])
+    return {
+        "path": str(folder.absolute()),
+        "runs": runs,
+        "promotions": promotions,
+        "report": report["path"],
+    }

@@ -4,7 +4,7 @@ import copy
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
 
@@ -39,6 +39,7 @@ class Configured(Generic[Model]):
     settings: Model
     references: dict[Key, str] = field(default_factory=dict)
     """The text as written, for each key that uses `${env:NAME}`."""
+    file: str | None = None
 
     def stored(self) -> dict[str, Any]:
         tree = self.settings.model_dump(mode="json", by_alias=True)
@@ -46,6 +47,11 @@ class Configured(Generic[Model]):
             container[key[-1]] = self.references.get(key, container[key[-1]])
         result: dict[str, Any] = redact_tree(tree)
         return result
+
+    def given(self) -> dict[str, Any]:
+        """The stored form of only those keys that differ from their defaults."""
+        changed = self.settings.model_dump(exclude_defaults=True, by_alias=True)
+        return dict(_only(self.stored(), changed))
 
     def mask(self, text: str) -> str:
         """Put references back in place of their values, in a path or a message."""
@@ -88,7 +94,8 @@ def read_pipeline(
     for section in ("load", "data"):
         document.tree.setdefault(section, {})
     try:
-        return configure(document, Pipeline)
+        file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
+        return replace(configure(document, Pipeline), file=file)
     except UsageError as error:
         for flag, key in flags.items():
             if str(error).endswith(f"{dotted(key)} is required. Add it."):
@@ -122,6 +129,14 @@ def configure(document: Document, schema: type[Model]) -> Configured[Model]:
             value = _expand(value, key, place)
         container[key[-1]] = _anchor(value, key, place.base)
     return Configured(document.validate(schema), references)
+
+
+def _only(stored: Any, wanted: Any) -> Any:
+    if isinstance(wanted, dict):
+        return {name: _only(stored[name], value) for name, value in wanted.items()}
+    if isinstance(wanted, list):
+        return [_only(*pair) for pair in zip(stored, wanted, strict=True)]
+    return stored
 
 
 def _not_an_override(argument: str) -> UsageError:

@@ -9,4 +9,4 @@ data:
 summarize:
   metrics: [accuracy, loss, f1_macro]
 track:
-  mlflow: {uri: "sqlite:///mlflow.db", experiment: digits}
+  mlflow: {uri: "sqlite:///.trackeval/mlflow.db", experiment: digits}

@@ -9,9 +9,9 @@ from pathlib import Path
 from trackeval.errors import TrackevalError
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-TRAINING_IMAGES = {"first": 80, "worse": 25, "better": 800}
+TRAINING_IMAGES = {"first": 80, "worse": 50, "better": 800}
 _MARK = ".trackeval-demo"
-_FILES = ("net.py", "digits.yaml")
+_FILES = ("net.py", "digits.yaml", "policy.yaml")
 
 
 def claim_folder(folder: Path) -> None:

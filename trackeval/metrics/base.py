@@ -27,6 +27,19 @@ class Metric:
     compute: Callable[[Columns, Floats], float] | None = None
     higher_is_better: bool = True
     bounds: tuple[float, float] = (0.0, 1.0)
+    coarseness: Callable[[Columns], float] | None = None
+    """For `compute`: how far off the metric can be for reasons that resampling does not show."""
+
+    def applies_to(self, records: Columns) -> bool:
+        return all(name in records for name in self.columns)
+
+    def resolution(self, records: Columns) -> float:
+        """Unless the metric knows better, one sample's share of its range, or of its value."""
+        if self.coarseness is not None:
+            return self.coarseness(records)
+        width = self.bounds[1] - self.bounds[0]
+        scale = width if math.isfinite(width) else abs(self(records))
+        return scale / len(records[self.columns[0]])
 
     def values(self, records: Columns) -> Floats:
         assert self.per_sample is not None

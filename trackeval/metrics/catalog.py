@@ -43,7 +43,7 @@ def family_of(manifest: Mapping[str, Any]) -> Family:
     return _FAMILIES[manifest["protocol"]["kind"]](manifest)
 
 
-def find_metric(family: Family, name: str) -> Metric:
+def find_metric(family: Family, name: str, also: Sequence[str] = ()) -> Metric:
     if metric := family.metric(name):
         return metric
-    raise UsageError(f"Unknown metric {name!r}. {suggestion(name, family.names)}")
+    raise UsageError(f"Unknown metric {name!r}. {suggestion(name, [*family.names, *also])}")

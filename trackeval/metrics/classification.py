@@ -72,17 +72,44 @@ def _roc_auc(records: Columns, weights: Floats) -> float:
     return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs)
 
 
+def _rarest_sample(records: Columns) -> float:
+    """The weight of one sample of the rarest class, in a mean over classes."""
+    support = np.bincount(records["label"])
+    support = support[support > 0]
+    # In classes this small a resample mostly drops the class, which understates the spread.
+    return math.inf if np.median(support) < 5 else 1 / float(len(support) * support.min())
+
+
+def _calibration_noise(records: Columns) -> float:
+    """The calibration error that chance alone gives a perfectly calibrated model."""
+    confidence = records["confidence"]
+    variance, _, _ = calibration_bins(records, confidence * (1 - confidence))
+    return float(np.sqrt(2 / math.pi * variance).sum() + 1) / len(confidence)
+
+
+def _over_classes(name: str, compute: Callable[[Columns, Floats], float]) -> Metric:
+    return Metric(name, _PAIR, compute=compute, coarseness=_rarest_sample)
+
+
 _METRICS = {
     metric.name: metric
     for metric in (
         Metric("accuracy", _PAIR, lambda r: r["label"] == r["prediction"]),
-        Metric("loss", ("loss",), lambda r: r["loss"], None, False, (0.0, math.inf)),
-        Metric("balanced_accuracy", _PAIR, compute=_balanced_accuracy),
-        Metric("precision_macro", _PAIR, compute=partial(_macro, lambda _, predicted: predicted)),
-        Metric("recall_macro", _PAIR, compute=partial(_macro, lambda support, _: support)),
-        Metric("f1_macro", _PAIR, compute=partial(_macro, lambda s, p: (s + p) / 2)),
-        Metric("calibration_error", (*_PAIR, "confidence"), None, _calibration_error, False),
-        Metric("roc_auc", ("label", "score"), compute=_roc_auc),
+        Metric(
+            "loss", ("loss",), lambda r: r["loss"], higher_is_better=False, bounds=(0, math.inf)
+        ),
+        _over_classes("balanced_accuracy", _balanced_accuracy),
+        _over_classes("precision_macro", partial(_macro, lambda _, predicted: predicted)),
+        _over_classes("recall_macro", partial(_macro, lambda support, _: support)),
+        _over_classes("f1_macro", partial(_macro, lambda support, p: (support + p) / 2)),
+        Metric(
+            "calibration_error",
+            (*_PAIR, "confidence"),
+            compute=_calibration_error,
+            higher_is_better=False,
+            coarseness=_calibration_noise,
+        ),
+        Metric("roc_auc", ("label", "score"), compute=_roc_auc, coarseness=_rarest_sample),
     )
 }
 

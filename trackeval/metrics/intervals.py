@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trackeval.metrics.base import Columns, Floats, Metric
 
 _Z = NormalDist().inv_cdf(0.975)
-_DRAWS = 200  # Enough for a standard error; the interval does not use the draws' tails.
+DRAWS = 200  # Enough for a standard error; the interval does not use the draws' tails.
 
 
 def interval(metric: Metric, records: Columns, value: float) -> list[float] | None:
@@ -77,6 +77,6 @@ def resamples(counts: Floats, draws: int) -> Iterator[Floats]:
 def _bootstrap_error(metric: Metric, records: Columns) -> float:
     rows, counts = distinct_rows([records[name] for name in metric.columns])
     kinds = metric.subset(records, rows)
-    draws = np.array([metric(kinds, weights) for weights in resamples(counts, _DRAWS)])
+    draws = np.array([metric(kinds, weights) for weights in resamples(counts, DRAWS)])
     draws = draws[np.isfinite(draws)]
     return float(draws.std(ddof=1)) if len(draws) > 1 else math.nan

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from trackeval.gating.pairing import Scored
 from trackeval.metrics.base import Metric
 from trackeval.metrics.catalog import Family, family_of
 from trackeval.metrics.summary import summarize
+from trackeval.report.content import gather
+from trackeval.report.html import render_html
 from trackeval.report.samples import describe, thumbnail
 from trackeval.runs.records import Records
-from trackeval.runs.run import MEDIA
+from trackeval.runs.run import MEDIA, REPORT
 from trackeval.runs.writer import RunWriter
-from trackeval.support.files import replacing
+from trackeval.support.files import replacing, write_text
 
 WORST_MISTAKES = 24
 
@@ -29,9 +32,10 @@ def conclude(
     summary = summarize(records, family, metrics, slices)
     warnings = [*facts.get("warnings", []), *summary["warnings"]]
     mistakes = _keep_worst_mistakes(writer, records, family)
-    writer.finish(
-        status, {**summary, "skipped": [], **facts, "warnings": warnings, "mistakes": mistakes}
-    )
+    summary = {**summary, "skipped": [], **facts, "warnings": warnings, "mistakes": mistakes}
+    scored = Scored(writer.manifest["id"], writer.manifest | {"status": status}, summary, records)
+    write_text(writer.path / REPORT, render_html(gather(scored)))
+    writer.finish(status, summary)
 
 
 def _keep_worst_mistakes(

@@ -6,28 +6,22 @@ import tempfile
 from pathlib import Path
 
 from trackeval.registry.references import is_reference
-from trackeval.runs.run import Run, open_folder
+from trackeval.runs.run import Run, find_folder
 from trackeval.support.files import home
 from trackeval.support.progress import Progress
 
 
 def open_any(
-    reference: str | os.PathLike[str] | Run,
-    registry_uri: str | None,
-    progress: Progress,
-    beside: Run | None = None,
+    reference: str | os.PathLike[str] | Run, registry_uri: str | None, progress: Progress
 ) -> Run:
-    """Of a version's results, open the one that is comparable with the run `beside`."""
     if isinstance(reference, Run):
         return reference
     if not is_reference(text := os.fspath(reference)):
-        return open_folder(text)
+        return Run(find_folder(text))
     from trackeval.registry.lookup import open_version
-    from trackeval.registry.results import result_key
     from trackeval.registry.stores import Stores
 
-    key = result_key(beside) if beside and beside.finished else None
-    return open_version(text, Stores(registry_uri, run=beside), progress, key)
+    return open_version(text, Stores(registry_uri), progress)
 
 
 def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> Run:
@@ -40,5 +34,5 @@ def open_writable(reference: str, registry_uri: str | None, progress: Progress) 
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
             Path(shutil.copytree(run.path, Path(scratch, "run"))).rename(folder)
     copy = Run(folder)
-    copy.version = run.version
+    copy.version, copy.origin = run.version, run.origin
     return copy

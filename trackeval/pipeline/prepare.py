@@ -17,8 +17,10 @@ from trackeval.metrics.catalog import family_of, find_metric
 from trackeval.metrics.slices import slice_column
 from trackeval.sources.locate import Located
 from trackeval.support.choices import Choice
+from trackeval.support.documents import flow
 from trackeval.support.files import file_sha256, json_digest
 from trackeval.support.secrets import ENV_REFERENCE
+from trackeval.support.usercode import is_file_reference
 from trackeval.tasks.base import Plan
 from trackeval.tasks.catalog import find_task
 
@@ -32,12 +34,14 @@ class Prepared:
     manifest: dict[str, Any]
 
 
-def prepare(config: Configured[Pipeline], located: Located) -> Prepared:
+def prepare(
+    config: Configured[Pipeline], located: Located, card: Mapping[str, Any] | None
+) -> Prepared:
     pipeline, stored = config.settings, config.stored()
     task = find_task(pipeline.task)
     runtime = choose_runtime(pipeline.evaluate.device, pipeline.evaluate.precision)
     before = _stamps(located.path.iterdir() if located.path.is_dir() else [located.path])
-    loaded = load_model(located.path, pipeline.load, task.head)
+    loaded = load_model(located.path, pipeline.load, task.head, card)
     files = _hash_files(loaded, before)
     loaded.module.to(runtime.device)
     evaluation = task(loaded, pipeline.data, runtime)
@@ -48,12 +52,15 @@ def prepare(config: Configured[Pipeline], located: Located) -> Prepared:
     running = f"{runtime.describe()}, {runtime.precision}, batches of {size}"
     choices = [*loaded.choices, *plan.choices, Choice("device", running, "evaluate")]
     root = {"root": config.mask(plan.data["root"])} if "root" in plan.data else {}
+    model = _describe_model(config, located, loaded, plan) | {"files": files}
     manifest = {
         "name": stored["name"],
         "task": stored["task"],
         "pipeline": stored,
+        "pipeline_file": config.file and config.mask(config.file),
+        "command": _command(config, str(model["source"])),
         "guesses": [asdict(choice) for choice in choices],
-        "model": _describe_model(config, located, loaded, plan) | {"files": files},
+        "model": model,
         "data": {"source": stored["data"]["source"], **plan.data, **root},
         "protocol": plan.protocol,
         "layout": {"processes": 1, "tensor": 1, "pipeline": 1},
@@ -93,10 +100,31 @@ def _describe_model(
         "step": loaded.checkpoint.step,
         "digest": loaded.digest,
         "recipe": recipe | {"args": loaded.args | written["args"]},
+        "code": _code_hash(config.settings.load.architecture),
         "recipe_digest": json_digest(recipe),
         "parameters": sum(parameter.numel() for parameter in loaded.module.parameters()),
         "bytes": loaded.stored_bytes,
     }
+
+
+def _code_hash(architecture: str | None) -> str | None:
+    """Not part of the recipe, since a comment would make a new model, but shown by `compare`."""
+    if architecture and is_file_reference(architecture):
+        return file_sha256(Path(architecture.rpartition(":")[0]))[:12]
+    return None
+
+
+def _command(config: Configured[Pipeline], checkpoint: str) -> list[str]:
+    """The command that gives the same result with no pipeline file, and tracks nothing."""
+    given = config.given()
+    given["load"]["checkpoint"] = checkpoint
+    settings = {
+        f"{section}.{key}": value
+        for section in ("load", "data", "evaluate", "summarize")
+        for key, value in given.get(section, {}).items()
+    }
+    settings |= {"task": given["task"]} if "task" in given else {}
+    return ["trackeval", "run", *(f"{key}={flow(v)}" for key, v in settings.items()), "track=none"]
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:

@@ -1,6 +1,5 @@
-"""`init`: a pipeline file for a checkpoint and its data, with every guess marked."""
+"""`init`: a pipeline file and a policy for a checkpoint and its data, each guess marked."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,12 @@ from typing import Any
 from trackeval.config.reader import Configured
 from trackeval.config.schema import Pipeline
 from trackeval.errors import TrackevalError
+from trackeval.gating.starter import starter_policy
+from trackeval.metrics.catalog import family_of, find_metric
 from trackeval.pipeline.stages import load_stage, stores_for
+from trackeval.support.documents import flow
 from trackeval.support.files import write_text
-from trackeval.support.progress import Progress
+from trackeval.support.progress import Progress, log
 from trackeval.support.usercode import is_file_reference
 
 _LISTED_CLASSES = 100
@@ -19,12 +21,17 @@ _LISTED_CLASSES = 100
 def write_pipeline(config: Configured[Pipeline], path: Path, progress: Progress) -> dict[str, Any]:
     if path.exists():
         raise TrackevalError(f"{path} already exists. Remove it, or choose another --out.")
+    policy = path.with_name("policy.yaml")
+    if path == policy:
+        raise TrackevalError(f"{path} is the name of the policy. Choose another --out.")
     prepared = load_stage(config, stores_for(config, None), progress)
     stored, recipe = config.stored(), prepared.manifest["model"]["recipe"]
-    tree = _given(stored, config.settings.model_dump(exclude_defaults=True, by_alias=True))
+    tree = config.given()
     tree = {"name": Path.cwd().name or "trackeval", "task": stored["task"], **tree}
     tree.setdefault("summarize", {})["metrics"] = [metric.name for metric in prepared.metrics]
-    tree.setdefault("track", {"mlflow": {"experiment": tree["name"]}})
+    track = config.settings.track
+    trackers: dict[str, Any] = {name: {} for name in ("mlflow", "wandb") if getattr(track, name)}
+    tree["track"] = trackers | tree.get("track", {}) if trackers else "none"
     notes: dict[str, list[str]] = {"load": [], "data": []}
     for choice in prepared.choices:
         if choice.name != "device":
@@ -42,27 +49,22 @@ def write_pipeline(config: Configured[Pipeline], path: Path, progress: Progress)
     lines = [f"# Run with: trackeval run {path.name}", "# Paths are relative to this file."]
     for name, value in tree.items():
         if not isinstance(value, dict):
-            lines.append(f"{name}: {_yaml(value)}")
+            lines.append(f"{name}: {flow(value)}")
             continue
         lines += ["", f"{name}:", *(f"  # {' '.join(n.split())}" for n in notes.get(name, []))]
-        lines += [f"  {key}: {_yaml(_relative(item, path))}" for key, item in value.items()]
+        lines += [f"  {key}: {flow(_relative(item, path))}" for key, item in value.items()]
     write_text(path, "\n".join(lines) + "\n")
+    if policy.exists():
+        log.warning(f"{policy} already exists and was left as it is.")
+    else:
+        family = family_of(prepared.manifest)
+        headline, classes = find_metric(family, family.defaults()[0]), recipe.get("classes", ())
+        write_text(policy, starter_policy(headline, prepared.plan.samples or 1000, len(classes)))
     return {
         "pipeline": str(path.absolute()),
+        "policy": str(policy.absolute()),
         "samples": prepared.plan.samples,
         "guesses": prepared.manifest["guesses"],
-    }
-
-
-def _given(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Keep the stored form, which has no secrets, of the keys that the user gave."""
-    return {
-        name: _given(stored[name], value)
-        if isinstance(value, dict)
-        else stored[name]
-        if value is not None
-        else "none"
-        for name, value in given.items()
     }
 
 
@@ -76,14 +78,3 @@ def _relative(value: Any, pipeline: Path) -> Any:
     if is_path and (Path(value).exists() or is_file_reference(value)):
         return Path(os.path.relpath(value, pipeline.absolute().parent)).as_posix()
     return value
-
-
-def _yaml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_yaml(k)}: {_yaml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_yaml, value)) + "]"
-    word = isinstance(value, str) and value.replace("-", "_").isidentifier() and value[0] != "-"
-    if word and value.lower() not in ("true", "false", "null"):
-        return str(value)
-    return json.dumps(value, ensure_ascii=False)

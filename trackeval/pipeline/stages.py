@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,9 @@ def run_pipeline(
     out: Path | None,
     progress: Progress,
     registry_uri: str | None = None,
+    card: Mapping[str, Any] | None = None,
 ) -> Run:
+    """`card` is the `model` of an earlier run, whose recipe is to be followed."""
     stores = stores_for(config, registry_uri)
     with _masked(config):
         target = _registration_target(config, stores)
@@ -41,7 +43,7 @@ def run_pipeline(
             from trackeval.runs.writer import check_vacant
 
             check_vacant(out)
-            prepared = load_stage(config, stores, progress)
+            prepared = load_stage(config, stores, progress, card)
             for tracker, problem in delivery.check(_CONTACT_SECONDS).items():
                 if problem:
                     log.warning(f"{tracker} cannot be reached ({problem}). The run goes on.")
@@ -86,12 +88,17 @@ def stores_for(config: Configured[Pipeline], registry_uri: str | None) -> Stores
     return Stores(registry_uri, mlflow.uri if mlflow else None)
 
 
-def load_stage(config: Configured[Pipeline], stores: Stores, progress: Progress) -> Prepared:
+def load_stage(
+    config: Configured[Pipeline],
+    stores: Stores,
+    progress: Progress,
+    card: Mapping[str, Any] | None = None,
+) -> Prepared:
     located = locate(config.settings.load.checkpoint, stores, progress)
     with progress.phase("loading"):
         from trackeval.pipeline.prepare import prepare  # The first import of torch.
 
-        prepared = prepare(config, located)
+        prepared = prepare(config, located, card)
     progress.decided(prepared.choices)
     return prepared
 

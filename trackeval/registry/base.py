@@ -43,6 +43,10 @@ class Registry(Protocol):
     store: str
     """The registry's address, without credentials."""
 
+    @property
+    def uri(self) -> str | None:
+        """What `--registry-uri` would be for this registry; it may hold credentials."""
+
     def versions(self) -> list[Version]:
         """Return every version, oldest first."""
 

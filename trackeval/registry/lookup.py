@@ -10,8 +10,8 @@ from trackeval.runs.run import Run
 from trackeval.support.progress import Progress
 
 
-def open_version(text: str, stores: Stores, progress: Progress, key: str | None = None) -> Run:
-    """Open the version's result with this key if it has one, and otherwise its latest."""
+def open_version(text: str, stores: Stores, progress: Progress) -> Run:
+    """Open the version's latest result."""
     reference = references.parse(text)
     with open_registry(reference, stores) as registry:
         version = resolve(registry, reference)
@@ -20,8 +20,7 @@ def open_version(text: str, stores: Stores, progress: Progress, key: str | None 
                 f"{version.reference} has no results yet. Add some with: trackeval run PIPELINE "
                 f"--checkpoint {version.reference} register.model={version.reference}"
             )
-        entry = (key and comparable_result(version, key)) or results[-1]
-        return open_result(registry, version, entry, progress)
+        return open_result(registry, version, results[-1], progress)
 
 
 def comparable_result(version: Version, key: str) -> Entry | None:

@@ -38,7 +38,7 @@ _ENTRY = "trackeval__"
 class MlflowRegistry:
     def __init__(self, model: Reference, uri: str) -> None:
         self.model, self.store = model, without_credentials(uri)
-        self._uri, self._name = uri, model.name
+        self.uri, self._name = uri, model.name
         self._client = connect(uri)
 
     def versions(self) -> list[Version]:
@@ -74,7 +74,7 @@ class MlflowRegistry:
             if self._aliases() is None:
                 raise
         try:
-            with _process_wide(self._uri):
+            with _process_wide(self.uri):
                 native = self._client.create_model_version(
                     self._name,
                     source,
@@ -90,7 +90,7 @@ class MlflowRegistry:
         return self._version(native, {})
 
     def download(self, version: Version, folder: Path) -> None:
-        mlflow_artifacts.download(self._client, self._uri, self._source(version), folder)
+        mlflow_artifacts.download(self._client, self.uri, self._source(version), folder)
 
     def add_entry(self, version: Version, key: str, entry: Entry) -> None:
         self._tag(version, _ENTRY + key, json.dumps(entry))
@@ -115,7 +115,7 @@ class MlflowRegistry:
 
     def fetch_evidence(self, location: str, folder: Path) -> None:
         if re.fullmatch(r"runs:/\w+/evidence/[\w.]+", location):  # No other address is followed.
-            mlflow_artifacts.download(self._client, self._uri, location, folder)
+            mlflow_artifacts.download(self._client, self.uri, location, folder)
 
     def set_alias(self, version: Version, alias: str) -> None:
         self._client.set_registered_model_alias(self._name, alias, version.number)
@@ -170,7 +170,7 @@ class MlflowRegistry:
                 return receipt
         experiment = (here or receipts)[-1].settings.get("experiment") if receipts else None
         experiment = None if "${env:" in (experiment or "") else experiment
-        track = Track(mlflow=Mlflow(uri=self._uri, experiment=experiment), timeout=60)
+        track = Track(mlflow=Mlflow(uri=self.uri, experiment=experiment), timeout=60)
         written: dict[Key, str] = (
             {("track", "mlflow", "uri"): here[-1].settings["uri"]} if here else {}
         )

@@ -17,7 +17,8 @@ from trackeval.support.progress import Progress
 ARCHIVE = "run.zip"
 MAX_ARCHIVE_BYTES = 16 << 30
 _EVIDENCE = re.compile(
-    r"run\.json|summary\.json|journal\.jsonl|records/[\w-]+\.parquet|media/[\w-]+\.(jpg|png)"
+    r"run\.json|summary\.json|journal\.jsonl|report\.html|"
+    r"records/[\w-]+\.parquet|media/[\w-]+\.(jpg|png)"
 )
 
 
@@ -68,6 +69,7 @@ def open_result(registry: Registry, version: Version, entry: Entry, progress: Pr
         archive.unlink()
 
     run = Run(cached(str(version.reference), evidence["sha256"], fetch, progress))
+    run.origin = str(version.reference)
     run.version = {
         "reference": str(version.reference),
         "version": version.number,

@@ -29,6 +29,8 @@ _MAX_METADATA_KEYS = 100
 
 
 class WandbRegistry:
+    uri: str | None = None
+
     def __init__(self, model: Reference) -> None:
         self.model = model
         self._api = wandb.Api(timeout=wandb_session.REQUEST_SECONDS)

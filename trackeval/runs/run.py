@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.errors import TrackevalError
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.receipts import read_receipts
-from trackeval.support.files import read_json
+from trackeval.support.files import read_json, short_path
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,11 +44,18 @@ class Run:
         self.task: str = self.manifest["task"]
         self.status: str = self.manifest["status"]
         self.classes: list[str] = self.manifest.get("classes", [])
+        self.origin: str | None = None
+        """The model version that the run was opened from."""
         self.version: dict[str, Any] | None = None
-        """The model version that the run was opened from, or that its pipeline registered."""
+        """Facts about that version, or about the one that the run's pipeline registered."""
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status} {self.metrics}>"
+
+    @property
+    def reference(self) -> str:
+        """The shortest name by which a command finds this run."""
+        return self.origin or short_path(self.path)
 
     @property
     def finished(self) -> bool:
@@ -108,12 +114,10 @@ class Run:
         }
 
 
-def open_folder(reference: str | os.PathLike[str]) -> Run:
-    """Open a run by its folder, or by its id under `.trackeval/runs`."""
-    path = Path(reference)
-    if not path.exists() and (by_id := Path(".trackeval/runs") / path).exists():
-        path = by_id
-    return Run(path)
+def find_folder(reference: str) -> Path:
+    """A run is named by its folder, or by its id under `.trackeval/runs`."""
+    by_id = Path(".trackeval/runs", reference)
+    return by_id if not Path(reference).exists() and by_id.exists() else Path(reference)
 
 
 def check_format(document: dict[str, Any], where: object) -> None:

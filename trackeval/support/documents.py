@@ -4,6 +4,7 @@ Scalars stay text, exactly as written, until a schema says what they are: a clas
 `no` or `null` keeps its name, and `1e-3` is a number where a number is expected.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -119,6 +120,18 @@ def read_document(path: Path) -> Document:
 def parse_value(text: str, key: Key, label: str) -> Any:
     """Parse one YAML value as if it stood under `key`."""
     return _Reader(label, Path.cwd(), numbered=False).parse(text, key)
+
+
+def flow(value: Any) -> str:
+    """Write a value as one line of YAML."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{flow(k)}: {flow(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(flow, value)) + "]"
+    word = isinstance(value, str) and value.replace("-", "_").isidentifier() and value[0] != "-"
+    if word and value.lower() not in ("true", "false", "null"):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _section_at(schema: type[BaseModel], key: Key) -> type[BaseModel]:

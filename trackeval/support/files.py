@@ -122,3 +122,8 @@ def natural_key(text: str) -> list[Any]:
 def content_hash(content: bytes) -> str:
     """Identify one sample's raw bytes."""
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def short_path(path: str | Path) -> str:
+    path = Path(path)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

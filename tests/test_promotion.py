@@ -1,0 +1,253 @@
+"""Promotion, rollback and history, on every registry."""
+
+import getpass
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.kit.backends import only, remote_only
+from tests.kit.project import cli, cli_json, empty_machine, paint, weights, write_policy
+
+CHECKS = ({"metric": "accuracy", "min": 0.2}, {"metric": "accuracy", "max_regression": 0.25})
+PROMOTED, OUTSIDE = "promote", "moved outside trackeval"
+
+
+class Team:
+    def __init__(self, project, backend):
+        self.project, self.backend, self.alias = project, backend, backend.alias("champion")
+        self.policy = Path(write_policy(*CHECKS)).absolute()
+
+    def evaluate(self, scale):
+        """A positive scale gets 9 of 10; zero always answers `blue` and gets 3."""
+        content = weights(scale) | {"head.bias": torch.tensor([0, 0, 0.01])}
+        return self.project.run(checkpoint=self.project.save(content, f"{scale}.pt"))
+
+    def promote(self, run, *options, code=0):
+        arguments = ("--to", self.alias, "--policy", self.policy, *options)
+        return cli_json("promote", getattr(run, "path", run), *arguments, code=code)
+
+    @property
+    def holder(self):
+        return self.backend.holder("champion")
+
+    def history(self):
+        events = cli_json("history", self.alias)["history"]
+        first = 1 if self.backend.tracker == "mlflow" else 0
+        return [(event["action"], int(event["version"].lstrip("v")) - first) for event in events]
+
+
+@pytest.fixture
+def team(project, backend):
+    return Team(project, backend)
+
+
+def test_the_whole_story_with_each_step_in_an_empty_folder(team, backend, monkeypatch):
+    runs = [team.evaluate(scale) for scale in (1, 0, 2, 3)]
+
+    def step(function, *arguments, **options):
+        empty_machine(monkeypatch)
+        return function(*arguments, **options)
+
+    first = step(team.promote, runs[0])
+    assert [check["verdict"] for check in first["checks"]] == ["pass", "skipped"]
+    assert (team.holder, first["store"] in first["notes"][0]) == (0, True)
+
+    refused = step(team.promote, runs[1], code=3)
+    assert (refused["promoted"], refused["checks"][1]["baseline"], team.holder) == (False, 0.9, 0)
+    assert (
+        step(
+            cli_json,
+            "gate",
+            runs[1].path,
+            "--baseline",
+            team.alias,
+            "--policy",
+            team.policy,
+            code=3,
+        )["checks"]
+        == refused["checks"]
+    )
+
+    assert step(team.promote, runs[2])["promoted"] and team.holder == 2
+    before = backend.page(2)
+    again = step(team.promote, runs[2])
+    assert (again["already_holder"], again["promoted"], backend.page(2)) == (True, False, before)
+    step(team.promote, runs[3])
+
+    for expected in (2, 0):
+        step(cli, "rollback", team.alias)
+        assert team.holder == expected
+    assert "no earlier holder" in step(cli, "rollback", team.alias, code=1).stderr
+
+    assert step(team.history) == [
+        (PROMOTED, 0),
+        (PROMOTED, 2),
+        (PROMOTED, 3),
+        ("rollback", 2),
+        ("rollback", 0),
+    ]
+    event = cli_json("history", team.alias)["history"][1]
+    assert (event["by"], event["verdict"], event["previous"]) == (
+        getpass.getuser(),
+        "pass",
+        first["version"],
+    )
+    assert event["policy"] == {"checks": list(CHECKS)}
+    digests = runs[2].to_dict()
+    assert (event["model_digest"], event["data_digest"]) == (
+        digests["model"]["digest"],
+        digests["data"]["digest"],
+    )
+
+
+@remote_only
+def test_force_inconclusive_and_moves_made_outside(team, backend):
+    good, bad = team.evaluate(1), team.evaluate(0)
+    write_policy(CHECKS[1])
+    assert "must decide" in team.promote(good, code=2)["error"]
+    write_policy(CHECKS[0], {"metric": "accuracy", "max_regression": 0.01})
+    team.promote(good)
+    team.promote(team.evaluate(2), code=4)
+    team.promote(bad, "--force", code=2)
+    assert team.holder == 0
+
+    forced = team.promote(bad, "--force", "--reason", "a drill")
+    assert (forced["verdict"], forced["forced"], team.holder) == ("fail", True, 2)
+    assert "promote (forced), fail, accuracy 0.3000, a drill" in cli("history", team.alias).stdout
+
+    backend.set_alias("champion", 1)
+    assert team.history() == [(PROMOTED, 0), (PROMOTED, 2), (OUTSIDE, 1)]
+    cli("rollback", team.alias)
+    assert team.history()[2:] == [(OUTSIDE, 1), ("rollback", 2)]
+    write_policy(*CHECKS)
+    assert team.promote(backend.version(1))["promoted"] and team.holder == 1
+
+
+@remote_only
+def test_a_holder_scored_on_other_data_is_evaluated_again(team, backend, project):
+    team.promote(team.evaluate(1))
+    paint(project.root / "val/green/new.png", "green")
+
+    error = team.promote(team.evaluate(2), code=1)["error"]
+    assert team.holder == 0 and "green/new.png" in error
+    outcome = cli_json(*shlex.split(error.partition(": trackeval ")[2]))
+
+    assert (outcome["checks"][1]["baseline"], team.holder) == (10 / 11, 1)
+    assert backend.page(0)[1]["samples"] == "11"
+
+
+@only("mlflow-server")
+def test_the_baseline_is_the_result_that_the_holder_was_promoted_on(team, backend):
+    promoted = team.evaluate(1)
+    team.promote(promoted)
+    cli("register", team.evaluate(1).path, "--model", backend.model)
+    assert team.promote(team.evaluate(2))["baseline"]["id"] == promoted.id
+
+
+@remote_only
+def test_a_registry_error_never_counts_as_no_holder(team, backend):
+    team.promote(team.evaluate(1))
+    bad = team.evaluate(0)
+    asking = ("registered-models/get", "ArtifactMembershipByName")
+    for status in (403, 404):
+        backend.proxy.fault = lambda r, status=status: (
+            status if any(a in r for a in asking) else None
+        )
+        team.promote(bad, code=1)
+        cli(
+            "gate",
+            bad.path,
+            "--baseline",
+            team.alias,
+            "--policy",
+            team.policy,
+            "--allow-no-baseline",
+            code=1,
+        )
+    backend.proxy.heal()
+    assert team.holder == 0
+    shown = cli(
+        "gate",
+        bad.path,
+        "--baseline",
+        backend.alias("champ"),
+        "--policy",
+        team.policy,
+        "--allow-no-baseline",
+    )
+    assert "the aliases champion" in shown.stdout
+
+
+class Killed(BaseException):
+    pass
+
+
+WRITES = ("create", "store_evidence", "add_entry", "show_result", "set_alias")
+
+
+def registry_class(backend):
+    from trackeval.registry.mlflow_registry import MlflowRegistry
+    from trackeval.registry.wandb_registry import WandbRegistry
+
+    return {"mlflow": MlflowRegistry, "wandb": WandbRegistry}[backend.tracker]
+
+
+def kill_after(patch, kind, writes):
+    """Stop dead after so many writes; nothing that follows in the command reaches the registry."""
+    done = []
+
+    def counted(method):
+        def call(*arguments):
+            done.append(method(*arguments))
+            if len(done) == writes:
+                raise Killed
+            return done[-1]
+
+        return call
+
+    for name in WRITES:
+        patch.setattr(kind, name, counted(getattr(kind, name)))
+
+
+@remote_only
+def test_a_kill_after_any_write_is_completed_by_repeating(team, backend, monkeypatch):
+    team.promote(team.evaluate(1))
+    expected = [(PROMOTED, 0)]
+    for writes in range(1, 8):  # The version, evidence, result, page, move, alias and its mark.
+        run = team.evaluate(1 + writes)
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, registry_class(backend), writes)
+            team.promote(run)
+        moved = [(PROMOTED, writes)] * (writes >= 6)
+        assert (team.history(), team.holder) == (expected + moved, writes - 1 + len(moved))
+
+        team.promote(run)
+        expected.append((PROMOTED, writes))
+        assert (team.history(), backend.count_versions()) == (expected, writes + 1)
+
+    for writes in (1, 2):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, registry_class(backend), writes)
+            cli("rollback", team.alias)
+        cli("rollback", team.alias)
+        expected.append(("rollback", 7 - writes))
+        assert (team.history(), team.holder) == (expected, 7 - writes)
+
+
+@remote_only
+@pytest.mark.parametrize("method", ["store_evidence", "set_alias"])
+def test_an_alias_that_someone_moves_meanwhile_is_an_error(team, backend, monkeypatch, method):
+    team.promote(team.evaluate(1))
+    cli("register", team.evaluate(2).path, "--model", backend.model)
+    original = getattr(registry_class(backend), method)
+
+    def interfering(*arguments):
+        result = original(*arguments)
+        backend.set_alias("champion", 1)
+        return result
+
+    monkeypatch.setattr(registry_class(backend), method, interfering)
+    assert "Someone else moved" in team.promote(team.evaluate(3), code=1)["error"]
+    assert team.history() == [(PROMOTED, 0), (OUTSIDE, 1)]

@@ -1,0 +1,79 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from benchmarks.gate_error_rates import SCENARIOS, lower_bounds, true_regression
+from trackeval.gating.starter import fair_margin
+from trackeval.gating.statistics import paired_difference, tango
+from trackeval.metrics.classification import Classification
+
+FAMILY = Classification("abc")
+
+
+@pytest.mark.parametrize(
+    ("counts", "bounds"),
+    [
+        ((0, 0, 1000), (-0.00270, 0.00270)),
+        ((10, 50, 1000), (-0.05348, -0.02800)),
+        ((60, 20, 2000), (0.01288, 0.02770)),
+    ],
+)
+def test_tangos_known_answers(counts, bounds):
+    assert tango(*counts, 0.95) == pytest.approx(bounds, abs=5e-6)
+
+
+@given(st.integers(0, 50), st.integers(0, 50), st.integers(0, 50))
+def test_tango_is_symmetric_and_holds_the_measured_difference(gained, lost, same):
+    samples = max(1, gained + lost + same)
+    low, high = tango(gained, lost, samples, 0.95)
+    assert (
+        -1 <= low <= (gained - lost) / samples + 1e-12
+        and (gained - lost) / samples - 1e-12 <= high <= 1
+    )
+    assert tango(lost, gained, samples, 0.95) == pytest.approx((-high, -low), abs=1e-6)
+
+
+@pytest.mark.parametrize("samples", [30, 300])
+def test_the_closed_form_equals_drawing_gaffkes_bound(samples):
+    random = np.random.default_rng(0)
+    old, new = random.lognormal(-1, 1, (2, samples))
+    reach = 1.25 * max(old.max(), new.max())
+    draws = stats.dirichlet(np.ones(samples + 1)).rvs(40_000, random)
+    expected = [
+        np.quantile(draws @ np.append(new - old, x), q) for x, q in ((-reach, 0.05), (reach, 0.95))
+    ]
+
+    bounds = paired_difference(FAMILY.metric("loss"), {"loss": old}, {"loss": new}).bounds(0.95)
+    assert bounds == pytest.approx(expected, abs=0.02 * (expected[1] - expected[0]))
+
+
+@pytest.mark.parametrize("name", ["accuracy", "loss", "f1_macro"])
+def test_identical_runs_on_few_samples_prove_no_small_margin(name):
+    labels = np.arange(60) % 3
+    records = {"label": labels, "prediction": labels, "loss": np.linspace(0, 3, 60)}
+    low, high = paired_difference(FAMILY.metric(name), records, records).bounds(0.95)
+    assert low < -0.04 and high > 0.04
+
+
+def test_macro_metrics_over_tiny_classes_have_no_bounds():
+    records = {"label": np.arange(200), "prediction": np.arange(200)}
+    found = paired_difference(FAMILY.metric("f1_macro"), records, records)
+    assert found.bounds(0.95) == (-math.inf, math.inf)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: f"{each.metric}, {each.name}")
+def test_a_short_simulation_of_a_model_worse_by_the_margin(scenario):
+    trials = 1000 if scenario.metric in ("accuracy", "loss") else 60
+    passes = (lower_bounds(scenario, 100, True, trials)[1] > -true_regression(scenario)).sum()
+    assert stats.binomtest(int(passes), trials, 0.065, "greater").pvalue > 0.05
+
+
+@pytest.mark.parametrize("samples", [200, 10_000])
+def test_an_equal_model_passes_inits_margin_about_nine_times_in_ten(samples):
+    draws = np.random.default_rng(0).multinomial(samples, [0.05, 0.05, 0.9], 1000)
+    passed = [tango(a, b, samples, 0.95)[0] > -fair_margin(samples) for a, b, _ in draws]
+    assert 0.86 < np.mean(passed) < 0.95

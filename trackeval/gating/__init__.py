@@ -1,0 +1,1 @@
+"""Comparing two runs sample by sample, and deciding by a policy."""

@@ -1,0 +1,82 @@
+"""The policy file: what a candidate must meet."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+
+from trackeval.config.reader import Configured, apply_overrides, configure
+from trackeval.config.schema import Text, expecting
+from trackeval.support.documents import Document, Section, read_document
+
+RESOURCES = ("throughput", "parameters", "model_size_mb")
+
+
+class Check(Section):
+    metric: Text
+    min: float | None = None
+    max: float | None = None
+    max_regression: NonNegativeFloat | None = None
+    min_improvement: NonNegativeFloat | None = None
+    slice: Annotated[
+        Text | Annotated[dict[str, str], Field(min_length=1)] | None,
+        expecting("a column, or {column: value}"),
+    ] = None
+    level: Literal["block", "warn"] = "block"
+    inconclusive: Literal["block", "warn"] | None = None
+    method: Literal["paired", "point"] = "paired"
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        absolute = self.min is not None or self.max is not None
+        rules = absolute + (self.max_regression is not None) + (self.min_improvement is not None)
+        if rules != 1:
+            raise ValueError(
+                "a check takes min or max, or max_regression, or min_improvement; "
+                "write a check for each"
+            )
+        if self.metric in RESOURCES and (not absolute or self.slice):
+            raise ValueError(f"{self.metric} takes only min or max, and no slice")
+        return self
+
+    @property
+    def margin(self) -> float | None:
+        """The regression that is tolerated; negative for a required improvement."""
+        return self.max_regression if self.min_improvement is None else -self.min_improvement
+
+    @property
+    def blocks_if_inconclusive(self) -> bool:
+        default = "warn" if isinstance(self.slice, str) else "block"
+        return self.level == "block" and (self.inconclusive or default) == "block"
+
+    def rule(self) -> str:
+        limits = {"at least": self.min, "at most": self.max}
+        limits |= {"worse by at most": self.max_regression, "better by": self.min_improvement}
+        return " and ".join(f"{words} {x:g}" for words, x in limits.items() if x is not None)
+
+
+class Allow(Section):
+    partial: bool = False
+    skipped: NonNegativeInt = 0
+
+
+class Policy(Section):
+    confidence: Annotated[float, Field(gt=0.5, le=0.9999)] = 0.95
+    allow: Allow = Allow()
+    checks: list[Check]
+
+    @model_validator(mode="after")
+    def _can_refuse(self) -> Self:
+        if not any(check.level == "block" for check in self.checks):
+            raise ValueError("a policy needs a check that blocks, or it would pass every model")
+        return self
+
+
+def read_policy(source: str | os.PathLike[str] | Mapping[str, Any]) -> Configured[Policy]:
+    if isinstance(source, Mapping):
+        apply_overrides(document := Document(), source)
+    else:
+        document = read_document(Path(source))
+    return configure(document, Policy)

@@ -1,0 +1,58 @@
+"""What `gate` and `compare` return."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A gate's answer. It is true only if the candidate passed."""
+
+    verdict: str
+    """`pass`, `fail` or `inconclusive`."""
+    checks: list[dict[str, Any]]
+    """One result for each check, in the policy's order."""
+    objections: list[str]
+    """Reasons to fail that no check states: a partial run, or skipped samples."""
+    confidence: float
+    candidate: dict[str, Any]
+    baseline: dict[str, Any] | None
+    differences: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One candidate against the baseline. Differences are candidate minus baseline."""
+
+    baseline: dict[str, Any]
+    candidate: dict[str, Any]
+    samples: int
+    metrics: dict[str, dict[str, Any]]
+    """For each metric: `baseline`, `candidate`, `difference` and its 95% `interval`."""
+    fixed: int
+    broken: int
+    slices: list[dict[str, Any]]
+    """The slices whose headline metric moved most clearly."""
+    differences: list[dict[str, Any]]
+    """What differs besides the weights."""
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,61 @@
+"""The report in brief, for a pull-request comment or a job summary."""
+
+from trackeval.report import wording
+from trackeval.report.content import Content, Grid
+from trackeval.support.markdown import escape, table
+
+MAX_BYTES = 60_000  # GitHub refuses a comment over 65,536 characters.
+_ROWS = 10
+_MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
+
+
+def render_markdown(content: Content) -> str:
+    verdict, comparison = content.verdict, content.comparison
+    title = escape(content.title)
+    blocks = [f"## {title}"]
+    if verdict:
+        blocks = [f"## {_MARKS[verdict['verdict']]} {verdict['verdict'].upper()} · {title}"]
+        blocks += [escape(reason, 600) for reason in wording.reasons(verdict)[:_ROWS]]
+        blocks.append(table(wording.CHECK_COLUMNS, map(wording.check_row, verdict["checks"])))
+    blocks.append(_table(content.metrics()))
+    samples = f"{content.run.records.rows:,} samples"
+    if comparison:
+        blocks.append(
+            f"Against {escape(comparison['baseline']['reference'])} on {samples}: "
+            f"**{comparison['fixed']:,} fixed, {comparison['broken']:,} broken**."
+        )
+        blocks += [
+            f"Also differs: {escape(wording.difference(d))}"
+            for d in comparison["differences"][:_ROWS]
+        ]
+    else:
+        blocks.append(f"On {samples}.")
+    blocks += [f"> {escape(note, 600)}" for note in content.notes[:_ROWS]]
+    blocks += [
+        f"<details><summary>{name}</summary>\n\n{_table(grid)}\n\n</details>"
+        for name, grid in (
+            ("Worst slices", content.worst_slices()),
+            ("Newly broken samples" if comparison else "Worst mistakes", _samples(content)),
+            ("Provenance", content.provenance()),
+        )
+        if grid.rows
+    ]
+    # Indented code, unlike a fence, cannot be closed by what it holds.
+    blocks.append("\n".join("    " + " ".join(c.splitlines()) for c in content.commands))
+    text = "\n\n".join(blocks) + "\n"
+    if len(text.encode()) > MAX_BYTES:
+        kept = text.encode()[: MAX_BYTES - 100].decode(errors="ignore").rpartition("\n")[0]
+        text = kept + "\n\n*Cut short here; the HTML report has the rest.*\n"
+    return text
+
+
+def _table(grid: Grid) -> str:
+    return table(grid.header, grid.rows)
+
+
+def _samples(content: Content) -> Grid:
+    shown = content.samples[:_ROWS]
+    header = tuple(
+        n for n in ("id", "text", "expected", "got", "before") if shown and n in shown[0]
+    )
+    return Grid(header, [[sample.get(name, "") for name in header] for sample in shown])
