@@ -96,7 +96,7 @@ def test_init_writes_a_pipeline_that_runs_and_marks_its_guesses(project):
     cli("init", "model.pt", "val", *settings, "--out", "conf/p.yaml")
 
     text = Path("conf/p.yaml").read_text()
-    assert text.count("GUESS") == 2 and '"../model.pt"' in text
+    assert text.count("GUESS") == 2 and "checkpoint: ../model.pt" in text
     Path("conf/p.yaml").write_text(text.replace("[blue, green, red]", "[red, green, blue]"))
     assert (
         cli_json("run", "conf/p.yaml", "--out", "out", "track=none")["metrics"]["accuracy"] == 0.9

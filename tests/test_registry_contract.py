@@ -32,7 +32,7 @@ def test_a_version_carries_its_results_and_all_that_is_needed_to_evaluate_it(
     assert run.to_dict()["registered"]["reference"] == backend.version(0)
     assert (shown["accuracy"], shown["samples"]) == ("0.9", "10")
     assert run.to_dict()["trackers"][backend.tracker]["run_id"] in shown["run"]
-    assert "| accuracy | 0.9000 |" in description
+    assert "accuracy: **0.9000**" in description
 
     empty_machine(monkeypatch)
     fetched = trackeval.open_run(backend.alias("champion"))

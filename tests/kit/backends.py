@@ -55,8 +55,8 @@ class Mlflow:
     def page(self, index):
         """The description, our plain values and everyone else's, as on the version's page."""
         version = self.client.get_model_version(self.name, str(index + 1))
-        ours = {k[10:]: v for k, v in version.tags.items() if k.startswith("trackeval_")}
-        others = {k: v for k, v in version.tags.items() if not k.startswith("trackeval_")}
+        ours = {k.split("_", 1)[1]: v for k, v in version.tags.items() if k.startswith("trackeval")}
+        others = {k: v for k, v in version.tags.items() if not k.startswith("trackeval")}
         return version.description, ours, others
 
     def register_by_hand(self, folder):

@@ -34,6 +34,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | None) else [value]
 
 
+def _digit(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
 def _names(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
@@ -60,7 +64,7 @@ class Preprocess(Section):
     resize: Literal["crop", "squash", "none"] | None = None
     crop_pct: Annotated[float, Field(ge=0.1, le=2)] | None = None
     interpolation: Interpolation | None = None
-    channels: Annotated[Literal[1, 3, "1", "3"] | None, expecting("1 or 3")] = None
+    channels: Annotated[Literal[1, 3] | None, BeforeValidator(_digit), expecting("1 or 3")] = None
     mean: Annotated[list[float] | None, BeforeValidator(_listed)] = None
     std: Annotated[list[PositiveFloat] | None, BeforeValidator(_listed)] = None
     exif: bool = False

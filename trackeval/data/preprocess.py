@@ -43,7 +43,7 @@ class Transform(Section):
     resize: Literal["crop", "squash", "border", "none"] = "crop"
     crop_pct: PositiveFloat = 1.0
     interpolation: Interpolation = "bilinear"
-    channels: Annotated[Literal[1, 3], BeforeValidator(int)] = 3
+    channels: Literal[1, 3] = 3
     mean: list[float] = [0.0]
     std: list[PositiveFloat] = [1.0]
     exif: bool = False

@@ -32,7 +32,7 @@ from trackeval.tracking.mlflow_store import connect, unless_absent
 from trackeval.tracking.sync import deliver
 
 _PLAIN = "trackeval_"
-_ENTRY = "trackeval__"
+_ENTRY = "trackevalrecord_"  # Sorts after the plain tags on the version's page.
 
 
 class MlflowRegistry:

@@ -128,7 +128,7 @@ def flow(value: Any) -> str:
         return "{" + ", ".join(f"{flow(k)}: {flow(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(flow, value)) + "]"
-    word = isinstance(value, str) and value.replace("-", "_").isidentifier() and value[0] != "-"
+    word = isinstance(value, str) and re.fullmatch(r"(?:[^\W\d]|/|\.\./)[\w./-]*", value)
     if word and value.lower() not in ("true", "false", "null"):
         return str(value)
     return json.dumps(value, ensure_ascii=False)

@@ -51,11 +51,13 @@ def outcome(run: Run) -> dict[str, str]:
 
 
 def description(run: Run) -> str:
-    rows = [(name, number(v), span(run.intervals.get(name))) for name, v in run.metrics.items()]
-    heading = f"{run.samples:,} samples of {run.manifest['data']['source']}, {run.status}."
-    return f"{markdown.escape(heading)}\n\n" + markdown.table(
-        ("metric", "value", "95% interval"), rows
-    )
+    """A list, because MLflow draws a Markdown table with no space between its cells."""
+    source = markdown.escape(run.manifest["data"]["source"])
+    lines = [f"On {run.samples:,} samples of {source} ({run.status}), with 95% intervals:", ""]
+    for name, value in run.metrics.items():
+        interval = f" ({span(run.intervals[name])})" if name in run.intervals else ""
+        lines.append(f"- {markdown.escape(name)}: **{number(value)}**{interval}")
+    return "\n".join(lines)
 
 
 def tables(run: Run) -> dict[str, Table]:
