@@ -55,9 +55,8 @@ def main() -> None:
                 for _ in range(5)
             ]
         ours, script = map(statistics.median, zip(*pairs, strict=True))
-        print(
-            f"{samples:,} samples: gate {ours:.2f} s, script {script:.2f} s, ratio {ours / script:.2f}"
-        )
+        times = f"gate {ours:.2f} s, script {script:.2f} s"
+        print(f"{samples:,} samples: {times}, ratio {ours / script:.2f}")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ LAYOUTS = {
     "ddp and compile": lambda: weights(prefix="_orig_mod.module."),
     "wrapped submodule": lambda: {k.replace(".", "._orig_mod."): v for k, v in weights().items()},
     "attribute and loss": lambda: weights(prefix="net.") | {"criterion.weight": torch.ones(3)},
+    "strided": lambda: {k: torch.stack([v, v], -1)[..., 0] for k, v in weights().items()},
     "parameters": lambda: {k: torch.nn.Parameter(v) for k, v in weights().items()},
     "extras": lambda: {
         "model": weights(),

@@ -103,7 +103,7 @@ def test_unresized_images_must_have_the_stated_size(project):
         ("data.preprocess={}", "does not say how its images were prepared"),
         ("data.preprocess.mean=[0.1, 0.2]", "2 values for 3"),
         ("data.preprocess.mean=127.5", "Divide yours by 255"),
-        ("data.preprocess.channels=1", r"shape \[1, 1, 4, 4\].*Check data\.preprocess"),
+        ("data.preprocess.channels=1", r"shape \[1, 4, 4\].*Check data\.preprocess"),
     ],
 )
 def test_wrong_preprocessing_is_named(project, override, message):

@@ -1,14 +1,22 @@
 """The Python interface. Each function imports only what it needs."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trackeval.gating.results import Comparison, Verdict
 from trackeval.pipeline.opening import open_any
 from trackeval.runs.run import Run
 from trackeval.support.progress import Progress
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trackeval.metrics.base import Metric
+    from trackeval.tasks.interfaces import Step, Task
 
 PathLike = str | os.PathLike[str]
 
@@ -32,6 +40,44 @@ def run(
 
     config = read_pipeline(pipeline, overrides, checkpoint=checkpoint, data=data)
     return run_pipeline(config, Path(out) if out else None, Progress(), registry_uri)
+
+
+def evaluate(
+    model: nn.Module,
+    data: Any,
+    *,
+    task: str | Task | None = None,
+    name: str = "val",
+    step: int | None = None,
+    classes: Sequence[str] | None = None,
+    metrics: Sequence[str | Metric] | None = None,
+    track: str | Mapping[str, Any] | None = "auto",
+    out: PathLike | None = None,
+    callbacks: Sequence[Callable[[Step], object]] = (),
+    overrides: Sequence[str] | Mapping[str, Any] = (),
+) -> Run:
+    """Evaluate a model in memory, where it is, and leave it and the random state as they were.
+
+    `data` is a DataLoader, a dataset, an iterable of samples or a path. With `track="auto"`, an
+    MLflow or W&B run that this process has open gets the finals, as `<name>/<metric>` at `step`;
+    without one, the evaluation is tracked as a run of its own. `overrides` are pipeline keys,
+    such as `data.limit`.
+    """
+    from trackeval.pipeline.live import evaluate_live
+
+    return evaluate_live(
+        model,
+        data,
+        task=task,
+        name=name,
+        step=step,
+        classes=classes,
+        metrics=metrics,
+        track=track,
+        out=Path(out) if out else None,
+        callbacks=callbacks,
+        overrides=overrides,
+    )
 
 
 def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run:

@@ -1,5 +1,6 @@
 """Hugging Face folders: timm's, transformers' and the Trainer's checkpoints."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from trackeval.support.files import read_json
 from trackeval.support.usercode import blamed_on
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
+_UNUSED_BY_ENCODERS = r"pooler\.|^(cls|lm_head|vocab_\w+|discriminator_predictions)\."
 _TRAINING_STATE = ("trainer_state.json", "all_results.json", "train_results.json", "trackeval.json")
 
 
@@ -29,7 +31,7 @@ def read_folder(folder: Path, _allow_pickle: bool) -> Checkpoint | None:
                 "`merge_and_unload()` and save that."
             )
         return None
-    files = _weight_files(folder)
+    files = weight_files(folder)
     tree = {name: tensor for path in files for name, tensor in read_file(path).items()}
     files += sorted(
         path
@@ -48,19 +50,17 @@ def read_folder(folder: Path, _allow_pickle: bool) -> Checkpoint | None:
 
 
 def build_transformer(
-    folder: Path, weights: StateDict, head: str, args: dict[str, Any]
+    folder: Path, weights: StateDict, head: str | None, args: dict[str, Any]
 ) -> nn.Module:
     """Build the model with the `AutoModel…` class named `head`, from exactly these weights."""
     with quiet_transformers() as transformers, blamed_on(f"Building the model in {folder}"):
         config = _config(folder, args)
-        kind = getattr(transformers, head)._model_mapping.get(type(config), None)
+        kind = _model_class(transformers, config, head)
         if kind is None:
             raise TrackevalError(
-                f"{folder}: transformers has no {head} for a {config.model_type!r} model. "
-                "Check `task` and load.checkpoint."
+                f"{folder}: transformers has no {head or 'class'} for this {config.model_type!r} "
+                "model. Check `task` and load.checkpoint."
             )
-        if isinstance(kind, tuple | list):
-            kind = next((k for k in kind if k.__name__ in (config.architectures or ())), kind[0])
         # Not `load_state_dict`: transformers renames the keys of older files while it loads.
         model, report = kind.from_pretrained(
             None,
@@ -70,9 +70,11 @@ def build_transformer(
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are reported below, in our words.
         )
+    # A bare encoder leaves the checkpoint's pre-training head, and its own pooler, unused.
+    unused = re.compile(_UNUSED_BY_ENCODERS if head == "AutoModel" else "num_batches_tracked")
     problem = describe_mismatch(
-        sorted(n for n in report["missing_keys"] if not n.endswith("num_batches_tracked")),
-        sorted(name for name in report["unexpected_keys"] if "pooler." not in name),
+        sorted(name for name in report["missing_keys"] if not unused.search(name)),
+        sorted(n for n in report["unexpected_keys"] if "pooler." not in n and not unused.search(n)),
         sorted(str(entry[0]) for entry in report["mismatched_keys"]),
     )
     if problem:
@@ -101,6 +103,15 @@ def quiet_transformers() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
+def _model_class(transformers: Any, config: Any, head: str | None) -> Any:
+    """Return the class for the task or, with no head, the one that the checkpoint was saved as."""
+    saved = getattr(transformers, str((config.architectures or [""])[0]), None)
+    if head is None or config.model_type == "dpr":
+        return saved if getattr(saved, "config_class", None) is type(config) else None
+    kind = getattr(transformers, head)._model_mapping.get(type(config), None)
+    return (saved if saved in kind else kind[0]) if isinstance(kind, tuple | list) else kind
+
+
 def _config(folder: Path, args: dict[str, Any]) -> Any:
     from transformers import CONFIG_MAPPING
 
@@ -122,7 +133,7 @@ def _without_code(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     for name in WEIGHT_FILES:
         if (folder / name).is_file():
             return [folder / name]

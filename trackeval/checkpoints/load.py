@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from trackeval.checkpoints import architectures, huggingface
+from trackeval.checkpoints import architectures, encoders, huggingface
 from trackeval.checkpoints.base import Checkpoint, LoadedModel
 from trackeval.checkpoints.recognise import read_checkpoint
 from trackeval.checkpoints.registered import apply_recipe
@@ -26,7 +26,7 @@ from trackeval.support.usercode import blamed_on, is_reference, load_module
 
 
 def load_model(
-    path: Path, settings: Load, head: str, card: Mapping[str, Any] | None = None
+    path: Path, settings: Load, head: str | None, card: Mapping[str, Any] | None = None
 ) -> LoadedModel:
     """`head` names the task's `AutoModel…` class; `card` is an earlier run's recipe to follow."""
     named = settings.architecture
@@ -52,12 +52,14 @@ def load_model(
     return loaded
 
 
-def digests_in(path: Path) -> set[str]:
-    """Return the digest of each set of weights in a checkpoint, without building a model."""
-    return {weights_digest(each) for each in weight_sets(read_checkpoint(path).tree).values()}
+def find_weights(path: Path, digest: str) -> tuple[Checkpoint, str] | None:
+    """Look for weights with this digest in a checkpoint, and return it with their key."""
+    checkpoint = read_checkpoint(path)
+    keys = (k for k, each in weight_sets(checkpoint.tree).items() if weights_digest(each) == digest)
+    return next(((checkpoint, key) for key in keys), None)
 
 
-def _build(loaded: LoadedModel, weights: StateDict, settings: Load, head: str) -> None:
+def _build(loaded: LoadedModel, weights: StateDict, settings: Load, head: str | None) -> None:
     checkpoint = loaded.checkpoint
     architecture = settings.architecture or _stored_architecture(checkpoint)
     loaded.architecture = architectures.portable_name(architecture)
@@ -67,6 +69,9 @@ def _build(loaded: LoadedModel, weights: StateDict, settings: Load, head: str) -
     stored = {name: value for name, value in stored.items() if name not in settings.args}
     architectures.check_stored_args(stored, checkpoint.path)
     loaded.args = stored | settings.args
+    if architecture.startswith("transformers:") and head == "AutoModel":
+        loaded.module = encoders.build(checkpoint.path, weights, loaded.args)
+        return
     if architecture.startswith("transformers:"):
         loaded.module = huggingface.build_transformer(checkpoint.path, weights, head, loaded.args)
         return

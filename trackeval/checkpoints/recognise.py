@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from trackeval.checkpoints import huggingface, registered
+from trackeval.checkpoints import encoders, huggingface, registered
 from trackeval.checkpoints.base import Checkpoint
 from trackeval.checkpoints.files import file_kind, read_file
 from trackeval.checkpoints.trainers import class_names, describe_file
@@ -13,6 +13,7 @@ from trackeval.runs.run import CARD
 from trackeval.support.files import natural_key, read_json
 
 _FOLDER_FORMATS: tuple[Callable[[Path, bool], Checkpoint | None], ...] = (
+    encoders.read_folder,
     huggingface.read_folder,
     registered.read_mlflow_model,
 )

@@ -151,7 +151,9 @@ def weights_digest(weights: Weights) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(named.items()):
         digest.update(json.dumps([name[len(prefix) :], str(tensor.dtype), tensor.shape]).encode())
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        # Not `view(-1)`: a contiguous tensor may have any stride in a dimension of size 1.
+        values = tensor.detach().cpu().contiguous().as_strided((tensor.numel(),), (1,))
+        digest.update(values.view(torch.uint8).numpy().data)
     return "v1:" + digest.hexdigest()
 
 
@@ -174,14 +176,14 @@ def _apart_from_average(key: str, tensors: StateDict) -> dict[str, Weights]:
         return {key: {n: t for n, t in tensors.items() if n not in _AVERAGING_COUNTERS}}
     for group in sorted({name.partition(".")[0] for name in tensors}):
         if _AVERAGED.search(group):
-            average = {n: t for n, t in _under(tensors, group).items() if n != "n_averaged"}
+            average = {n: t for n, t in under(tensors, group).items() if n != "n_averaged"}
             rest = {n: t for n, t in tensors.items() if not n.startswith(group + ".")}
             if 0.8 * len(rest) <= len(average) <= len(rest):
                 return {key: rest, _join(key, group): average}
     return {key: tensors}
 
 
-def _under(tensors: StateDict, group: str) -> StateDict:
+def under(tensors: StateDict, group: str) -> StateDict:
     return {n[len(group) + 1 :]: t for n, t in tensors.items() if n.startswith(group + ".")}
 
 
@@ -190,7 +192,7 @@ def _by_key(sets: dict[str, Weights], wanted: str, path: Path) -> Weights:
         return sets[wanted]
     for key, weights in sets.items():
         above = _join(key, "")
-        if wanted.startswith(above) and (part := _under(tensors_of(weights), wanted[len(above) :])):
+        if wanted.startswith(above) and (part := under(tensors_of(weights), wanted[len(above) :])):
             return part
     raise TrackevalError(f"{path}: no weights under {wanted!r}. {_offer(sets)}")
 

@@ -13,8 +13,11 @@ from trackeval.pipeline.opening import open_any
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="A table with the columns id, label, prediction.")],
+    file: Annotated[
+        Path, typer.Argument(help="A table with the columns id, label, prediction; or a TREC run.")
+    ],
     overrides: Overrides = None,
+    qrels: Annotated[Path | None, typer.Option(help="The judgments for a TREC run.")] = None,
     out: Out = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -22,7 +25,7 @@ def import_(
     with session(as_json) as terminal:
         from trackeval.pipeline.derive import import_predictions
 
-        run = import_predictions(file, overrides or [], out)
+        run = import_predictions(file, qrels, overrides or [], out)
         terminal.result(run.to_dict(), lambda console: render_run(console, run))
 
 

@@ -26,8 +26,20 @@ from trackeval.support.usercode import is_file_reference, is_reference
 TOP_LEVEL_KEYS = tuple(spec.alias or name for name, spec in Pipeline.model_fields.items())
 _OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)
 _ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:/")
-_PATH_KEYS = {("load", "checkpoint"), ("data", "source"), ("data", "classes")}
-_CODE_KEYS = {("task",), ("load", "architecture"), ("data", "source"), ("summarize", "metrics")}
+_PATH_KEYS = {
+    ("load", "checkpoint"),
+    ("data", "source"),
+    ("data", "classes"),
+    ("data", "qrels"),
+    ("load", "passage_checkpoint"),
+}
+_CODE_KEYS = {
+    ("task",),
+    ("load", "architecture"),
+    ("data", "source"),
+    ("summarize", "metrics"),
+    ("evaluate", "callbacks"),
+}
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -166,7 +178,7 @@ def _expand(text: str, key: Key, place: Place) -> Any:
 def _anchor(value: str, key: Key, base: Path) -> str:
     if key == ("track", "mlflow", "uri") and value.startswith("sqlite:///"):
         return f"sqlite:///{base / Path(value.removeprefix('sqlite:///')).expanduser()}"
-    if key[:2] in _CODE_KEYS and is_reference(value):
+    if (key[:2] in _CODE_KEYS or key[::2] == ("checks", "metric")) and is_reference(value):
         is_path = is_file_reference(value)
     else:
         is_path = key in _PATH_KEYS and bool(value) and not _ADDRESS.match(value)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -16,6 +17,7 @@ from pydantic import (
 )
 
 from trackeval.support.documents import Section
+from trackeval.support.usercode import is_reference
 
 
 def expecting(description: str) -> WrapValidator:
@@ -51,6 +53,7 @@ Side = Annotated[int, Field(gt=0, le=16384)]
 
 class Load(Section):
     checkpoint: Text
+    passage_checkpoint: Text | None = None
     architecture: Text | None = None
     args: dict[str, Any] = {}
     weights: Text = "auto"
@@ -68,10 +71,20 @@ class Preprocess(Section):
     mean: Annotated[list[float] | None, BeforeValidator(_listed)] = None
     std: Annotated[list[PositiveFloat] | None, BeforeValidator(_listed)] = None
     exif: bool = False
+    max_length: PositiveInt | None = None
+    pooling: Literal["mean", "cls", "max", "last"] | None = None
+    similarity: Literal["cosine", "dot"] | None = None
+    query_prompt: str | None = None
+    passage_prompt: str | None = None
+    title: Literal["space", "pair"] | None = None
+    scale_scores: bool | None = None
 
 
 class Columns(Section):
-    input: Text | None = None
+    input: Annotated[
+        Text | Annotated[list[Text], Field(min_length=1, max_length=2)] | None,
+        expecting("a column, or a pair of columns"),
+    ] = None
     label: Text | None = None
     id: Text | None = None
 
@@ -83,6 +96,12 @@ class Data(Section):
     preprocess: Preprocess = Preprocess()
     limit: PositiveInt | None = None
     on_error: Literal["fail", "skip"] = "fail"
+    split: Text = "test"
+    qrels: Text | None = None
+    ignore_identical_ids: bool = False
+    pool: PositiveInt = 1
+    negatives: NonNegativeInt = 30
+    hard_negatives: NonNegativeInt = 30
 
 
 class Parallel(Section):
@@ -102,6 +121,14 @@ class Evaluate(Section):
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     device: str = "auto"
     parallel: Parallel = Parallel()
+    callbacks: Names = []
+
+    @field_validator("callbacks")
+    @classmethod
+    def _references(cls, callbacks: list[str]) -> list[str]:
+        if not all(map(is_reference, callbacks)):
+            raise ValueError("each should be written as file.py:name")
+        return callbacks
 
     @field_validator("device")
     @classmethod

@@ -29,7 +29,7 @@ def list_images(settings: Data) -> Samples:
 
 def _from_table(path: Path, settings: Data) -> Samples:
     named = settings.columns
-    headers = [named.input] if named.input else list(_PATH_HEADERS)
+    headers = [named.input] if isinstance(named.input, str) else named.input or [*_PATH_HEADERS]
     table = read_table(path, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
     column = table.require("image path", headers, "Name it in data.columns.input.")
     paths = [_spelling_on_disk(path.parent, cell) for cell in table.filled(column)]

@@ -32,9 +32,12 @@ class Classes:
 
 
 def match_classes(
-    samples: Samples, outputs: int, given: str | list[str] | None, stored: list[str] | None
+    samples: Samples, outputs: int | None, given: str | list[str] | None, stored: list[str] | None
 ) -> Classes:
-    """`given` is `data.classes`; `stored` are the checkpoint's own names."""
+    """`given` is `data.classes`; `stored` are the checkpoint's own names.
+
+    `outputs` is None for a model that does not show them; the names then go unchecked.
+    """
     labels = sorted(set(samples.labels), key=natural_key)
     if given is not None:
         names = read_class_list(Path(given)) if isinstance(given, str) else given
@@ -46,7 +49,9 @@ def match_classes(
     elif stored is not None:
         names, source, guessed = stored, "the checkpoint", False
     else:
-        (names, source), guessed = _guess_names(samples, labels, outputs), True
+        names, source = _guess_names(samples, labels, outputs)
+        guessed = True
+    outputs = outputs or len(names)
     if len(names) != outputs:
         raise TrackevalError(
             f"The model has {outputs} outputs, but {source} names {len(names)} classes "
@@ -115,8 +120,10 @@ def _imagenet_ids_for(names: list[str]) -> list[str] | None:
     return ids if len(differing) <= 10 and set(ours).isdisjoint(differing) else None
 
 
-def _guess_names(samples: Samples, labels: list[str], outputs: int) -> tuple[list[str], str]:
+def _guess_names(samples: Samples, labels: list[str], outputs: int | None) -> tuple[list[str], str]:
     if samples.folders is None and all(re.fullmatch(r"-?[0-9.]+", label) for label in labels):
+        if outputs is None:
+            raise TrackevalError(f"The model does not show how many classes it has. {_REMEDY}")
         return [str(index) for index in range(outputs)], "the labels, read as output indices"
     found = samples.folders or labels
     if outputs == 1000:
@@ -127,7 +134,7 @@ def _guess_names(samples: Samples, labels: list[str], outputs: int) -> tuple[lis
         if by_id or by_title:
             return ids, "ImageNet-1k, since the model has 1000 outputs"
     what = "class folders" if samples.folders else "labels"
-    if len(found) != outputs:
+    if outputs not in (None, len(found)):
         raise TrackevalError(
             f"{samples.source}: has {len(found)} {what} ({listing(found)}), but the model has "
             f"{outputs} outputs and no class names to match them by. {_REMEDY}"

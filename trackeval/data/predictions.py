@@ -26,7 +26,7 @@ def read_predictions(path: Path) -> tuple[pa.Table, list[str]]:
         "prediction": _PREDICTION_HEADERS,
     }
     table = read_table(path, [name for names in roles.values() for name in names])
-    remedy = "Write the header id,label,prediction."
+    remedy = "Write the header id,label,prediction; for a TREC run, give --qrels."
     headers = {role: table.require(role, names, remedy) for role, names in roles.items()}
     ids = table.unique(headers["id"])
     labels, predictions = table.filled(headers["label"]), table.filled(headers["prediction"])

@@ -139,7 +139,7 @@ def choose_input(
     path: Path,
 ) -> tuple[ImageInput, Choice]:
     """Lay `data.preprocess` over `layers`: the architecture's usual settings, then the file's."""
-    own = given.model_dump(exclude_none=True, exclude_defaults=True)
+    own = given.model_dump(exclude_defaults=True, include=set(Transform.model_fields))
     stored_exif = any(values.get("exif") for _, values in layers)
     exif = given.exif if "exif" in given.model_fields_set else stored_exif
     own.pop("exif", None)

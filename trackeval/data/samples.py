@@ -2,14 +2,16 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from trackeval.config.schema import Columns
+from trackeval.support.choices import Choice
 from trackeval.support.tables import Table
 
-LABEL_HEADERS = ("label", "class", "target", "category", "class_name", "label_name", "labels", "y")
+LABEL_HEADERS = ("label", "labels", "target", "y", "class", "class_name", "label_name", "category")
 ID_HEADERS = ("id", "sample_id", "image_id", "idx")
 
 
@@ -18,7 +20,7 @@ class Samples:
     source: Path
     ids: list[str]
     labels: list[str]
-    inputs: list[str]
+    inputs: list[Any]
     """What the task reads for each sample; for images, a path from `root`."""
     root: Path
     columns: dict[str, list[str]] = field(default_factory=dict)
@@ -26,6 +28,14 @@ class Samples:
     folders: list[str] | None = None
     """The names of the class folders, empty ones included, if the labels came from folders."""
     warnings: list[str] = field(default_factory=list)
+
+    choices: list[Choice] = field(default_factory=list)
+
+    def record(self, row: int, index: Mapping[str, int]) -> dict[str, Any]:
+        """Begin a sample's record. `index` gives the model's output for each label."""
+        label = self.labels[row]
+        others = {name: cells[row] for name, cells in self.columns.items()}
+        return {"id": self.ids[row], "label_name": label, "label": index[label], **others}
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -43,7 +53,7 @@ class Samples:
         )
 
 
-def from_table(table: Table, named: Columns, inputs: list[str], used: Sequence[str]) -> Samples:
+def from_table(table: Table, named: Columns, inputs: list[Any], used: Sequence[str]) -> Samples:
     """Take ids and labels from a table whose columns `used` gave the inputs."""
     label = table.require(
         "label", [named.label] if named.label else LABEL_HEADERS, "Name it in data.columns.label."
@@ -58,7 +68,10 @@ def from_table(table: Table, named: Columns, inputs: list[str], used: Sequence[s
         for name, cells in table.columns.items()
         if name not in (label, identifier, *used)
     }
-    return Samples(table.path, ids, table.filled(label), inputs, table.path.parent, others)
+    roles = f"input {' and '.join(used)}, label {label}, id {identifier or 'the row number'}"
+    choice = Choice("columns", roles, "data.columns" if named.model_fields_set else "the header")
+    labels = table.filled(label)
+    return Samples(table.path, ids, labels, inputs, table.path.parent, others, choices=[choice])
 
 
 def seeded_sample(ids: Sequence[str], groups: Sequence[str], count: int) -> list[int]:

@@ -1,6 +1,6 @@
 """The device and the precision that a model runs with."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,14 @@ class Runtime:
         autocast = torch.autocast(self.device.type, half, enabled=half is not None)
         with torch.no_grad(), autocast, self._repeatable():
             return model(*inputs, **named)
+
+    def move(self, value: Any) -> Any:
+        """Put the tensors in nested mappings, tuples and lists on the device."""
+        if isinstance(value, Mapping):
+            return {name: self.move(item) for name, item in value.items()}
+        if type(value) in (tuple, list):
+            return type(value)(map(self.move, value))
+        return value.to(self.device) if hasattr(value, "to") else value
 
     def batch_size_for(self, values_per_sample: int) -> int:
         fitting = _BATCH_VALUES.get(self.device.type, _BATCH_VALUES["cpu"]) // values_per_sample

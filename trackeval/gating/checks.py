@@ -17,6 +17,7 @@ from trackeval.metrics.base import Columns, Metric, finite
 from trackeval.metrics.catalog import find_metric
 from trackeval.metrics.slices import slice_column
 from trackeval.support.files import natural_key
+from trackeval.support.usercode import blamed_on, is_reference
 
 Result = dict[str, Any]
 Rows = NDArray[np.intp] | None
@@ -27,9 +28,12 @@ _FIELDS = ("candidate", "baseline", "difference", "interval")
 
 
 def run_check(check: Check, confidence: float, candidate: Scored, paired: Pair | None) -> Result:
-    described: Result = {"metric": check.metric, "rule": check.rule(), "level": check.level}
+    described: Result = {"rule": check.rule(), "level": check.level}
     described |= check.model_dump(exclude_none=True, exclude={"inconclusive", "method"})
-    result = described | dict.fromkeys(_FIELDS) | _judge(check, confidence, candidate, paired)
+    if is_reference(check.metric):
+        described["metric"] = find_metric(candidate.family, check.metric).name
+    with blamed_on(f"The check on {described['metric']}"):
+        result = described | dict.fromkeys(_FIELDS) | _judge(check, confidence, candidate, paired)
     blocks = {"fail": check.level == "block", "inconclusive": check.blocks_if_inconclusive}
     return result | {"blocking": blocks.get(str(result["verdict"]), False)}
 
@@ -37,6 +41,13 @@ def run_check(check: Check, confidence: float, candidate: Scored, paired: Pair |
 def _judge(check: Check, confidence: float, candidate: Scored, paired: Pair | None) -> Result:
     if check.metric in RESOURCES:
         return _against_limits(check, _resource(check.metric, candidate))
+    own = candidate.manifest.get("own_metrics", {})
+    if (
+        check.margin is None
+        and not check.slice
+        and not own.get(check.metric, {}).get("stored", True)
+    ):
+        return _against_limits(check, candidate.summary["metrics"].get(check.metric))
     metric = find_metric(candidate.family, check.metric, also=RESOURCES)
     _check_scale(check, metric)
     sides = {"candidate": candidate.records}

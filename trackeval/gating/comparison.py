@@ -5,7 +5,7 @@ from typing import Any
 
 from trackeval.gating.pairing import Pair, improvements
 from trackeval.gating.results import Comparison
-from trackeval.gating.statistics import Difference, paired_difference
+from trackeval.gating.statistics import Difference, paired_difference, unbounded
 from trackeval.metrics.base import finite
 
 MOVED_SLICES = 10
@@ -20,6 +20,13 @@ def compare_pair(paired: Pair) -> Comparison:
             found = paired_difference(metric, paired.aligned, candidate.records)
             metrics[name] = as_fields(found, _TWO_SIDED_95)
             metrics[name]["higher_is_better"] = metric.higher_is_better
+        elif None not in (
+            values := [s.summary["metrics"].get(name) for s in (paired.baseline, candidate)]
+        ):
+            # The user's own metric, and not a mean: without its code there is no interval.
+            known = Difference(values[0], values[1], candidate.records.rows, "none", unbounded)
+            metrics[name] = as_fields(known, _TWO_SIDED_95)
+            metrics[name]["higher_is_better"] = candidate.summary["higher_is_better"][name]
     change = improvements(paired)
     digests = {side.manifest["model"]["digest"] for side in (paired.baseline, candidate)}
     same = ["The runs have the same weights."] if len(digests) == 1 and None not in digests else []

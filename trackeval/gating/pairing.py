@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -25,11 +26,12 @@ class Scored:
     manifest: dict[str, Any]
     summary: dict[str, Any]
     records: Records
+    path: Path
 
     @classmethod
     def of(cls, run: Run, action: str) -> "Scored":
         run.require_finished(action)
-        return cls(run.reference, run.manifest, run.summary, Records(run.records()))
+        return cls(run.reference, run.manifest, run.summary, Records(run.records()), run.path)
 
     @cached_property
     def family(self) -> Family:
@@ -44,7 +46,7 @@ class Scored:
 
     def slice_columns(self) -> dict[str, str]:
         """The label, and the columns that the run was summarized by."""
-        names = ["label"] * ("label_name" in self.records) + list(self.summary["slices"])
+        names = ["label"] * ("classes" in self.manifest) + list(self.summary["slices"])
         return {name: slice_column(name, self.records) for name in names}
 
     def describe(self) -> dict[str, Any]:
@@ -104,6 +106,8 @@ def pair(baseline: Scored, candidate: Scored) -> Pair:
             ids = new["id"].filter(pc.not_equal(old[column], new[column]))
             first = listing(ids[:3].to_pylist())
             raise refuse(f"the {what} of {len(ids):,} sample(s) differ, such as {first}")
+    if not candidate.headline.applies_to(aligned):
+        raise refuse(f"the baseline has no values of {candidate.headline.name}")
     contexts = {side["data"].get("context") for side in (before, after)} - {None}
     if len(contexts) > 1:
         raise refuse("the corpus that they searched differs")

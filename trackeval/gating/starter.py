@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 from trackeval.gating.checks import round_up
 from trackeval.gating.statistics import tango
-from trackeval.metrics.base import Metric
+from trackeval.metrics.base import SHARE, Metric
 
 ASSUMED_DISAGREEMENT = 0.1
 
@@ -20,6 +20,12 @@ def fair_margin(samples: int) -> float:
 
 def starter_policy(headline: Metric, samples: int, classes: int) -> str:
     name, margin = headline.name, fair_margin(samples)
+    if headline.bounds != SHARE or not headline.higher_is_better:
+        return (
+            "checks:\n  # GUESS, please check. Set the margin in the metric's own unit, and add a\n"
+            "  # `min` or `max` check, which decides the first promotion.\n"
+            f"  - {{metric: {name}, max_regression: 0}}\n"
+        )
     floor = round((1 + 1 / classes) / 2, 2) if classes else 0.1
     lines = [
         "# Use with: trackeval gate RUN --baseline RUN --policy policy.yaml",

@@ -42,7 +42,7 @@ def paired_difference(metric: Metric, baseline: Columns, candidate: Columns) -> 
     before, after = metric(baseline), metric(candidate)
     samples = len(candidate[metric.columns[0]])
     if not math.isfinite(after - before):
-        return Difference(before, after, samples, "none", _unbounded)
+        return Difference(before, after, samples, "none", unbounded)
     if metric.per_sample is None:
         bounds = _resampled(metric, baseline, candidate, after - before)
         return Difference(before, after, samples, "bootstrap", bounds)
@@ -73,7 +73,7 @@ def tango(gained: float, lost: float, samples: int, confidence: float) -> Bounds
     return solve(z, -1, measured), solve(-z, measured, 1)
 
 
-def _unbounded(_confidence: float) -> Bounds:
+def unbounded(_confidence: float) -> Bounds:
     return -math.inf, math.inf
 
 
@@ -117,14 +117,14 @@ def _resampled(
     """A paired bootstrap's spread, plus an exponential term for what one more sample could do."""
     unseen = max(metric.resolution(side) for side in (baseline, candidate))
     if not math.isfinite(unseen):
-        return _unbounded
+        return unbounded
     rows, counts = distinct_rows(
         [s[name] for s in (baseline, candidate) for name in metric.columns]
     )
     old, new = metric.subset(baseline, rows), metric.subset(candidate, rows)
     draws = np.array([metric(new, each) - metric(old, each) for each in resamples(counts, DRAWS)])
     if np.isfinite(draws).mean() < 0.95:
-        return _unbounded
+        return unbounded
     variance = float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
     lower = (measured - unseen, variance, -2 * unseen**3)
     return partial(_between, lower, (measured + unseen, variance, 2 * unseen**3))

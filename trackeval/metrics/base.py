@@ -5,30 +5,68 @@ on two runs.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trackeval.errors import UsageError
+
 Columns = Mapping[str, NDArray[Any]]
 Floats = NDArray[np.float64]
 
 
+SHARE = (0.0, 1.0)
+
+
 @dataclass(frozen=True)
 class Metric:
-    """Give `per_sample` for a mean over samples, or else `compute`."""
+    """Give `per_sample` for a mean over samples, or else `compute`.
+
+    `per_sample(records)` returns one number for each sample. `compute(records, weights)` returns
+    one number, counting each sample as often as its weight says. `records` maps the names in
+    `columns` to NumPy arrays.
+    """
 
     name: str
-    columns: tuple[str, ...]
-    """The columns of the records that the metric reads."""
+    columns: Sequence[str]
+    _: KW_ONLY
+    higher_is_better: bool
     per_sample: Callable[[Columns], NDArray[Any]] | None = None
     compute: Callable[[Columns, Floats], float] | None = None
-    higher_is_better: bool = True
-    bounds: tuple[float, float] = (0.0, 1.0)
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    """The least and the most that the metric can be. Known bounds make a gate sharper."""
     coarseness: Callable[[Columns], float] | None = None
     """For `compute`: how far off the metric can be for reasons that resampling does not show."""
+
+    def __post_init__(self) -> None:
+        if (
+            (self.per_sample is None) == (self.compute is None)
+            or isinstance(self.columns, str)
+            or not self.columns
+        ):
+            raise UsageError(
+                f"The metric {self.name} needs a list of columns, and per_sample or compute."
+            )
+
+    @classmethod
+    def mean(
+        cls,
+        name: str,
+        column: str | None = None,
+        *,
+        higher_is_better: bool,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+    ) -> "Metric":
+        """The mean of one column, by default the one with the metric's name."""
+        read = column or name
+        values = itemgetter(read)
+        return cls(
+            name, (read,), per_sample=values, higher_is_better=higher_is_better, bounds=bounds
+        )
 
     def applies_to(self, records: Columns) -> bool:
         return all(name in records for name in self.columns)
@@ -52,7 +90,7 @@ class Metric:
         if total == 0:
             return math.nan  # Zero would look like a score.
         if self.compute is not None:
-            return float(self.compute(records, weights))
+            return float(self.compute({name: records[name] for name in self.columns}, weights))
         return float((weights * self.values(records)).sum() / total)
 
     def subset(self, records: Columns, rows: NDArray[np.intp]) -> Columns:

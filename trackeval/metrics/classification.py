@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trackeval.errors import UsageError
-from trackeval.metrics.base import Columns, Floats, Metric
+from trackeval.metrics.base import SHARE, Columns, Floats, Metric
 
 CALIBRATION_BINS = 15
 _PAIR = ("label", "prediction")
@@ -87,29 +87,25 @@ def _calibration_noise(records: Columns) -> float:
     return float(np.sqrt(2 / math.pi * variance).sum() + 1) / len(confidence)
 
 
-def _over_classes(name: str, compute: Callable[[Columns, Floats], float]) -> Metric:
-    return Metric(name, _PAIR, compute=compute, coarseness=_rarest_sample)
-
-
+_share = partial(Metric, higher_is_better=True, bounds=SHARE)
+_over_classes = partial(_share, columns=_PAIR, coarseness=_rarest_sample)
 _METRICS = {
     metric.name: metric
     for metric in (
-        Metric("accuracy", _PAIR, lambda r: r["label"] == r["prediction"]),
-        Metric(
-            "loss", ("loss",), lambda r: r["loss"], higher_is_better=False, bounds=(0, math.inf)
-        ),
-        _over_classes("balanced_accuracy", _balanced_accuracy),
-        _over_classes("precision_macro", partial(_macro, lambda _, predicted: predicted)),
-        _over_classes("recall_macro", partial(_macro, lambda support, _: support)),
-        _over_classes("f1_macro", partial(_macro, lambda support, p: (support + p) / 2)),
-        Metric(
+        _share("accuracy", _PAIR, per_sample=lambda r: r["label"] == r["prediction"]),
+        Metric.mean("loss", higher_is_better=False, bounds=(0, math.inf)),
+        _over_classes("balanced_accuracy", compute=_balanced_accuracy),
+        _over_classes("precision_macro", compute=partial(_macro, lambda _, predicted: predicted)),
+        _over_classes("recall_macro", compute=partial(_macro, lambda support, _: support)),
+        _over_classes("f1_macro", compute=partial(_macro, lambda support, p: (support + p) / 2)),
+        _share(
             "calibration_error",
             (*_PAIR, "confidence"),
             compute=_calibration_error,
             higher_is_better=False,
             coarseness=_calibration_noise,
         ),
-        Metric("roc_auc", ("label", "score"), compute=_roc_auc, coarseness=_rarest_sample),
+        _over_classes("roc_auc", columns=("label", "score"), compute=_roc_auc),
     )
 }
 
@@ -134,7 +130,7 @@ class Classification:
             k = int(match[1])
             if k >= count:
                 raise UsageError(f"{name} is always 1 with {count} classes. Use a smaller k.")
-            return Metric(name, ("rank",), lambda records: records["rank"] <= k)
+            return _share(name, ("rank",), per_sample=lambda records: records["rank"] <= k)
         return _METRICS.get(name)
 
     def mistakes(self, records: Columns) -> Floats:

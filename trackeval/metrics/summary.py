@@ -9,6 +9,7 @@ from trackeval.metrics.intervals import interval
 from trackeval.metrics.slices import MAX_SLICE_VALUES, slice_column
 from trackeval.runs.records import Records
 from trackeval.support.files import natural_key
+from trackeval.support.usercode import blamed_on
 
 
 def summarize(
@@ -44,7 +45,8 @@ def summarize(
 
 
 def _score(metric: Metric, records: Columns, into: dict[str, Any], *, with_interval: bool) -> None:
-    value = metric(records)
+    with blamed_on(f"The metric {metric.name}"):
+        value = metric(records)
     into["metrics"][metric.name] = finite(value)
     if with_interval and (bounds := interval(metric, records, value)):
         into["intervals"][metric.name] = bounds

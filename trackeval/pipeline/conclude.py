@@ -14,7 +14,7 @@ from trackeval.report.html import render_html
 from trackeval.report.samples import describe, thumbnail
 from trackeval.runs.records import Records
 from trackeval.runs.run import MEDIA, REPORT
-from trackeval.runs.writer import RunWriter
+from trackeval.runs.writer import MAX_PICTURES, RunWriter
 from trackeval.support.files import replacing, write_text
 
 WORST_MISTAKES = 24
@@ -31,9 +31,13 @@ def conclude(
     records, family = writer.seal_records(), family_of(writer.manifest)
     summary = summarize(records, family, metrics, slices)
     warnings = [*facts.get("warnings", []), *summary["warnings"]]
+    if dropped := writer.manifest.get("pictures_dropped"):
+        warnings.append(f"{dropped} picture(s) were not kept: the limit is {MAX_PICTURES}.")
     mistakes = _keep_worst_mistakes(writer, records, family)
     summary = {**summary, "skipped": [], **facts, "warnings": warnings, "mistakes": mistakes}
-    scored = Scored(writer.manifest["id"], writer.manifest | {"status": status}, summary, records)
+    scored = Scored(
+        writer.manifest["id"], writer.manifest | {"status": status}, summary, records, writer.path
+    )
     write_text(writer.path / REPORT, render_html(gather(scored)))
     writer.finish(status, summary)
 

@@ -1,6 +1,6 @@
 """Everything before the first step: the model, the task, the metrics and the manifest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,91 +10,117 @@ from trackeval.checkpoints.load import load_model
 from trackeval.config.reader import Configured
 from trackeval.config.schema import Pipeline
 from trackeval.engine.loop import Loop
-from trackeval.engine.runtime import choose_runtime
+from trackeval.engine.runtime import Runtime, choose_runtime
 from trackeval.errors import TrackevalError
 from trackeval.metrics.base import Metric
-from trackeval.metrics.catalog import family_of, find_metric
+from trackeval.metrics.catalog import choose_metrics, family_of, find_metric
 from trackeval.metrics.slices import slice_column
 from trackeval.sources.locate import Located
 from trackeval.support.choices import Choice
 from trackeval.support.documents import flow
 from trackeval.support.files import file_sha256, json_digest
 from trackeval.support.secrets import ENV_REFERENCE
-from trackeval.support.usercode import is_file_reference
-from trackeval.tasks.base import Plan
-from trackeval.tasks.catalog import find_task
+from trackeval.support.usercode import is_file_reference, load_object
+from trackeval.tasks.base import Evaluation, Plan
+from trackeval.tasks.catalog import head_for, start_task
+from trackeval.tasks.interfaces import Callback, Task
+
+
+@dataclass(frozen=True)
+class Objects:
+    """What a caller in Python passes as it is, where a pipeline would name it."""
+
+    task: Task | None = None
+    data: Any = None
+    metrics: Sequence[Metric] = ()
+    callbacks: Sequence[Callback] = ()
 
 
 @dataclass
 class Prepared:
     loop: Loop
-    plan: Plan
+    evaluation: Evaluation
     metrics: list[Metric]
     choices: list[Choice]
     manifest: dict[str, Any]
+
+    @property
+    def plan(self) -> Plan:
+        return self.evaluation.plan
 
 
 def prepare(
     config: Configured[Pipeline], located: Located, card: Mapping[str, Any] | None
 ) -> Prepared:
-    pipeline, stored = config.settings, config.stored()
-    task = find_task(pipeline.task)
+    pipeline, written = config.settings, config.stored()["load"]["checkpoint"]
+    head = head_for(pipeline.task)
     runtime = choose_runtime(pipeline.evaluate.device, pipeline.evaluate.precision)
     before = _stamps(located.path.iterdir() if located.path.is_dir() else [located.path])
-    loaded = load_model(located.path, pipeline.load, task.head, card)
-    files = _hash_files(loaded, before)
+    loaded = load_model(located.path, pipeline.load, head, card)
+    as_written = ENV_REFERENCE.search(written) and located.source == pipeline.load.checkpoint
+    origin = {
+        "source": written if as_written else config.mask(located.source),
+        "path": config.mask(str(loaded.checkpoint.path)),
+        "files": _hash_files(loaded, before),
+    }
     loaded.module.to(runtime.device)
-    evaluation = task(loaded, pipeline.data, runtime)
-    plan = evaluation.plan
-    size = (
-        plan.batch_size if pipeline.evaluate.batch_size == "auto" else pipeline.evaluate.batch_size
-    )
-    running = f"{runtime.describe()}, {runtime.precision}, batches of {size}"
-    choices = [*loaded.choices, *plan.choices, Choice("device", running, "evaluate")]
+    return assemble(config, loaded, runtime, origin, Objects())
+
+
+def assemble(
+    config: Configured[Pipeline],
+    loaded: LoadedModel,
+    runtime: Runtime,
+    origin: dict[str, Any],
+    objects: Objects,
+) -> Prepared:
+    """`origin` is where the model came from: its `source`, `path` and `files`."""
+    pipeline, stored = config.settings, config.stored()
+    evaluation = start_task(loaded, pipeline, runtime, objects.task, objects.data)
+    plan, asked = evaluation.plan, pipeline.evaluate.batch_size
+    size, device = plan.batch_size if asked == "auto" else asked, runtime.describe()
+    running = Choice("device", f"{device}, {runtime.precision}, batches of {size}", "evaluate")
+    choices = [*loaded.choices, *plan.choices, running]
     root = {"root": config.mask(plan.data["root"])} if "root" in plan.data else {}
-    model = _describe_model(config, located, loaded, plan) | {"files": files}
     manifest = {
         "name": stored["name"],
-        "task": stored["task"],
+        "task": stored["task"].rpartition(":")[2],
         "pipeline": stored,
         "pipeline_file": config.file and config.mask(config.file),
-        "command": _command(config, str(model["source"])),
+        "command": _command(config, origin["source"]) if origin["path"] else [],
         "guesses": [asdict(choice) for choice in choices],
-        "model": model,
+        "model": _describe_model(config, loaded, plan) | origin,
         "data": {"source": stored["data"]["source"], **plan.data, **root},
         "protocol": plan.protocol,
         "layout": {"processes": 1, "tensor": 1, "pipeline": 1},
-        "evaluate": {
-            "batch_size": size,
-            "precision": runtime.precision,
-            "device": runtime.describe(),
-        },
+        "evaluate": {"batch_size": size, "precision": runtime.precision, "device": device},
         **plan.manifest,
     }
-    family = family_of(manifest)
-    metrics = [find_metric(family, n) for n in pipeline.summarize.metrics or family.defaults()]
+    metrics, own = choose_metrics(
+        manifest, pipeline.summarize.metrics, [*plan.metrics, *objects.metrics]
+    )
     for name in pipeline.summarize.slices:
         slice_column(name, plan.columns)
-    streamed = [find_metric(family, name) for name in family.streamed]
-    skip = pipeline.data.on_error == "skip"
-    loop = Loop(evaluation, runtime, size, streamed, skip_unreadable=skip)
-    return Prepared(loop, plan, metrics, choices, manifest)
+    family = family_of(manifest)
+    loop = Loop(
+        evaluation,
+        runtime,
+        size,
+        [find_metric(family, name) for name in family.streamed],
+        own_metrics=own,
+        callbacks=[*map(load_object, pipeline.evaluate.callbacks), *objects.callbacks],
+        skip_unreadable=pipeline.data.on_error == "skip",
+    )
+    return Prepared(loop, evaluation, metrics, choices, manifest)
 
 
 def _describe_model(
-    config: Configured[Pipeline], located: Located, loaded: LoadedModel, plan: Plan
+    config: Configured[Pipeline], loaded: LoadedModel, plan: Plan
 ) -> dict[str, Any]:
     recipe = {"architecture": loaded.architecture, "args": loaded.args, **plan.recipe}
     written = config.stored()["load"]
-    from_environment = ENV_REFERENCE.search(written["checkpoint"])
-    pinned = located.source != config.settings.load.checkpoint
-    source = (
-        config.mask(located.source) if pinned or not from_environment else written["checkpoint"]
-    )
     return {
         "name": written["checkpoint"].rstrip("/").replace("\\", "/").rpartition("/")[2],
-        "source": source,
-        "path": config.mask(str(loaded.checkpoint.path)),
         "format": loaded.checkpoint.format,
         "weights": loaded.weights_key,
         "step": loaded.checkpoint.step,

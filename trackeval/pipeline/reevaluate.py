@@ -40,14 +40,15 @@ class Reevaluation:
         """`model` is an earlier run's account of the weights; else the pipeline's holds."""
         config = read_pipeline(self.pipeline, self.overrides, checkpoint=checkpoint)
         pipeline = config.settings
-        changes: dict[str, Any] = {"registration": None}
+        whole = pipeline.load.model_copy(update={"passage_checkpoint": None})
+        changes: dict[str, Any] = {"registration": None, "load": whole}
         if model and model["digest"]:
             changes["load"] = _own_load(pipeline.load, model["recipe"])
             changes["data"] = pipeline.data.model_copy(
                 update={"classes": None, "preprocess": Preprocess()}
             )
         config = replace(config, settings=pipeline.model_copy(update=changes))
-        card = model if "load" in changes else None
+        card = model if "data" in changes else None
         return run_pipeline(config, None, progress, registry_uri, card)
 
 
@@ -55,11 +56,15 @@ def _own_load(load: Load, recipe: Mapping[str, Any]) -> Load:
     """Take from the pipeline only what stored data may not supply: code, and unusual arguments."""
     from trackeval.checkpoints.architectures import is_storable, portable_name
 
-    same_code = load.architecture and portable_name(load.architecture) == recipe["architecture"]
+    named, recorded = load.architecture, recipe["architecture"]
+    # A live model's class was never named by a reference, so only the pipeline can build it.
+    same_code = named and (portable_name(named) == recorded or recorded.startswith("live:"))
     unusual = [name for name, value in recipe["args"].items() if not is_storable(name, value)]
     return Load(
         checkpoint=load.checkpoint,
         architecture=load.architecture if same_code else None,
-        args={name: load.args[name] for name in unusual if name in load.args},
+        args=load.args
+        if recorded.startswith("live:")
+        else {n: load.args[n] for n in unusual if n in load.args},
         allow_pickle=load.allow_pickle,
     )

@@ -107,19 +107,39 @@ def _objection(registry: Registry, version: Version, run: Run, progress: Progres
     folder = download_version(registry, version, progress)
     if model["files"] and set(model["files"].values()) <= set(folder_hashes(folder).values()):
         return None
-    return None if _holds_weights(folder, model["digest"]) else "other weights"
+    return None if _find_weights(folder, model["digest"]) else "other weights"
 
 
-def _holds_weights(path: Path, digest: str) -> bool:
-    """Look inside files whose bytes differ. Only this needs torch."""
-    from trackeval.checkpoints.load import digests_in
+def _find_weights(path: Path, digest: str) -> tuple[dict[str, Path], str] | None:
+    """Look inside files whose hashes tell nothing. Only this needs torch."""
+    from trackeval.checkpoints.load import find_weights
 
-    return digest in digests_in(path)
+    if found := find_weights(path, digest):
+        checkpoint, key = found
+        root = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
+        return {file.relative_to(root).as_posix(): file for file in checkpoint.files}, key
+    return None
+
+
+def _saved_live_model(run: Run, checkpoint: Path | None) -> tuple[dict[str, Path], str]:
+    if not checkpoint:
+        raise UsageError(
+            f"{run.path} scored a live model. Name its saved weights with --checkpoint."
+        )
+    if not (found := _find_weights(checkpoint, run.manifest["model"]["digest"])):
+        raise TrackevalError(
+            f"{checkpoint} does not hold the weights that run {run.id} scored. Name the file that "
+            "was saved at that step."
+        )
+    return found
 
 
 def _create(registry: Registry, run: Run, checkpoint: Path | None) -> Version:
     model = run.manifest["model"]
-    files = _evaluated_files(run, checkpoint)
+    if model["files"]:
+        files, key = _evaluated_files(run, checkpoint), model["weights"]
+    else:
+        files, key = _saved_live_model(run, checkpoint)
     with tempfile.TemporaryDirectory(prefix=".register-", dir=cache_root()) as scratch:
         hashes = {}
         for name, path in files.items():
@@ -132,7 +152,7 @@ def _create(registry: Registry, run: Run, checkpoint: Path | None) -> Version:
                     "copy of the evaluated file with --checkpoint."
                 )
         card = {"format": FORMAT, **_identity(run), "recipe": model["recipe"], "task": run.task}
-        write_json(Path(scratch, CARD), card | {"weights": model["weights"], "files": hashes})
+        write_json(Path(scratch, CARD), card | {"weights": key, "files": hashes})
         return registry.create(Path(scratch), {"format": FORMAT, **_identity(run)}, run)
 
 

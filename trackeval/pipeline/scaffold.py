@@ -28,7 +28,8 @@ def write_pipeline(config: Configured[Pipeline], path: Path, progress: Progress)
     stored, recipe = config.stored(), prepared.manifest["model"]["recipe"]
     tree = config.given()
     tree = {"name": Path.cwd().name or "trackeval", "task": stored["task"], **tree}
-    tree.setdefault("summarize", {})["metrics"] = [metric.name for metric in prepared.metrics]
+    names = [metric.name for metric in prepared.metrics]
+    tree.setdefault("summarize", {}).setdefault("metrics", names)
     track = config.settings.track
     trackers: dict[str, Any] = {name: {} for name in ("mlflow", "wandb") if getattr(track, name)}
     tree["track"] = trackers | tree.get("track", {}) if trackers else "none"
@@ -74,6 +75,8 @@ def _as_settings(preprocess: dict[str, Any], data: dict[str, Any]) -> dict[str, 
 
 
 def _relative(value: Any, pipeline: Path) -> Any:
+    if isinstance(value, list):
+        return [_relative(item, pipeline) for item in value]
     is_path = isinstance(value, str) and Path(value).is_absolute()
     if is_path and (Path(value).exists() or is_file_reference(value)):
         return Path(os.path.relpath(value, pipeline.absolute().parent)).as_posix()

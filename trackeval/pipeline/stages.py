@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import Stores, check_usable, open_registry
 from trackeval.runs.run import Run
-from trackeval.sources.locate import locate
+from trackeval.sources.locate import join_towers, locate
 from trackeval.support.progress import Progress, log
 from trackeval.tracking.delivery import Delivery, labels_for
 from trackeval.tracking.destinations import destinations
@@ -39,18 +39,27 @@ def run_pipeline(
     stores = stores_for(config, registry_uri)
     with _masked(config):
         target = _registration_target(config, stores)
-        with _delivery(config) as delivery:
-            from trackeval.runs.writer import check_vacant
-
-            check_vacant(out)
-            prepared = load_stage(config, stores, progress, card)
-            for tracker, problem in delivery.check(_CONTACT_SECONDS).items():
-                if problem:
-                    log.warning(f"{tracker} cannot be reached ({problem}). The run goes on.")
-            run = _evaluate(config, prepared, out, delivery, progress)
+        run = run_prepared(
+            config, lambda: load_stage(config, stores, progress, card), out, progress
+        )
         if target:
             _register(run, target, stores, progress)
     return run
+
+
+def run_prepared(
+    config: Configured[Pipeline], load: Callable[[], Prepared], out: Path | None, progress: Progress
+) -> Run:
+    """`load` is called once the couriers are starting, so that the two overlap."""
+    with _delivery(config) as delivery:
+        from trackeval.runs.writer import check_vacant
+
+        check_vacant(out)
+        prepared = load()
+        for tracker, problem in delivery.check(_CONTACT_SECONDS).items():
+            if problem:
+                log.warning(f"{tracker} cannot be reached ({problem}). The run goes on.")
+        return _evaluate(config, prepared, out, delivery, progress)
 
 
 def dry_run(
@@ -95,6 +104,8 @@ def load_stage(
     card: Mapping[str, Any] | None = None,
 ) -> Prepared:
     located = locate(config.settings.load.checkpoint, stores, progress)
+    if passage := config.settings.load.passage_checkpoint:
+        located = join_towers(located, locate(passage, stores, progress), progress)
     with progress.phase("loading"):
         from trackeval.pipeline.prepare import prepare  # The first import of torch.
 
@@ -119,6 +130,7 @@ def _evaluate(
         with writer:
             delivery.start(writer.path, labels_for(writer.manifest, fill_in=True))
             tally = prepared.loop.run(writer, progress)
+            prepared.evaluation.leave_files(writer.path)
             skipped = [entry | {"reason": config.mask(entry["reason"])} for entry in tally.skipped]
             warnings = prepared.plan.warnings + [n.format(c) for n, c in tally.notes.items()]
             if skipped:

@@ -97,7 +97,7 @@ def gather(
         paired,
         verdict.to_dict() if verdict is not None else None,
         compare_pair(paired).to_dict() if paired else None,
-        [shlex.join(run.manifest["command"]), *([command] if command else [])],
+        [each for each in (shlex.join(run.manifest["command"]), command) if each],
     )
     severity = run.family.mistakes(run.records)
     if paired:
@@ -106,7 +106,8 @@ def gather(
         rows = rows[np.lexsort((-severity[rows], change[rows]))]
     else:
         rows = np.argsort(-severity, kind="stable")[: np.count_nonzero(severity)]
-    groups = run.records["label_name"][rows] if "label_name" in run.records else [""] * len(rows)
+    by_class = "classes" in run.manifest
+    groups = run.records["label_name"][rows] if by_class else [""] * len(rows)
     # Each class's worst first, then each one's second worst, so that filtering finds some of each.
     turns = []
     for group in groups:
@@ -115,7 +116,10 @@ def gather(
     chosen = rows[np.sort(np.argsort(turns, kind="stable")[:SHOWN_SAMPLES])]
     earlier = paired.aligned.select(chosen) if paired else []
     for index, row in enumerate(run.records.select(chosen)):
-        sample = describe(run.family, row) | {"group": row.get("label_name", ""), "row": row}
+        sample = describe(run.family, row) | {
+            "group": row["label_name"] if by_class else "",
+            "row": row,
+        }
         if paired:
             sample["before"] = paired.baseline.family.describe(earlier[index])["got"]
         content.samples.append(sample)

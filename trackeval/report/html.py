@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from trackeval.report import plots, wording
 from trackeval.report.content import Content
-from trackeval.report.samples import thumbnail
+from trackeval.report.samples import attached, thumbnail
 from trackeval.support.numbers import number, span
 
 
@@ -23,6 +23,7 @@ def render_html(content: Content) -> str:
         verdict=content.verdict,
         comparison=content.comparison,
         pictures=[picture and base64.b64encode(picture).decode() for picture in pictures],
+        attached=[(name, base64.b64encode(each).decode()) for name, each in attached(run)],
         confusion=plots.confusion_plot(run),
         calibration=plots.calibration_plot(run),
         baseline_calibration=plots.calibration_plot(content.paired.baseline)

@@ -2,16 +2,22 @@
 
 import io
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from trackeval.data.images import UnreadableSampleError, decode
+from trackeval.gating.pairing import Scored
 from trackeval.metrics.catalog import Family
+from trackeval.runs.run import MEDIA
 from trackeval.support.files import content_hash
 from trackeval.support.secrets import expand_known
 
 THUMBNAIL_SIDE = 128
+_SHOWN_PICTURES = 12
 _TEXT_CHARACTERS = 500
 
 
@@ -32,6 +38,18 @@ def thumbnail(manifest: Mapping[str, Any], row: Mapping[str, Any]) -> bytes | No
         image = decode(content, 3, exif, Counter())
     except (OSError, UnreadableSampleError):
         return None
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    return _jpeg(image, THUMBNAIL_SIDE)
+
+
+def attached(run: Scored) -> Iterator[tuple[str, bytes]]:
+    """Yield the names and previews of the first pictures that callbacks attached."""
+    for picture in run.manifest.get("pictures", [])[:_SHOWN_PICTURES]:
+        with suppress(OSError, UnreadableSampleError):
+            content = (run.path / MEDIA / Path(picture["thumbnail"]).name).read_bytes()
+            yield picture["name"], _jpeg(decode(content, 3, False, Counter()), 3 * THUMBNAIL_SIDE)
+
+
+def _jpeg(image: Image.Image, side: int) -> bytes:
+    image.thumbnail((side, side))
     image.save(buffer := io.BytesIO(), "JPEG", quality=75 if max(image.size) > 64 else 95)
     return buffer.getvalue()

@@ -79,9 +79,14 @@ class RecordWriter:
         if self._pending:
             path = self._folder / f"part-{len(self.parts):06d}.parquet"
             with replacing(path) as temporary:
-                pq.write_table(pa.concat_tables(self._pending).combine_chunks(), temporary)
+                pq.write_table(_joined(self._pending).combine_chunks(), temporary)
             self._pending, self._rows, self.parts[path.name] = [], 0, file_sha256(path)
         self._written = time.monotonic()
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """A task of the user's may give whole numbers in one batch and fractions in the next."""
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
 def read_records(folder: Path, parts: Mapping[str, str] | None) -> pa.Table:
@@ -100,7 +105,7 @@ def read_records(folder: Path, parts: Mapping[str, str] | None) -> pa.Table:
                 f"{path}: missing or damaged ({brief(error)}). "
                 "Restore the run folder or evaluate again."
             ) from None
-    return pa.concat_tables(tables) if tables else pa.table({"id": pa.array([], pa.string())})
+    return _joined(tables) if tables else pa.table({"id": pa.array([], pa.string())})
 
 
 def data_digest(records: Records, context: str | None = None) -> str:

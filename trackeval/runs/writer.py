@@ -9,14 +9,17 @@ from typing import Any, Self
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
+from PIL import Image
 
 from trackeval.errors import TrackevalError, brief
 from trackeval.runs.journal import JournalWriter
 from trackeval.runs.provenance import provenance
 from trackeval.runs.records import Records, RecordWriter, data_digest, read_records
-from trackeval.runs.run import FORMAT, LOCK, MANIFEST, SUMMARY
-from trackeval.support.files import home, write_json
+from trackeval.runs.run import FORMAT, LOCK, MANIFEST, MEDIA, SUMMARY
+from trackeval.support.files import home, replacing, write_json
 from trackeval.support.secrets import redact
+
+MAX_PICTURES = 100
 
 
 def check_vacant(out: Path | None) -> None:
@@ -69,10 +72,25 @@ class RunWriter:
     def add_step(self, step: int, samples: int, metrics: Mapping[str, float]) -> None:
         self._journal.append("step", step=step, samples=samples, metrics=metrics)
 
+    def add_picture(self, step: int, name: str, picture: Image.Image) -> None:
+        pictures = self.manifest.setdefault("pictures", [])
+        if len(pictures) == MAX_PICTURES:
+            self.manifest["pictures_dropped"] = self.manifest.get("pictures_dropped", 0) + 1
+            return
+        path = f"{MEDIA}/picture-{len(pictures):03d}.png"
+        with replacing(self.path / path) as temporary:
+            picture.convert("RGBA" if picture.has_transparency_data else "RGB").save(
+                temporary, "PNG"
+            )
+        pictures.append({"name": str(name), "step": step, "thumbnail": path})
+
     def seal_records(self) -> Records:
         """Write the last part, read all of them back, and fix the data digest."""
         self._records.flush()
         records = Records(read_records(self.path, self._records.parts))
+        if len(repeats := records.table["id"].value_counts()) < records.rows:
+            twin = next(each["values"] for each in repeats.to_pylist() if each["counts"] > 1)
+            raise TrackevalError(f"Two samples have the id {twin!r}. Give each its own.")
         data = self.manifest["data"]
         self.manifest["records"] = self._records.parts
         self.manifest["data"] = data | {"digest": data_digest(records, data.get("context"))}

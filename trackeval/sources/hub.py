@@ -7,7 +7,8 @@ from trackeval.errors import TrackevalError, UsageError, brief
 
 _REFERENCE = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@([\w.-]+))?(?:/(.+))?")
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
-_WEIGHTS = (["model*.safetensors"], ["pytorch_model*.bin"])
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_PARTS = ("", "*_Dense/", "*_encoder/", "query_model/", "passage_model/")  # Of dual encoders.
 
 
 def download(reference: str) -> tuple[Path, str]:
@@ -20,10 +21,11 @@ def download(reference: str) -> tuple[Path, str]:
     prefix = f"{inside}/" if inside else ""
     try:
         for weights in _WEIGHTS:
-            patterns = [prefix + name for name in (*_DESCRIPTIONS, *weights)] + [inside or ""]
+            names = [*_DESCRIPTIONS, *(part + weights for part in _PARTS)]
+            patterns = [*(prefix + name for name in names), inside or ""]
             root = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
             path = root / prefix
-            if path.is_file() or any(path.glob(weights[0])):
+            if path.is_file() or any(any(path.glob(part + weights)) for part in _PARTS):
                 break
     except Exception as error:  # The client raises its own, its HTTP library's and OS errors.
         raise TrackevalError(

@@ -1,6 +1,7 @@
 """Fetching a checkpoint from wherever its reference points."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from trackeval.registry import references
 from trackeval.registry.stores import Stores, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.sources import hub, objects
+from trackeval.support.cache import cached
 from trackeval.support.progress import Progress
 
 
@@ -38,3 +40,16 @@ def locate(reference: str, stores: Stores, progress: Progress) -> Located:
             f"{reference}: no such checkpoint. Check load.checkpoint or --checkpoint."
         )
     return Located(Path(reference), reference)
+
+
+def join_towers(query: Located, passage: Located, progress: Progress) -> Located:
+    """Put two towers into one folder, which is then a checkpoint like any other."""
+
+    def gather(folder: Path) -> None:
+        for name, tower in (("query_encoder", query), ("passage_encoder", passage)):
+            ignored = shutil.ignore_patterns(".*", "optimizer*", "checkpoint-*")
+            shutil.copytree(
+                tower.path, folder / name, ignore=ignored, copy_function=shutil.copyfile
+            )
+
+    return Located(cached(f"{query.source} {passage.source}", None, gather, progress), query.source)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import hashlib
+import io
 import json
 import os
 import re
@@ -16,6 +17,8 @@ from typing import Any
 from trackeval.errors import TrackevalError
 
 MAX_TEXT_BYTES = 2 << 30
+MAX_LINE = 16 << 20
+_GZIP = b"\x1f\x8b"
 LFS_POINTER = b"version https://git-lfs"
 
 
@@ -32,7 +35,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Read UTF-8, or UTF-16 with a byte-order mark, gzipped or not."""
     try:
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
             raw = bytearray()
             while len(raw) <= limit and (chunk := stream.read(1 << 20)):
                 raw += chunk
@@ -43,9 +46,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     if len(raw) > limit:
         raise TrackevalError(f"{path}: larger than the limit of {limit >> 20} MiB for such a file.")
     refuse_lfs_pointer(path, bytes(raw[:64]))
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+        text = raw.decode(_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise TrackevalError(
@@ -69,13 +71,43 @@ def refuse_lfs_pointer(path: Path, head: bytes) -> None:
         )
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Read a file that holds one JSON object."""
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Stream the numbered lines that are not blank, of a file that `read_text` would take."""
     try:
-        value = json.loads(read_text(path))
+        with path.open("rb") as file:
+            stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
+            refuse_lfs_pointer(path, head := stream.peek(64))
+            text = io.TextIOWrapper(stream, _encoding(head))
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE or "\0" in line:
+                    raise TrackevalError(
+                        f"{path}, line {number}: not UTF-8 text, or over {MAX_LINE >> 20} Mi "
+                        "characters. Check that it is the right file."
+                    )
+                if line.strip():
+                    yield number, line.rstrip("\n")
+    except UnicodeDecodeError:
+        raise TrackevalError(
+            f"{path}: the text is not UTF-8. Save it with UTF-8 encoding."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise TrackevalError(f"{path}: cannot be read ({error}). Check the file.") from None
+
+
+def _encoding(head: bytes | bytearray) -> str:
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def read_json_value(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise TrackevalError(f"{path}: not valid JSON ({error}). Restore the file.") from None
-    if not isinstance(value, dict):
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object."""
+    if not isinstance(value := read_json_value(path), dict):
         raise TrackevalError(f"{path}: expected a JSON object. Restore the file.")
     return value
 

@@ -1,15 +1,21 @@
 """What a task gives the engine: parts of the data to read, and a way to score a batch."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, TypeVar
 
 import pyarrow as pa
-from torch import nn
 
-from trackeval.engine.runtime import Runtime
+from trackeval.data.labels import Classes
+from trackeval.data.samples import Samples
+from trackeval.metrics.base import Metric
 from trackeval.support.choices import Choice
+from trackeval.support.progress import Progress
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -22,12 +28,18 @@ class Batch:
     notes: Counter[str] = field(default_factory=Counter)
     """Counts for warnings, keyed by the warning's text with `{}` for the count."""
 
+    outputs: Any = None
+    """What the model returned, for callbacks."""
+
     def halves(self) -> tuple["Batch", "Batch"]:
         middle = len(self.rows) // 2
-        return (
-            Batch(self.inputs[:middle], self.rows[:middle], notes=self.notes),
-            Batch(self.inputs[middle:], self.rows[middle:], notes=self.notes),
-        )
+        return self._part(slice(middle)), self._part(slice(middle, None))
+
+    def singles(self) -> list["Batch"]:
+        return [self._part(slice(row, row + 1)) for row in range(len(self.rows))]
+
+    def _part(self, rows: slice) -> "Batch":
+        return Batch(self.inputs[rows], self.rows[rows], notes=self.notes)
 
 
 @dataclass
@@ -49,22 +61,53 @@ class Plan:
     partial: bool = False
     choices: list[Choice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    metrics: list[Metric] = field(default_factory=list)
+    """Metrics that the task brings, beyond its family's."""
 
 
-class Evaluation(Protocol):
+class Evaluation(ABC):
     """One model on one data set."""
 
     plan: Plan
-    model: nn.Module
+    whole_steps = False
+    """True if a step's samples depend on each other, so that its batch must not be split."""
 
+    def begin(self, batch_size: int, progress: Progress, *, trial: bool = False) -> Counter[str]:
+        """Do what must come before the first step, or a token of it, and return its notes."""
+        return Counter()
+
+    @abstractmethod
     def cut(self, batch_size: int) -> Iterable[Any]:
         """Divide the data into one part for each step."""
 
+    @abstractmethod
     def read(self, part: Any) -> Batch:
         """Read one part. Called from several threads at once."""
 
-    def score(self, batch: Batch, runtime: Runtime) -> Mapping[str, Any]:
+    @abstractmethod
+    def score(self, batch: Batch) -> Mapping[str, Any]:
         """Run the model, and return further columns with one value for each sample."""
+
+    def leave_files(self, folder: Path) -> None:  # noqa: B027 (most tasks have none)
+        """Write the task's own files into the run folder."""
+
+
+def in_batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def classification_plan(everything: Samples, kept: int, classes: Classes, batch_size: int) -> Plan:
+    return Plan(
+        kept,
+        batch_size,
+        {"kind": "classification"},
+        manifest={"classes": classes.names, "class_titles": classes.titles},
+        recipe={"classes": classes.names},
+        columns=["label_name", *everything.columns],
+        partial=kept < len(everything),
+        choices=everything.choices + classes.choices,
+        warnings=everything.warnings + classes.warnings,
+    )
 
 
 def as_table(rows: list[dict[str, Any]], scores: Mapping[str, Any], step: int) -> pa.Table:

@@ -2,64 +2,48 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from trackeval.checkpoints.base import LoadedModel
 from trackeval.checkpoints.huggingface import quiet_transformers
-from trackeval.config.schema import Data
+from trackeval.config.schema import Data, Pipeline
 from trackeval.data.images import UnreadableSampleError, decode
 from trackeval.data.imagesets import list_images
 from trackeval.data.labels import match_classes
-from trackeval.data.preprocess import Processor, choose_input
+from trackeval.data.preprocess import ImageInput, Processor, choose_input
 from trackeval.engine.runtime import Runtime
 from trackeval.errors import TrackevalError
+from trackeval.support.choices import Choice
 from trackeval.support.files import content_hash, read_json
 from trackeval.support.usercode import blamed_on
-from trackeval.tasks.base import Batch, Plan
-from trackeval.tasks.logits import classification_columns, logits_of
+from trackeval.tasks.base import Batch, Evaluation, classification_plan, in_batches
+from trackeval.tasks.classifier import Classifier, stacked
 
 
-class ImageClassification:
-    head = "AutoModelForImageClassification"
-
-    def __init__(self, loaded: LoadedModel, settings: Data, runtime: Runtime) -> None:
-        self.model = loaded.module
-        checkpoint, everything = loaded.checkpoint, list_images(settings)
+class ImageClassification(Evaluation):
+    def __init__(self, loaded: LoadedModel, pipeline: Pipeline, runtime: Runtime) -> None:
+        settings, everything = pipeline.data, list_images(pipeline.data)
         self._samples = everything.limited(settings.limit)
-        layers = [
-            (f"{loaded.architecture}'s defaults", loaded.preprocess),
-            ("the checkpoint", checkpoint.preprocess),
-        ]
-        self._input, choice = choose_input(
-            settings.preprocess, layers, _processor(loaded), checkpoint.path
-        )
-        first = self._first_readable()
+        self._input, choice = input_for(loaded, settings)
+        feed = partial(stacked, finish=lambda pixels: self._input.finish(runtime.move(pixels)))
+        self._classifier, first = Classifier(loaded.module, runtime, feed), self._first_readable()
         with blamed_on(
-            f"Running the model on an input of shape {[1, *first.shape]}",
+            f"Running the model on an image of shape {list(first.shape)}",
             "Check data.preprocess (size, channels) and load.architecture.",
         ):
-            outputs = self._logits([first], runtime).shape[1]
-        classes = match_classes(everything, outputs, settings.classes, checkpoint.classes)
-        self._index = classes.index
-        self.plan = Plan(
-            samples=len(self._samples),
-            batch_size=runtime.batch_size_for(first.numel()),
-            protocol={"kind": "classification"},
-            manifest={"classes": classes.names, "class_titles": classes.titles},
-            recipe={"classes": classes.names, "preprocess": self._input.recipe()},
-            data={"root": str(everything.root)},
-            columns=["label_name", *everything.columns],
-            partial=len(self._samples) < len(everything),
-            choices=[choice, *classes.choices],
-            warnings=everything.warnings + classes.warnings,
-        )
+            outputs = self._classifier.probe(first)
+        classes = match_classes(everything, outputs, settings.classes, loaded.checkpoint.classes)
+        self._index, size = classes.index, runtime.batch_size_for(first.numel())
+        self.plan = plan = classification_plan(everything, len(self._samples), classes, size)
+        plan.recipe["preprocess"], plan.data["root"] = self._input.recipe(), str(everything.root)
+        plan.choices.insert(0, choice)
+        self._classifier.adapt(plan)
 
-    def cut(self, batch_size: int) -> Iterable[range]:
-        rows = range(len(self._samples))
-        return (rows[start : start + batch_size] for start in rows[::batch_size])
+    def cut(self, batch_size: int) -> Iterable[Any]:
+        return in_batches(range(len(self._samples)), batch_size)
 
     def read(self, part: range) -> Batch:
         batch, samples = Batch(), self._samples
@@ -70,26 +54,12 @@ class ImageClassification:
                 batch.unreadable.append({"id": samples.ids[row], "reason": str(error)})
                 continue
             batch.inputs.append(pixels)
-            batch.rows.append(
-                {
-                    "id": samples.ids[row],
-                    "label_name": samples.labels[row],
-                    "label": self._index[samples.labels[row]],
-                    "image": samples.inputs[row].encode(errors="replace").decode(),
-                    "hash": digest,
-                    **{name: cells[row] for name, cells in samples.columns.items()},
-                }
-            )
+            image = samples.inputs[row].encode(errors="replace").decode()
+            batch.rows.append(samples.record(row, self._index) | {"image": image, "hash": digest})
         return batch
 
-    def score(self, batch: Batch, runtime: Runtime) -> Mapping[str, Any]:
-        return classification_columns(self._logits(batch.inputs, runtime), batch, runtime)
-
-    def _logits(self, images: list[Tensor], runtime: Runtime) -> Tensor:
-        if len({image.shape for image in images}) > 1:
-            return torch.cat([self._logits([image], runtime) for image in images])
-        pixels = self._input.finish(torch.stack(images).to(runtime.device))
-        return logits_of(runtime.call(self.model, pixels), len(images))
+    def score(self, batch: Batch) -> Mapping[str, Any]:
+        return self._classifier.score(batch)
 
     def _read(self, row: int, notes: Counter[str]) -> tuple[Tensor, str]:
         path = self._samples.root / self._samples.inputs[row]
@@ -112,6 +82,14 @@ class ImageClassification:
             f"None of the {len(problems)} images can be used. The first is {problems[0]}. "
             "Check data.source; paths in a table start from the table's folder."
         )
+
+
+def input_for(loaded: LoadedModel, settings: Data) -> tuple[ImageInput, Choice]:
+    layers = [
+        (f"{loaded.architecture}'s defaults", loaded.preprocess),
+        ("the checkpoint", loaded.checkpoint.preprocess),
+    ]
+    return choose_input(settings.preprocess, layers, _processor(loaded), loaded.checkpoint.path)
 
 
 def _processor(loaded: LoadedModel) -> Processor | None:

@@ -72,6 +72,7 @@ def tables(run: Run) -> dict[str, Table]:
             for column, entries in summary.get("slices", {}).items()
             for value, entry in entries.items()
         ],
+        "pictures": run.manifest.get("pictures", []),
         "mistakes": summary.get("mistakes", []),
     }
     return {

@@ -128,5 +128,7 @@ def _media(run: Run) -> dict[str, Any]:
 def _cell(run: Run, column: str, value: Any) -> Any:
     if column != "thumbnail":
         return value
-    named = value and re.fullmatch(r"media/[\w-]+\.jpg", value) and (run.path / value).is_file()
+    named = (
+        value and re.fullmatch(r"media/[\w-]+\.(jpg|png)", value) and (run.path / value).is_file()
+    )
     return wandb.Image(str(run.path / value)) if named else None

@@ -1,0 +1,52 @@
+"""Labelled texts, or pairs of texts, from a table."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from trackeval.config.schema import Columns, Data
+from trackeval.data.samples import LABEL_HEADERS, Samples, from_table
+from trackeval.errors import TrackevalError, listing
+from trackeval.support.tables import header_key, read_table
+
+_TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
+_PAIR_HEADERS = (
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("text", "text_pair"),
+)
+
+
+def list_texts(settings: Data) -> Samples:
+    path, named = Path(settings.source), settings.columns
+    if path.is_dir():
+        raise TrackevalError(f"{path}: is a folder. Name a CSV, TSV, JSONL or Parquet file.")
+    usual = [*_TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *LABEL_HEADERS]
+    table = read_table(path, [*_given(named), *([named.label] if named.label else []), *usual])
+    headers = text_keys(list(table.columns), named, path)
+    texts = [[cell.strip() for cell in table.columns[header]] for header in headers]
+    inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
+    samples = from_table(table, named, inputs, headers)
+    empty = sum(not any(cells) for cells in zip(*texts, strict=True))
+    warnings = [f"{empty} sample(s) have no text; they were scored as empty."] * bool(empty)
+    return replace(samples, warnings=warnings)
+
+
+def text_keys(present: list[str], named: Columns, where: object = "the data") -> list[str]:
+    """Return the one or two of the columns `present` that hold the text."""
+    known, given = {header_key(name): name for name in present}, _given(named)
+    for option in [given] if given else [*_PAIR_HEADERS, *((name,) for name in _TEXT_HEADERS)]:
+        if all(header_key(name) in known for name in option):
+            return [known[header_key(name)] for name in option]
+    raise TrackevalError(
+        f"{where}: no text column; looked for {listing(given or _TEXT_HEADERS, 8)} among "
+        f"{listing(present, 12)}. Name it, or a pair of them, in data.columns.input."
+    )
+
+
+def _given(named: Columns) -> list[str]:
+    return [named.input] if isinstance(named.input, str) else named.input or []

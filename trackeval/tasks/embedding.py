@@ -1,0 +1,174 @@
+"""From queries and passages to vectors, with a dual encoder's own pooling and prompts."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveInt, ValidationError
+from torch import Tensor
+
+from trackeval.checkpoints.base import LoadedModel
+from trackeval.checkpoints.encoders import DualEncoder, Tower
+from trackeval.checkpoints.tokenizers import Text, Tokenizer
+from trackeval.config.schema import Preprocess
+from trackeval.data.corpora import Passage
+from trackeval.engine.runtime import Runtime, is_out_of_memory
+from trackeval.errors import TrackevalError
+from trackeval.support.choices import Choice
+from trackeval.support.documents import Section
+
+
+class Encoding(Section):
+    pooling: Literal["mean", "cls", "max", "last"]
+    similarity: Literal["cosine", "dot"] = "cosine"
+    query_prompt: str = ""
+    passage_prompt: str = ""
+    title: Literal["space", "pair"] = "space"
+    max_length: PositiveInt | None = None
+    scale_scores: bool = False
+    lower_case: bool = False
+    pool_prompt: bool = True
+
+
+class Embedder:
+    def __init__(self, loaded: LoadedModel, given: Preprocess, runtime: Runtime) -> None:
+        self._model, self._runtime = _dual_encoder(loaded), runtime
+        own = given.model_dump(exclude_none=True, include=set(Encoding.model_fields))
+        known = self._model.query.settings | loaded.checkpoint.preprocess
+        self.encoding = encoding = _validated(known | own, self._model)
+        self._tokenizers = {
+            tower: Tokenizer.of(tower.folder, tower.transformer, encoding.max_length)
+            for tower in dict.fromkeys((self._model.query, self._model.passage))
+        }
+        self.batch_size = 32
+        sources = ["the checkpoint"] * bool(known) + ["data.preprocess"] * bool(own)
+        guessed = "similarity" not in known | own
+        words = [f"{encoding.pooling} pooling", encoding.similarity]
+        words += [f"at most {self._tokenizers[self._model.passage].max_length} tokens"]
+        prompts = (encoding.query_prompt, encoding.passage_prompt)
+        words.append("prompts {!r} and {!r}".format(*prompts) if any(prompts) else "no prompts")
+        source = " and ".join(sources + ["defaults"] * guessed)
+        self.choice = Choice("encoding", ", ".join(words), source, guessed)
+
+    @property
+    def scale(self) -> float:
+        config: Any = self._model.query.transformer.config
+        return float(config.hidden_size**-0.5) if self.encoding.scale_scores else 1.0
+
+    def queries(self, texts: Sequence[str], ids: Sequence[str], notes: Counter[str]) -> Tensor:
+        return self._embed(self._model.query, self.encoding.query_prompt, texts, ids, notes)
+
+    def passages(
+        self,
+        passages: Sequence[Passage],
+        notes: Counter[str],
+        advance: Callable[[int], None] | None = None,
+    ) -> Tensor:
+        paired = self.encoding.title == "pair"
+        texts: list[Text] = [
+            (p.title, p.text) if paired else f"{p.title} {p.text}".strip() for p in passages
+        ]
+        ids = [each.id or repr(each.text[:40]) for each in passages]
+        return self._embed(
+            self._model.passage, self.encoding.passage_prompt, texts, ids, notes, advance
+        )
+
+    def _embed(
+        self,
+        tower: Tower,
+        prompt: str,
+        texts: Sequence[Text],
+        ids: Sequence[str],
+        notes: Counter[str],
+        advance: Callable[[int], None] | None = None,
+    ) -> Tensor:
+        """Return fp32 vectors on the device, encoding texts of like length together."""
+        order = sorted(range(len(texts)), key=lambda row: -len("".join(texts[row])))
+        pieces, start = [], 0
+        while start < len(order):
+            size = self.batch_size if self._tokenizers[tower].can_pad else 1
+            rows = order[start : start + size]
+            try:
+                pieces.append(self._encode(tower, prompt, [texts[row] for row in rows], notes))
+                start += len(rows)
+                if advance:
+                    advance(len(rows))
+            except Exception as error:
+                if len(rows) == 1 or not is_out_of_memory(error):
+                    raise
+                self.batch_size = len(rows) // 2
+        vectors = torch.cat(pieces)[torch.tensor(order).argsort()]
+        self._runtime.require_finite(vectors, ids)
+        cosine = self.encoding.similarity == "cosine"
+        return torch.nn.functional.normalize(vectors, dim=1) if cosine else vectors
+
+    def _encode(self, tower: Tower, prompt: str, texts: list[Text], notes: Counter[str]) -> Tensor:
+        def written(text: str) -> str:
+            return text.lower() if self.encoding.lower_case else text
+
+        texts = [
+            written(prompt + t) if isinstance(t, str) else (written(prompt + t[0]), written(t[1]))
+            for t in texts
+        ]
+        tokenizer, counted = self._tokenizers[tower], Counter[str]()
+        tokens = self._runtime.move(tokenizer(texts, counted))
+        tokens.pop("token_type_ids", None)  # DPR and Megatron give a title and its text one type.
+        output = self._runtime.call(tower.transformer, **tokens)
+        if getattr(output, "last_hidden_state", None) is None:
+            pooled = output.pooler_output.float()  # DPR pools, and projects, by itself.
+        else:
+            mask = tokens["attention_mask"].bool()
+            if prompt and not self.encoding.pool_prompt:
+                mask[:, : tokenizer([written(prompt)], Counter())["input_ids"].shape[1] - 1] = False
+            pooled = _pool(output.last_hidden_state.float(), mask, self.encoding.pooling)
+        notes += counted
+        with torch.no_grad():
+            vectors: Tensor = tower.head(pooled)
+        return vectors
+
+
+def _pool(hidden: Tensor, mask: Tensor, pooling: str) -> Tensor:
+    if pooling == "mean":
+        return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+    if pooling == "max":
+        return hidden.masked_fill(~mask[..., None], -torch.inf).amax(1)
+    position = mask.int().argmax(1) if pooling == "cls" else mask.cumsum(1).argmax(1)
+    return hidden[torch.arange(len(hidden)), position]
+
+
+def _dual_encoder(loaded: LoadedModel) -> DualEncoder:
+    if isinstance(model := loaded.module, DualEncoder):
+        query, passage = (type(each.transformer).__name__ for each in (model.query, model.passage))
+        if query == "DPRContextEncoder" or passage == "DPRQuestionEncoder":
+            raise TrackevalError(
+                f"{loaded.checkpoint.path}: DPR needs its question encoder as load.checkpoint, "
+                "and its context encoder as load.passage_checkpoint."
+            )
+        if model.query.settings != model.passage.settings:
+            raise TrackevalError(
+                f"{loaded.checkpoint.path}: its towers differ in their pooling, prompts or "
+                "length, which is not supported. `trackeval import` a TREC run instead."
+            )
+        return model
+    raise TrackevalError(
+        "Retrieval needs a sentence-transformers or transformers folder as load.checkpoint. For "
+        "a live model, save it first; for other encoders, `trackeval import` a TREC run."
+    )
+
+
+def _validated(values: dict[str, Any], model: DualEncoder) -> Encoding:
+    try:
+        return Encoding.model_validate(values)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        problem = (
+            f"its {key} {values[str(key)]!r} is not supported"
+            if key in values
+            else "does not say how it pools"
+        )
+        raise TrackevalError(
+            f"{model.query.folder}: {problem}. Set data.preprocess as in training, such as "
+            "{pooling: mean, similarity: cosine, query_prompt: 'query: ', passage_prompt: "
+            "'passage: '}."
+        ) from None

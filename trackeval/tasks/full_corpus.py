@@ -1,0 +1,141 @@
+"""Retrieval over a whole corpus: one pass over the documents, then a step for each few queries."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from trackeval.checkpoints.base import LoadedModel
+from trackeval.config.schema import Pipeline
+from trackeval.data import corpora
+from trackeval.data.samples import seeded_sample
+from trackeval.engine.runtime import Runtime
+from trackeval.errors import TrackevalError, listing
+from trackeval.metrics.retrieval import CUTOFF, judgments_text, ranking_columns
+from trackeval.support.files import replacing
+from trackeval.support.progress import Progress
+from trackeval.tasks.base import Batch, Evaluation, Plan, in_batches
+from trackeval.tasks.embedding import Embedder
+from trackeval.tasks.search import BestDocuments
+from trackeval.tasks.text_classification import BATCH_SIZE, text_columns
+
+TREC_RUN = "run.trec"
+DEPTH = 1000
+CHUNK = 1024
+_TIED = (
+    "{} queries' ten best documents all have one score, so their ids decide. Is the model sound?"
+)
+_ITSELF = "{} queries are in the corpus themselves; see data.ignore_identical_ids."
+
+
+class FullCorpusRetrieval(Evaluation):
+    def __init__(self, loaded: LoadedModel, pipeline: Pipeline, runtime: Runtime) -> None:
+        settings, folder = pipeline.data, Path(pipeline.data.source)
+        self._corpus = corpora.find_file(
+            folder, "corpus", ["corpus.jsonl", "corpus.tsv", "collection.tsv"]
+        )
+        qrels = (
+            Path(settings.qrels) if settings.qrels else corpora.find_qrels(folder, settings.split)
+        )
+        self._judged = corpora.read_qrels(qrels)
+        names = ["queries.jsonl", f"queries.{settings.split}.tsv", "queries.tsv"]
+        self._texts = corpora.read_queries(
+            corpora.find_file(folder, "queries", names), self._judged
+        )
+        ids = list(self._judged)
+        self._ids = [
+            ids[row] for row in seeded_sample(ids, [""] * len(ids), settings.limit or len(ids))
+        ]
+        self._skip_itself = settings.ignore_identical_ids
+        self._embedder = Embedder(loaded, settings.preprocess, runtime)
+        self._digest, warnings = self._survey()
+        asked = (CUTOFF.fullmatch(name) for name in pipeline.summarize.metrics or ())
+        self._depth = max([DEPTH, *(int(match[2] or match[3]) for match in asked if match)])
+        self.plan = Plan(
+            len(self._ids),
+            BATCH_SIZE,
+            {"kind": "retrieval"} | ({"ignore_identical_ids": True} if self._skip_itself else {}),
+            manifest={"depth": self._depth if self._depth < self._digest.count else None},
+            recipe={"preprocess": self._embedder.encoding.model_dump()},
+            data={"context": str(self._digest), "documents": self._digest.count},
+            partial=len(self._ids) < len(ids),
+            choices=[self._embedder.choice],
+            warnings=warnings,
+        )
+
+    def begin(self, batch_size: int, progress: Progress, *, trial: bool = False) -> Counter[str]:
+        self._embedder.batch_size, notes = batch_size, Counter[str]()
+        self._ids = self._ids[:batch_size] if trial else self._ids
+        queries = self._embedder.queries(
+            [self._texts[name] for name in self._ids], self._ids, notes
+        )
+        self._best = BestDocuments(queries, self._depth + self._skip_itself)
+        passages = itertools.islice(
+            corpora.read_passages(self._corpus), batch_size if trial else None
+        )
+        seen = corpora.CorpusDigest()
+        with progress.phase("corpus", self._digest.count, "documents"):
+            while chunk := list(itertools.islice(passages, CHUNK)):
+                vectors = self._embedder.passages(chunk, notes, progress.advance)
+                self._best.add([passage.id for passage in chunk], vectors)
+                for passage in chunk:
+                    seen.add(passage)
+        if not trial and str(seen) != str(self._digest):
+            raise TrackevalError(f"{self._corpus}: changed during the run. Evaluate again.")
+        return notes
+
+    def cut(self, batch_size: int) -> Iterable[Any]:
+        return in_batches(range(len(self._ids)), batch_size)
+
+    def read(self, part: range) -> Batch:
+        rows = [
+            {"id": name, "label_name": judgments_text(self._judged[name])}
+            | text_columns(self._texts[name])
+            for name in (self._ids[query] for query in part)
+        ]
+        return Batch(list(part), rows)
+
+    def score(self, batch: Batch) -> Mapping[str, Any]:
+        batch.outputs = rankings = [self._ranking(query) for query in batch.inputs]
+        batch.notes.update(_TIED for r in rankings if len(r) > 1 and r[0][1] == r[:10][-1][1])
+        names = [[name for name, _ in ranking] for ranking in rankings]
+        return ranking_columns(names, [self._judged[row["id"]] for row in batch.rows])
+
+    def leave_files(self, folder: Path) -> None:
+        with (
+            replacing(folder / TREC_RUN) as temporary,
+            temporary.open("w", encoding="utf-8") as file,
+        ):
+            file.writelines(self._trec_lines())
+
+    def _trec_lines(self) -> Iterator[str]:
+        for query, name in enumerate(self._ids):
+            for rank, (document, score) in enumerate(self._ranking(query), 1):
+                # Nine digits tell any two fp32 scores apart. Tabs keep ids with spaces whole.
+                gap = "\t" if " " in name + document else " "
+                yield gap.join([name, "Q0", document, str(rank), f"{score:.9g}", "trackeval\n"])
+
+    def _ranking(self, query: int) -> list[tuple[str, float]]:
+        itself = self._ids[query] if self._skip_itself else None
+        return [each for each in self._best.of(query) if each[0] != itself][: self._depth]
+
+    def _survey(self) -> tuple[corpora.CorpusDigest, list[str]]:
+        """Read the corpus once before encoding it, so that a bad line does not end a long run."""
+        digest, itself = corpora.CorpusDigest(), 0
+        relevant = {name for grades in self._judged.values() for name, g in grades.items() if g > 0}
+        absent = set(relevant)
+        for passage in corpora.read_passages(self._corpus):
+            digest.add(passage)
+            absent.discard(passage.id)
+            itself += self._texts.get(passage.id) == passage.text
+        if absent == relevant:
+            raise TrackevalError(
+                f"{self._corpus}: has none of the {len(relevant)} relevant documents. Check that "
+                "the corpus and the judgments belong together."
+            )
+        warnings = [_ITSELF.format(itself)] * bool(itself and not self._skip_itself)
+        lacking = (
+            f"The corpus lacks {len(absent)} relevant document(s): {listing(sorted(absent), 3)}."
+        )
+        return digest, warnings + [lacking] * bool(absent)

@@ -1,0 +1,50 @@
+"""Finals for the run that a trainer has open: the one delivery that is not from the journal."""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from trackeval.errors import brief
+from trackeval.support.progress import log
+from trackeval.support.secrets import redact
+from trackeval.tracking.mlflow_store import bounded_requests
+
+Logger = Callable[[str, Mapping[str, float], int | None], None]
+
+
+def open_runs() -> dict[str, Logger]:
+    """A tracker that the process has not imported has no open run, so none is imported here."""
+    found: dict[str, Logger] = {}
+    if (mlflow := sys.modules.get("mlflow")) and mlflow.active_run():
+        found["mlflow"] = partial(_to_mlflow, mlflow)
+    if run := getattr(sys.modules.get("wandb"), "run", None):
+        found["wandb"] = partial(_to_wandb, run)
+    return found
+
+
+def log_finals(
+    runs: Mapping[str, Logger], name: str, finals: Mapping[str, float], step: int | None
+) -> None:
+    values = {f"{name}/{metric}": value for metric, value in finals.items()}
+    for tracker, send in runs.items():
+        try:
+            send(name, values, step)
+        except Exception as error:  # Training must go on.
+            log.warning(
+                redact(f"The results did not reach the open {tracker} run: {brief(error)}.")
+            )
+
+
+def _to_mlflow(mlflow: Any, _name: str, values: Mapping[str, float], step: int | None) -> None:
+    with bounded_requests():
+        mlflow.log_metrics(dict(values), step=step, synchronous=True)
+
+
+def _to_wandb(run: Any, name: str, values: Mapping[str, float], step: int | None) -> None:
+    """Join the row that the trainer is filling, so that W&B's own step stays where it is."""
+    if step is not None:
+        for key in values:
+            run.define_metric(key, step_metric=f"{name}/step")
+        values = {**values, f"{name}/step": step}
+    run.log(dict(values), commit=False)
