@@ -101,5 +101,7 @@ def test_init_writes_a_pipeline_that_runs_and_marks_its_guesses(project):
     assert (
         cli_json("run", "conf/p.yaml", "--out", "out", "track=none")["metrics"]["accuracy"] == 0.9
     )
+    assert "still marks its classes as a guess" in cli("show", "out").stdout
+    assert "this very run" in cli("compare", "out", "out").stdout
     cli("gate", "out", "--baseline", "out", "--policy", "conf/policy.yaml")
     assert "already exists" in cli("init", "model.pt", "val", "--out", "conf/p.yaml", code=1).stderr

@@ -179,3 +179,8 @@ def test_folders_that_hold_no_classes_are_named(project):
     ]:
         with pytest.raises(TrackevalError, match=message):
             project.run("data.classes=null", data=source)
+
+
+def test_an_image_listed_twice_is_pointed_out(project):
+    Path("val.csv").write_text("path,label\nval/red/0.png,red\nval/red/0.png,blue\n")
+    assert "more than once: val/red/0.png" in project.run(data="val.csv").summary["warnings"][0]

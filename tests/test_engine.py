@@ -148,3 +148,8 @@ def test_a_newer_format_and_damaged_records_are_refused(project):
     (run.path / "run.json").write_text(json.dumps(run.manifest | {"format": 2}))
     with pytest.raises(TrackevalError, match="format 2"):
         trackeval.open_run(run.path)
+
+
+def test_a_collapsed_model_is_pointed_out(project):
+    project.save(weights(0))
+    assert "Every prediction is 'red'" in project.run().summary["warnings"][0]

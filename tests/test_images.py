@@ -109,3 +109,9 @@ def test_unresized_images_must_have_the_stated_size(project):
 def test_wrong_preprocessing_is_named(project, override, message):
     with pytest.raises(TrackevalError, match=message):
         project.run(override)
+
+
+def test_the_values_that_are_guessed_are_named(project):
+    run = project.run("data.preprocess={size: 4, mean: 0, std: 1}")
+    (guess,) = (each for each in run.to_dict()["guesses"] if each["guessed"])
+    assert guess["source"].startswith("crop_pct, interpolation from the defaults")

@@ -50,7 +50,7 @@ def sync(
         def render(console: Console) -> None:
             for each in shown:
                 line(console, "run", short_path(each["path"]))
-                render_trackers(console, each["trackers"])
+                render_trackers(console, each)
 
         fields = ("id", "path", "status", "trackers")
         brief = [{name: each[name] for name in fields} for each in shown]

@@ -64,7 +64,7 @@ def render_run(console: Console, run: Run, *, in_full: bool = False) -> None:
     if "error" in shown:
         line(console, "error", shown["error"])
     line(console, "run", short_path(run.path))
-    render_trackers(console, shown["trackers"])
+    render_trackers(console, shown)
     if run.version:
         render_registered(console, run.version)
 
@@ -76,11 +76,14 @@ def render_registered(console: Console, version: dict[str, Any]) -> None:
     line(console, "version", version["reference"], f"  ({', '.join(notes)})" if notes else "")
 
 
-def render_trackers(console: Console, trackers: dict[str, dict[str, Any]]) -> None:
-    for name, state in trackers.items():
+def render_trackers(console: Console, run: dict[str, Any]) -> None:
+    for name, state in run["trackers"].items():
         where = state.get("url") or state.get("uri") or ""
         if state.get("offline"):
-            line(console, name, "written offline; upload with `sync RUN track.wandb.mode=online`")
+            command = (
+                f"trackeval sync {shlex.quote(short_path(run['path']))} track.wandb.mode=online"
+            )
+            line(console, name, f"written offline; upload with: {command}")
         elif not state["synced"]:
             line(console, name, ("not synced ", "yellow"), where)
         elif where.startswith("sqlite:///"):

@@ -78,7 +78,7 @@ def tour(folder: Path, terminal: Terminal) -> dict[str, Any]:
         judge = make_judge(Run(Path("runs/worse")), progress)
         report = write_report(judge, Path("report.html"), "runs/first", Path("policy.yaml"), False)
     line(console, "report", f"open {folder / 'report.html'} in a browser")
-    render_trackers(console, runs[-1]["trackers"])
+    render_trackers(console, runs[-1])
     return {
         "path": str(folder.absolute()),
         "runs": runs,

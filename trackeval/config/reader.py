@@ -20,9 +20,11 @@ from trackeval.support.documents import (
     parse_value,
     read_document,
 )
+from trackeval.support.files import read_text
 from trackeval.support.secrets import ENV_REFERENCE, redact, redact_tree
 from trackeval.support.usercode import is_file_reference, is_reference
 
+GUESS = "GUESS, please check."
 TOP_LEVEL_KEYS = tuple(spec.alias or name for name, spec in Pipeline.model_fields.items())
 _OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)
 _ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:/")
@@ -52,6 +54,7 @@ class Configured(Generic[Model]):
     references: dict[Key, str] = field(default_factory=dict)
     """The text as written, for each key that uses `${env:NAME}`."""
     file: str | None = None
+    warnings: list[str] = field(default_factory=list)
 
     def stored(self) -> dict[str, Any]:
         tree = self.settings.model_dump(mode="json", by_alias=True)
@@ -107,7 +110,11 @@ def read_pipeline(
         document.tree.setdefault(section, {})
     try:
         file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
-        return replace(configure(document, Pipeline), file=file)
+        return replace(
+            configure(document, Pipeline),
+            file=file,
+            warnings=_unchecked_guesses(file) if file else [],
+        )
     except UsageError as error:
         for flag, key in flags.items():
             if str(error).endswith(f"{dotted(key)} is required. Add it."):
@@ -141,6 +148,13 @@ def configure(document: Document, schema: type[Model]) -> Configured[Model]:
             value = _expand(value, key, place)
         container[key[-1]] = _anchor(value, key, place.base)
     return Configured(document.validate(schema), references)
+
+
+def _unchecked_guesses(file: str) -> list[str]:
+    """Once `init` has written a guess into the file, it would pass for the user's own word."""
+    names = re.findall(rf"# {GUESS} (\w+):", read_text(Path(file)))
+    advice = "Check it against the training, then delete that comment."
+    return [f"{Path(file).name} still marks its {name} as a guess. {advice}" for name in names]
 
 
 def _only(stored: Any, wanted: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from trackeval.config.schema import Data
@@ -33,7 +35,9 @@ def _from_table(path: Path, settings: Data) -> Samples:
     table = read_table(path, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
     column = table.require("image path", headers, "Name it in data.columns.input.")
     paths = [_spelling_on_disk(path.parent, cell) for cell in table.filled(column)]
-    return from_table(table, named, paths, [column])
+    repeated = [name for name, count in Counter(paths).items() if count > 1]
+    warning = f"{len(repeated)} image(s) are listed more than once: {listing(repeated, 3)}."
+    return replace(from_table(table, named, paths, [column]), warnings=[warning] * bool(repeated))
 
 
 def _spelling_on_disk(root: Path, written: str) -> str:

@@ -70,7 +70,8 @@ def match_classes(
         raise TrackevalError(
             f"{samples.source}: {len(unmatched)} of {len(labels)} labels match no single class of "
             f"the model: {listing(unmatched)} (first at sample {first}). The classes, from "
-            f"{source}, are {listing(names)}. Correct the labels. Or: {_REMEDY}"
+            f"{source}, are {listing(names)}. Correct the labels, or list the model's classes in "
+            "output order in data.classes."
         )
     if given and stored and names != stored and sorted(names) == sorted(stored):
         classes.warnings.append(

@@ -159,18 +159,26 @@ def choose_input(
     if not values.get("size") and values.get("resize") != "none":
         raise TrackevalError(
             f"{path}: does not say how its images were prepared. Set data.preprocess as in "
-            "training, such as {size: 224, resize: crop, crop_pct: 0.875, mean: [0.485, 0.456, "
-            "0.406], std: [0.229, 0.224, 0.225]} or {resize: none, channels: 1, mean: 0.5, "
-            "std: 0.5}."
+            "training, in the pipeline or as one more argument, such as 'data.preprocess={size: "
+            "224, crop_pct: 0.875, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}' or "
+            "'data.preprocess={resize: none, channels: 1, mean: 0.5, std: 0.5}'."
         )
     if own.get("resize") == "none" and "size" not in own:
         values.pop("size", None)
     transform = _validated(values | {"exif": exif}, path)
-    named = list(dict.fromkeys(sources.values())) + ["defaults"] * (
-        not {"mean", "std"} <= {*values}
-    )
-    guessed = bool({*named} - {"the checkpoint", "data.preprocess"})
-    return transform, Choice("preprocessing", str(transform), " and ".join(named), guessed)
+    return transform, _account(transform, sources)
+
+
+def _account(transform: Transform, sources: dict[str, str]) -> Choice:
+    """Name each value that neither the checkpoint nor the user gave."""
+    stated = ("the checkpoint", "data.preprocess")
+    keys = ("size", "crop_pct", "interpolation") * (transform.resize != "none") + ("mean", "std")
+    origin = {key: sources.get(key, "the defaults") for key in keys}
+    if guessed := [key for key in keys if origin[key] not in stated]:
+        whence = " and ".join(dict.fromkeys(origin[key] for key in guessed))
+        source = f"{', '.join(guessed)} from {whence}; set data.preprocess as in training"
+        return Choice("preprocessing", str(transform), source, guessed=True)
+    return Choice("preprocessing", str(transform), " and ".join(dict.fromkeys(origin.values())))
 
 
 def _validated(values: dict[str, Any], path: Path) -> Transform:

@@ -28,8 +28,6 @@ def compare_pair(paired: Pair) -> Comparison:
             metrics[name] = as_fields(known, _TWO_SIDED_95)
             metrics[name]["higher_is_better"] = candidate.summary["higher_is_better"][name]
     change = improvements(paired)
-    digests = {side.manifest["model"]["digest"] for side in (paired.baseline, candidate)}
-    same = ["The runs have the same weights."] if len(digests) == 1 and None not in digests else []
     return Comparison(
         paired.baseline.describe(),
         candidate.describe(),
@@ -39,7 +37,7 @@ def compare_pair(paired: Pair) -> Comparison:
         int((change < 0).sum()),
         moved_slices(paired),
         paired.differences(),
-        paired.notes() + same,
+        paired.notes(),
     )
 
 

@@ -63,9 +63,15 @@ class Pair:
     content_checked: bool
 
     def notes(self) -> list[str]:
-        if self.content_checked:
-            return []
-        return ["Only ids and labels were checked: one of the runs has no content hashes."]
+        notes = []
+        if not self.content_checked:
+            notes.append("Only ids and labels were checked: one of the runs has no content hashes.")
+        old, new = self.baseline.manifest, self.candidate.manifest
+        if old["id"] == new["id"]:
+            notes.append("The baseline is this very run, so the comparison shows nothing.")
+        elif old["model"]["digest"] and old["model"]["digest"] == new["model"]["digest"]:
+            notes.append("The runs have the same weights.")
+        return notes
 
     def differences(self) -> list[dict[str, Any]]:
         """What differs besides the weights."""

@@ -126,8 +126,9 @@ def _resampled(
     if np.isfinite(draws).mean() < 0.95:
         return unbounded
     variance = float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
-    lower = (measured - unseen, variance, -2 * unseen**3)
-    return partial(_between, lower, (measured + unseen, variance, 2 * unseen**3))
+    shift = unseen + (max(map(metric.bias, (baseline, candidate))) if metric.bias else 0)
+    lower = (measured - shift, variance, -2 * unseen**3)
+    return partial(_between, lower, (measured + shift, variance, 2 * unseen**3))
 
 
 def _between(

@@ -40,7 +40,9 @@ class Metric:
     bounds: tuple[float, float] = (-math.inf, math.inf)
     """The least and the most that the metric can be. Known bounds make a gate sharper."""
     coarseness: Callable[[Columns], float] | None = None
-    """For `compute`: how far off the metric can be for reasons that resampling does not show."""
+    """For `compute`: how much one sample can move the metric, if more than its equal share."""
+    bias: Callable[[Columns], float] | None = None
+    """For `compute`: the most that the metric is off on average, at this number of samples."""
 
     def __post_init__(self) -> None:
         if (

@@ -84,7 +84,7 @@ def _calibration_noise(records: Columns) -> float:
     """The calibration error that chance alone gives a perfectly calibrated model."""
     confidence = records["confidence"]
     variance, _, _ = calibration_bins(records, confidence * (1 - confidence))
-    return float(np.sqrt(2 / math.pi * variance).sum() + 1) / len(confidence)
+    return float(np.sqrt(2 / math.pi * variance).sum()) / len(confidence)
 
 
 _share = partial(Metric, higher_is_better=True, bounds=SHARE)
@@ -103,7 +103,7 @@ _METRICS = {
             (*_PAIR, "confidence"),
             compute=_calibration_error,
             higher_is_better=False,
-            coarseness=_calibration_noise,
+            bias=_calibration_noise,
         ),
         _over_classes("roc_auc", columns=("label", "score"), compute=_roc_auc),
     )
@@ -163,4 +163,14 @@ class Classification:
         size = len(self._classes)
         cells, counts = np.unique(label.astype(np.int64) * size + prediction, return_counts=True)
         confusion = np.column_stack([cells // size, cells % size, counts]).tolist()
-        return {"correct": int(hits.sum()), "per_class": per_class, "confusion": confusion}
+        warnings = []
+        if np.count_nonzero(predicted) == 1 < np.count_nonzero(support):
+            only = self._titles[prediction[0]]
+            warnings.append(f"Every prediction is {only!r}. Check the weights and preprocessing.")
+        correct = int(hits.sum())
+        return {
+            "correct": correct,
+            "per_class": per_class,
+            "confusion": confusion,
+            "warnings": warnings,
+        }

@@ -79,6 +79,7 @@ def assemble(
     evaluation = start_task(loaded, pipeline, runtime, objects.task, objects.data)
     plan, asked = evaluation.plan, pipeline.evaluate.batch_size
     size, device = plan.batch_size if asked == "auto" else asked, runtime.describe()
+    plan.warnings += config.warnings
     running = Choice("device", f"{device}, {runtime.precision}, batches of {size}", "evaluate")
     choices = [*loaded.choices, *plan.choices, running]
     root = {"root": config.mask(plan.data["root"])} if "root" in plan.data else {}

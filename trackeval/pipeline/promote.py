@@ -1,5 +1,6 @@
 """`promote`, `rollback` and `history`: moving an alias, and accounting for it."""
 
+import difflib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from trackeval.registry.history import History, confirm, move_alias, read_histor
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import Stores, open_registry
 from trackeval.registry.versions import holdings
+from trackeval.support.progress import log
 from trackeval.support.secrets import redact
 
 _RECORDED_FIELDS = ("metric", "slice", "verdict", "candidate", "baseline", "interval", "value")
@@ -56,6 +58,11 @@ def promote(
             where = {"version": version.number, "reference": str(version.reference)}
             return alone.to_dict() | outcome | where | {"already_holder": True}
         vacant = None if history.holder else f"{alias} has no holder yet. {holdings(registry)}"
+        held = [name for each in history.versions.values() for name in each.aliases]
+        if vacant and (near := difflib.get_close_matches(str(alias.alias), held, n=1)):
+            log.warning(
+                f"{alias} is a new alias, so nothing is compared. Did you mean {near[0]!r}?"
+            )
         if vacant and not force:
             require_absolute_check(policy.settings, vacant)
         target = version.reference if version else alias.model

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trackeval.config.reader import Configured
+from trackeval.config.reader import GUESS, Configured
 from trackeval.config.schema import Pipeline
 from trackeval.errors import TrackevalError
 from trackeval.gating.starter import starter_policy
@@ -37,7 +37,7 @@ def write_pipeline(config: Configured[Pipeline], path: Path, progress: Progress)
     for choice in prepared.choices:
         if choice.name != "device":
             section = "data" if choice in prepared.plan.choices else "load"
-            mark = "GUESS, please check. " if choice.guessed else ""
+            mark = f"{GUESS} " if choice.guessed else ""
             notes[section].append(f"{mark}{choice.name}: {choice.value} ({choice.source})")
         if (
             choice.guessed

@@ -147,7 +147,7 @@ def _evaluate(
                 conclude(writer, status, prepared.metrics, config.settings.summarize.slices, facts)
     except KeyboardInterrupt:
         patience = min(patience, _INTERRUPTED_SECONDS)
-        log.warning(f"Interrupted. The samples scored so far are in {writer.path}")
+        log.warning(f"The samples scored so far are in {writer.path}")
         raise
     finally:
         _await_trackers(delivery, patience, writer.path, progress)

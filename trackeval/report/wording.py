@@ -1,5 +1,6 @@
 """A verdict in words, the same in the terminal, in Markdown and in HTML."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,8 +70,10 @@ def reasons(verdict: Mapping[str, Any]) -> list[str]:
     """What the verdict rests on, the deciding reason first."""
     checks = verdict["checks"]
     blocking = sorted((c for c in checks if c["blocking"]), key=lambda c: c["verdict"] != "fail")
-    passed = sum(check["verdict"] == "pass" for check in checks)
-    fine = f"{passed} of {len(checks)} checks passed, and none blocks."
+    counts = Counter(check["verdict"] for check in checks)
+    warned = counts["fail"] + counts["inconclusive"]
+    tally = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
+    fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in tally.items() if count) + "."
     return [*verdict["objections"], *map(explanation, blocking)] or [fine]
 
 
