@@ -83,3 +83,10 @@ def test_summarize_needs_neither_the_model_nor_the_data(project):
     assert len(journal_steps(again["path"])) == 3
     assert trackeval.open_run(first.path).to_dict() == first.to_dict()
     cli("summarize", first.path, "data.limit=3", code=2)
+
+
+def test_an_accent_is_one_class_however_it_is_encoded_and_case_is_pointed_out():
+    rows = "1,caf\u00e9,cafe\u0301\n2,cafe\u0301,caf\u00e9\n3,a,a\n4,A,a\n"
+    Path("p.csv").write_text("id,label,prediction\n" + rows)
+    result = cli("import", "p.csv")
+    assert "3 of 4 correct" in result.stdout and "count as two classes" in result.stderr

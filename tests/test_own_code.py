@@ -143,8 +143,12 @@ def test_a_callbacks_pictures_reach_the_report_and_the_tracker(own, wandb_server
 
 
 def test_a_stream_is_bounded_by_the_limit_and_is_then_complete(own):
-    run = own.run("data.limit=12", "evaluate.batch_size=5", data="own.py:endless")
+    run = own.run(
+        "data.limit=12", "data.preprocess={}", "evaluate.batch_size=5", data="own.py:endless"
+    )
     assert (run.status, run.samples, run.metrics["accuracy"]) == ("complete", 12, 4 / 12)
+    with pytest.raises(TrackevalError, match="no effect"):
+        own.run("data.limit=12", data="own.py:endless")
 
 
 @pytest.mark.parametrize(

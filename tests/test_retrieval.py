@@ -18,6 +18,7 @@ import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.project import PIPELINES, cli, cli_json, write_policy
 from trackeval import TrackevalError
+from trackeval.data.corpora import read_qrels
 from trackeval.metrics.retrieval import FullCorpus
 from trackeval.pipeline.derive import import_predictions
 from trackeval.runs.records import Records
@@ -443,3 +444,22 @@ def test_the_dpr_example_on_natural_questions(shared, sqlite_uri):
     )
     assert [point.step for point in history] == [0, 1]
     assert history[-1].value == pytest.approx(run.metrics["loss"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "q1 0 007 1\nq2\t0\td2\t2\n",
+        "Judgments\n\nscore;Corpus ID;query-id;note;\n1;007;q1;;\n2.0;d2;q2;sure;\n",
+    ],
+)
+def test_judgments_as_people_save_them(text):
+    Path("qrels").write_text(text, "utf-16")
+    assert read_qrels(Path("qrels")) == {"q1": {"007": 1}, "q2": {"d2": 2}}
+
+
+@pytest.mark.parametrize("first", ["q1 0 d1 n/a", "query-id,corpus-id,score\nq1,d1,n/a"])
+def test_a_bad_first_judgment_is_not_taken_for_a_header(first):
+    Path("qrels").write_text(first + "\n")
+    with pytest.raises(TrackevalError, match="whole-number grade"):
+        read_qrels(Path("qrels"))

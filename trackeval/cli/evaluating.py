@@ -54,9 +54,7 @@ def run(
             terminal.result(report, lambda console: line(console, "in order", checked))
             return
         done = stages.run_pipeline(config, out, progress, registry_uri)
-        for warning in done.summary["warnings"] if as_json else ():
-            terminal.say("warning", warning)
-        terminal.result(done.to_dict(), lambda console: render_run(console, done))
+        terminal.result(done.to_dict(), lambda console: render_run(console, done, warnings=False))
 
 
 def show(

@@ -42,7 +42,7 @@ def render_choices(console: Console, choices: Iterable[Choice]) -> None:
         line(console, choice.name, choice.value, source if choice.guessed else plain)
 
 
-def render_run(console: Console, run: Run, *, in_full: bool = False) -> None:
+def render_run(console: Console, run: Run, *, in_full: bool = False, warnings: bool = True) -> None:
     shown = run.to_dict()
     if in_full:
         line(console, "checkpoint", shown["model"]["source"])
@@ -58,7 +58,7 @@ def render_run(console: Console, run: Run, *, in_full: bool = False) -> None:
         cells = [(c["class"], c["samples"], *(number(c[s]) for s in scores)) for c in weakest]
         title = "class" if len(classes) <= _ROWS else f"weakest {_ROWS} of {len(classes)} classes"
         console.print(grid((title, "samples", *scores), cells), "")
-    for warning in shown.get("warnings", []):
+    for warning in shown.get("warnings", []) if warnings else ():
         console.print(Text.assemble(("warning: ", "yellow"), warning), soft_wrap=True)
     line(console, "status", (run.status, _STATUS_STYLE.get(run.status, "red")), _counts(shown))
     if "error" in shown:

@@ -4,12 +4,20 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, listing
 from trackeval.support.files import read_lines
+from trackeval.support.tables import header_key, read_table
+
+_QRELS = {
+    "query": ("query-id", "qid", "query"),
+    "document": ("corpus-id", "doc-id", "pid", "document"),
+    "grade": ("score", "relevance", "rel", "grade"),
+}
 
 Judgments = dict[str, dict[str, int]]
 """The grade of each judged document, for each query."""
@@ -94,24 +102,31 @@ def read_queries(path: Path, judged: Judgments) -> dict[str, str]:
 
 
 def read_qrels(path: Path) -> Judgments:
-    """Read TREC's `query 0 document grade`, or BEIR's `query document grade` under a header."""
+    """Read a table with BEIR's header, or lines of `query [0] document grade`, as TREC's are."""
     judged: Judgments = defaultdict(dict)
-    for number, line in read_lines(path):
-        delimiter = next((mark for mark in "\t;," if line.count(mark) in (2, 3)), None)
-        cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
+    for number, cells in _judgment_rows(path):
         grade = _number(cells[-1])
-        if not any(cells) or (not judged and grade is None):
-            continue  # An empty row, the header, or a title above it.
-        if len(cells) not in (3, 4) or grade is None or not grade.is_integer():
+        if len(cells) not in (3, 4) or not all(cells) or grade is None or not grade.is_integer():
             raise TrackevalError(
                 f"{path}, line {number}: expected a query, a document and a whole-number grade. "
-                "Mend the line."
+                "Mend the line; a header must be query-id, corpus-id, score."
             )
         if judged[cells[0]].setdefault(cells[-2], int(grade)) != grade:
             raise TrackevalError(f"{path}, line {number}: judged before, differently. Remove one.")
     if not judged:
         raise TrackevalError(f"{path}: has no judgments. Check that it is the right file.")
     return dict(judged)
+
+
+def _judgment_rows(path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+    head = header_key("".join(line for _, line in islice(read_lines(path), 20)))
+    if not all(any(header_key(name) in head for name in names) for names in _QRELS.values()):
+        return ((number, line.split()) for number, line in read_lines(path))
+    table = read_table(path, [name for names in _QRELS.values() for name in names])
+    columns = (
+        table.filled(table.require(role, names, "Rename it.")) for role, names in _QRELS.items()
+    )
+    return zip(table.lines, zip(*columns, strict=True), strict=True)
 
 
 def read_trec_run(path: Path) -> dict[str, dict[str, float]]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from trackeval.data.samples import ID_HEADERS, LABEL_HEADERS
 from trackeval.errors import TrackevalError, listing
 from trackeval.support.files import natural_key
+from trackeval.support.progress import log
 from trackeval.support.tables import Table, read_table
 
 _PREDICTION_HEADERS = ("prediction", "predicted", "pred", "y_pred", "predicted_label")
@@ -30,8 +31,10 @@ def read_predictions(path: Path) -> tuple[pa.Table, list[str]]:
     headers = {role: table.require(role, names, remedy) for role, names in roles.items()}
     ids = table.unique(headers["id"])
     labels, predictions = table.filled(headers["label"]), table.filled(headers["prediction"])
-    classes = _classes(path, set(labels), set(predictions))
-    index = {name: position for position, name in enumerate(classes)}
+    composed = {name: unicodedata.normalize("NFC", name) for name in {*labels, *predictions}}
+    classes = _classes(path, *({composed[n] for n in set(each)} for each in (labels, predictions)))
+    position = {name: number for number, name in enumerate(classes)}
+    index = {name: position[same] for name, same in composed.items()}
     columns: dict[str, Any] = {
         "id": ids,
         "label_name": labels,
@@ -61,6 +64,9 @@ def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
             f"({listing(sorted(labels))}). Write both columns with the same names."
         )
     known = {_folded(name): name for name in labels}
+    if twins := sorted(name for name in labels if known[_folded(name)] != name):
+        # Only a warning, since `a` and `A` can well be two classes.
+        log.warning(f"{path}: {twins[0]!r} and {known[_folded(twins[0])]!r} count as two classes.")
     for name in sorted(predictions - labels):
         if twin := known.get(_folded(name)):
             raise TrackevalError(
@@ -70,7 +76,7 @@ def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"(?<=\d)[.,]0+$", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"(?<=\d)[.,]0+$", "", name.casefold())
 
 
 def _numbers(table: Table, header: str, limits: tuple[float, float]) -> list[float]:

@@ -19,7 +19,7 @@ from trackeval.metrics.base import Metric
 from trackeval.pipeline.prepare import Objects, Prepared, assemble
 from trackeval.pipeline.stages import run_prepared
 from trackeval.runs.run import Run
-from trackeval.support.progress import Progress, log
+from trackeval.support.progress import Progress
 from trackeval.support.usercode import blamed_on
 from trackeval.tasks.interfaces import Callback, Task
 from trackeval.tracking import projection, trainer
@@ -75,8 +75,6 @@ def evaluate_live(
     with borrowed(model):
         run = run_prepared(config, load, out if first_rank else None, Progress())
         trainer.log_finals(trainers, name, projection.finals(run), step)
-    for warning in run.summary["warnings"]:
-        log.warning(warning)
     return run
 
 

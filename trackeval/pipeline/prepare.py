@@ -11,7 +11,7 @@ from trackeval.config.reader import Configured
 from trackeval.config.schema import Pipeline
 from trackeval.engine.loop import Loop
 from trackeval.engine.runtime import Runtime, choose_runtime
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.metrics.base import Metric
 from trackeval.metrics.catalog import choose_metrics, family_of, find_metric
 from trackeval.metrics.slices import slice_column
@@ -79,6 +79,7 @@ def assemble(
     evaluation = start_task(loaded, pipeline, runtime, objects.task, objects.data)
     plan, asked = evaluation.plan, pipeline.evaluate.batch_size
     size, device = plan.batch_size if asked == "auto" else asked, runtime.describe()
+    _refuse_unused_preprocessing(pipeline, plan)
     plan.warnings += config.warnings
     running = Choice("device", f"{device}, {runtime.precision}, batches of {size}", "evaluate")
     choices = [*loaded.choices, *plan.choices, running]
@@ -113,6 +114,15 @@ def assemble(
         skip_unreadable=pipeline.data.on_error == "skip",
     )
     return Prepared(loop, evaluation, metrics, choices, manifest)
+
+
+def _refuse_unused_preprocessing(pipeline: Pipeline, plan: Plan) -> None:
+    given = pipeline.data.preprocess.model_dump(exclude_defaults=True)
+    if unused := [name for name in given if name not in plan.recipe.get("preprocess", {})]:
+        raise UsageError(
+            f"data.preprocess.{unused[0]} would have no effect on this task and data. Remove it; "
+            "a data set of tensors must prepare them itself."
+        )
 
 
 def _describe_model(

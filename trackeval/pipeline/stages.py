@@ -59,7 +59,10 @@ def run_prepared(
         for tracker, problem in delivery.check(_CONTACT_SECONDS).items():
             if problem:
                 log.warning(f"{tracker} cannot be reached ({problem}). The run goes on.")
-        return _evaluate(config, prepared, out, delivery, progress)
+        run = _evaluate(config, prepared, out, delivery, progress)
+    for warning in run.summary["warnings"]:
+        log.warning(warning)
+    return run
 
 
 def dry_run(

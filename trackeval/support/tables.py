@@ -78,6 +78,8 @@ def read_table(path: Path, expected: Iterable[str]) -> Table:
         text = read_text(path)
         if text.lstrip().startswith("{"):
             table = _read_json_lines(path, text)
+        elif re.match(r"\s*\[\s*\{", text):
+            raise TrackevalError(f"{path}: is a JSON list. Write JSON Lines, one object a line.")
         else:
             table = _read_delimited(path, text, {header_key(name) for name in expected})
     if not table.lines:
