@@ -155,8 +155,9 @@ def test_an_image_folder_is_matched_by_name_and_the_saved_model_can_be_registere
     ("samples", "message"),
     [
         ([], "no samples"),
-        ([(INPUTS[:4], LABELS[:4])], "single samples|class scores"),
+        ([(INPUTS[:4], LABELS[:4])], "single samples, not batches"),
         ([(INPUTS[0], 0), (INPUTS[1], -100)], "-100"),
+        ([(INPUTS[0], "cat")], "`classes=`"),
         ([(INPUTS[0], 3)], "match no single class"),
         ([{"id": "a", "x": INPUTS[0], "label": 0}] * 2, "Two samples have the id 'a'"),
     ],
@@ -275,3 +276,53 @@ def test_without_an_open_run_it_is_tracked_as_its_own(sqlite_uri, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri)
     assert trackeval.evaluate(PLAIN, PAIRS, out="out").to_dict()["trackers"]["mlflow"]["synced"]
     assert Path("out/report.html").is_file()
+
+
+def sorting(items):
+    items.sort(key=lambda item: -item[0][0])
+    return data.default_collate(items)
+
+
+def test_a_collate_function_that_sorts_keeps_each_result_with_its_sample():
+    class Task:
+        metrics = (trackeval.Metric.mean("first", higher_is_better=True),)
+
+        def score(self, model, batch):
+            return {"first": batch[0][:, 0]}
+
+    loader = data.DataLoader(PAIRS, batch_size=8, collate_fn=sorting)
+    assert evaluate(PLAIN, loader).records()["loss"].to_pylist() == LOSSES
+    assert (
+        evaluate(PLAIN, loader, task=Task).records()["first"].to_pylist() == INPUTS[:, 0].tolist()
+    )
+
+
+def test_a_collate_function_that_keeps_the_order_keeps_its_batches():
+    shapes = []
+    loader = data.DataLoader(PAIRS, batch_size=8, collate_fn=collate)
+    evaluate(PLAIN, loader, step=np.int64(3), callbacks=[lambda s: shapes.append(s.outputs.shape)])
+    assert shapes == [(8, 3), (8, 3), (7, 3)]
+
+
+def test_features_beside_the_logits_are_not_guessed_at():
+    with pytest.raises(TrackevalError, match="several outputs"):
+        evaluate(model_of(lambda self, x: (x, x[:, :3])))
+
+
+def test_a_last_sigmoid_is_pointed_out():
+    pairs = data.TensorDataset(INPUTS, (INPUTS[:, 0] > 0).float())
+    assert (
+        "sigmoid"
+        in evaluate(model_of(lambda self, x: x[:, :1].sigmoid()), pairs).summary["warnings"][0]
+    )
+    logits = evaluate(model_of(lambda self, x: x[:, :1]), pairs)
+    assert (logits.metrics["accuracy"], logits.summary["warnings"]) == (1, [])
+
+
+def test_a_metric_that_ignores_its_weights_is_refused():
+    def middle(records, weights):
+        return np.median(records["loss"])
+
+    median = trackeval.Metric("median", ["loss"], compute=middle, higher_is_better=False)
+    with pytest.raises(TrackevalError, match="ignores its weights"):
+        evaluate(PLAIN, metrics=[median])

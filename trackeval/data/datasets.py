@@ -1,7 +1,7 @@
 """The user's own data: a dataset, a DataLoader, a list, or a stream with no length."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils import data as torch_data
 
+from trackeval.data.collating import Collator
 from trackeval.data.samples import LABEL_HEADERS, seeded_sample
 from trackeval.errors import TrackevalError
 from trackeval.support.tables import read_table
@@ -43,7 +44,7 @@ class Items:
         self.batch_size = getattr(self._loader, "batch_size", None)
         collate = getattr(self._loader, "collate_fn", None)
         usual = (None, torch_data.default_collate, torch_data.default_convert)
-        self.collate: Callable[[list[Any]], Any] | None = None if collate in usual else collate
+        self.collate = Collator(collate) if collate and collate not in usual else None
         self.partial = False
         self._rows: list[int] | None = None
         indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")

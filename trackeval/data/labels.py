@@ -68,7 +68,7 @@ def match_classes(
     if unmatched := [label for label in labels if label not in classes.index]:
         first = samples.ids[samples.labels.index(unmatched[0])]
         raise TrackevalError(
-            f"{samples.source}: {len(unmatched)} of {len(labels)} labels match no single class of "
+            f"{samples.source}: these labels match no single class of "
             f"the model: {listing(unmatched)} (first at sample {first}). The classes, from "
             f"{source}, are {listing(names)}. Correct the labels, or list the model's classes in "
             "output order in data.classes."

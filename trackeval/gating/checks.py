@@ -15,6 +15,7 @@ from trackeval.gating.policy import RESOURCES, Check
 from trackeval.gating.statistics import Difference, paired_difference
 from trackeval.metrics.base import Columns, Metric, finite
 from trackeval.metrics.catalog import find_metric
+from trackeval.metrics.own import check_weighting
 from trackeval.metrics.slices import slice_column
 from trackeval.support.files import natural_key
 from trackeval.support.usercode import blamed_on, is_reference
@@ -56,6 +57,8 @@ def _judge(check: Check, confidence: float, candidate: Scored, paired: Pair | No
     for side, records in sides.items():
         if not metric.applies_to(records):
             return _failed(f"the {side}'s records lack what {metric.name} needs")
+    if is_reference(check.metric):
+        check_weighting(metric, candidate.records)
 
     def on(rows: Rows, values: int = 1) -> Result:
         new, *old = (each if rows is None else metric.subset(each, rows) for each in sides.values())

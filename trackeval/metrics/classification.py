@@ -164,6 +164,12 @@ class Classification:
         cells, counts = np.unique(label.astype(np.int64) * size + prediction, return_counts=True)
         confusion = np.column_stack([cells // size, cells % size, counts]).tolist()
         warnings = []
+        from_a_model = "score" in records and "step" in records
+        if from_a_model and 0 <= records["score"].min() <= records["score"].max() <= 1:
+            warnings.append(
+                "Every log-odds lies between 0 and 1. A single output is read as a logit, so if "
+                "the model ends in a sigmoid, these scores are wrong: remove it."
+            )
         if np.count_nonzero(predicted) == 1 < np.count_nonzero(support):
             only = self._titles[prediction[0]]
             warnings.append(f"Every prediction is {only!r}. Check the weights and preprocessing.")

@@ -6,6 +6,7 @@ sliced, compared and gated later without its code.
 
 import math
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +69,7 @@ def with_values(table: pa.Table, metrics: Sequence[Metric]) -> pa.Table:
                 f"The metric {metric.name} reads {lacking[0]!r}, but the records have only "
                 f"{listing(records, 20)}. Correct its columns."
             )
+        check_weighting(metric, records)
         if metric.per_sample is not None:
             name = f"metric.{metric.name}"
             table = table.drop_columns([name] * (name in records))
@@ -75,8 +77,26 @@ def with_values(table: pa.Table, metrics: Sequence[Metric]) -> pa.Table:
     return table
 
 
+def check_weighting(metric: Metric, records: Columns) -> None:
+    """A metric that ignores its weights would get intervals of no width, and pass any gate."""
+    if metric.compute is None or (samples := len(records[metric.columns[0]])) < 2:
+        return
+    weights = (np.arange(samples) % 2).astype(np.float64)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            whole, weighted = metric(records), metric(records, weights)
+            alone = metric(metric.subset(records, np.flatnonzero(weights)))
+    except Exception:  # It may be undefined on so few samples; the summary reports real errors.
+        return
+    if weighted == whole and math.isfinite(alone) and not math.isclose(alone, whole):
+        raise TrackevalError(
+            f"The metric {metric.name} ignores its weights. Count each sample as often as its "
+            "weight says, as with np.repeat(values, weights.astype(int))."
+        )
+
+
 def _checked_values(metric: Metric, records: Records) -> Floats:
-    with blamed_on(f"The metric {metric.name}"):
+    with blamed_on(f"The metric {metric.name}", f"It sees the columns {list(metric.columns)}."):
         values = metric.values({name: records[name] for name in metric.columns})
     if values.shape != (records.rows,):
         raise TrackevalError(

@@ -45,7 +45,7 @@ def summarize(
 
 
 def _score(metric: Metric, records: Columns, into: dict[str, Any], *, with_interval: bool) -> None:
-    with blamed_on(f"The metric {metric.name}"):
+    with blamed_on(f"The metric {metric.name}", f"It sees the columns {list(metric.columns)}."):
         value = metric(records)
     into["metrics"][metric.name] = finite(value)
     if with_interval and (bounds := interval(metric, records, value)):

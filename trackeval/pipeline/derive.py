@@ -23,6 +23,7 @@ from trackeval.runs.records import Records
 from trackeval.runs.run import Run
 from trackeval.runs.writer import RunWriter, check_vacant
 from trackeval.support.documents import Document, Section
+from trackeval.support.progress import log
 
 _OWN_TO_EACH_RUN = ("format", "id", "status", "created", "records", "pictures", "pictures_dropped")
 
@@ -71,6 +72,8 @@ def summarize_again(run: Run, overrides: Sequence[str], out: Path | None) -> Run
     settings = _read_settings(overrides, "summarize")
     family = family_of(run.manifest)
     without_code = [name for name in run.metrics if family.metric(name)] or None
+    if not settings.metrics and (lost := [name for name in run.metrics if not family.metric(name)]):
+        log.warning(f"Left out {listing(lost)}. To keep such a metric, name it as file.py:name.")
     kept = {"metrics": without_code, "slices": list(run.summary["slices"])}
     settings = Summarize.model_validate(kept | settings.model_dump(exclude_unset=True))
     manifest = {key: value for key, value in run.manifest.items() if key not in _OWN_TO_EACH_RUN}

@@ -41,6 +41,7 @@ def evaluate_live(
 ) -> Run:
     if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", name):
         raise UsageError(f"name={name!r} cannot begin a metric's key. Use letters, digits and _-./")
+    step = None if step is None else int(step)
     model, is_path = unwrapped(model), isinstance(data, str | os.PathLike)
     own_task: Any = None if isinstance(task, str | None) else task
     own_task = own_task() if isinstance(own_task, type) else own_task

@@ -61,13 +61,8 @@ def read_history(registry: Registry, alias: Reference) -> History:
     effective = [move for move, done in moves if done]
     number = holder.number if holder else None
     since = effective[-1]["sequence"] if effective else 0
-    pending = [
-        m for m, done in moves if not done and m["version"] == number and m["sequence"] >= since
-    ]
-    explained = bool(effective) and effective[-1]["version"] == number
-    unconfirmed = (
-        pending[-1] if pending and not (explained and pending[-1]["sequence"] == since) else None
-    )
+    later = (move for move, _ in reversed(moves) if move["sequence"] > since)
+    unconfirmed = next((move for move in later if move["version"] == number), None)
     events = _with_outside_moves(effective + ([unconfirmed] if unconfirmed else []), number)
     last = moves[-1][0]["sequence"] if moves else 0
     return History(alias, versions, holder, events, unconfirmed, last)

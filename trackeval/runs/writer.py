@@ -73,6 +73,8 @@ class RunWriter:
         self._journal.append("step", step=step, samples=samples, metrics=metrics)
 
     def add_picture(self, step: int, name: str, picture: Image.Image) -> None:
+        if not isinstance(picture, Image.Image):
+            raise TrackevalError(f"`attach` got a {type(picture).__name__}. Give it a PIL image.")
         pictures = self.manifest.setdefault("pictures", [])
         if len(pictures) == MAX_PICTURES:
             self.manifest["pictures_dropped"] = self.manifest.get("pictures_dropped", 0) + 1

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from trackeval.data.collating import Collator
 from trackeval.data.labels import Classes
 from trackeval.data.samples import Samples
 from trackeval.metrics.base import Metric
@@ -94,6 +95,13 @@ class Evaluation(ABC):
 
 def in_batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def collated_pieces(batch: Batch, collate: Collator) -> list[tuple[Batch, Any]]:
+    """Collate the batch whole or, if that might reorder its samples, one at a time."""
+    if (whole := collate.in_order(batch.inputs)) is not None:
+        return [(batch, whole)]
+    return [(one, collate(one.inputs)) for one in batch.singles()]
 
 
 def classification_plan(everything: Samples, kept: int, classes: Classes, batch_size: int) -> Plan:

@@ -78,7 +78,7 @@ class Classifier:
     def _call(self, inputs: Any, batch: Batch) -> Any:
         inputs = self._runtime.move(inputs)
         named: dict[str, Any] = {}
-        if isinstance(inputs, Mapping):
+        if isinstance(inputs, Mapping) and self._required[:1] not in (["batch"], ["sample"]):
             tensors = {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
             named = {n: v for n, v in tensors.items() if n in self._names}
             # A mapping's plain numbers are columns to slice on, unless the model asks for them.

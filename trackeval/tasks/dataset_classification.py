@@ -19,7 +19,7 @@ from trackeval.engine.runtime import Runtime
 from trackeval.errors import TrackevalError
 from trackeval.support.usercode import blamed_on
 from trackeval.tasks import text_classification as texts
-from trackeval.tasks.base import Batch, Evaluation, Plan
+from trackeval.tasks.base import Batch, Evaluation, Plan, collated_pieces
 from trackeval.tasks.classifier import Classifier, stacked
 from trackeval.tasks.image_classification import input_for
 
@@ -38,12 +38,12 @@ class DatasetClassification(Evaluation):
             items.count, items.batch_size or _BATCH_SIZE, {"kind": "classification"}
         )
         self._choose_input(loaded, pipeline, first)
+        label = self._label_name(self._label_of(items.first, first), "0")
         self._classifier = Classifier(loaded.module, runtime, self._feed)
         with blamed_on("Running the model on the first sample", "Check what the data set returns."):
             self._outputs = self._classifier.probe(self._input_of(items.first, first))
         self._index: dict[str, int] = {}
         self._names: list[str] | None = None
-        label = self._label_name(self._label_of(items.first, first), "0")
         classes = self._match(self._own_names if self._own_names and self._unnamed else [label])
         plan.manifest = {"classes": classes.names, "class_titles": classes.titles}
         plan.recipe["classes"] = classes.names
@@ -117,7 +117,8 @@ class DatasetClassification(Evaluation):
 
     def _feed(self, batch: Batch) -> list[tuple[Batch, Any]]:
         if self._items.collate:
-            return [(batch, take_apart(self._items.collate(batch.inputs)).inputs)]
+            pieces = collated_pieces(batch, self._items.collate)
+            return [(piece, take_apart(collated).inputs) for piece, collated in pieces]
         if self._tokenizer:
             return texts.fed(self._tokenizer, batch)
         if images := self._images:
@@ -138,7 +139,7 @@ class DatasetClassification(Evaluation):
         if not text:
             raise TrackevalError(
                 f"Sample {sample} has no single label. Give single samples, not batches, as "
-                "(input, label) or as a mapping with `label`, each a class number or name."
+                "(input, label) or as a mapping with `label`: a class number or name, not one-hot."
             )
         if isinstance(label, str):
             return text
@@ -149,6 +150,11 @@ class DatasetClassification(Evaluation):
         samples = Samples(Path("the data"), [sample] * len(labels), labels, labels, Path())
         if self._names:
             return match_classes(samples, self._outputs, None, self._names)
+        if self._unnamed and not self._own_names and not labels[0].lstrip("-").isdecimal():
+            raise TrackevalError(
+                f"The labels are names, such as {labels[0]!r}. List all of them in the model's "
+                "output order, as data.classes or as `classes=`."
+            )
         if self._unnamed and self._own_names and self._outputs in (None, len(self._own_names)):
             classes = match_classes(samples, self._outputs, None, self._own_names)
             classes.choices = [replace(classes.choices[0], source="the data set", guessed=True)]

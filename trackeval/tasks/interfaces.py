@@ -36,7 +36,7 @@ class Step:
     inputs: Sequence[Any]
     """Each sample as it was read."""
     outputs: Any
-    """What the model, or your task's `score`, returned."""
+    """What the model returned, or your task's columns; a list if the samples went one by one."""
     records: Columns
     """The batch's records, as NumPy arrays by column."""
     _attach: Callable[[str, Image.Image], None] = field(repr=False)

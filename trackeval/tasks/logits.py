@@ -23,7 +23,14 @@ def logits_of(output: Any, samples: int) -> Tensor:
         output = named[0] if named else list(output.values())
     if isinstance(output, tuple | list):  # Such as (loss, logits) or (logits, features).
         tensors = [item for item in output if isinstance(item, Tensor) and item.ndim]
-        output = next((item for item in tensors if item.ndim == 2), next(iter(tensors), None))
+        tables = [item for item in tensors if item.ndim == 2]
+        if len(tables) > 1:
+            raise TrackevalError(
+                f"The model returned several outputs that could be class scores, of the shapes "
+                f"{[list(each.shape) for each in tables]}. Return only the logits, or a mapping "
+                "with `logits`."
+            )
+        output = next(iter(tables or tensors), None)
     output = getattr(output, "logits", output)
     if isinstance(output, Tensor) and output.is_floating_point():
         if output.numel() == samples:
@@ -35,7 +42,7 @@ def logits_of(output: Any, samples: int) -> Tensor:
     got = f"{output.dtype} {list(output.shape)}" if isinstance(output, Tensor) else "no tensor"
     raise TrackevalError(
         f"The model returned {got} for {samples} sample(s), not one row of class scores for "
-        "each. Check load.architecture and `task`."
+        "each. Check the model and `task`."
     )
 
 

@@ -12,7 +12,7 @@ from trackeval.data.datasets import Items, Numbered, scalar_text, start_record, 
 from trackeval.engine.runtime import Runtime
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.metrics.base import Metric
-from trackeval.tasks.base import Batch, Evaluation, Plan
+from trackeval.tasks.base import Batch, Evaluation, Plan, collated_pieces
 from trackeval.tasks.interfaces import Task
 
 _BATCH_SIZE = 32
@@ -53,8 +53,16 @@ class OwnTask(Evaluation):
         return batch
 
     def score(self, batch: Batch) -> Mapping[str, Any]:
-        collated = self._runtime.move((self._items.collate or default_collate)(batch.inputs))
-        batch.outputs = columns = self._runtime.call(self._task.score, self._model, collated)
+        collate = self._items.collate
+        pieces = (
+            collated_pieces(batch, collate) if collate else [(batch, default_collate(batch.inputs))]
+        )
+        scored = [self._score_piece(*piece) for piece in pieces]
+        batch.outputs = scored[0] if len(scored) == 1 else scored
+        return {name: np.concatenate([each[name] for each in scored]) for name in scored[0]}
+
+    def _score_piece(self, batch: Batch, collated: Any) -> Mapping[str, Any]:
+        columns = self._runtime.call(self._task.score, self._model, self._runtime.move(collated))
         if not isinstance(columns, Mapping) or {"id", "step"} & columns.keys():
             raise TrackevalError(
                 f"{type(self._task).__name__}.score must return a mapping from column names, "
