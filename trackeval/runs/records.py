@@ -29,7 +29,7 @@ class Records(Mapping[str, NDArray[Any]]):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._arrays:
-            self._arrays[name] = self.table[name].to_numpy()
+            self._arrays[name] = _to_numpy(self.table[name].combine_chunks())
         return self._arrays[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -49,12 +49,22 @@ class Records(Mapping[str, NDArray[Any]]):
     def groups(self, column: str) -> dict[str, NDArray[np.intp]]:
         """Return the rows that hold each value of a column."""
         encoded = self.table[column].cast(pa.string()).combine_chunks().dictionary_encode()
-        codes = encoded.indices.to_numpy()
+        codes = _to_numpy(encoded.indices)
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         return dict(zip(encoded.dictionary.to_pylist(), rows, strict=True))
 
     def select(self, rows: Sequence[int] | NDArray[np.intp]) -> list[dict[str, Any]]:
         return list(self.table.take(pa.array(rows, pa.int64())).to_pylist())
+
+
+def _to_numpy(column: pa.Array) -> NDArray[Any]:
+    """Numbers go through DLPack, since `to_numpy` imports pandas: a fifth of a gate's time."""
+    if not column.null_count and (
+        pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    ):
+        return np.from_dlpack(column)
+    array: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+    return array
 
 
 class RecordWriter:
