@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from tests.kit.project import cli, journal_steps, spawn
+from tests.kit.backends import only
+from tests.kit.project import cli, cli_json, journal_steps, spawn
 from trackeval import TrackevalError
 
 
@@ -37,6 +38,7 @@ def test_the_embedded_store_holds_every_step_and_the_results(project):
     assert remote.data.params["versions.torch"]
     stored = next(Path(".trackeval/mlartifacts").rglob("summary.json"))
     assert json.loads(stored.read_text()) == summary
+    assert stored.with_name("report.html").read_bytes() == Path("out/report.html").read_bytes()
     assert not Path("mlruns").exists() and not Path("mlflow.db").exists()
 
 
@@ -81,3 +83,20 @@ def test_what_can_never_work_is_reported_before_the_evaluation(project, mlflow_s
         with pytest.raises(TrackevalError, match=message):
             project.run(*overrides, out="out")
         assert not Path("out").exists()
+
+
+@only("mlflow-server")
+def test_an_address_from_the_environment_is_not_stored_but_sync_finds_it(
+    project, backend, monkeypatch
+):
+    monkeypatch.setenv("SERVER", backend.uri + "/")
+    backend.proxy.fault = lambda _: 401
+    project.run("track.mlflow.uri=${env:SERVER}", out="out")
+    backend.proxy.heal()
+
+    monkeypatch.setenv("SERVER", "http://127.0.0.1:9")
+    assert "environment variables as they were" in cli("sync", "out", code=1).stderr
+    monkeypatch.setenv("SERVER", backend.uri + "/")
+    assert cli_json("sync", "out")["trackers"]["mlflow"]["synced"]
+    stored = b"".join(path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
+    assert backend.uri.encode() not in stored

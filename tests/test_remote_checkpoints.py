@@ -33,12 +33,11 @@ def test_s3_is_cached_by_content_and_a_broken_download_is_not_kept(
 ):
     if not (program := shutil.which("weed")):
         pytest.skip("needs SeaweedFS (`weed`) as the S3 server")
-    import fsspec
     import s3fs
 
-    with servers.s3_server(program, tmp_path_factory.mktemp("s3")) as url:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
-        monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True, "endpoint_url": url})
+    with servers.s3_server(program, tmp_path_factory.mktemp("s3")) as environment:
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
         store = s3fs.S3FileSystem(skip_instance_cache=True)
         store.mkdir("models")
         store.put_file("model.pt", "models/run/last.pt")

@@ -463,3 +463,27 @@ def test_a_bad_first_judgment_is_not_taken_for_a_header(first):
     Path("qrels").write_text(first + "\n")
     with pytest.raises(TrackevalError, match="whole-number grade"):
         read_qrels(Path("qrels"))
+
+
+def test_queries_and_questions_can_be_sliced(beir, questions):
+    tiny.save("model")
+    lines = [
+        {"_id": name, "text": text, "metadata": {"topic": n % 2}}
+        for n, (name, text) in enumerate(beir[0].items())
+    ]
+    Path("beir/queries.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    questions[0]["topic"] = "first"
+    Path("dev.json").write_text(json.dumps(questions))
+
+    searched, ranked = (
+        evaluate(data, MEAN, "summarize.slices=topic") for data in ("beir", "dev.json")
+    )
+
+    qrels = {f"q{n}": {f"d{n}": 1} for n in range(1, 10, 2)}
+    odd = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.10"}).evaluate(trec_scores(searched))
+    found = searched.to_dict()["slices"]["topic"]["1"]["metrics"]["ndcg_at_10"]
+    assert found == pytest.approx(np.mean([each["ndcg_cut_10"] for each in odd.values()]))
+    assert {k: v["samples"] for k, v in ranked.to_dict()["slices"]["topic"].items()} == {
+        "": 6,
+        "first": 1,
+    }

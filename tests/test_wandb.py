@@ -87,6 +87,7 @@ def test_tables_and_pictures_arrive_and_the_users_own_run_is_left_alone(
     )
     assert per_class[0] == ["red", "red", 4, 1.0, 0.75, pytest.approx(6 / 7)]
     assert ["red", "blue", 1] in confusion
+    assert b"accuracy 0.9000" in wandb_server.files[f"/store/{run.id}/{summary['report']['path']}"]
     assert [row[:2] for row in mistakes] == [["red/odd.png", "red"]]
     assert (run.path / "media/mistake-00.jpg").read_bytes() in wandb_server.files.values()
 

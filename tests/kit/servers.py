@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import os
 import signal
 import socket
@@ -66,16 +67,23 @@ def mlflow_server(folder):
 
 @contextlib.contextmanager
 def s3_server(program, folder):
-    """SeaweedFS with its S3 gateway, open to anyone on loopback."""
+    """SeaweedFS with its S3 gateway. Yields the environment that its clients need."""
+    keys = {"accessKey": "test-access", "secretKey": "test-secret"}
+    user = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
     command = [program, "server", "-dir=.", "-ip=127.0.0.1", "-s3", "-s3.port.iceberg=0"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=16", "-volume.max=20"]
-    command += ["-volume.minFreeSpace=0", "-master.peers=none"]
+    command += ["-volume.minFreeSpace=0", "-master.peers=none", "-s3.config=s3.json"]
     ports = {part: free_port() for part in ("master", "volume", "filer", "s3")}
     for part, port in ports.items():
         command += [f"-{part}.port={port}", f"-{part}.port.grpc={free_port()}"]
     url = f"http://127.0.0.1:{ports['s3']}"
-    with serving(command, folder, url):
-        yield url
+    with serving(command, folder, f"{url}/healthz"):
+        yield {
+            "AWS_ENDPOINT_URL": url,
+            "AWS_ACCESS_KEY_ID": keys["accessKey"],
+            "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+        }
 
 
 class QuietHandler(BaseHTTPRequestHandler):

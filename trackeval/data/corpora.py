@@ -4,10 +4,11 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from trackeval.errors import TrackevalError, listing
 from trackeval.support.files import read_lines
@@ -28,6 +29,25 @@ class Passage:
     id: str
     title: str
     text: str
+    entry: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Everything that its line holds."""
+
+
+def other_columns(
+    entries: Sequence[Mapping[str, Any]], used: Collection[str]
+) -> list[dict[str, str]]:
+    """Make columns to slice on from the entries' other single values, and their `metadata`'s."""
+    flat = [{**e["metadata"], **e} if isinstance(e.get("metadata"), dict) else e for e in entries]
+    rows = [
+        {
+            f"data.{k}": str(v)
+            for k, v in entry.items()
+            if k not in used and isinstance(v, str | int | float)
+        }
+        for entry in flat
+    ]
+    empty = {name: "" for row in rows for name in row}
+    return [empty | row for row in rows]
 
 
 class CorpusDigest:
@@ -78,7 +98,8 @@ def read_passages(path: Path) -> Iterator[Passage]:
                 entry = dict(zip(order, cells, strict=True))
             identifier = str(entry["_id"] if "_id" in entry else entry["id"]).strip()
             text = entry["text"] if "text" in entry else entry["contents"]
-            passage = Passage(identifier, (entry.get("title") or "").strip(), (text or "").strip())
+            title = (entry.get("title") or "").strip()
+            passage = Passage(identifier, title, (text or "").strip(), entry)
         except (ValueError, KeyError, AttributeError, RecursionError):
             raise TrackevalError(
                 f"{path}, line {number}: expected a JSON object with `_id` and `text`, or an id, "
@@ -88,10 +109,10 @@ def read_passages(path: Path) -> Iterator[Passage]:
         yield passage
 
 
-def read_queries(path: Path, judged: Judgments) -> dict[str, str]:
-    queries: dict[str, str] = {}
+def read_queries(path: Path, judged: Judgments) -> dict[str, Passage]:
+    queries: dict[str, Passage] = {}
     for query in read_passages(path):
-        if query.id in judged and queries.setdefault(query.id, query.text) != query.text:
+        if query.id in judged and queries.setdefault(query.id, query) != query:
             raise TrackevalError(f"{path}: has two queries with the id {query.id!r}. Remove one.")
     if absent := [name for name in judged if name not in queries]:
         raise TrackevalError(

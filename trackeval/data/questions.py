@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trackeval.data.corpora import Passage
+from trackeval.data.corpora import Passage, other_columns
 from trackeval.errors import TrackevalError
 from trackeval.support.files import read_json_value
 
@@ -26,6 +26,8 @@ def read_questions(path: Path, negatives: int, hard_negatives: int) -> list[Ques
             f"{path}: expected DPR's JSON, a list of questions. Check data.source."
         )
     questions = []
+    objects = [entry if isinstance(entry, dict) else {} for entry in entries]
+    columns = other_columns(objects, ("id", "question"))
     for number, entry in enumerate(entries):
         try:
             others = (entry.get("hard_negative_ctxs") or [])[:hard_negatives]
@@ -36,7 +38,7 @@ def read_questions(path: Path, negatives: int, hard_negatives: int) -> list[Ques
                 entry["question"].strip(),
                 positives[0] if positives else None,
                 [_passage(each) for each in others],
-                {"data.dataset": str(entry.get("dataset", ""))},
+                columns[number],
             )
         except (AttributeError, KeyError, TypeError):
             raise TrackevalError(

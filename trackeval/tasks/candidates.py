@@ -50,7 +50,7 @@ class CandidateRanking(Evaluation):
             {"kind": "candidates", **protocol},
             manifest={"candidates": most},
             recipe={"preprocess": self._embedder.encoding.model_dump()},
-            columns=["data.dataset"],
+            columns=list(kept[0].columns),
             partial=len(kept) < len(everything),
             choices=[self._embedder.choice, Choice("candidates", pools, "data.pool")],
         )

@@ -40,9 +40,10 @@ class FullCorpusRetrieval(Evaluation):
         )
         self._judged = corpora.read_qrels(qrels)
         names = ["queries.jsonl", f"queries.{settings.split}.tsv", "queries.tsv"]
-        self._texts = corpora.read_queries(
-            corpora.find_file(folder, "queries", names), self._judged
-        )
+        queries = corpora.read_queries(corpora.find_file(folder, "queries", names), self._judged)
+        self._texts = {name: query.text for name, query in queries.items()}
+        columns = corpora.other_columns([q.entry for q in queries.values()], ("_id", "id", "text"))
+        self._columns = dict(zip(queries, columns, strict=True))
         ids = list(self._judged)
         self._ids = [
             ids[row] for row in seeded_sample(ids, [""] * len(ids), settings.limit or len(ids))
@@ -59,6 +60,7 @@ class FullCorpusRetrieval(Evaluation):
             manifest={"depth": self._depth if self._depth < self._digest.count else None},
             recipe={"preprocess": self._embedder.encoding.model_dump()},
             data={"context": str(self._digest), "documents": self._digest.count},
+            columns=list(columns[0]),
             partial=len(self._ids) < len(ids),
             choices=[self._embedder.choice],
             warnings=warnings,
@@ -92,6 +94,7 @@ class FullCorpusRetrieval(Evaluation):
         rows = [
             {"id": name, "label_name": judgments_text(self._judged[name])}
             | text_columns(self._texts[name])
+            | self._columns[name]
             for name in (self._ids[query] for query in part)
         ]
         return Batch(list(part), rows)

@@ -56,6 +56,8 @@ def destinations(track: Track, name: str, references: Mapping[Key, str]) -> list
 def remembered(receipt: Receipt) -> Destination:
     """Rebuild a destination from a run folder, with credentials from today's environment."""
     settings = {name: expand_known(value) for name, value in receipt.settings.items()}
+    if "uri" in settings:
+        settings["uri"] = settings["uri"].rstrip("/")
     destination = Destination(receipt.tracker, settings, receipt.settings)
     # The hash shows that the references stand for what they did when the user wrote them.
     if destination.key != receipt.key or _public(receipt.settings) != receipt.settings:
