@@ -89,6 +89,7 @@ def render_trackers(console: Console, run: dict[str, Any]) -> None:
         elif where.startswith("sqlite:///"):
             store = shlex.quote(f"sqlite:///{short_path(where.removeprefix('sqlite:///'))}")
             line(console, name, f"synced; open with: {_mlflow()} ui --backend-store-uri {store}")
+            line(console, "", 'there, choose "Model training" at the top left')
         else:
             line(console, name, f"synced {where}")
 

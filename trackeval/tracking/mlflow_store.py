@@ -20,8 +20,6 @@ ENVIRONMENT = {
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
-# Without it, the UI opens the experiment in its view for language-model traces.
-_AS_MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @contextmanager
@@ -86,7 +84,7 @@ def experiment_id(client: Any, uri: str, name: str) -> str:
         path = sqlite_path(uri)
         try:
             location = (path.parent / "mlartifacts").as_uri() if path else None
-            return str(client.create_experiment(name, location, _AS_MODEL_TRAINING))
+            return str(client.create_experiment(name, artifact_location=location))
         except MlflowException:
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise  # Otherwise another run created it first, or only the reply was lost.
