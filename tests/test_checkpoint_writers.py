@@ -219,3 +219,15 @@ def test_remote_code_is_never_run(photos, vit):
     with pytest.raises(TrackevalError, match="never run"):
         evaluate("hf")
     assert not Path("ran").exists()
+
+
+def test_a_bare_state_dict_with_a_named_timm_architecture(photos):
+    import timm
+
+    model = timm.create_model("test_resnet", num_classes=3)
+    torch.save(model.state_dict(), "bare.pt")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+    run = evaluate("bare.pt", "load.architecture=timm:test_resnet")
+    assert_agrees(run, model, map(transform, photos))
+    assert used(run)["num_classes"] == "3"
