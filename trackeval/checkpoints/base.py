@@ -28,6 +28,11 @@ class Checkpoint:
     digest: str | None = None
     """The digest that the weights are recorded to have."""
 
+    def named_files(self) -> dict[str, Path]:
+        """The files by their names within the checkpoint, as runs and versions record them."""
+        root = self.path if self.path.is_dir() else self.path.parent
+        return {file.relative_to(root).as_posix(): file for file in self.files}
+
 
 @dataclass
 class LoadedModel:

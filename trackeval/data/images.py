@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from trackeval.errors import brief
+from trackeval.support.files import LFS_POINTER
 
 MAX_PIXELS = 170_000_000
 # Pillow also reads formats such as EPS, by starting another program. Those are left out.
@@ -41,7 +42,7 @@ def decode(content: bytes, channels: int, exif: bool, notes: Counter[str]) -> Im
         image.info.pop("transparency", None)  # Dropped either way; this spares Pillow's warning.
         return image.convert("RGB" if channels == 3 else "L")
     except UnidentifiedImageError:
-        if content.startswith(b"version https://git-lfs"):
+        if content.startswith(LFS_POINTER):
             raise UnreadableSampleError("a Git LFS pointer; run `git lfs pull`") from None
         raise UnreadableSampleError("not an image" if content else "an empty file") from None
     except UnreadableSampleError:

@@ -172,8 +172,7 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:
 def _hash_files(loaded: LoadedModel, before: Mapping[Path, object]) -> dict[str, str]:
     """Hash the files, and make sure that they are still the ones that were loaded."""
     checkpoint = loaded.checkpoint
-    folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-    hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in checkpoint.files}
+    hashes = {name: file_sha256(path) for name, path in checkpoint.named_files().items()}
     for path, stamp in _stamps(checkpoint.files).items():
         if before.get(path, stamp) != stamp:
             raise TrackevalError(

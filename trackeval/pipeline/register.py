@@ -116,8 +116,7 @@ def _find_weights(path: Path, digest: str) -> tuple[dict[str, Path], str] | None
 
     if found := find_weights(path, digest):
         checkpoint, key = found
-        root = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-        return {file.relative_to(root).as_posix(): file for file in checkpoint.files}, key
+        return checkpoint.named_files(), key
     return None
 
 

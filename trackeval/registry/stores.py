@@ -9,7 +9,7 @@ from pathlib import Path
 from trackeval.errors import TrackevalError, brief
 from trackeval.registry.base import Registry
 from trackeval.registry.references import Reference
-from trackeval.runs.receipts import read_receipts
+from trackeval.runs.receipts import latest_receipts
 from trackeval.runs.run import Run
 from trackeval.support.secrets import redact
 from trackeval.tracking.destinations import (
@@ -41,9 +41,8 @@ class Stores:
     def tracking_uri(self) -> str:
         if uri := self.tracking or os.environ.get("MLFLOW_TRACKING_URI"):
             return checked_mlflow_uri(uri, "MLFLOW_TRACKING_URI")
-        receipts = read_receipts(self.run.path) if self.run else []
-        latest = [receipt for receipt in receipts if receipt.tracker == "mlflow"][-1:]
-        uri = remembered(latest[0]).settings["uri"] if latest else None
+        latest = latest_receipts(self.run.path).get("mlflow") if self.run else None
+        uri = remembered(latest).settings["uri"] if latest else None
         path = sqlite_path(uri) if uri else None
         embedded = uri is None or (path is not None and path.parent.name == ".trackeval")
         if embedded and os.environ.get("GITHUB_ACTIONS") == "true":

@@ -17,7 +17,7 @@ import wandb
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import IDENTITY, Entry, Version
 from trackeval.registry.references import Reference
-from trackeval.runs.receipts import Receipt, read_receipts
+from trackeval.runs.receipts import latest_receipts
 from trackeval.runs.run import FORMAT, Run
 from trackeval.support.secrets import without_credentials
 from trackeval.tracking import projection, wandb_session
@@ -73,7 +73,7 @@ class WandbRegistry:
         with self._uploading(run) as remote:
             remote.use_artifact(self._existing(version.number))
             logged = remote.log_artifact(artifact).wait(_UPLOAD_SECONDS)
-            receipt = _latest_receipt(run)
+            receipt = latest_receipts(run.path).get("wandb")
             link = (receipt and receipt.url) or without_credentials(remote.url)
         return {"location": logged.source_qualified_name, "link": link}
 
@@ -121,7 +121,7 @@ class WandbRegistry:
     @contextmanager
     def _uploading(self, run: Run) -> Iterator[Any]:
         """Artifacts need a run. It is a new one, so that a kill cannot mark the evaluation's."""
-        receipt = _latest_receipt(run)
+        receipt = latest_receipts(run.path).get("wandb")
         settings = remembered(receipt).settings if receipt else {}
         remote = wandb_session.start_run(
             f"{run.id}-{secrets.token_hex(2)}",
@@ -137,7 +137,3 @@ class WandbRegistry:
 
 def _ours(artifact: Any) -> Entry:
     return {"format": FORMAT, "entries": {}} | dict(artifact.metadata.get(_KEY) or {})
-
-
-def _latest_receipt(run: Run) -> Receipt | None:
-    return {receipt.tracker: receipt for receipt in read_receipts(run.path)}.get("wandb")

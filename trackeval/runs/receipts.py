@@ -51,6 +51,11 @@ def read_receipts(folder: Path) -> list[Receipt]:
     return sorted(map(_read, (folder / DELIVERY).glob("*.json")), key=lambda r: r.used)
 
 
+def latest_receipts(folder: Path) -> dict[str, Receipt]:
+    """Return each tracker's latest destination."""
+    return {receipt.tracker: receipt for receipt in read_receipts(folder)}
+
+
 def _read(path: Path) -> Receipt:
     known = {spec.name for spec in fields(Receipt)}
     return Receipt(**{name: value for name, value in read_json(path).items() if name in known})

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
 from trackeval.runs.journal import JournalReader
-from trackeval.runs.receipts import read_receipts
+from trackeval.runs.receipts import latest_receipts
 from trackeval.support.files import read_json, short_path
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Run:
             "classes": self.classes,
             **{name: self.manifest[name] for name in shown if name in self.manifest},
             **({"registered": self.version} if self.version else {}),
-            "trackers": {r.tracker: r.to_dict() for r in read_receipts(self.path)},
+            "trackers": {name: each.to_dict() for name, each in latest_receipts(self.path).items()},
         }
 
 

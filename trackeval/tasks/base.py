@@ -17,6 +17,7 @@ from trackeval.support.choices import Choice
 from trackeval.support.progress import Progress
 
 Item = TypeVar("Item")
+BATCH_SIZE = 32  # For inputs whose size is not known in advance.
 
 
 @dataclass

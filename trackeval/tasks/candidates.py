@@ -18,9 +18,8 @@ from trackeval.errors import TrackevalError
 from trackeval.support.choices import Choice
 from trackeval.support.files import content_hash
 from trackeval.support.progress import Progress
-from trackeval.tasks.base import Batch, Evaluation, Plan, in_batches
+from trackeval.tasks.base import BATCH_SIZE, Batch, Evaluation, Plan, in_batches
 from trackeval.tasks.embedding import Embedder
-from trackeval.tasks.text_classification import BATCH_SIZE
 
 _TIED = "{} positive passage(s) tied with another candidate; a tie counts against the positive."
 

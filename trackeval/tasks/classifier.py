@@ -42,7 +42,7 @@ class Classifier:
             self.outputs = logits_of(output, len(part.rows)).shape[1]
         return self.outputs
 
-    def adapt(self, plan: Plan) -> Plan:
+    def adapt(self, plan: Plan) -> None:
         """A model that hides its predictions has two metrics and no confusion matrix."""
         if self.outputs is None:
             plan.protocol = {"kind": "own"}
@@ -50,7 +50,6 @@ class Classifier:
                 Metric.mean("accuracy", "correct", higher_is_better=True, bounds=SHARE),
                 Metric.mean("loss", higher_is_better=False, bounds=(0, math.inf)),
             ]
-        return plan
 
     def score(self, batch: Batch) -> Mapping[str, Any]:
         if self.outputs is None:

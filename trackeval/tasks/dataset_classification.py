@@ -19,11 +19,9 @@ from trackeval.engine.runtime import Runtime
 from trackeval.errors import TrackevalError
 from trackeval.support.usercode import blamed_on
 from trackeval.tasks import text_classification as texts
-from trackeval.tasks.base import Batch, Evaluation, Plan, collated_pieces
+from trackeval.tasks.base import BATCH_SIZE, Batch, Evaluation, Plan, collated_pieces
 from trackeval.tasks.classifier import Classifier, stacked
 from trackeval.tasks.image_classification import input_for
-
-_BATCH_SIZE = 32
 
 
 class DatasetClassification(Evaluation):
@@ -35,7 +33,7 @@ class DatasetClassification(Evaluation):
         first = take_apart(items.first)
         self._columns = list(first.columns)
         self.plan = plan = Plan(
-            items.count, items.batch_size or _BATCH_SIZE, {"kind": "classification"}
+            items.count, items.batch_size or BATCH_SIZE, {"kind": "classification"}
         )
         self._choose_input(loaded, pipeline, first)
         label = self._label_name(self._label_of(items.first, first), "0")

@@ -15,10 +15,10 @@ from trackeval.errors import TrackevalError, listing
 from trackeval.metrics.retrieval import CUTOFF, judgments_text, ranking_columns
 from trackeval.support.files import replacing
 from trackeval.support.progress import Progress
-from trackeval.tasks.base import Batch, Evaluation, Plan, in_batches
+from trackeval.tasks.base import BATCH_SIZE, Batch, Evaluation, Plan, in_batches
 from trackeval.tasks.embedding import Embedder
 from trackeval.tasks.search import BestDocuments
-from trackeval.tasks.text_classification import BATCH_SIZE, text_columns
+from trackeval.tasks.text_classification import text_columns
 
 TREC_RUN = "run.trec"
 DEPTH = 1000

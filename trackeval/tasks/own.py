@@ -12,10 +12,8 @@ from trackeval.data.datasets import Items, Numbered, scalar_text, start_record, 
 from trackeval.engine.runtime import Runtime
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.metrics.base import Metric
-from trackeval.tasks.base import Batch, Evaluation, Plan, collated_pieces
+from trackeval.tasks.base import BATCH_SIZE, Batch, Evaluation, Plan, collated_pieces
 from trackeval.tasks.interfaces import Task
-
-_BATCH_SIZE = 32
 
 
 class OwnTask(Evaluation):
@@ -33,7 +31,7 @@ class OwnTask(Evaluation):
         self._columns, self._labelled = list(first.columns), bool(scalar_text(first.label))
         self.plan = Plan(
             items.count,
-            items.batch_size or _BATCH_SIZE,
+            items.batch_size or BATCH_SIZE,
             {"kind": "own"},
             columns=self._columns + ["label_name"] * self._labelled,
             partial=items.partial,

@@ -14,10 +14,8 @@ from trackeval.errors import UsageError
 from trackeval.support.choices import Choice
 from trackeval.support.files import content_hash
 from trackeval.support.usercode import blamed_on
-from trackeval.tasks.base import Batch, Evaluation, classification_plan, in_batches
+from trackeval.tasks.base import BATCH_SIZE, Batch, Evaluation, classification_plan, in_batches
 from trackeval.tasks.classifier import Classifier
-
-BATCH_SIZE = 32
 
 
 class TextClassification(Evaluation):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trackeval.config.reader import apply_overrides, configure
 from trackeval.config.schema import Track
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.runs.receipts import Receipt, read_receipts
+from trackeval.runs.receipts import Receipt, latest_receipts, read_receipts
 from trackeval.runs.run import Run
 from trackeval.support.documents import Document, Section
 from trackeval.support.progress import log
@@ -28,8 +28,7 @@ def sync(run: Run, overrides: Sequence[str] = ()) -> None:
         raise TrackevalError(f"{run.path} is still running and delivers by itself. Sync it later.")
     if others := [text for text in overrides if not text.startswith(("track.", "track="))]:
         raise UsageError(f"`sync` takes only track.… keys, not {others[0].partition('=')[0]}.")
-    receipts = read_receipts(run.path)
-    latest = {receipt.tracker: receipt for receipt in receipts}
+    receipts, latest = read_receipts(run.path), latest_receipts(run.path)
     document = Document()
     apply_overrides(document, overrides)
     config = configure(document, _Settings)
