@@ -61,3 +61,5 @@ class LoadedModel:
     """The architecture's usual image preprocessing, for what the checkpoint leaves unsaid."""
     hashes: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the checkpoint's files, by name."""
+    program: str | None = None
+    """For a checkpoint that holds its own code, a digest of its files."""

@@ -6,11 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from trackeval.checkpoints import architectures, encoders, hollow, huggingface, markers
 from trackeval.checkpoints.base import Checkpoint, LoadedModel, Reading
 from trackeval.checkpoints.deferred import read_all
+from trackeval.checkpoints.exported import Exported
 from trackeval.checkpoints.megatron.building import as_dual_encoder
 from trackeval.checkpoints.megatron.models import Biencoder
 from trackeval.checkpoints.onnx import OnnxModel
@@ -29,7 +31,7 @@ from trackeval.checkpoints.weights import (
 from trackeval.config.schema import Load
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.support.choices import Choice
-from trackeval.support.files import file_sha256
+from trackeval.support.files import file_sha256, json_digest
 from trackeval.support.usercode import blamed_on, is_reference, load_module
 
 
@@ -70,6 +72,8 @@ def load_model(
             _build(loaded, weights, settings, head, lazy)
         if hashing:
             hashing.result()
+    if isinstance(weights, torch.jit.ScriptModule | Exported):
+        loaded.program = json_digest(sorted(loaded.hashes.values()))
     if isinstance(weights, OnnxModel):
         loaded.stored_bytes = sum(file.stat().st_size for file in weights.files)
         if named and architectures.is_library(named):  # That of the model it was exported from.
@@ -87,7 +91,11 @@ def find_weights(path: Path, digest: str) -> tuple[Checkpoint, str] | None:
 
 def _hash(loaded: LoadedModel, weights: Weights, settings: Load) -> None:
     checkpoint, loaded.digest = loaded.checkpoint, weights_digest(weights)
-    if checkpoint.digest not in (None, loaded.digest) and settings.weights == "auto":
+    if (
+        settings.weights == "auto"
+        and checkpoint.digest not in (None, loaded.digest)
+        and checkpoint.digest != weights_digest(weights, packed=False)
+    ):
         raise TrackevalError(
             f"{checkpoint.path}: the weights are not the ones on record. Restore the file."
         )

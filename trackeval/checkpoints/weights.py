@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from trackeval.checkpoints.deferred import read
+from trackeval.checkpoints.packed import packed_tensors
 from trackeval.checkpoints.unpickle import StandIn, plain
 from trackeval.errors import TrackevalError, listing
 from trackeval.support.choices import Choice
@@ -142,21 +143,26 @@ def tensors_of(weights: Weights) -> StateDict:
     return {name: tensor for name, tensor in stored.items() if isinstance(tensor, Tensor)}
 
 
-def weights_digest(weights: Weights) -> str:
+def weights_digest(weights: Weights, *, packed: bool = True) -> str:
     """Hash names, types, shapes and values, whatever wrappers and file the weights came in.
 
     One tensor is in memory at a time. For a model that is spread over processes, as by FSDP2,
-    every one of them must call this.
+    every one of them must call this. Release 0.1.0 recorded digests without `packed` weights.
     """
     named = {_unwrapped(name): tensor for name, tensor in tensors_of(weights).items()}
     own = {n: t for n, t in named.items() if not _BESIDE_THE_MODEL.search(n.partition(".")[0])}
     if _common_prefix(own):  # A trainer's loss stands beside the model's one prefix.
         named = own
     prefix = _common_prefix(named)
+    entries = [(name[len(prefix) :], tensor) for name, tensor in sorted(named.items())]
+    if packed and isinstance(weights, nn.Module):
+        entries += [("packed", tensor) for tensor in packed_tensors(weights)]
     digest = hashlib.sha256()
-    for name, tensor in sorted(named.items()):
-        digest.update(json.dumps([name[len(prefix) :], str(tensor.dtype), tensor.shape]).encode())
+    for name, tensor in entries:
+        digest.update(json.dumps([name, str(tensor.dtype), tensor.shape]).encode())
         values = read(tensor).detach()
+        values = values.dequantize() if values.is_quantized else values
+        values = values.to_dense() if values.is_mkldnn else values
         values = values.full_tensor() if hasattr(values, "full_tensor") else values
         # Not `view(-1)`: a contiguous tensor may have any stride in a dimension of size 1.
         values = values.cpu().contiguous().as_strided((tensor.numel(),), (1,))

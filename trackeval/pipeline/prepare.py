@@ -165,6 +165,8 @@ def _describe_model(
     config: Configured[Pipeline], loaded: LoadedModel, plan: Plan
 ) -> dict[str, Any]:
     recipe = {"architecture": loaded.architecture, "args": loaded.args, **plan.recipe}
+    if loaded.program:
+        recipe["program"] = loaded.program
     written = config.stored()["load"]
     return {
         "name": written["checkpoint"].rstrip("/").replace("\\", "/").rpartition("/")[2],

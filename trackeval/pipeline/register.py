@@ -66,7 +66,8 @@ def existing_version(registry: Registry, run: Run, progress: Progress) -> Versio
     """Find the version that was evaluated, or else the first with the same weights and recipe."""
     versions, identity = registry.versions(), _identity(run)
     for version in versions:
-        if any(entry["run"] == run.id for entry in version.of_kind("result")):
+        has_result = any(entry["run"] == run.id for entry in version.of_kind("result"))
+        if has_result and _may_share(registry, version, run, progress):
             return version
     source = expand_known(run.manifest["model"]["source"])
     if (
@@ -78,9 +79,25 @@ def existing_version(registry: Registry, run: Run, progress: Progress) -> Versio
             return evaluated
     for version in versions if identity["digest"] else ():
         known = version.of_kind(IDENTITY) or [each["model"] for each in version.of_kind("result")]
-        if any(identity.items() <= each.items() for each in known):
+        matches = any(identity.items() <= each.items() for each in known)
+        if matches and _may_share(registry, version, run, progress):
             return version
     return None
+
+
+def _is_whole_module(run: Run) -> bool:
+    return str(run.manifest["model"]["recipe"].get("architecture")).startswith("saved:")
+
+
+def _may_share(registry: Registry, version: Version, run: Run, progress: Progress) -> bool:
+    """A whole module is more than its weights, so only the very same files are the same model."""
+    return not _is_whole_module(run) or _has_files(registry, version, run, progress)
+
+
+def _has_files(registry: Registry, version: Version, run: Run, progress: Progress) -> bool:
+    evaluated = set(run.manifest["model"]["files"].values())
+    stored = folder_hashes(download_version(registry, version, progress))
+    return bool(evaluated) and evaluated <= set(stored.values())
 
 
 def _identity(run: Run) -> dict[str, Any]:
@@ -98,15 +115,22 @@ def _checked(registry: Registry, version: Version, run: Run, progress: Progress)
 
 def _objection(registry: Registry, version: Version, run: Run, progress: Progress) -> str | None:
     model = run.manifest["model"]
+    if not _may_share(registry, version, run, progress):
+        return "other weights"
     if recorded := version.of_kind(IDENTITY):
-        if recorded[0]["digest"] != model["digest"]:
+        # Release 0.1.0 left a whole module's packed weights and code out of its identity.
+        earlier_recipe = {k: v for k, v in model["recipe"].items() if k != "program"}
+        if recorded[0]["digest"] != model["digest"] and not _is_whole_module(run):
             return "other weights"
-        if recorded[0]["recipe_digest"] != model["recipe_digest"]:
+        if recorded[0]["recipe_digest"] not in (
+            model["recipe_digest"],
+            json_digest(earlier_recipe),
+        ):
             return "another recipe (architecture, classes or preprocessing)"
         return None
-    folder = download_version(registry, version, progress)
-    if model["files"] and set(model["files"].values()) <= set(folder_hashes(folder).values()):
+    if _has_files(registry, version, run, progress):
         return None
+    folder = download_version(registry, version, progress)
     return None if _find_weights(folder, model["digest"]) else "other weights"
 
 
