@@ -43,9 +43,9 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     return f"Choose from: {listing(names, 12)}."
 
 
-def brief(error: BaseException, most: int = 400) -> str:
-    """Describe another library's exception in one line."""
-    text = " ".join(str(error).split())
+def brief(error: BaseException, most: int = 400, message: str | None = None) -> str:
+    """Describe another library's exception in one line. `message` stands in for its own."""
+    text = " ".join((message or str(error)).split())
     if not isinstance(error, TrackevalError):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
         text = text if len(text) <= most else text[:most] + "…"

@@ -21,7 +21,7 @@ def packed_tensors(module: nn.Module) -> list[Tensor]:
     if isinstance(module, torch.jit.ScriptModule):
         attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]  # type: ignore[attr-defined]
         values += [value for name, value in attributes if name not in state]
-        graph = module.inlined_graph  # Its nodes are valid only while it is held.
+        graph: Any = module.inlined_graph  # Its nodes are valid only while it is held.
         values += [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
     return list(_tensors_in(values))
 

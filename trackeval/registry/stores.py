@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from trackeval.errors import TrackevalError, brief
+from trackeval.errors import TrackevalError
 from trackeval.registry.base import Registry
 from trackeval.registry.references import Reference
 from trackeval.runs.receipts import latest_receipts
 from trackeval.runs.run import Run
-from trackeval.support.secrets import redact
+from trackeval.support.secrets import redacted_error, without_credentials
 from trackeval.tracking.destinations import (
     checked_mlflow_uri,
     embedded_uri,
@@ -98,8 +98,8 @@ def registry_errors(what: object, store: str) -> Iterator[None]:
     except TrackevalError:
         raise
     except Exception as error:
-        message = (
-            f"{what}: the request to {store} failed ({brief(error, 300)}). Check the address and "
-            "the login; the command is safe to repeat."
-        )
-        raise TrackevalError(redact(message)) from None
+        raise TrackevalError(
+            f"{what}: the request to {without_credentials(store)} failed "
+            f"({redacted_error(error, store)}). Check the address and the login; the command is "
+            "safe to repeat."
+        ) from None

@@ -3,10 +3,10 @@
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trackeval.errors import TrackevalError, brief
+from trackeval.errors import TrackevalError
 from trackeval.support.cache import cached
 from trackeval.support.progress import Progress
-from trackeval.support.secrets import without_credentials
+from trackeval.support.secrets import redacted_error, without_credentials
 
 _VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "Digest")
 
@@ -39,8 +39,9 @@ def download(address: str, progress: Progress) -> Path:
         raise TrackevalError(f"{address}: no such checkpoint. Check the address.") from None
     except Exception as error:  # Each store's driver raises its own kinds.
         raise TrackevalError(
-            f"{address}: cannot be downloaded ({brief(error, 200)}). Check the address, the "
-            "store's credentials, and that its fsspec driver (s3fs, gcsfs, adlfs) is installed."
+            f"{address}: cannot be downloaded ({redacted_error(error, address)}). Check the "
+            "address, the store's credentials, and that its fsspec driver (s3fs, gcsfs, adlfs) "
+            "is installed."
         ) from None
     return folder / names[root] if single else folder
 

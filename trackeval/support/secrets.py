@@ -4,6 +4,9 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote
+
+from trackeval.errors import brief
 
 ENV_REFERENCE = re.compile(r"\$\{env:([A-Za-z_][A-Za-z0-9_]*)\}")
 _SECRET_NAME = re.compile(
@@ -11,7 +14,10 @@ _SECRET_NAME = re.compile(
     r"|(?:^|[_.-])secret[_.-]",
     re.IGNORECASE,
 )
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+_ADDRESS = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
+_DATABASE = re.compile(r"(postgres(ql)?|mysql|mariadb|mssql|oracle)(\+\w+)?", re.IGNORECASE)
+_ADDRESS_IN_TEXT = re.compile(r"[A-Za-z][\w+.-]{0,31}://\S*@")
+_HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:/]*)(:\d*)?/")
 _QUERY_SECRET = re.compile(
     r"([?&;][\w.-]*(?:token|secret|password|pwd|key|sig|signature|credential)=)[^&;\s'\"]+",
     re.IGNORECASE,
@@ -23,17 +29,65 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def login_of(uri: str) -> str:
+    """Return the `user:password@` of one address, or nothing.
+
+    SQLAlchemy lets a database's password hold any character. Other clients end the login at the
+    first slash, so there a later `@` belongs to the path, if what precedes the slash is a host.
+    """
+    if not (address := _ADDRESS.fullmatch(uri)):
+        return ""
+    scheme, rest = address.groups()
+    authority = rest.partition("/")[0]
+    if _DATABASE.fullmatch(scheme):
+        ends_at_slash = ":" not in authority and "@" not in authority
+    else:
+        ends_at_slash = bool(_HOST_AND_PORT.match(rest.removeprefix(_up_to_at(authority))))
+    return _up_to_at(authority if ends_at_slash else rest)
+
+
+def _up_to_at(text: str) -> str:
+    return text[: text.rfind("@") + 1]
+
+
 def without_credentials(uri: str) -> str:
-    """Drop `user:password@` and signed query values from every address in the text."""
-    return _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("", uri))
+    """Drop `user:password@` and signed query values from one address."""
+    return _QUERY_SECRET.sub(r"\1***", uri.replace(f"://{login_of(uri)}", "://", 1))
 
 
-def redact(text: str) -> str:
-    """Hide credentials in addresses, and the values of secret environment variables."""
+def redact(text: str, *addresses: str) -> str:
+    """Hide the credentials of addresses, and the values of secret environment variables.
+
+    In running text an address ends at a space, so a password that has one is found only if its
+    address is among `addresses` or in the environment.
+    """
+    for address in (*addresses, *os.environ.values()):
+        if login := login_of(address):
+            text = text.replace(f"://{login}", "://")
     for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and value in text and name != "PWD":
-            text = text.replace(value, "***") if is_secret_name(name) else text
-    return without_credentials(text)
+        if value in text and name != "PWD" and is_secret_name(name):
+            text = _hide(text, value)
+    text = _ADDRESS_IN_TEXT.sub(lambda found: without_credentials(found[0]), text)
+    return _QUERY_SECRET.sub(r"\1***", text)
+
+
+def _hide(text: str, secret: str) -> str:
+    return text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+
+
+def redacted_error(error: BaseException, *addresses: str) -> str:
+    """Describe a client's error, which may quote an address or only its password.
+
+    It is redacted before it is shortened, since part of a password would not be found.
+    """
+    text = redact(str(error), *addresses)
+    for address in addresses:
+        password = login_of(address)[:-1].partition(":")[2]
+        text = _hide(_hide(text, password), unquote(password))
+        # The client takes the rest of such a password for a host or a port, and quotes that.
+        if re.search("@" if _DATABASE.match(address) else r"[/?#\[\]]", password):
+            text = "the address's password must be percent-encoded"
+    return brief(error, 300, text)
 
 
 def redact_tree(value: Any) -> Any:
@@ -45,7 +99,7 @@ def redact_tree(value: Any) -> Any:
         }
     if isinstance(value, list | tuple):
         return [redact_tree(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    return redact(value, value) if isinstance(value, str) else value
 
 
 def _holds_secret(key: object, item: object) -> bool:

@@ -19,11 +19,11 @@ from typing import TextIO
 
 from filelock import FileLock
 
-from trackeval.errors import TrackevalError, brief
+from trackeval.errors import TrackevalError
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.receipts import Receipt
 from trackeval.runs.run import Run
-from trackeval.support.secrets import redact
+from trackeval.support.secrets import redacted_error
 from trackeval.support.startup import collect_rarely
 from trackeval.tracking.base import Labels, Tracker
 from trackeval.tracking.destinations import Destination
@@ -108,7 +108,7 @@ class Courier:
 
 
 def explain(error: Exception, destination: Destination) -> str:
-    text = redact(brief(error, 300))
+    text = redacted_error(error, *destination.settings.values())
     for name, value in destination.settings.items():
         if "${env:" in (written := destination.stored[name]):
             # Clients quote parts of an address, so no wording of theirs is safe to keep.
