@@ -14,9 +14,11 @@ import torch
 from torch.distributed.launcher import api
 
 from tests.kit.processes import noise_project
+from tests.kit.project import spawn
 from trackeval import TrackevalError
 from trackeval.config.schema import Evaluate
 from trackeval.data.loading import load_rows
+from trackeval.engine import launch as launcher
 from trackeval.engine import layouts
 from trackeval.engine.launch import launch
 from trackeval.engine.team import Layout
@@ -136,3 +138,46 @@ def test_by_default_each_gpu_gets_a_process(gpus, settings, processes, monkeypat
     monkeypatch.setattr(layouts, "sys", SimpleNamespace(modules={}))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     assert layouts.choose_layout(Evaluate.model_validate(settings), None).processes == processes
+
+
+def test_a_forked_worker_can_still_start_cuda():
+    noise_project(samples=40)
+    with Path("net.py").open("a") as file:
+        file.write("\nopen('forks', 'a').write(f'{torch.cuda._is_in_bad_fork()} ')\n")
+    process = spawn("run", "noise.yaml", "evaluate.parallel.processes=2")
+    _, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert Path("forks").read_text().split() == ["False", "False"]
+
+
+@pytest.mark.parametrize(
+    ("device", "method"), [("auto", "spawn"), ("cuda", "spawn"), ("cpu", "fork")]
+)
+def test_workers_that_may_use_a_gpu_are_never_forked(device, method, monkeypatch):
+    Path("nvidiactl").touch()
+    monkeypatch.setattr(launcher, "_GPU_DRIVERS", ["nvidiactl"])
+    assert launcher._start_method(Layout(2), device, fresh=True) == method
+
+
+SPAWNED_LOADER = """
+import torch
+from beside import COLOURS
+
+class Colours(torch.utils.data.Dataset):
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, row):
+        return COLOURS[row % 3].view(3, 1, 1), row % 3
+
+def loader():
+    return torch.utils.data.DataLoader(Colours(), 2, num_workers=1, multiprocessing_context="spawn")
+"""
+
+
+def test_a_spawned_loader_worker_finds_the_users_file(project):
+    Path("code").mkdir()
+    Path("code/beside.py").write_text("import torch\nCOLOURS = torch.eye(3)\n")
+    Path("code/data.py").write_text(SPAWNED_LOADER)
+    run = project.run("data.source=code/data.py:loader", "data.preprocess={}")
+    assert (run.samples, run.metrics["accuracy"]) == (6, 1)

@@ -20,7 +20,8 @@ from trackeval.checkpoints.unpickle import is_module, load_inert, pickle_module
 from trackeval.checkpoints.weights import weight_sets
 from trackeval.errors import TrackevalError
 from trackeval.support.files import check_expansion, refuse_lfs_pointer
-from trackeval.support.usercode import blamed_on, search_also
+from trackeval.support.user_modules import search_also
+from trackeval.support.usercode import blamed_on
 
 
 def file_kind(path: Path) -> str | None:

@@ -21,6 +21,7 @@ from trackeval.support.waiting import wait_for
 
 Job = Callable[[Team, Progress], Result]
 _NOTICE_SECONDS = 5
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's and WSL's.
 
 
 def launch(
@@ -39,7 +40,9 @@ def launch(
     with tempfile.TemporaryDirectory(prefix="trackeval-") as scratch, _as_it_was():
         arguments = (job, layout, device, timeout, progress, Path(scratch))
         with hiding_garbage():
-            outcome = _outcome(arguments, layout, _start_method(layout, fresh), Path(scratch))
+            outcome = _outcome(
+                arguments, layout, _start_method(layout, device, fresh), Path(scratch)
+            )
     if isinstance(outcome, TrackevalError | KeyboardInterrupt):
         raise outcome
     result: Result = outcome
@@ -51,6 +54,7 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+    from torch.numa.binding import AffinityMode, NumaOptions
 
     config = LaunchConfig(
         min_nodes=1,
@@ -64,7 +68,9 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
         max_restarts=0,
         start_method=start_method,
         logs_specs=DefaultLogsSpecs(log_dir=str(scratch)),
+        numa_options=NumaOptions(AffinityMode.NODE),  # For its default, it would ask for GPUs.
     )
+    config.numa_options = None
     try:
         return elastic_launch(config, _work)(*arguments)[0]
     except SignalException:
@@ -73,12 +79,14 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
         return _cause(failure, scratch)
 
 
-def _start_method(layout: Layout, fresh: bool) -> str:
-    """Forking shares one import of torch, but neither CUDA nor OpenMP's threads survive it."""
-    import torch
+def _start_method(layout: Layout, device: str, fresh: bool) -> str:
+    """Forking shares one import of torch, but neither CUDA nor OpenMP's threads survive it.
 
-    unused = fresh or (cores() < 2 * layout.processes and not torch.cuda.device_count())
-    return "fork" if sys.platform == "linux" and unused else "spawn"
+    Torch is not asked about GPUs, since the question alone makes CUDA unusable in a fork.
+    """
+    may_use_gpu = device != "cpu" and any(Path(name).exists() for name in _GPU_DRIVERS)
+    no_threads = fresh or cores() < 2 * layout.processes
+    return "fork" if sys.platform == "linux" and no_threads and not may_use_gpu else "spawn"
 
 
 def _work(

@@ -3,12 +3,9 @@
 Only a pipeline, a policy or the command line may supply one, never a checkpoint or a stored run.
 """
 
-import hashlib
 import importlib
-import importlib.util
 import os
 import re
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from trackeval.errors import TrackevalError, brief, suggestion
+from trackeval.support import user_modules
+from trackeval.support.user_modules import search_also
 
 _REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 
@@ -54,12 +53,6 @@ def load_object(reference: str) -> Any:
     return getattr(module, name)
 
 
-def search_also(folder: Path) -> None:
-    """Let imports find modules in the folder, as they would for a script that is run there."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-
-
 @contextmanager
 def blamed_on(action: str, remedy: str = "") -> Iterator[None]:
     """Turn an exception from foreign code into one line that points into the user's file."""
@@ -77,17 +70,4 @@ def blamed_on(action: str, remedy: str = "") -> Iterator[None]:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise TrackevalError(f"{path}: no such file. Check the path before the colon.")
-    # Named by path and content: two `net.py` never collide, and an edited file is read afresh.
-    source = path.read_bytes()
-    name = f"_trackeval_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        search_also(path.parent)
-        try:
-            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    return importlib.import_module(user_modules.name_for(path))

@@ -7,6 +7,7 @@ from torch import nn
 
 from trackeval.checkpoints.encoders import DualEncoder
 from trackeval.errors import UsageError
+from trackeval.support import user_modules
 
 
 @dataclass(frozen=True)
@@ -186,5 +187,8 @@ def _find(module: Any, dotted: str) -> Any:
 
 
 def _kind(module: object) -> str | None:
+    if module is None:
+        return None
     kind = type(module)
-    return None if module is None else f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+    is_users = kind.__module__.startswith(user_modules.__name__)
+    return f"{'your' if is_users else kind.__module__.partition('.')[0]}.{kind.__name__}"
