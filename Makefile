@@ -21,8 +21,8 @@ lint: .venv/.installed-dev
 
 # The files that are made from others. Tests fail while they are out of date.
 generated: .venv/.installed
-	$(BIN)/python -m trackeval.pipeline.schemas schemas
-	cp .github/templates/on-change.yml trackeval/pipeline/workflow.yml
+	$(BIN)/python -m trackeval.commands.init.schemas schemas
+	cp .github/templates/on-change.yml trackeval/commands/init/workflow.yml
 
 # The demo and some tests on the oldest release that each dependency's range allows.
 LOWEST ?= .venv-lowest

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from trackeval.gating.statistics import paired_difference
-from trackeval.metrics.catalog import find_metric
-from trackeval.metrics.classification import Classification
+from trackeval.stats.paired import paired_difference
+from trackeval.tasks.classification.metrics import METRICS
 
 CONFIDENCE = 0.95
 SIZES = (100, 1_000, 10_000)
@@ -122,7 +121,7 @@ SCENARIOS = (
 
 def lower_bounds(scenario: Scenario, size: int, worse: bool, trials: int) -> tuple[Any, Any]:
     """Return each trial's measured improvement and its lower bound."""
-    metric = find_metric(Classification("01"), scenario.metric)
+    metric = METRICS[scenario.metric]
     random, sign = np.random.default_rng([size, worse]), 1 if metric.higher_is_better else -1
     measured, bounds = [], []
     for _ in range(trials):
@@ -135,7 +134,7 @@ def lower_bounds(scenario: Scenario, size: int, worse: bool, trials: int) -> tup
 def true_regression(scenario: Scenario) -> float:
     if scenario.margin is not None:
         return scenario.margin
-    metric = find_metric(Classification("01"), scenario.metric)
+    metric = METRICS[scenario.metric]
     before, after = scenario.draw(np.random.default_rng(0), POPULATION, True)
     return abs(metric(after) - metric(before))
 

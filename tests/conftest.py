@@ -23,7 +23,7 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 from PIL import Image  # noqa: E402
 
-from tests.kit import backends, couriers, servers  # noqa: E402
+from tests.kit import backends, servers, uploaders  # noqa: E402
 from tests.kit.project import FASHION_CLASSES, Project  # noqa: E402
 from tests.kit.wandb_standin import API_KEY, WandbStandIn  # noqa: E402
 
@@ -41,7 +41,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    exempt = item.get_closest_marker("gpu") or item.get_closest_marker("hosted")
+    exempt = any(map(item.get_closest_marker, ("gpu", "hosted", "history")))
     if report.skipped and os.environ.get("TRACKEVAL_TEST_NO_SKIPS") and not exempt:
         report.outcome, report.longrepr = "failed", f"Nothing may skip here: {report.longrepr}"
     return report
@@ -57,8 +57,8 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _warm_couriers(monkeypatch):
-    monkeypatch.setattr("trackeval.tracking.delivery.subprocess", couriers.SUBPROCESS)
+def _warm_uploaders(monkeypatch):
+    monkeypatch.setattr("trackeval.tracking.delivery.subprocess", uploaders.SUBPROCESS)
 
 
 @pytest.fixture

@@ -12,10 +12,11 @@ import torch
 from tests.kit import backends
 from tests.kit.github import JOB, PERSON, TOKEN, CommentsApi, Runner, commit, git
 from tests.kit.project import cli_json, paint, weights, write_policy
-from trackeval.actions import account, install
+from trackeval.actions import install
+from trackeval.actions import outputs as account
 from trackeval.actions.changes import changed_checkpoints
+from trackeval.actions.checkpoint_job import JobResult
 from trackeval.actions.comments import Comments
-from trackeval.actions.trial import Result
 
 ODD_NAME = 'checkpoints/it\'s "new" $(touch pwned) `touch pwned` ##[error]<b>@team\n::error::x.pt'
 NO_COMMIT = "0" * 40
@@ -257,7 +258,9 @@ def test_changed_checkpoints_are_files_or_folders_of_this_change_alone(
 
 
 def test_many_long_reports_fit_one_comment_and_the_failure_comes_first():
-    results = [Result(f"{n}.pt", "pass", 0, report=f"## {n}\n\n{'é' * 20_000}") for n in range(300)]
+    results = [
+        JobResult(f"{n}.pt", "pass", 0, report=f"## {n}\n\n{'é' * 20_000}") for n in range(300)
+    ]
     results[200].verdict = "fail"
     text = account.markdown(results)
     assert len(text.encode()) < 64_000 and "## 200" in text and "299 more" in text

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -9,16 +10,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.kit.project import paint, used
 from trackeval import TrackevalError
-from trackeval.data.labels import imagenet, match_classes
-from trackeval.data.packed import PackedTexts
-from trackeval.data.samples import Samples, seeded_sample
+from trackeval.data.samples import seeded_sample
 from trackeval.runs import records
 from trackeval.runs.stored import StoredRecords
+from trackeval.tasks.classification.classes import DataLabels, imagenet, match_classes
 
 
 def data_digest(run):
@@ -26,7 +24,7 @@ def data_digest(run):
 
 
 def classes_of(labels, outputs, *, folders=True, given=None, stored=None):
-    samples = Samples(Path("val"), labels, labels, labels, Path(), {}, labels if folders else None)
+    samples = DataLabels("val", {label: label for label in labels}, labels if folders else None)
     return match_classes(samples, outputs, given, stored)
 
 
@@ -43,7 +41,7 @@ def test_hidden_and_stray_files_are_left_out_and_counted(project):
     run = project.run()
 
     assert (run.samples, run.metrics["accuracy"]) == (10, 0.9)
-    assert [warning[:10] for warning in run.summary["warnings"]] == ["Left out 4", "Left out 1"]
+    assert [warning[:10] for warning in run.to_dict()["warnings"]] == ["Left out 4", "Left out 1"]
 
 
 def test_nested_linked_and_upper_case_images_count(project):
@@ -186,7 +184,7 @@ def test_a_broken_image_fails_the_run_or_is_skipped_and_listed(project, content)
     run = project.run("data.on_error=skip", "evaluate.batch_size=1")
     assert (run.samples, run.metrics["accuracy"]) == (9, 8 / 9)
     assert [entry["id"] for entry in run.to_dict()["skipped"]] == ["blue/0.png"]
-    assert "Skipped 1" in run.summary["warnings"][0]
+    assert "Skipped 1" in run.to_dict()["warnings"][0]
     assert used(run)["classes"].startswith("3")
 
 
@@ -206,14 +204,17 @@ def test_folders_that_hold_no_classes_are_named(project):
 
 def test_an_image_listed_twice_is_pointed_out(project):
     Path("val.csv").write_text("path,label\nval/red/0.png,red\nval/red/0.png,blue\n")
-    assert "more than once: val/red/0.png" in project.run(data="val.csv").summary["warnings"][0]
+    assert "more than once: val/red/0.png" in project.run(data="val.csv").to_dict()["warnings"][0]
 
 
-@given(st.lists(st.text(st.characters(exclude_categories=[]))))
-def test_packed_texts_are_a_list_whatever_the_file_names(texts):
-    packed = PackedTexts(texts)
-    assert list(packed) == [packed[n] for n in range(-len(texts), 0)] == texts
-    assert packed[1::2] == texts[1::2]
+def test_any_file_name_is_listed_and_read(project):
+    names = ["a b.png", "é.png", "new\nline.png", os.fsdecode(b"latin-\xe9.png")]
+    for name in names:
+        paint(Path("val/green", name), "green")
+    records = project.run().records().to_pylist()
+    found = {row["id"]: row["prediction"] for row in records if row["label_name"] == "green"}
+    wanted = ["0.png", "1.png", "2.png", *names[:3], "latin-\\xe9.png"]
+    assert found == {f"green/{name}": 1 for name in wanted}
 
 
 def test_the_digest_of_stored_records_is_the_same_in_any_number_of_passes(monkeypatch):

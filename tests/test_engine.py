@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import trackeval
-from tests.kit.project import journal_steps, spawn, weights
+from tests.kit.project import journal_steps, manifest_of, spawn, weights
 from tests.kit.servers import wait_until
 from trackeval import TrackevalError
 
@@ -43,7 +43,7 @@ def test_out_of_memory_splits_a_batch_inside_its_step(project):
 
     assert split.records().equals(whole.records())
     assert [step["samples"] for step in journal_steps(split.path)] == [8, 2]
-    assert "Memory ran out" in split.summary["warnings"][0]
+    assert "Memory ran out" in split.to_dict()["warnings"][0]
 
 
 def test_non_finite_outputs_fail_the_run_and_name_the_sample(project):
@@ -88,7 +88,7 @@ def test_a_single_logit_is_the_second_class(project):
 
 def test_probabilities_are_pointed_out(project):
     change_forward("(2, 3)))", "(2, 3))).softmax(1)")
-    assert "look like probabilities" in project.run().summary["warnings"][0]
+    assert "look like probabilities" in project.run().to_dict()["warnings"][0]
 
 
 def test_an_absent_device_is_named(project):
@@ -100,7 +100,7 @@ def test_an_absent_device_is_named(project):
 @pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a GPU")
 def test_a_gpu_is_chosen_and_agrees_with_the_cpu(project):
     run = project.run()
-    assert run.manifest["evaluate"]["device"] != "cpu"
+    assert manifest_of(run)["evaluate"]["device"] != "cpu"
     assert run.metrics == pytest.approx(project.run("evaluate.device=cpu").metrics)
 
 
@@ -145,11 +145,11 @@ def test_a_newer_format_and_damaged_records_are_refused(project):
     part.write_bytes(part.read_bytes().replace(b"odd", b"add"))
     with pytest.raises(TrackevalError, match="damaged"):
         run.records()
-    (run.path / "run.json").write_text(json.dumps(run.manifest | {"format": 2}))
+    (run.path / "run.json").write_text(json.dumps(manifest_of(run) | {"format": 2}))
     with pytest.raises(TrackevalError, match="format 2"):
         trackeval.open_run(run.path)
 
 
 def test_a_collapsed_model_is_pointed_out(project):
     project.save(weights(0))
-    assert "Every prediction is 'red'" in project.run().summary["warnings"][0]
+    assert "Every prediction is 'red'" in project.run().to_dict()["warnings"][0]

@@ -12,12 +12,12 @@ import torch
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.processes import assert_same_run, corpus_project, losses_of, noise, noise_project
-from tests.kit.project import cli_json, write_policy
+from tests.kit.project import cli_json, manifest_of, write_policy
 from trackeval import TrackevalError
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.preprocess import Transform
-from trackeval.engine.fast import path
-from trackeval.engine.runtime import Runtime
+from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.optimize import fast_path as path
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OFF = "evaluate.optimize=off"
@@ -27,7 +27,7 @@ FORWARD = "        return super().forward(images)\n"
 @pytest.fixture
 def eager(monkeypatch):
     """Two cores, and any amount of work is worth a set-up."""
-    for name in ("WORTH_LANES", "WORTH_EXPORT", "_LEAST_PER_SAMPLE", "_EXPORT_PER_WEIGHT"):
+    for name in ("WORTH_MICRO_BATCHES", "WORTH_EXPORT", "_LEAST_PER_SAMPLE", "_EXPORT_PER_WEIGHT"):
         monkeypatch.setattr(path, name, 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
@@ -100,10 +100,10 @@ def test_a_failure_later_on_hands_back_to_the_plain_model(eager, monkeypatch):
     expected, calls, run_in_lanes = (
         noise_project(samples=64),
         itertools.count(),
-        path.Lanes.__call__,
+        path.MicroBatches.__call__,
     )
     monkeypatch.setattr(
-        path.Lanes, "__call__", lambda *a: run_in_lanes(*a) if next(calls) < 2 else 1 / 0
+        path.MicroBatches, "__call__", lambda *a: run_in_lanes(*a) if next(calls) < 2 else 1 / 0
     )
     run = noise()
     assert fast_path(run)["used"] == "ONNX Runtime, then plain"
@@ -134,7 +134,7 @@ def test_compile_is_checked_like_the_rest(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda model: lambda images: model(images) * 1.01)
     run = noise("evaluate.compile=true")
     assert losses_of(run) == pytest.approx(expected, abs=1e-5)
-    assert any("evaluate.compile had no effect" in each for each in run.summary["warnings"])
+    assert any("evaluate.compile had no effect" in each for each in run.to_dict()["warnings"])
 
 
 def test_results_that_are_awaited_a_step_late_stay_with_their_batch(monkeypatch):
@@ -146,9 +146,9 @@ def test_results_that_are_awaited_a_step_late_stay_with_their_batch(monkeypatch)
 
 def test_outputs_that_change_between_two_passes_are_pointed_out():
     noise_project(samples=9)
-    assert not any("two passes" in each for each in noise().summary["warnings"])
+    assert not any("two passes" in each for each in noise().to_dict()["warnings"])
     end_forward_with("return super().forward(nn.functional.dropout(images))")
-    assert any("two passes" in each for each in noise().summary["warnings"])
+    assert any("two passes" in each for each in noise().to_dict()["warnings"])
 
 
 def test_the_devices_decoder_is_close_to_pillow_and_leaves_odd_files_to_it(shared):
@@ -210,7 +210,7 @@ def test_an_onnx_export_is_gated_against_its_source(fixed, sqlite_uri):
     run = noise(checkpoint="model.onnx", out="export")
 
     assert losses_of(run) == pytest.approx(expected, abs=1e-5)
-    assert run.manifest["model"]["parameters"] == 4 * 27 + 4 + 16 * 3 + 3
+    assert manifest_of(run)["model"]["parameters"] == 4 * 27 + 4 + 16 * 3 + 3
     policy = write_policy({"metric": "loss", "max_regression": 1e-5, "method": "point"})
     assert trackeval.gate(run, policy, baseline=noise())
     cli_json("register", "export", "--model", "models:/m", "--registry-uri", sqlite_uri)
@@ -268,5 +268,5 @@ def test_the_last_feed_forward_layer_is_only_run_for_the_first_token(eager, fami
     with torch.no_grad():
         found, expected = fast.call(model.eval(), inputs), model(inputs)
 
-    assert fast.account["used"] == "lanes, first token"
+    assert fast.use.used == "lanes, first token"
     torch.testing.assert_close(*(getattr(each, "logits", each) for each in (found, expected)))

@@ -15,9 +15,9 @@ import torch
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.backends import only
-from tests.kit.project import cli_json, imported, journal_steps, weights
+from tests.kit.project import cli_json, imported, journal_steps, manifest_of, weights
 from trackeval import Metric, TrackevalError
-from trackeval.engine.runtime import Runtime
+from trackeval.evaluation.device import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -64,7 +64,7 @@ def test_placeholder_names_are_no_names_and_rotated_indices_draw_a_warning():
     run = evaluate_text("text-classification", "a.csv")
 
     assert (run.classes, run.metrics["accuracy"]) == (["0", "1", "2"], 0)
-    assert "about 1.00, not 0.00" in " ".join(run.summary["warnings"])
+    assert "about 1.00, not 0.00" in " ".join(run.to_dict()["warnings"])
 
 
 def test_batch_norm_uses_its_stored_statistics_at_any_batch_size(project):
@@ -169,7 +169,7 @@ def test_cudnn_does_not_pick_kernels_by_timing_and_the_device_is_recorded(projec
     monkeypatch.setattr(cudnn := torch.backends.cudnn, "benchmark", True)
     assert Runtime(torch.device("cuda")).call(lambda: cudnn.benchmark) is False
     assert cudnn.benchmark
-    recorded = project.run("evaluate.device=cpu").manifest["evaluate"]
+    recorded = manifest_of(project.run("evaluate.device=cpu"))["evaluate"]
     assert (recorded["precision"], recorded["device"]) == ("fp32", "cpu")
 
 

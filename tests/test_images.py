@@ -12,9 +12,9 @@ from PIL import Image
 
 from tests.kit.project import paint, used
 from trackeval import TrackevalError
-from trackeval.checkpoints.trainers import torchvision_preprocess
 from trackeval.data.images import UnreadableSampleError, decode
 from trackeval.data.preprocess import Transform
+from trackeval.loading.formats.trainers import torchvision_preprocess
 
 
 def encoded(image, kind="PNG", **options):
@@ -84,9 +84,9 @@ def test_exif_rotation_is_a_switch_and_is_counted(project):
     assert decode(content, 3, True, Counter()).size == (4, 8)
 
     (project.root / "val/red/turned.jpg").write_bytes(content)
-    assert project.run().summary["warnings"][0].startswith("1 image(s) have an EXIF rotation")
+    assert project.run().to_dict()["warnings"][0].startswith("1 image(s) have an EXIF rotation")
     turned = project.run("data.preprocess.exif=true")
-    assert turned.summary["warnings"][0].startswith("1 image(s) were rotated")
+    assert turned.to_dict()["warnings"][0].startswith("1 image(s) were rotated")
     assert "EXIF" in used(turned)["preprocessing"]
 
 

@@ -16,13 +16,13 @@ from torch.distributed.launcher import api
 from tests.kit.processes import noise_project
 from tests.kit.project import spawn
 from trackeval import TrackevalError
-from trackeval.config.schema import Evaluate
-from trackeval.data.loading import load_rows
-from trackeval.engine import launch as launcher
-from trackeval.engine import layouts
-from trackeval.engine.launch import launch
-from trackeval.engine.team import Layout
-from trackeval.support.progress import Progress
+from trackeval.config.pipeline import Evaluate
+from trackeval.data.workers import load_rows
+from trackeval.distributed import launcher
+from trackeval.distributed import start as layouts
+from trackeval.distributed.group import Layout
+from trackeval.distributed.launcher import launch
+from trackeval.utils.progress import Progress
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -32,10 +32,10 @@ def start(job, processes=2):
 
 
 def killing(rank):
-    def job(team, _progress):
-        if team.rank == rank:
+    def job(group, _progress):
+        if group.rank == rank:
             os.kill(os.getpid(), signal.SIGKILL)
-        team.round(lambda: None, len)
+        group.gather(lambda: None, len)
 
     return job
 
@@ -95,7 +95,7 @@ class Collecting:
 
 
 def in_workers():
-    return start(lambda team, _: team.round(lambda: Collecting()[team.rank], list))
+    return start(lambda group, _: group.gather(lambda: Collecting()[group.rank], list))
 
 
 def in_a_loader():

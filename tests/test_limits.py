@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from trackeval.support.documents import read_document
-from trackeval.support.tables import read_table
+from trackeval.config.yaml import read_document
+from trackeval.data.tables import read_table
 
 MIB = 1 << 20
 CAPPED = """
@@ -26,15 +26,15 @@ from collections import Counter
 from pathlib import Path
 
 from trackeval import TrackevalError
-from trackeval.checkpoints.base import Reading
-from trackeval.checkpoints.files import read_file
-from trackeval.config.reader import read_pipeline as pipeline
-from trackeval.data.corpora import read_passages
+from trackeval.loading.checkpoint import Reading
+from trackeval.loading.formats.single_file import read_file
+from trackeval.commands.pipeline_file import read_pipeline as pipeline
+from trackeval.tasks.retrieval.corpora import read_passages
 from trackeval.data.images import UnreadableSampleError, decode
-from trackeval.data.labels import read_class_list as classes
-from trackeval.data.predictions import read_predictions as table
+from trackeval.tasks.classification.classes import read_class_list as classes
+from trackeval.tasks.classification.imported import read_predictions as table
 from trackeval.data.preprocess import Transform
-from trackeval.data.questions import read_questions
+from trackeval.tasks.retrieval.questions import read_questions
 from trackeval.registry.results import _unpack
 
 checkpoint = lambda path: read_file(path, Reading())

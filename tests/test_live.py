@@ -313,10 +313,10 @@ def test_a_last_sigmoid_is_pointed_out():
     pairs = data.TensorDataset(INPUTS, (INPUTS[:, 0] > 0).float())
     assert (
         "sigmoid"
-        in evaluate(model_of(lambda self, x: x[:, :1].sigmoid()), pairs).summary["warnings"][0]
+        in evaluate(model_of(lambda self, x: x[:, :1].sigmoid()), pairs).to_dict()["warnings"][0]
     )
     logits = evaluate(model_of(lambda self, x: x[:, :1]), pairs)
-    assert (logits.metrics["accuracy"], logits.summary["warnings"]) == (1, [])
+    assert (logits.metrics["accuracy"], logits.to_dict()["warnings"]) == (1, [])
 
 
 def test_a_metric_that_ignores_its_weights_is_refused():

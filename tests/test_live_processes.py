@@ -14,8 +14,9 @@ from torch.distributed.fsdp import fully_shard
 
 import trackeval
 from tests.kit.processes import ended, forked, losses_of
+from tests.kit.project import manifest_of
 from trackeval import TrackevalError
-from trackeval.engine import joining
+from trackeval.distributed import rendezvous as joining
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 INPUTS = torch.randn(23, 4, generator=torch.Generator().manual_seed(0))
@@ -100,7 +101,7 @@ def test_fsdp_with_unequal_batch_counts_trains_on_as_if_nothing_had_happened():
         for samples, size in ((SAMPLES, 5), (iter(SAMPLES), 5), (SAMPLES, 50)):
             run = evaluate(sharded(), samples, size)
             assert losses_of(run) == plain_losses(network()) and same_everywhere(run.id)
-            assert run.manifest["model"]["digest"] == whole.manifest["model"]["digest"]
+            assert manifest_of(run)["model"]["digest"] == manifest_of(whole)["model"]["digest"]
         model = sharded()
         disturbed = train(model, rank, lambda: evaluate(model))
         assert all(map(torch.equal, disturbed, train(sharded(), rank)))
@@ -114,10 +115,10 @@ def test_one_rank_may_evaluate_while_the_others_wait(monkeypatch):
         if rank == 0:
             alone = evaluate(network())
             assert losses_of(alone) == plain_losses(network())
-            assert alone.manifest["layout"]["processes"] == 1
+            assert manifest_of(alone)["layout"]["processes"] == 1
         distributed.barrier()
         monkeypatch.setattr(joining, "ROLL_CALL_SECONDS", 60)
-        assert evaluate(network()).manifest["layout"]["processes"] == 2
+        assert evaluate(network()).to_dict()["layout"]["processes"] == 2
 
     in_a_trainer(trainer)
 
@@ -139,7 +140,7 @@ def test_a_rank_that_cannot_see_the_folder_gets_a_copy(monkeypatch):
     def trainer(rank):
         Path(str(rank)).mkdir()
         os.chdir(str(rank))
-        monkeypatch.setattr("trackeval.pipeline.sharing._visible", lambda *_: None)
+        monkeypatch.setattr("trackeval.distributed.sharing._visible", lambda *_: None)
         run = evaluate(network())
         assert run.path.is_relative_to(Path.cwd()) and same_everywhere((run.id, losses_of(run)))
 

@@ -13,9 +13,9 @@ import trackeval
 from tests.kit.github import ACTION, ROOT
 from tests.kit.project import cli
 from trackeval.cli.app import app
-from trackeval.config.reader import TOP_LEVEL_KEYS, read_pipeline
-from trackeval.config.schema import Pipeline
-from trackeval.gating.policy import Check, Policy, read_policy
+from trackeval.commands.pipeline_file import pipeline_schema, read_pipeline
+from trackeval.config.policy import Check, Policy, read_policy
+from trackeval.config.reader import TOP_LEVEL_KEYS
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 PROGRAM = typer.main.get_command(app)
@@ -63,7 +63,9 @@ def keys_of(model, prefix=""):
 
 def is_key(name):
     free = name.startswith(("load.args.", "track.tags."))
-    return free or name in keys_of(Pipeline) or name == "data.digest"  # That is a run's field.
+    return (
+        free or name in keys_of(pipeline_schema()) or name == "data.digest"
+    )  # That is a run's field.
 
 
 def flags_of(command):
@@ -84,7 +86,7 @@ def test_every_pipeline_key_is_in_a_table():
         documented |= {*first, *(f"{section}.{name}" for section in first for name in inner)}
     preprocessing = named("data.md", "Key") | named("text.md", "Key of `data.preprocess`")
     documented |= (preprocessing := {f"data.preprocess.{name}" for name in preprocessing})
-    keys = keys_of(Pipeline)
+    keys = keys_of(pipeline_schema())
     assert [key for key, is_section in keys.items() if not (is_section or key in documented)] == []
     assert sorted((preprocessing | named("pipelines.md", "Key")) - keys.keys()) == []
 

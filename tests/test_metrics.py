@@ -10,26 +10,27 @@ from scipy import special, stats
 from sklearn import metrics as sk
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from trackeval.engine.runtime import Runtime
+from tests.kit.scoring import classification
 from trackeval.errors import UsageError
-from trackeval.metrics.catalog import find_metric
-from trackeval.metrics.classification import Classification
-from trackeval.metrics.intervals import interval
-from trackeval.metrics.summary import summarize
+from trackeval.evaluation.dataset import Batch
 from trackeval.runs.records import Records
-from trackeval.tasks.base import Batch, as_table
-from trackeval.tasks.logits import classification_columns
+from trackeval.stats.intervals import interval
+from trackeval.summary.compute import summarize_records
+from trackeval.summary.scoring import find_metric
+from trackeval.tasks.classification.logits import classification_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 
 def scored(logits, labels, **columns):
     rows = [{"id": str(i), "label": int(y), "label_name": f"c{y}"} for i, y in enumerate(labels)]
-    scores = classification_columns(
-        torch.tensor(logits), Batch(rows=rows), Runtime(torch.device("cpu"))
-    )
-    family = Classification([f"c{index}" for index in range(len(logits[0]))])
-    return Records(as_table(rows, scores | columns, 0)), family
+    scores = classification_columns(torch.tensor(logits), Batch(rows=rows))
+    family = classification([f"c{index}" for index in range(len(logits[0]))])
+    return Records(pa.table(pa.Table.from_pylist(rows).to_pydict() | scores | columns)), family
+
+
+def summarize(*arguments):
+    return summarize_records(*arguments).to_dict()
 
 
 def random_case(seed, samples, classes):
@@ -117,7 +118,7 @@ def test_intervals_equal_scipy(case):
 
 def test_the_macro_f1_interval_covers_the_truth():
     # With four equal classes and errors spread evenly, macro F1 is the accuracy.
-    random, metric, covered = np.random.default_rng(0), Classification("abcd").metric("f1_macro"), 0
+    random, metric, covered = np.random.default_rng(0), classification("abcd").metric("f1_macro"), 0
     for _ in range(100):
         label = random.integers(4, size=300)
         prediction = np.where(
@@ -150,7 +151,7 @@ def test_undefined_metrics_are_not_zero():
 
 
 def test_top5_needs_more_than_five_classes():
-    assert "top5_accuracy" in Classification("abcdef").defaults()
-    assert "top5_accuracy" not in Classification("abcde").defaults()
+    assert "top5_accuracy" in [each.name for each in classification("abcdef").metrics()]
+    assert "top5_accuracy" not in [each.name for each in classification("abcde").metrics()]
     with pytest.raises(UsageError, match="always 1"):
-        Classification("abcde").metric("top5_accuracy")
+        classification("abcde").metric("top5_accuracy")

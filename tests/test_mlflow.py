@@ -74,7 +74,7 @@ def test_mlflows_variables_are_followed_and_an_open_run_is_left_alone(
 
 
 def test_what_can_never_work_is_reported_before_the_evaluation(project, mlflow_server, monkeypatch):
-    monkeypatch.setattr("trackeval.pipeline.feeding._CONTACT_SECONDS", 60)  # For a busy machine.
+    monkeypatch.setattr("trackeval.tracking.session._CONTACT_SECONDS", 60)  # For a busy machine.
     client = MlflowClient(mlflow_server)
     client.delete_experiment(client.create_experiment("deleted"))
     for overrides, message in [
@@ -105,7 +105,7 @@ def test_an_address_from_the_environment_is_not_stored_but_sync_finds_it(
     assert backend.uri.encode() not in stored
 
 
-def test_a_courier_that_dies_is_not_taken_for_a_slow_server(project, sqlite_uri, monkeypatch):
+def test_an_uploader_that_dies_is_not_taken_for_a_slow_server(project, sqlite_uri, monkeypatch):
     monkeypatch.setattr("trackeval.tracking.delivery.subprocess", subprocess)
     monkeypatch.setattr("trackeval.tracking.delivery._START", "pass")
     project.run(out="out")

@@ -18,19 +18,20 @@ from safetensors.torch import save
 
 from tests.kit.project import weights
 from trackeval import TrackevalError
-from trackeval.checkpoints.base import Reading
-from trackeval.checkpoints.recognise import read_checkpoint
-from trackeval.config.reader import read_pipeline, split_arguments
-from trackeval.data.corpora import read_passages, read_qrels, read_trec_run
-from trackeval.data.labels import read_class_list
-from trackeval.data.predictions import read_predictions
-from trackeval.data.questions import read_questions
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.config.policy import read_policy
+from trackeval.config.reader import split_arguments
+from trackeval.config.yaml import flow, parse_value
+from trackeval.data.tables import read_table
 from trackeval.errors import UsageError
-from trackeval.gating.policy import read_policy
+from trackeval.loading.checkpoint import Reading
+from trackeval.loading.formats.detect import read_checkpoint
 from trackeval.registry.references import parse
 from trackeval.runs.journal import JournalReader
-from trackeval.support.documents import flow, parse_value
-from trackeval.support.tables import read_table
+from trackeval.tasks.classification.classes import read_class_list
+from trackeval.tasks.classification.imported import read_predictions
+from trackeval.tasks.retrieval.corpora import read_passages, read_qrels, read_trec_run
+from trackeval.tasks.retrieval.questions import read_questions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from trackeval.config.reader import read_pipeline, split_arguments
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.config.reader import split_arguments
 from trackeval.errors import UsageError
 
 MINIMAL = "load:\n  checkpoint: m.pt\ndata:\n  source: val\n"

@@ -28,10 +28,10 @@ from tests.kit.processes import (
     noise,
     noise_project,
 )
-from tests.kit.project import cli, journal_steps
+from tests.kit.project import cli, journal_steps, manifest_of
 from tests.kit.servers import wait_until
 from trackeval import TrackevalError
-from trackeval.engine.runtime import Runtime
+from trackeval.evaluation.device import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TWO, THREE = (f"evaluate.parallel.processes={n}" for n in (2, 3))
@@ -102,7 +102,7 @@ def test_more_processes_than_batches_and_a_batch_with_nothing_readable():
     settings = ("evaluate.batch_size=3", "data.on_error=skip")
     run = noise(THREE, *settings)
     assert_same_run(run, noise(*settings))
-    assert (run.samples, len(run.summary["skipped"]), len(journal_steps(run.path))) == (6, 3, 2)
+    assert (run.samples, len(run.to_dict()["skipped"]), len(journal_steps(run.path))) == (6, 3, 2)
 
 
 @pytest.mark.parametrize("source", ["rows", "stream"])
@@ -117,7 +117,7 @@ def test_data_sets_streams_own_tasks_and_callbacks(source, task):
 
     assert_same_run(run, noise(*settings))
     assert run.samples == 41
-    assert [(p["name"], p["step"]) for p in run.manifest["pictures"]] == [
+    assert [(p["name"], p["step"]) for p in manifest_of(run)["pictures"]] == [
         (f"step {n}", n) for n in range(5)
     ]
 
@@ -148,18 +148,18 @@ def test_text_and_both_kinds_of_retrieval():
 
 
 def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus(monkeypatch):
-    from trackeval.tasks.embedding import Embedder
+    from trackeval.tasks.retrieval.predictor import Encoder
 
     corpus_project()
-    alone, encode = trackeval.run("corpus.yaml"), Embedder._encode
+    alone, encode = trackeval.run("corpus.yaml"), Encoder._encode
 
     def cramped(self, tower, prompt, texts, notes):
         if os.environ["RANK"] == "0" and len(texts) > 2:
             raise MemoryError
         return encode(self, tower, prompt, texts, notes)
 
-    monkeypatch.setattr(Embedder, "_encode", cramped)
-    monkeypatch.setattr("trackeval.engine.launch._start_method", lambda *_: "fork")
+    monkeypatch.setattr(Encoder, "_encode", cramped)
+    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
     run = trackeval.run("corpus.yaml", [TWO])
 
     assert_same_run(run, alone)
@@ -168,7 +168,7 @@ def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus
 
 def test_new_processes_can_also_be_started_afresh(monkeypatch):
     expected = noise_project(samples=40)
-    monkeypatch.setattr("trackeval.engine.launch._start_method", lambda *_: "spawn")
+    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "spawn")
     cli("run", "noise.yaml", TWO, "--out", "out")
     assert losses_of(trackeval.open_run("out")) == pytest.approx(expected, abs=1e-5)
 
@@ -193,7 +193,10 @@ def test_tensor_and_pipeline_layouts_match_one_process():
     for layout in ("tensor: 2", "pipeline: 2", "tensor: 2, pipeline: 2, processes: 8"):
         run = noise(*vit, f"evaluate.parallel={{{layout}}}")
         assert_same_run(run, alone)
-        assert max(run.manifest["model"]["bytes_held"]) < 0.65 * alone.manifest["model"]["bytes"]
+        assert (
+            max(manifest_of(run)["model"]["bytes_held"])
+            < 0.65 * manifest_of(alone)["model"]["bytes"]
+        )
 
     with pytest.raises(TrackevalError, match=r"tensor 3"):
         noise(*vit, "evaluate.parallel.tensor=3")
@@ -207,12 +210,12 @@ def test_a_stall_inside_a_split_model_ends_the_job_too(axis, monkeypatch):
     vit, forward = vit_project(), Runtime._forward
 
     def stalling(self, *arguments):
-        if self.team.rank:
+        if self.group.rank:
             time.sleep(3600)
         return forward(self, *arguments)
 
     monkeypatch.setattr(Runtime, "_forward", stalling)
-    monkeypatch.setattr("trackeval.engine.launch._start_method", lambda *_: "fork")
+    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
     with pytest.raises(TrackevalError, match=r"process 0.*(?i:timed out|timeout)"):
         noise(*vit, f"evaluate.parallel={{{axis}: 2, timeout: 8}}")
 
@@ -233,7 +236,7 @@ def test_shards_are_evaluated_in_a_layout_other_than_trainings(writer):
         )
     )
     assert_same_run(split, alone)
-    assert split.manifest["layout"] == {"processes": 4, "tensor": 2, "pipeline": 2}
+    assert manifest_of(split)["layout"] == {"processes": 4, "tensor": 2, "pipeline": 2}
 
 
 @pytest.mark.parametrize("source", ["other_rows", "other_stream", "split_stream"])
@@ -381,7 +384,7 @@ def test_two_machines_that_share_no_folder(machines):
 
 
 def test_a_file_that_differs_between_machines_only_in_its_content(monkeypatch):
-    from trackeval.engine import joining
+    from trackeval.distributed import rendezvous as joining
 
     noise_project(Path("0"), 30)
     shutil.copytree("0", "1", copy_function=shutil.copyfile)
@@ -392,7 +395,7 @@ def test_a_file_that_differs_between_machines_only_in_its_content(monkeypatch):
     )
     # Relative from here on, so that each process finds its own copy.
     monkeypatch.setattr("trackeval.config.reader._anchor", lambda value, *_: value)
-    monkeypatch.setattr("trackeval.engine.launch._start_method", lambda *_: "fork")
+    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
 
     with pytest.raises(TrackevalError, match=r"Process 1 sees other data.*same files"):
         trackeval.run("0/noise.yaml", [TWO])

@@ -18,10 +18,9 @@ import trackeval
 from tests.kit.project import cli_json, paired_runs, weights, write_policy
 from trackeval.cli.app import app
 from trackeval.cli.terminal import INTERRUPTED
-from trackeval.config.schema import Pipeline
-from trackeval.errors import UsageError
-from trackeval.gating.policy import Policy
-from trackeval.gating.results import EXIT_CODES
+from trackeval.commands.pipeline_file import pipeline_schema
+from trackeval.config.policy import Policy
+from trackeval.errors import EXIT_CODES, UsageError
 
 LIST = Path(__file__).parent / "fixtures/public-surface.txt"
 RUN_MEMBERS = "id path status task samples metrics intervals classes records to_dict"
@@ -44,6 +43,7 @@ def python_names(run):
             yield from parameters(name, value)
     yield from parameters("Metric", trackeval.Metric)
     yield from parameters("Metric.mean", trackeval.Metric.mean)
+    yield from parameters("Metric.from_sums", trackeval.Metric.from_sums)
     yield from parameters("Task.score", trackeval.Task.score)
     yield from parameters("Step.attach", trackeval.Step.attach)
     yield from (f"python Run.{name}" for name in RUN_MEMBERS.split() if hasattr(run, name))
@@ -133,7 +133,7 @@ def test_nothing_released_is_gone_and_everything_new_is_listed(project, sqlite_u
     found = set(printed_documents(project, sqlite_uri))
     run = trackeval.open_run("first")
     found |= {*python_names(run), *commands()}
-    found |= {*keys("pipeline ", Pipeline), *keys("policy ", Policy)}
+    found |= {*keys("pipeline ", pipeline_schema()), *keys("policy ", Policy)}
     found |= {f"records {name}" for name in run.records().column_names}
     found |= {f"metric {name}" for name in run.metrics}
     listed = set(LIST.read_text().splitlines())

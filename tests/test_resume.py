@@ -25,13 +25,14 @@ from tests.kit.processes import (
     noise,
     noise_project,
 )
-from tests.kit.project import cli, cli_json, journal_steps
+from tests.kit.project import cli, cli_json, journal_steps, manifest_of
 from tests.kit.servers import wait_until
 from tests.test_processes import DATA
 from tests.test_tracker_contract import assert_equals_the_journal
 from trackeval import TrackevalError
 from trackeval.runs import journal, records
-from trackeval.tasks import corpus_pass, embedding
+from trackeval.tasks.retrieval import corpus_pass
+from trackeval.tasks.retrieval import predictor as embedding
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RESUME = ("run", "noise.yaml", "--out", "out", "--resume")
@@ -87,7 +88,7 @@ def test_a_kill_or_a_full_disk_at_each_write(small_parts, monkeypatch):
         command(*RESUME)
 
     # The pictures of mistakes are written alike, so two stand for all.
-    monkeypatch.setattr("trackeval.pipeline.conclude.WORST_MISTAKES", 2)
+    monkeypatch.setattr("trackeval.commands.finish.WORST_MISTAKES", 2)
     for fault, code in (("kill", -signal.SIGKILL), ("full", 1)):
         for number in itertools.count():
             shutil.rmtree("out", ignore_errors=True)
@@ -193,22 +194,22 @@ def test_a_stream_and_its_pictures(monkeypatch):
 
     run, whole = trackeval.open_run("out"), noise(*settings)
     assert_same_run(run, whole)
-    assert run.manifest["pictures"] == whole.manifest["pictures"]
+    assert manifest_of(run)["pictures"] == manifest_of(whole)["pictures"]
 
 
 def test_a_corpus_pass_goes_on_from_where_it_was(monkeypatch):
     corpus_project()
-    whole, encoded, encode = trackeval.run("corpus.yaml"), [], embedding.Embedder.passages
+    whole, encoded, encode = trackeval.run("corpus.yaml"), [], embedding.Encoder.predict
     arguments = ("run", "corpus.yaml", "--out", "out", "--resume")
     monkeypatch.setattr(corpus_pass, "PART_SECONDS", 0)
 
-    def counted(self, passages, notes):
-        encoded.extend(passages)
+    def counted(self, inputs, *ids):
+        encoded.extend(each for each in inputs if not isinstance(each, str))
         if len(encoded) > 60:
             os.kill(os.getpid(), signal.SIGKILL)
-        return encode(self, passages, notes)
+        return encode(self, inputs, *ids)
 
-    monkeypatch.setattr(embedding.Embedder, "passages", counted)
+    monkeypatch.setattr(embedding.Encoder, "predict", counted)
     killed(*arguments)
     cli(*arguments)
 

@@ -17,12 +17,12 @@ from hypothesis import strategies as st
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.project import PIPELINES, cli, cli_json, write_policy
+from tests.kit.scoring import scoring
 from trackeval import TrackevalError
-from trackeval.data.corpora import read_qrels
-from trackeval.metrics.retrieval import FullCorpus
-from trackeval.pipeline.derive import import_predictions
+from trackeval.commands.import_run import import_run
 from trackeval.runs.records import Records
-from trackeval.tasks.search import BestDocuments
+from trackeval.tasks.retrieval.corpora import read_qrels
+from trackeval.tasks.retrieval.search import BestDocuments
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 MEASURES = {
@@ -37,7 +37,7 @@ MEAN = "data.preprocess.pooling=mean"
 
 def per_query(run, name):
     records = Records(run.records())
-    return dict(zip(records["id"], FullCorpus(None).metric(name).values(records), strict=True))
+    return dict(zip(records["id"], scoring("retrieval").metric(name).values(records), strict=True))
 
 
 def evaluate(data, *overrides, checkpoint="model", **options):
@@ -73,7 +73,7 @@ def test_metrics_equal_pytrec_eval_with_ties_and_grades(seed, k):
         "".join(f"{q} Q0 {d} 1 {s} x\n" for q in scores for d, s in scores[q].items())
     )
 
-    run = import_predictions(folder / "run", folder / "qrels", [], folder / "out")
+    run = import_run(folder / "run", folder / "qrels", [], folder / "out")
 
     measures = {f"{measure}.{k}" for measure in MEASURES.values()} | {"recip_rank"}
     expected = pytrec_eval.RelevanceEvaluator(qrels, measures).evaluate(scores)
@@ -313,7 +313,7 @@ def test_trec_files_the_corpus_digest_and_a_query_that_finds_itself(beir):
     )
     Path("trec/collection.tsv").write_text("".join([*lines, f"q0\t{beir[0]['q0']}\n"]))
     grown = evaluate("trec", MEAN, "data.split=dev")
-    assert "ignore_identical_ids" in grown.summary["warnings"][0]
+    assert "ignore_identical_ids" in grown.to_dict()["warnings"][0]
     with pytest.raises(TrackevalError, match="corpus"):
         trackeval.compare(first, grown)
     assert "q0" in trec_scores(grown)["q0"]
@@ -373,7 +373,7 @@ def test_a_title_above_a_corpus_with_no_header_is_pointed_out(beir):
     rows = "".join(f"{name}\t{text}\n" for name, (_, text) in beir[1].items())
     for title, warned in (("", False), ("Abstracts\t\n", True)):
         Path("beir/collection.tsv").write_text(title + rows)
-        warnings = " ".join(evaluate("beir", MEAN).summary["warnings"])
+        warnings = " ".join(evaluate("beir", MEAN).to_dict()["warnings"])
         assert ("'Abstracts', has no text" in warnings) == warned
 
 
@@ -451,8 +451,8 @@ def test_a_model_whose_scores_all_tie_comes_last(questions, beir):
     run = evaluate("dev.json", MEAN, "data.pool=7")
     assert (run.metrics["top1_accuracy"], run.metrics["mean_rank"]) == (0, 44)
     assert run.metrics["loss"] == pytest.approx(math.log(44))
-    assert "tied" in run.summary["warnings"][0]
-    assert "one score" in evaluate("beir", MEAN).summary["warnings"][0]
+    assert "tied" in run.to_dict()["warnings"][0]
+    assert "one score" in evaluate("beir", MEAN).to_dict()["warnings"][0]
 
 
 def test_no_question_is_dropped_silently(questions):
@@ -461,7 +461,7 @@ def test_no_question_is_dropped_silently(questions):
     Path("dev.json").write_text(json.dumps(questions))
     with pytest.raises(TrackevalError, match="question 2: has no positive"):
         evaluate("dev.json", MEAN)
-    assert len(evaluate("dev.json", MEAN, "data.on_error=skip").summary["skipped"]) == 1
+    assert len(evaluate("dev.json", MEAN, "data.on_error=skip").to_dict()["skipped"]) == 1
 
 
 def test_the_dpr_example_on_natural_questions(shared, sqlite_uri):
@@ -526,7 +526,7 @@ def test_queries_and_questions_can_be_sliced(beir, questions):
 @pytest.mark.parametrize("source", ["beir", "dev.json"])
 def test_an_encoder_whose_dropout_ignores_eval_mode(beir, questions, source, monkeypatch):
     def warned():
-        return any("two passes" in each for each in evaluate(source, MEAN).summary["warnings"])
+        return any("two passes" in each for each in evaluate(source, MEAN).to_dict()["warnings"])
 
     tiny.save("model")
     assert not warned()

@@ -8,9 +8,9 @@ from ruamel.yaml import YAML
 
 from tests.kit.project import PIPELINES, cli
 from trackeval import TrackevalError
-from trackeval.config.reader import read_pipeline
-from trackeval.gating.policy import read_policy
-from trackeval.pipeline.schemas import write_schemas
+from trackeval.commands.init.schemas import write_schemas
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.config.policy import read_policy
 
 SCHEMAS = PIPELINES.with_name("schemas")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sqlalchemy.engine import make_url
 
 from tests.kit.project import cli, write_policy
-from trackeval.support.secrets import redact, without_credentials
+from trackeval.utils.secrets import redact, without_credentials
 
 HALVES = ("Xy7q", "k9QzLm2")
 

@@ -22,19 +22,20 @@ from safetensors.torch import save_file
 
 import trackeval
 from tests.kit import megatron
-from tests.kit.project import cli_json, paint, used, weights
+from tests.kit.project import cli_json, manifest_of, paint, used, weights
 from tests.kit.transformers import WORDS
-from trackeval.checkpoints import archives, spans
-from trackeval.checkpoints.base import Reading
-from trackeval.checkpoints.deferred import read
-from trackeval.checkpoints.files import read_file
-from trackeval.checkpoints.finished import find_checkpoints, is_finished
-from trackeval.checkpoints.hollow import values_of
-from trackeval.checkpoints.load import load_model
-from trackeval.checkpoints.weights import weights_digest
-from trackeval.config.schema import Load
+from trackeval.commands import register
+from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError
-from trackeval.pipeline import register
+from trackeval.loading.checkpoint import Reading
+from trackeval.loading.formats.discovery import find_checkpoints, is_finished
+from trackeval.loading.formats.single_file import read_file
+from trackeval.loading.io import archives, spans
+from trackeval.loading.io.lazy_tensor import read
+from trackeval.loading.meta_init import values_of
+from trackeval.loading.model import load_model
+from trackeval.loading.weights import weights_digest
+from trackeval.runs.manifest import ModelCard
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -351,8 +352,8 @@ def test_an_earlier_run_is_repeated_on_its_own_iteration():
     run = trackeval.run(None, ["task=retrieval", *BRIEF], checkpoint="out", data=questions())
     megatron.save_megatron("out", megatron.biencoder(), iteration=200)
 
-    model = run.manifest["model"]
-    again = load_model(Path(model["path"]), Load(checkpoint="x"), "AutoModel", model)
+    model = manifest_of(run)["model"]
+    again = load_model(Path(model["path"]), Load(checkpoint="x"), "AutoModel", ModelCard(**model))
     assert (again.checkpoint.step, again.digest) == (100, model["digest"])
 
 
@@ -397,9 +398,9 @@ def save_indexed(folder="indexed"):
 def test_shards_of_your_own_model_equal_its_plain_file(project, save, step, files):
     plain, run = project.run(*BRIEF), project.run(*BRIEF, checkpoint=save())
 
-    model = run.manifest["model"]
+    model = manifest_of(run)["model"]
     assert run.metrics == plain.metrics
-    assert model["digest"] == plain.manifest["model"]["digest"]
+    assert model["digest"] == manifest_of(plain)["model"]["digest"]
     assert (model["step"], len(model["files"])) == (step, files)
 
 
@@ -482,13 +483,13 @@ def test_every_format_is_the_same_after_it_was_registered(project):
     for number, (path, given) in enumerate(cases.items()):
         first = cli_json("run", *given, "--checkpoint", root / path)
         registry = SimpleNamespace(
-            create=lambda folder, *_, n=number: shutil.copytree(folder, f"v{n}")
+            uri=None, create=lambda folder, *_, n=number: shutil.copytree(folder, f"v{n}")
         )
         version = register._create(registry, trackeval.open_run(first["path"]), None)
         again = cli_json("run", *given, "--checkpoint", version)
 
         assert again["metrics"] == first["metrics"], path
-        models = [trackeval.open_run(each["path"]).manifest["model"] for each in (first, again)]
+        models = [each["model"] for each in (first, again)]
         for key in ("digest", "recipe_digest", "format", "step", "files"):
             assert models[0][key] == models[1][key], (path, key)
 
@@ -500,7 +501,9 @@ def test_megatrons_normalisation_is_a_guess_and_nemos_is_known():
 
     def preprocessing(path, *settings):
         run = trackeval.run(None, [*BRIEF, *settings], checkpoint=path, data="five")
-        found = next(each for each in run.manifest["guesses"] if each["name"] == "preprocessing")
+        found = next(
+            each for each in manifest_of(run)["guesses"] if each["name"] == "preprocessing"
+        )
         return found["value"], found["guessed"]
 
     usual = "16x16, squash 1, bilinear, RGB, mean 0.485/0.456/0.406, std 0.229/0.224/0.225"
@@ -603,5 +606,5 @@ def test_finding_folders_and_their_completion_marks():
 
 
 def test_finding_checkpoints_needs_no_torch():
-    code = "import sys, trackeval.checkpoints.finished; sys.exit('torch' in sys.modules)"
+    code = "import sys, trackeval.loading.formats.discovery; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

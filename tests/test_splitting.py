@@ -15,14 +15,16 @@ from torch.distributed.fsdp import fully_shard
 from tests.kit import megatron
 from tests.kit import transformers as tiny
 from tests.kit.forked import on_ranks
-from trackeval.checkpoints.encoders import DualEncoder
-from trackeval.checkpoints.load import load_model
-from trackeval.checkpoints.tokenizers import Tokenizer
-from trackeval.checkpoints.weights import weights_digest
-from trackeval.config.schema import Load
-from trackeval.engine.runtime import Runtime, is_out_of_memory
-from trackeval.engine.splitting import check_layout, split
+from trackeval.config.pipeline import Load
+from trackeval.distributed.parallel.layouts import check_layout
+from trackeval.distributed.parallel.split import split
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.evaluation.device import Runtime
+from trackeval.loading.formats.encoders import DualEncoder
+from trackeval.loading.model import load_model
+from trackeval.loading.placement import is_out_of_memory
+from trackeval.loading.tokenizers import Tokenizer
+from trackeval.loading.weights import weights_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.gate_error_rates import SCENARIOS, lower_bounds, true_regression
-from trackeval.gating.starter import fair_margin
-from trackeval.gating.statistics import paired_difference, tango
-from trackeval.metrics.classification import Classification
+from tests.kit.scoring import classification
+from trackeval.commands.init.policy import fair_margin
+from trackeval.stats.paired import paired_difference, tango
 
-FAMILY = Classification("abc")
+FAMILY = classification("abc")
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from tests.kit.backends import Mlflow, only
 from tests.kit.processes import command, ended, forked, losses_of, noise_project
 from tests.kit.project import PIPELINES, cli, cli_json, paint, weights
 from tests.kit.servers import wait_until
+from trackeval.commands.sweep import targets
 from trackeval.data import image_reader
-from trackeval.pipeline.sweep import targets
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

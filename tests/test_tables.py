@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from trackeval import TrackevalError
-from trackeval.data.corpora import read_passages, read_qrels, read_trec_run
-from trackeval.support.tables import read_table
+from trackeval.data.tables import read_table
+from trackeval.tasks.retrieval.corpora import read_passages, read_qrels, read_trec_run
 
 CLEAN = "text,label\nNA,007\ncafé,null\n"
 EXPECTED = {"text": ["NA", "café"], "label": ["007", "null"]}

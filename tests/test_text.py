@@ -86,7 +86,7 @@ def test_pairs_in_every_format_equal_transformers_and_count_what_is_cut(model, f
     )
     for run in runs:
         assert losses(run) == losses_one_by_one(model, frame, "premise", "hypothesis")
-        assert run.summary["warnings"][0] == f"{too_long} text(s) were cut to 20 tokens."
+        assert run.to_dict()["warnings"][0] == f"{too_long} text(s) were cut to 20 tokens."
     assert len({run.to_dict()["data"]["digest"] for run in runs}) == 1
 
 
@@ -119,7 +119,7 @@ def test_a_missing_or_foreign_tokenizer_is_refused(model, frame):
     with pytest.raises(TrackevalError, match="do not belong together"):
         evaluate("a.csv")
     tiny.tokenizer([*tiny.WORDS[:6], *(f"v{n}" for n in range(62))]).save_pretrained("model")
-    assert "does not know" in " ".join(evaluate("a.csv").summary["warnings"])
+    assert "does not know" in " ".join(evaluate("a.csv").to_dict()["warnings"])
     for path in [*Path("model").glob("tokenizer*"), *Path("model").glob("vocab*")]:
         path.unlink()
     with pytest.raises(TrackevalError, match="no tokenizer files"):

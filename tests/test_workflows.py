@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from tests.kit.github import ACTION, ROOT, commit, git
 from tests.kit.project import cli, cli_json
-from trackeval.pipeline.workflow import PLACEHOLDER
+from trackeval.commands.init.workflow import PLACEHOLDER
 
 TEMPLATES = sorted((ROOT / ".github/templates").glob("*.yml"))
 SETTINGS = ["load.architecture=net.py:Net", "data.preprocess.resize=none"]
@@ -54,7 +54,10 @@ def test_the_payload_for_wandb_starts_its_workflow():
 
 
 def test_init_fills_in_the_template_that_users_copy():
-    packaged, shown = ROOT / "trackeval/pipeline/workflow.yml", ".github/templates/on-change.yml"
+    packaged, shown = (
+        ROOT / "trackeval/commands/init/workflow.yml",
+        ".github/templates/on-change.yml",
+    )
     assert packaged.read_text() == (ROOT / shown).read_text(), "run `make generated`"
 
 

@@ -3,17 +3,21 @@
 The names below are the whole public interface; every submodule is private.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from trackeval._version import __version__
 from trackeval.api import compare, evaluate, gate, open_run, run
 from trackeval.errors import TrackevalError
-from trackeval.gating.results import Comparison, Verdict
-from trackeval.runs.run import Run
-from trackeval.tasks.interfaces import Step, Task
+from trackeval.evaluation.callbacks import Step
+from trackeval.results import Comparison, Run, Verdict
 
 if TYPE_CHECKING:
-    from trackeval.metrics.base import Metric
+    from trackeval.stats.metric import Metric
+    from trackeval.tasks.custom.interface import Task
+
+# These need NumPy, which `--help` does not.
+_LAZY = {"Metric": "trackeval.stats.metric", "Task": "trackeval.tasks.custom.interface"}
 
 __all__ = [
     "Comparison",
@@ -33,8 +37,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Metric":
+    if name not in _LAZY:
         raise AttributeError(f"module 'trackeval' has no attribute {name!r}")
-    from trackeval.metrics.base import Metric  # It needs NumPy, which `--help` does not.
-
-    return Metric
+    return getattr(importlib.import_module(_LAZY[name]), name)

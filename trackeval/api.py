@@ -7,16 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trackeval.gating.results import Comparison, Verdict
-from trackeval.pipeline.opening import open_any
-from trackeval.runs.run import Run
-from trackeval.support.progress import Progress
+from trackeval.commands.open_run import open_any
+from trackeval.results import Comparison, Run, Verdict
+from trackeval.runs.run import StoredRun
+from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from trackeval.metrics.base import Metric
-    from trackeval.tasks.interfaces import Step, Task
+    from trackeval.evaluation.callbacks import Step
+    from trackeval.stats.metric import Metric
+    from trackeval.tasks.custom.interface import Task
 
 PathLike = str | os.PathLike[str]
 
@@ -35,11 +36,12 @@ def run(
     `overrides` are `KEY=VALUE` texts as on the command line, or a mapping from dotted keys to
     values. Raises `TrackevalError`; a tracker's outage is only a warning on the `trackeval` logger.
     """
-    from trackeval.config.reader import read_pipeline
-    from trackeval.pipeline.stages import run_pipeline
+    from trackeval.commands.job import Job
+    from trackeval.commands.pipeline_file import read_pipeline
+    from trackeval.commands.run import run_pipeline
 
     config = read_pipeline(pipeline, overrides, checkpoint=checkpoint, data=data)
-    return run_pipeline(config, Path(out) if out else None, Progress(), registry_uri)
+    return _public(run_pipeline(Job(config, Path(out) if out else None, registry_uri), Progress()))
 
 
 def evaluate(
@@ -63,9 +65,9 @@ def evaluate(
     without one, the evaluation is tracked as a run of its own. `overrides` are pipeline keys,
     such as `data.limit`.
     """
-    from trackeval.pipeline.live import evaluate_live
+    from trackeval.commands.evaluate import evaluate_live
 
-    return evaluate_live(
+    done = evaluate_live(
         model,
         data,
         task=task,
@@ -78,20 +80,23 @@ def evaluate(
         callbacks=callbacks,
         overrides=overrides,
     )
+    return _public(done)
 
 
 def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run:
     """Open a run by its folder, its id, or a model version such as `models:/name@champion`."""
-    return open_any(reference, registry_uri, Progress())
+    return _public(open_any(reference, registry_uri, Progress()))
 
 
 def compare(
     baseline: PathLike | Run, candidate: PathLike | Run, *, registry_uri: str | None = None
 ) -> Comparison:
     """Compare two runs sample by sample. Raises `TrackevalError` if they are not comparable."""
-    from trackeval.pipeline.judge import compare_runs
+    from trackeval.commands import gate as gating
+    from trackeval.commands.baseline import Baselines
 
-    return compare_runs(_named(baseline), [_named(candidate)], registry_uri, Progress())[0]
+    found = gating.compare(_named(baseline), _named(candidate), Baselines(Progress(), registry_uri))
+    return Comparison(**found.to_dict())
 
 
 def gate(
@@ -104,16 +109,27 @@ def gate(
     registry_uri: str | None = None,
 ) -> Verdict:
     """Check a run against a policy, given as a file or as a mapping with the same keys."""
-    from trackeval.gating.policy import read_policy
-    from trackeval.pipeline.judge import make_judge
+    from trackeval.commands import gate as gating
+    from trackeval.commands.baseline import Baselines
+    from trackeval.commands.reevaluate import Reevaluation
+    from trackeval.config.policy import read_policy
+    from trackeval.gating.loaded_run import LoadedRun
 
-    rules, progress = read_policy(policy).settings, Progress()
-    pipeline = Path(reevaluate) if reevaluate else None
-    judge = make_judge(
-        open_any(candidate, registry_uri, progress), progress, registry_uri, pipeline
+    rules = read_policy(policy).settings
+    baselines = Baselines(
+        Progress(), registry_uri, Reevaluation.of(Path(reevaluate) if reevaluate else None)
     )
-    return judge.gate(rules, None if baseline is None else _named(baseline), allow_no_baseline)[0]
+    loaded = LoadedRun.of(open_any(candidate, registry_uri, Progress()), "judge")
+    named = None if baseline is None else _named(baseline)
+    result, _ = gating.gate(loaded, rules, named, baselines, allow_no_baseline=allow_no_baseline)
+    return Verdict(**result.to_dict())
 
 
 def _named(run: PathLike | Run) -> str | Run:
     return run if isinstance(run, Run) else os.fspath(run)
+
+
+def _public(stored: StoredRun) -> Run:
+    run = Run(stored.path)
+    run.origin, run.version = stored.origin, stored.version
+    return run

@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+"""Of a gate, by its verdict."""
+
 
 class TrackevalError(Exception):
     """Something could not be done. The message is complete without a traceback."""

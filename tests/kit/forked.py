@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from trackeval.support.forking import hiding_garbage
+from trackeval.utils.forking import hiding_garbage
 
 
 def on_ranks(count, function, *arguments):

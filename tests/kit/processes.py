@@ -16,9 +16,9 @@ from PIL import Image
 
 import trackeval
 from tests.kit import transformers as tiny
-from tests.kit.project import journal_steps
+from tests.kit.project import journal_steps, manifest_of
 from trackeval.cli.app import app
-from trackeval.support.forking import hiding_garbage
+from trackeval.utils.forking import hiding_garbage
 
 NET = """
 import os, signal, time
@@ -101,10 +101,10 @@ def assert_same_run(run, other):
     """The same records in the same order, and the same steps, each once."""
     frames = [each.records().to_pandas() for each in (run, other)]
     pd.testing.assert_frame_equal(*frames, check_exact=False, atol=1e-5, rtol=0)
-    assert run.manifest["data"]["digest"] == other.manifest["data"]["digest"]
-    assert run.manifest["model"]["digest"] == other.manifest["model"]["digest"]
+    assert manifest_of(run)["data"]["digest"] == manifest_of(other)["data"]["digest"]
+    assert manifest_of(run)["model"]["digest"] == manifest_of(other)["model"]["digest"]
     assert run.metrics == pytest.approx(other.metrics, abs=1e-5)
-    assert run.summary["warnings"] == other.summary["warnings"]
+    assert run.to_dict()["warnings"] == other.to_dict()["warnings"]
     ours, theirs = journal_steps(run.path), journal_steps(other.path)
     assert [(s["step"], s["samples"]) for s in ours] == [(s["step"], s["samples"]) for s in theirs]
     for step, expected in zip(ours, theirs, strict=True):

@@ -82,6 +82,10 @@ class Project:
         return trackeval.run(self.pipeline, overrides, **options)
 
 
+def manifest_of(run):
+    return json.loads((run.path / "run.json").read_text())
+
+
 def used(run):
     return {guess["name"]: guess["value"] for guess in run.to_dict()["guesses"]}
 

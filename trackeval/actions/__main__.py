@@ -11,9 +11,9 @@ def main(arguments: Sequence[str]) -> int:
     try:
         match arguments:
             case ["evaluate"]:
-                from trackeval.actions.evaluate import evaluate
+                from trackeval.actions.evaluate import evaluate_checkpoints
 
-                return evaluate()
+                return evaluate_checkpoints()
             case ["publish"]:
                 from trackeval.actions.publish import publish
 

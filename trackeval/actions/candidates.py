@@ -7,7 +7,7 @@ from trackeval.actions.changes import changed_checkpoints
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.registry import references
 from trackeval.registry.references import Reference
-from trackeval.registry.stores import Stores, open_registry
+from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings
 
 
@@ -26,19 +26,19 @@ def changed_candidates(patterns: Sequence[str]) -> list[Candidate]:
     return [Candidate(path.as_posix(), str(path.absolute())) for path in paths]
 
 
-def named_candidates(named: str, champion: Reference, stores: Stores) -> list[Candidate]:
+def named_candidates(named: str, champion: Reference, uris: MlflowUris) -> list[Candidate]:
     if references.is_whole_model(named):
-        return _without_results(references.parse(named), champion, stores)
+        return _without_results(references.parse(named), champion, uris)
     return [Candidate(named, named)]
 
 
-def _without_results(model: Reference, champion: Reference, stores: Stores) -> list[Candidate]:
+def _without_results(model: Reference, champion: Reference, uris: MlflowUris) -> list[Candidate]:
     if model != champion.model:
         raise UsageError(
             f"`checkpoint` stands for the new versions of {model}, but `champion` is an alias of "
             f"{champion.model}. Name the same model in both."
         )
-    with open_registry(model, stores) as registry:
+    with open_registry(model, uris) as registry:
         if not (versions := registry.versions()):
             raise TrackevalError(f"{holdings(registry)} Check the name and the store's address.")
         holder = registry.find(champion)

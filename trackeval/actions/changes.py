@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.runs.provenance import github_event
-from trackeval.support.files import natural_key
-from trackeval.support.progress import log
+from trackeval.utils.files import natural_key
+from trackeval.utils.progress import log
 
 
 def changed_checkpoints(patterns: Sequence[str]) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The step that evaluates, gates and promotes, and leaves an account of it for `publish`."""
+"""The step that evaluates, gates and promotes, and leaves its results for `publish`."""
 
 import logging
 import os
@@ -9,27 +9,27 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from trackeval.actions import account, runner
+from trackeval.actions import outputs, runner
 from trackeval.actions.candidates import changed_candidates, named_candidates
+from trackeval.actions.checkpoint_job import JobResult, prepare_job
 from trackeval.actions.inputs import optional, read_inputs
-from trackeval.actions.publish import SUMMARY
-from trackeval.actions.trial import Result, prepare_trial
+from trackeval.actions.publish import JOB_SUMMARY
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import INTERRUPTED, Terminal
 from trackeval.errors import TrackevalError, brief, describe_os_error
-from trackeval.registry.stores import Stores
-from trackeval.support.files import write_text
-from trackeval.support.progress import log
+from trackeval.registry.stores import MlflowUris
+from trackeval.utils.files import write_text
+from trackeval.utils.progress import log
 
 _UNFINISHED = "The job ended before there was a verdict. See its log; did it run out of memory?"
 
 
-def evaluate() -> int:
+def evaluate_checkpoints() -> int:
     folder = Path(tempfile.mkdtemp(prefix="trackeval-", dir=runner.variable("RUNNER_TEMP")))
     runner.set_outputs({"folder": str(folder), "artifact": folder.name})
     for name in [n for n, v in os.environ.items() if not v and n.startswith(("MLFLOW_", "WANDB_"))]:
         del os.environ[name]  # A secret that is not set arrives as an empty variable.
-    job, results = Result(optional("pipeline"), reasons=[_UNFINISHED]), list[Result]()
+    job, results = JobResult(optional("pipeline"), reasons=[_UNFINISHED]), list[JobResult]()
     _record([job], folder)
     with runner.commands_stopped(), _warnings() as warnings, _as_failure_of(job):
         _try_each(results, folder)
@@ -42,36 +42,36 @@ def evaluate() -> int:
         said = " ".join([*result.reasons, result.consequence]).strip()
         level = "error" if result.exit_code else "notice"
         runner.annotate(level, f"{result.checkpoint}: {result.verdict.upper()}. {said}")
-    return job.exit_code or (account.worst(results).exit_code if results else 0)
+    return job.exit_code or (outputs.worst(results).exit_code if results else 0)
 
 
-def _try_each(results: list[Result], folder: Path) -> None:
+def _try_each(results: list[JobResult], folder: Path) -> None:
     """One after another, so that each meets the champion that the one before may have become."""
     inputs = read_inputs()
     candidates = [] if inputs.checkpoint else changed_candidates(inputs.changed)
     if not candidates and not inputs.checkpoint:
         return  # Before any login is asked for, which a fork's unrelated pull request lacks.
-    trial = prepare_trial(inputs, ConsoleProgress(Terminal(as_json=False).err))
+    job = prepare_job(inputs, ConsoleProgress(Terminal(as_json=False).err))
     if inputs.checkpoint:
-        stores = Stores(trial.registry_uri)
-        candidates = named_candidates(inputs.checkpoint, inputs.champion, stores)
-    results += [Result(each.name, reasons=[_UNFINISHED]) for each in candidates]
+        uris = MlflowUris(job.registry_uri)
+        candidates = named_candidates(inputs.checkpoint, inputs.champion, uris)
+    results += [JobResult(each.name, reasons=[_UNFINISHED]) for each in candidates]
     for index, (candidate, result) in enumerate(zip(candidates, results, strict=True), 1):
         _record(results, folder)  # Should the process be killed, this is what gets published.
         name = re.sub(r"[^A-Za-z0-9.-]+", "_", candidate.name)[-80:]
         with _as_failure_of(result):
-            trial.conduct(candidate, folder / f"{index}-{name}", result)
+            job.run(candidate, folder / f"{index}-{name}", result)
         if result.exit_code == INTERRUPTED:
             break
 
 
-def _record(results: Sequence[Result], folder: Path) -> None:
-    write_text(folder / SUMMARY, account.markdown(results).encode(errors="replace").decode())
-    runner.set_outputs(account.outputs(results))
+def _record(results: Sequence[JobResult], folder: Path) -> None:
+    write_text(folder / JOB_SUMMARY, outputs.markdown(results).encode(errors="replace").decode())
+    runner.set_outputs(outputs.as_outputs(results))
 
 
 @contextmanager
-def _as_failure_of(result: Result) -> Iterator[None]:
+def _as_failure_of(result: JobResult) -> Iterator[None]:
     former = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

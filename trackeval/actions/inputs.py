@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trackeval.errors import UsageError
-from trackeval.registry.references import Reference
+from trackeval.registry.references import Reference, parse_alias
 from trackeval.runs.provenance import github_event
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """What the workflow has set under `with:`."""
+
     pipeline: Path
     policy: Path
     champion: Reference
@@ -22,8 +24,6 @@ class Inputs:
 
 
 def read_inputs() -> Inputs:
-    from trackeval.pipeline.promote import parse_alias  # It needs NumPy; `publish` does not.
-
     inputs = Inputs(
         Path(required("pipeline")),
         Path(required("policy")),

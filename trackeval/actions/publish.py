@@ -8,14 +8,15 @@ from trackeval.actions.comments import Comments
 from trackeval.actions.inputs import optional, pull_request, required
 from trackeval.errors import TrackevalError
 from trackeval.runs.provenance import github_job
-from trackeval.support.files import json_digest, read_text
-from trackeval.support.markdown import escape, link
+from trackeval.utils.files import json_digest
+from trackeval.utils.markdown import escape, link
+from trackeval.utils.text import read_text
 
-SUMMARY = "summary.md"
+JOB_SUMMARY = "summary.md"
 
 
 def publish() -> int:
-    text = f"{read_text(Path(required('folder'), SUMMARY))}\n\n{_footer()}"
+    text = f"{read_text(Path(required('folder'), JOB_SUMMARY))}\n\n{_footer()}"
     if (number := pull_request()) and optional("comment").lower() == "true":
         pipeline = json_digest(os.path.normpath(optional("pipeline")))[3:19]
         try:

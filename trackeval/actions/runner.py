@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trackeval.errors import UsageError
-from trackeval.support.secrets import redact
+from trackeval.utils.secrets import redact
 
 _ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 

@@ -1,6 +1,7 @@
 """The `trackeval` command."""
 
 import gc
+import importlib
 import json
 import sys
 from typing import Annotated
@@ -8,9 +9,8 @@ from typing import Annotated
 import typer
 
 from trackeval._version import __version__
-from trackeval.cli import deciding, deriving, evaluating, publishing, starting, sweeping
 from trackeval.cli.terminal import Terminal
-from trackeval.support.startup import collect_rarely
+from trackeval.utils.startup import collect_rarely
 
 app = typer.Typer(
     name="trackeval",
@@ -21,14 +21,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (
-    *(evaluating.demo, starting.init, evaluating.run, sweeping.sweep, evaluating.show),
-    *(deriving.summarize, deriving.import_),
-    *(deciding.compare, deciding.gate, deciding.report),
-    *(publishing.sync, publishing.register),
-    *(deciding.promote, deciding.rollback, deciding.history),
-):
-    app.command(command.__name__.rstrip("_"))(command)
+_COMMANDS = (
+    *("demo", "init", "run", "sweep", "show", "summarize", "import_", "compare", "gate", "report"),
+    *("sync", "register", "promote", "rollback", "history"),
+)
+for _name in _COMMANDS:  # Each is a function in a module of the same name.
+    app.command(_name.rstrip("_"))(
+        getattr(importlib.import_module(f"trackeval.cli.{_name}"), _name)
+    )
 
 
 def _print_version(asked: bool) -> None:

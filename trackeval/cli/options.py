@@ -8,7 +8,7 @@ import typer
 RUN_HELP = "A run's folder or id, or a model version such as models:/name@champion."
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
-Overrides = Annotated[
+OverrideArguments = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Pipeline keys to set.", show_default=False),
 ]
@@ -30,3 +30,18 @@ RegistryUri = Annotated[
 MovedCheckpoint = Annotated[
     Path | None, typer.Option("--checkpoint", help="The evaluated checkpoint, if it has moved.")
 ]
+PolicyFile = Annotated[Path, typer.Option("--policy", metavar="FILE", help="The policy.")]
+Baseline = Annotated[str | None, typer.Option(metavar="RUN", help="The run to compare with.")]
+AllowNoBaseline = Annotated[
+    bool, typer.Option("--allow-no-baseline", help="Without one, skip the checks that need it.")
+]
+Reevaluate = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PIPELINE",
+        help="If need be, score the baseline's weights on this pipeline's data first. "
+        "KEY=VALUE arguments apply to it.",
+    ),
+]
+AliasArgument = Annotated[str, typer.Argument(metavar="REF", help="Such as models:/name@champion.")]
+Reason = Annotated[str | None, typer.Option(help="Why; it is recorded in the registry.")]

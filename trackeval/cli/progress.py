@@ -8,30 +8,32 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
-from trackeval.cli.render import line, render_choices
+from trackeval.cli.render import line, render_settings
 from trackeval.cli.terminal import Terminal
-from trackeval.support.choices import Choice
-from trackeval.support.files import short_path
-from trackeval.support.progress import Progress
+from trackeval.utils.files import short_path
+from trackeval.utils.progress import Progress
+from trackeval.utils.settings import ResolvedSetting
 
 _LINE_SECONDS = 10
 
 
 class ConsoleProgress(Progress):
+    """Shows a command's progress on stderr."""
+
     owns_stdout = True
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._shown: Sequence[Choice] = ()
+        self._shown: Sequence[ResolvedSetting] = ()
         self._bar: bars.Progress | None = None
 
     def __reduce__(self) -> tuple[Callable[[], Progress], tuple[()]]:
         return _on_stderr, ()
 
-    def decided(self, choices: Sequence[Choice]) -> None:
+    def decided(self, settings: Sequence[ResolvedSetting]) -> None:
         """Of several checkpoints, each shows only what differs from the one before."""
-        render_choices(self._console, [each for each in choices if each not in self._shown])
-        self._shown = choices
+        render_settings(self._console, [each for each in settings if each not in self._shown])
+        self._shown = settings
 
     def heading(self, text: str) -> None:
         line(self._console, "checkpoint", (short_path(text), "bold"))

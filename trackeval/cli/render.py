@@ -1,33 +1,38 @@
 """Runs as text for a terminal."""
 
+from __future__ import annotations
+
 import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
-from trackeval.runs.run import Run
-from trackeval.support.choices import Choice
-from trackeval.support.files import short_path
-from trackeval.support.numbers import number, span
+from trackeval.runs.run import StoredRun
+from trackeval.utils.files import short_path
+from trackeval.utils.numbers import cell, number, span
+from trackeval.utils.settings import ResolvedSetting
+
+if TYPE_CHECKING:
+    from trackeval.runs.panels import Panel, Table
 
 _ROWS = 10
 _STATUS_STYLE = {"complete": "green", "partial": "yellow", "running": "cyan"}
 
 
-def grid(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> Table:
+def grid(header: Sequence[str], rows: Iterable[Iterable[Any]], left: int = 1) -> Grid:
     """A table whose first `left` columns are text and whose others are numbers."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(header):
         table.add_column(Text(name), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(str(cell)) for cell in row))
+        table.add_row(*(Text(str(value)) for value in row))
     return table
 
 
@@ -35,44 +40,49 @@ def line(console: Console, label: str, *parts: str | tuple[str, str]) -> None:
     console.print(Text.assemble((f"{label:<14} ", "dim"), *parts), soft_wrap=True)
 
 
-def render_choices(console: Console, choices: Iterable[Choice]) -> None:
-    for choice in choices:
-        source = (f"  (guess: {choice.source})", "yellow")
-        plain = ("" if choice.name == "device" else f"  (from {choice.source})", "dim")
-        line(console, choice.name, choice.value, source if choice.guessed else plain)
+def render_settings(console: Console, settings: Iterable[ResolvedSetting]) -> None:
+    for setting in settings:
+        source = (f"  (guess: {setting.source})", "yellow")
+        plain = ("" if setting.name == "device" else f"  (from {setting.source})", "dim")
+        line(console, setting.name, setting.value, source if setting.guessed else plain)
 
 
-def render_run(console: Console, run: Run, *, in_full: bool = False, warnings: bool = True) -> None:
-    shown = run.to_dict()
-    if in_full:
-        line(console, "checkpoint", shown["model"]["source"])
-        line(console, "data", shown["data"]["source"])
-        render_choices(console, (Choice(**guess) for guess in shown.get("guesses", [])))
+def render_run(
+    console: Console,
+    run: StoredRun,
+    *,
+    panels: Sequence[Panel] | None = None,
+    warnings: bool = True,
+) -> None:
+    """With `panels`, the run is shown in full."""
+    if panels is not None:
+        line(console, "checkpoint", run.manifest.model.source)
+        line(console, "data", run.manifest.data.source)
+        render_settings(console, run.manifest.guesses)
     if run.metrics:
         rows = [(name, number(v), span(run.intervals.get(name))) for name, v in run.metrics.items()]
         console.print("", grid(("metric", "value", "95% interval"), rows), "")
         _render_slices(console, run)
-    if in_full and (classes := [c for c in shown.get("per_class", []) if c["samples"]]):
-        weakest = sorted(classes, key=lambda entry: entry["f1"])[:_ROWS]
-        scores = ("precision", "recall", "f1")
-        cells = [(c["class"], c["samples"], *(number(c[s]) for s in scores)) for c in weakest]
-        title = "class" if len(classes) <= _ROWS else f"weakest {_ROWS} of {len(classes)} classes"
-        console.print(grid((title, "samples", *scores), cells), "")
-    for warning in shown.get("warnings", []) if warnings else ():
+    for panel in panels or ():
+        if panel.kind == "table":  # Plots are for the report and the trackers.
+            _render_table(console, panel)
+    for warning in run.summary.warnings if warnings else ():
         console.print(Text.assemble(("warning: ", "yellow"), warning), soft_wrap=True)
-    line(console, "status", (run.status, _STATUS_STYLE.get(run.status, "red")), _counts(shown))
-    if "error" in shown:
-        line(console, "error", shown["error"])
+    line(console, "status", (run.status, _STATUS_STYLE.get(run.status, "red")), _counts(run))
+    if run.manifest.error:
+        line(console, "error", run.manifest.error)
     line(console, "run", short_path(run.path))
-    render_trackers(console, shown)
+    render_trackers(console, run.to_dict())
     if run.version:
         render_registered(console, run.version)
 
 
 def render_registered(console: Console, version: dict[str, Any]) -> None:
-    notes = [*version.get("aliases", []), *["new"] * version.get("created", False)]
-    notes += ["results attached"] * (version.get("created") is False)
-    notes += ["unverified: imported predictions"] * (not version.get("verified", True))
+    notes = list(version.get("aliases", []))
+    if "created" in version:
+        notes.append("new" if version["created"] else "results attached")
+    if not version.get("verified", True):
+        notes.append("unverified: imported predictions")
     line(console, "version", version["reference"], f"  ({', '.join(notes)})" if notes else "")
 
 
@@ -101,30 +111,37 @@ def _mlflow() -> str:
     return "mlflow" if on_path else shlex.quote(short_path(beside))
 
 
-def _counts(shown: dict[str, Any]) -> str:
-    text = f", {shown['samples']:,} samples"
-    if "correct" in shown:
-        text = f", {shown['correct']:,} of {shown['samples']:,} correct"
-    if shown.get("seconds"):
-        text += f", in {shown['seconds']:.1f} s ({shown['throughput']:,.1f} samples/s)"
-    if (way := shown.get("fast_path", {}).get("used", "plain")) != "plain":
-        text += f", with {way}"
+def _counts(run: StoredRun) -> str:
+    summary, text = run.summary, f", {run.samples:,} samples"
+    if summary.correct is not None:
+        text = f", {summary.correct:,} of {run.samples:,} correct"
+    if summary.seconds:
+        text += f", in {summary.seconds:.1f} s ({summary.throughput:,.1f} samples/s)"
+    if summary.fast_path.used != "plain":
+        text += f", with {summary.fast_path.used}"
     return text
 
 
-def _render_slices(console: Console, run: Run) -> None:
+def _render_table(console: Console, table: Table) -> None:
+    more = f" (the first {_ROWS} of {len(table.rows):,} rows)" if len(table.rows) > _ROWS else ""
+    console.print(Text((table.title or table.name) + more, "bold"))
+    rows = [map(cell, row) for row in table.rows[:_ROWS]]
+    console.print(grid(table.columns, rows), "")
+
+
+def _render_slices(console: Console, run: StoredRun) -> None:
     headline = next(iter(run.metrics))
-    sign = 1 if run.summary["higher_is_better"][headline] else -1
-    for column, entries in run.summary["slices"].items():
-        worst = sorted(entries.items(), key=lambda item: sign * (item[1]["metrics"][headline] or 0))
+    sign = 1 if run.summary.higher_is_better[headline] else -1
+    for column, values in run.summary.slices.items():
+        worst = sorted(values.items(), key=lambda item: sign * (item[1].metrics[headline] or 0))
         rows = [
             (
                 value,
-                e["samples"],
-                number(e["metrics"][headline]),
-                span(e["intervals"].get(headline)),
+                each.samples,
+                number(each.metrics[headline]),
+                span(each.intervals.get(headline)),
             )
-            for value, e in worst[:_ROWS]
+            for value, each in worst[:_ROWS]
         ]
         title = column if len(worst) <= _ROWS else f"{column} (worst {_ROWS} of {len(worst)})"
         console.print(grid((title, "samples", headline, "95% interval"), rows), "")

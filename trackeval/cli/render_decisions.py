@@ -1,63 +1,59 @@
-"""Comparisons, verdicts and alias histories as text for a terminal."""
-
-from typing import Any
+"""Comparisons, verdicts and promotions as text for a terminal."""
 
 from rich.console import Console
 from rich.text import Text
 
 from trackeval.cli.render import grid, line
+from trackeval.gating.outcomes import Change, ComparisonResult, GateResult, Promotion
 from trackeval.report import wording
-from trackeval.support.numbers import number, span
+from trackeval.utils.numbers import number
 
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": "dim"}
 
 
-def render_comparison(console: Console, comparison: dict[str, Any]) -> None:
-    def moved(entry: dict[str, Any]) -> list[str]:
-        signed = number(entry["difference"], signed=True), span(entry["interval"], signed=True)
-        return [number(entry["baseline"]), number(entry["candidate"]), *signed]
+def render_comparison(console: Console, comparison: ComparisonResult) -> None:
+    def moved(entry: Change) -> list[str]:
+        return [number(entry.baseline), number(entry.candidate), *wording.change_cells(entry)]
 
     columns = ("baseline", "candidate", "difference", "95% interval")
     _render_sides(console, comparison)
-    rows = [(name, *moved(entry)) for name, entry in comparison["metrics"].items()]
+    rows = [(name, *moved(entry)) for name, entry in comparison.metrics.items()]
     console.print("", grid(("metric", *columns), rows), "")
-    if slices := comparison["slices"]:
-        rows = [(f"{each['column']} = {each['value']}", *moved(each)) for each in slices]
-        console.print(grid((f"{slices[0]['metric']} by slice", *columns), rows), "")
-    counts = f"{comparison['fixed']:,} fixed, {comparison['broken']:,} broken"
-    line(console, "samples", f"{counts}, of {comparison['samples']:,}")
+    if slices := comparison.slices:
+        rows = [(f"{each.column} = {each.value}", *moved(each)) for each in slices]
+        console.print(grid((f"{slices[0].metric} by slice", *columns), rows), "")
+    counts = f"{comparison.fixed:,} fixed, {comparison.broken:,} broken"
+    line(console, "samples", f"{counts}, of {comparison.samples:,}")
     _render_remarks(console, comparison)
 
 
-def render_verdict(console: Console, verdict: dict[str, Any]) -> None:
+def render_verdict(console: Console, verdict: GateResult) -> None:
     _render_sides(console, verdict)
     console.print()
-    for check in verdict["checks"]:
+    for check in verdict.checks:
         word, name, candidate, baseline, difference, bounds = wording.check_row(check)
         values = f"{baseline} → {candidate}, {difference}" if baseline else candidate
-        values = "" if check["verdict"] == "skipped" else values
+        values = "" if check.verdict == "skipped" else values
         values += f" ({bounds})" if bounds else ""
-        text = Text.assemble(
-            (f"{word:<14} ", _STYLES[check["verdict"]]), name, (f"  {values}", "dim")
-        )
+        text = Text.assemble((f"{word:<14} ", _STYLES[check.verdict]), name, (f"  {values}", "dim"))
         console.print(text, soft_wrap=True)
     console.print()
     _render_remarks(console, verdict)
     for warning in wording.warnings(verdict):
         line(console, "warning", warning)
-    mark = (f"{verdict['verdict'].upper():<14} ", f"bold {_STYLES[verdict['verdict']]}")
+    mark = (f"{verdict.verdict.upper():<14} ", f"bold {_STYLES[verdict.verdict]}")
     for reason in wording.reasons(verdict):
         console.print(Text.assemble(mark, reason), soft_wrap=True)
 
 
-def render_promotion(console: Console, outcome: dict[str, Any]) -> None:
+def render_promotion(console: Console, outcome: Promotion) -> None:
     render_verdict(console, outcome)
-    alias, version, previous = outcome["alias"], outcome["version"], outcome["previous"]
-    if outcome["already_holder"]:
+    alias, version, previous = outcome.alias, outcome.version, outcome.previous
+    if outcome.already_holder:
         line(console, "unchanged", f"version {version} already holds {alias}")
-    elif outcome["promoted"]:
+    elif outcome.promoted:
         was = f"was {previous}" if previous else "its first holder"
-        forced = f", FORCED: {outcome['reason']}" if outcome["forced"] else ""
+        forced = f", FORCED: {outcome.reason}" if outcome.forced else ""
         line(console, "promoted", f"{alias} is now version {version} ({was}){forced}")
     else:
         stays = f"stays on version {previous}" if previous else "stays without a holder"
@@ -66,38 +62,14 @@ def render_promotion(console: Console, outcome: dict[str, Any]) -> None:
         )
 
 
-def render_history(console: Console, history: dict[str, Any]) -> None:
-    line(console, "alias", f"{history['alias']} in {history['store']}")
-    line(console, "holder", history["holder"] or "none")
-    rows = [
-        (
-            event.get("time", "")[:19].replace("T", " "),
-            f"{event['previous'] or 'none'} → {event['version'] or 'none'}",
-            event.get("by", ""),
-            _what_happened(event),
-        )
-        for event in history["history"]
-    ]
-    console.print("", grid(("time (UTC)", "version", "by", "what"), rows, left=4))
+def _render_sides(console: Console, document: ComparisonResult | GateResult) -> None:
+    line(console, "candidate", document.candidate.reference)
+    if document.baseline:
+        line(console, "baseline", document.baseline.reference)
 
 
-def _what_happened(event: dict[str, Any]) -> str:
-    parts = [event["action"] + " (forced)" * event.get("forced", False)]
-    if "verdict" in event:
-        values = {c["metric"]: c.get("candidate") for c in event["checks"] if "slice" not in c}
-        parts += [event["verdict"], *(f"{name} {number(v)}" for name, v in values.items())]
-    parts += filter(None, [event.get("reason"), event.get("github", {}).get("job")])
-    return ", ".join(parts)
-
-
-def _render_sides(console: Console, document: dict[str, Any]) -> None:
-    for side in ("candidate", "baseline"):
-        if document[side]:
-            line(console, side, document[side]["reference"])
-
-
-def _render_remarks(console: Console, document: dict[str, Any]) -> None:
-    for entry in document["differences"]:
+def _render_remarks(console: Console, document: ComparisonResult | GateResult) -> None:
+    for entry in document.differences:
         line(console, "also differs", wording.difference(entry))
-    for note in document["notes"]:
+    for note in document.notes:
         line(console, "note", note)

@@ -13,11 +13,11 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from trackeval.distributed.torchrun import will_be_restarted
 from trackeval.errors import ProcessError, TrackevalError, brief, describe_os_error
-from trackeval.support.progress import log
-from trackeval.support.secrets import redact
-from trackeval.support.signals import interrupt_once
-from trackeval.support.torchrun import will_be_restarted
+from trackeval.utils.progress import log
+from trackeval.utils.secrets import redact
+from trackeval.utils.signals import interrupt_once
 
 INTERRUPTED = 130
 

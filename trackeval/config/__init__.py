@@ -1,1 +1,1 @@
-"""The pipeline file: its schema, and reading it with overrides."""
+"""The pipeline and the policy: their schemas, and reading them with overrides."""

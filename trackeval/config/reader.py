@@ -1,40 +1,24 @@
-"""A pipeline from its file, overrides and flags, with the environment filled in."""
+"""Settings from a file, overrides and flags, with the environment filled in."""
 
 import copy
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
-from trackeval.config.schema import Pipeline
+from trackeval.config.documents import Document, Key, Place, Schema, dotted, leaves
+from trackeval.config.pipeline import Pipeline
+from trackeval.config.yaml import parse_value, read_document
 from trackeval.errors import UsageError, suggestion
-from trackeval.support.documents import (
-    Document,
-    Key,
-    Model,
-    Place,
-    dotted,
-    leaves,
-    parse_value,
-    read_document,
-)
-from trackeval.support.files import read_text
-from trackeval.support.secrets import ENV_REFERENCE, redact, redact_tree
-from trackeval.support.usercode import is_file_reference, is_reference
+from trackeval.utils.secrets import ENV_REFERENCE, redact, redact_tree
+from trackeval.utils.usercode import is_code_reference, is_file_reference
 
-GUESS = "GUESS, please check."
 TOP_LEVEL_KEYS = tuple(spec.alias or name for name, spec in Pipeline.model_fields.items())
 _OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)
 ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:/")
-_PATH_KEYS = {
-    ("load", "checkpoint"),
-    ("data", "source"),
-    ("data", "classes"),
-    ("data", "qrels"),
-    ("load", "passage_checkpoint"),
-}
+_PATH_KEYS = {("load", "checkpoint"), ("load", "passage_checkpoint"), ("data", "source")}
 _CODE_KEYS = {
     ("task",),
     ("load", "architecture"),
@@ -43,14 +27,16 @@ _CODE_KEYS = {
     ("evaluate", "callbacks"),
 }
 
+Source = str | os.PathLike[str] | Mapping[str, Any]
+"""A file, or a mapping with the same keys."""
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Configured(Generic[Model]):
+class ResolvedConfig(Generic[Schema]):
     """Validated settings, and what is needed to store them without the environment's values."""
 
-    settings: Model
+    settings: Schema
     references: dict[Key, str] = field(default_factory=dict)
     """The text as written, for each key that uses `${env:NAME}`."""
     file: str | None = None
@@ -86,40 +72,17 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return plain, overrides
 
 
-def read_pipeline(
-    source: str | os.PathLike[str] | Mapping[str, Any] | None,
-    overrides: Overrides = (),
-    *,
-    checkpoint: str | os.PathLike[str] | None = None,
-    data: str | os.PathLike[str] | None = None,
-) -> Configured[Pipeline]:
+def anchored(reference: str) -> str:
+    """An address as it is, and a path from the working directory."""
+    return reference if ADDRESS.match(reference) else os.path.abspath(reference)  # noqa: PTH100
+
+
+def to_document(source: Source | None) -> Document:
     if source is None or isinstance(source, Mapping):
         document = Document()
         apply_overrides(document, source or {})
-    else:
-        document = read_document(Path(source))
-        document.tree.setdefault("name", Path(source).stem)
-    apply_overrides(document, overrides)
-    flags = {"--checkpoint": ("load", "checkpoint"), "--data": ("data", "source")}
-    for (flag, key), value in zip(flags.items(), (checkpoint, data), strict=True):
-        if value is not None:
-            document.set(key, os.fspath(value), Place(flag, Path.cwd()))
-    # A heading with nothing under it is an empty section.
-    document.tree = {name: value for name, value in document.tree.items() if value is not None}
-    for section in ("load", "data"):
-        document.tree.setdefault(section, {})
-    try:
-        file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
-        return replace(
-            configure(document, Pipeline),
-            file=file,
-            warnings=_unchecked_guesses(file) if file else [],
-        )
-    except UsageError as error:
-        for flag, key in flags.items():
-            if str(error).endswith(f"{dotted(key)} is required. Add it."):
-                raise UsageError(f"{str(error)[:-1]}, or pass {flag}.") from None
-        raise
+        return document
+    return read_document(Path(source))
 
 
 def apply_overrides(document: Document, overrides: Overrides) -> None:
@@ -135,7 +98,9 @@ def apply_overrides(document: Document, overrides: Overrides) -> None:
         document.set(key, parse_value(match[2], key, label), Place(label, Path.cwd()))
 
 
-def configure(document: Document, schema: type[Model]) -> Configured[Model]:
+def resolve_config(
+    document: Document, schema: type[Schema], path_keys: Collection[Key] = ()
+) -> ResolvedConfig[Schema]:
     """Fill in the environment, anchor relative paths and validate."""
     references: dict[Key, str] = {}
     for container, key in leaves(document.tree):
@@ -146,15 +111,8 @@ def configure(document: Document, schema: type[Model]) -> Configured[Model]:
         if ENV_REFERENCE.search(value):
             references[key] = value
             value = _expand(value, key, place)
-        container[key[-1]] = _anchor(value, key, place.base)
-    return Configured(document.validate(schema), references)
-
-
-def _unchecked_guesses(file: str) -> list[str]:
-    """Once `init` has written a guess into the file, it would pass for the user's own word."""
-    names = re.findall(rf"# {GUESS} (\w+):", read_text(Path(file)))
-    advice = "Check it against the training, then delete that comment."
-    return [f"{Path(file).name} still marks its {name} as a guess. {advice}" for name in names]
+        container[key[-1]] = _anchor(value, key, place.base, key in _PATH_KEYS or key in path_keys)
+    return ResolvedConfig(document.validate(schema), references)
 
 
 def _only(stored: Any, wanted: Any) -> Any:
@@ -189,13 +147,13 @@ def _expand(text: str, key: Key, place: Place) -> Any:
     return value
 
 
-def _anchor(value: str, key: Key, base: Path) -> str:
+def _anchor(value: str, key: Key, base: Path, is_path: bool) -> str:
     if key == ("track", "mlflow", "uri") and value.startswith("sqlite:///"):
         return f"sqlite:///{_from(base, value.removeprefix('sqlite:///'))}"
-    if (key[:2] in _CODE_KEYS or key[::2] == ("checks", "metric")) and is_reference(value):
+    if (key[:2] in _CODE_KEYS or key[::2] == ("checks", "metric")) and is_code_reference(value):
         is_path = is_file_reference(value)
     else:
-        is_path = key in _PATH_KEYS and bool(value) and not ADDRESS.match(value)
+        is_path = is_path and bool(value) and not ADDRESS.match(value)
     return os.path.normpath(_from(base, value)) if is_path else value
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from torch import Tensor
 
-Entry = tuple[Tensor, Counter[str]]
+CachedSample = tuple[Tensor, Counter[str]]
 """A sample, and the notes that its decoding made."""
 
 _BOOKKEEPING_BYTES = 1000
@@ -19,16 +19,16 @@ class SampleCache:
     """
 
     def __init__(self, limit: float) -> None:
-        self._entries: dict[tuple[str, str], Entry] = {}
+        self._entries: dict[tuple[str, str], CachedSample] = {}
         self._room, self._lock = limit, threading.Lock()
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def get(self, content: str, preprocessing: str) -> Entry | None:
+    def get(self, content: str, preprocessing: str) -> CachedSample | None:
         return self._entries.get((content, preprocessing))
 
-    def put(self, content: str, preprocessing: str, entry: Entry) -> None:
+    def put(self, content: str, preprocessing: str, entry: CachedSample) -> None:
         size = entry[0].nbytes + _BOOKKEEPING_BYTES
         with self._lock:
             if size <= self._room and (content, preprocessing) not in self._entries:

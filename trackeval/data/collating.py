@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from trackeval.support.usercode import blamed_on
+from trackeval.utils.usercode import blamed_on
 
 
 class Collator:
+    """Calls the user's collate function."""
+
     def __init__(self, function: Callable[[list[Any]], Any]) -> None:
         self._function = function
 
@@ -19,7 +21,12 @@ class Collator:
         with blamed_on(f"The collate function, given {len(items)} sample(s),"):
             return self._function([copy.copy(x) if isinstance(x, Mapping) else x for x in items])
 
-    def in_order(self, items: Sequence[Any]) -> Any | None:
+    def pieces(self, items: Sequence[Any]) -> list[Any]:
+        """Collate the samples together or, if that might reorder them, one at a time."""
+        whole = self._in_order(items)
+        return [self([item]) for item in items] if whole is None else [whole]
+
+    def _in_order(self, items: Sequence[Any]) -> Any | None:
         """Return the batch, or None unless its rows are shown to be in the samples' order.
 
         A function that sorts by length, say, gives the same batch for the samples reversed,

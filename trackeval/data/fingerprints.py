@@ -13,6 +13,8 @@ from PIL import Image
 
 
 class Fingerprint:
+    """A running checksum of values, arrays and images."""
+
     def __init__(self) -> None:
         self._crc = self._bytes = 0
 

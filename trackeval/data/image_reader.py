@@ -11,10 +11,10 @@ from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
 from trackeval.data.images import UnreadableSampleError, decode
 from trackeval.data.preprocess import ImageInput
-from trackeval.support.files import content_hash, json_digest
+from trackeval.utils.files import content_hash, json_digest
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     pixels: torch.Tensor
     hash: str
 
@@ -26,6 +26,8 @@ class _File(NamedTuple):
 
 
 class ImageReader:
+    """Reads, decodes and resizes image files, or takes them from the cache."""
+
     def __init__(
         self, steps: ImageInput, cache: SampleCache | None, device: torch.device | None
     ) -> None:
@@ -36,8 +38,8 @@ class ImageReader:
 
     def read(
         self, paths: Iterable[str], notes: Counter[str]
-    ) -> list[Picture | UnreadableSampleError]:
-        found: list[Picture | UnreadableSampleError] = []
+    ) -> list[DecodedImage | UnreadableSampleError]:
+        found: list[DecodedImage | UnreadableSampleError] = []
         waiting: dict[int, _File] = {}
         for path in paths:
             try:
@@ -48,21 +50,19 @@ class ImageReader:
             digest = content_hash(content)
             if self._cache is not None and (kept := self._cache.get(digest, self._recipe)):
                 notes.update(kept[1])
-                found.append(Picture(kept[0], digest))
+                found.append(DecodedImage(kept[0], digest))
             elif self._on_device and gpu_jpeg.is_ordinary(content):
                 waiting[len(found)] = _File(path, content, digest)
-                found.append(Picture(torch.empty(0), digest))
+                found.append(DecodedImage(torch.empty(0), digest))
             else:
                 found.append(self._with_pillow(path, content, digest, notes))
-        for place, picture in zip(
-            waiting, self._on_gpu(list(waiting.values()), notes), strict=True
-        ):
-            found[place] = picture
+        for place, image in zip(waiting, self._on_gpu(list(waiting.values()), notes), strict=True):
+            found[place] = image
         return found
 
     def _with_pillow(
         self, path: str, content: bytes, digest: str, notes: Counter[str]
-    ) -> Picture | UnreadableSampleError:
+    ) -> DecodedImage | UnreadableSampleError:
         own = Counter[str]()
         try:
             image = decode(content, self._steps.channels, self._steps.exif, own)
@@ -74,7 +74,7 @@ class ImageReader:
 
     def _on_gpu(
         self, files: list[_File], notes: Counter[str]
-    ) -> list[Picture | UnreadableSampleError]:
+    ) -> list[DecodedImage | UnreadableSampleError]:
         if not (files and self._on_device and self._device):
             return []
         with suppress(RuntimeError):
@@ -85,10 +85,10 @@ class ImageReader:
             return [self._on_gpu([file], notes)[0] for file in files]
         return [self._with_pillow(*files[0], notes)]
 
-    def _kept(self, pixels: torch.Tensor, digest: str, notes: Counter[str]) -> Picture:
+    def _kept(self, pixels: torch.Tensor, digest: str, notes: Counter[str]) -> DecodedImage:
         if self._cache is not None:
             self._cache.put(digest, self._recipe, (pixels.cpu(), notes))
-        return Picture(pixels, digest)
+        return DecodedImage(pixels, digest)
 
 
 def file_hash(path: str) -> str:

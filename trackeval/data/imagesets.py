@@ -1,19 +1,18 @@
-"""Listing labelled images, from class folders or from a table of paths."""
+"""Listing images, from class folders or from a table of paths."""
 
 import os
-import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
-from trackeval.config.schema import Data
-from trackeval.data.packed import PackedTexts
-from trackeval.data.samples import LABEL_HEADERS, Samples, from_table
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trackeval.config.pipeline import ColumnNames
+from trackeval.data.samples import LABEL_HEADERS, Samples, from_table, packed
+from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
-from trackeval.support.tables import read_table
 
 # Kinds that need a plugin are listed too: they must fail aloud, not be left out.
 _EXTENSIONS = {
@@ -25,22 +24,29 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing",
 _PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
 
 
-def list_images(settings: Data) -> Samples:
-    source = Path(settings.source)
+def list_images(source: Path, named: ColumnNames, *, labelled: bool = True) -> Samples:
+    """Unless the images must be `labelled`, a table may lack the label's column."""
     if not source.exists():
         raise TrackevalError(f"{source}: no such folder or table. Check data.source or --data.")
-    return _from_folders(source) if source.is_dir() else _from_table(source, settings)
+    return _from_folders(source) if source.is_dir() else _from_table(source, named, labelled)
 
 
-def _from_table(path: Path, settings: Data) -> Samples:
-    named = settings.columns
+def is_image_name(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in _EXTENSIONS
+
+
+def _from_table(path: Path, named: ColumnNames, labelled: bool) -> Samples:
     headers = [named.input] if isinstance(named.input, str) else named.input or [*_PATH_HEADERS]
     table = read_table(path, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
     column = table.require("image path", headers, "Name it in data.columns.input.")
     paths = [_spelling_on_disk(path.parent, cell) for cell in table.filled(column)]
-    repeated = [name for name, count in Counter(paths).items() if count > 1]
-    warning = f"{len(repeated)} image(s) are listed more than once: {listing(repeated, 3)}."
-    return replace(from_table(table, named, paths, [column]), warnings=[warning] * bool(repeated))
+    inputs = packed(map(os.fsencode, paths), pa.large_binary())
+    samples = from_table(table, named, inputs, [column], labelled=labelled)
+    if repeated := [name for name, count in Counter(paths).items() if count > 1]:
+        samples.warnings.append(
+            f"{len(repeated)} image(s) are listed more than once: {listing(repeated, 3)}."
+        )
+    return samples
 
 
 def _spelling_on_disk(root: Path, written: str) -> str:
@@ -55,14 +61,15 @@ def _spelling_on_disk(root: Path, written: str) -> str:
 def _from_folders(root: Path) -> Samples:
     hidden: list[str] = []
     strays: list[str] = []
-    paths = PackedTexts(_in_classes(_walk(root, "", hidden, ()), strays))
+    paths = packed(_in_classes(_walk(root, "", hidden, ()), strays), pa.large_binary())
     folders = sorted(_text(p.name) for p in root.iterdir() if p.is_dir() and not _hidden(p.name))
-    if not paths:
+    if not len(paths):
         raise TrackevalError(
             f"{root}: no images in class folders. Arrange them as {root.name}/<class>/<image>, "
             "or give a table of paths and labels."
         )
-    if {name.lower() for name in folders} <= _SPLITS and all(p.count("/") > 1 for p in paths):
+    nested = pc.min(pc.count_substring(paths, "/")).as_py() > 1
+    if nested and {name.lower() for name in folders} <= _SPLITS:
         raise TrackevalError(
             f"{root}: holds the splits {listing(folders)}, not classes. "
             f"Name one of them, as in {root / folders[-1]}."
@@ -75,23 +82,29 @@ def _from_folders(root: Path) -> Samples:
         )
         if names
     ]
-    ids = paths if all(_text(path) == path for path in paths) else _normalized(root, paths)
-    labels = [sys.intern(sample.partition("/")[0]) for sample in ids]
-    return Samples(root, ids, labels, paths, root, folders=folders, warnings=warnings)
+    ids = _ids(root, paths)
+    labels = pc.replace_substring_regex(ids, "(?s)/.*", "").dictionary_encode()
+    table = pa.table({"id": ids, "label_name": labels, "input": paths})
+    return Samples(root, table, root, folders, warnings)
 
 
-def _in_classes(paths: Iterable[str], strays: list[str]) -> Iterator[str]:
+def _in_classes(paths: Iterable[str], strays: list[str]) -> Iterator[bytes]:
     for path in paths:
-        if "/" in path and path.rpartition(".")[2].lower() in _EXTENSIONS:
-            yield path
+        if "/" in path and is_image_name(path):
+            yield os.fsencode(path)
         else:
             strays.append(path)
 
 
-def _normalized(root: Path, paths: Iterable[str]) -> PackedTexts:
-    ids = PackedTexts(map(_text, paths))
-    if twin := next((a for a, b in pairwise(sorted(ids)) if a == b), None):
-        raise TrackevalError(f"{root}: two files are named {twin!r}, in two encodings. Remove one.")
+def _ids(root: Path, paths: pa.Array) -> pa.Array:
+    if not pc.any(pc.match_substring_regex(paths, r"[^[:ascii:]]")).as_py():
+        return paths.view(pa.large_string())
+    ids = packed((_text(os.fsdecode(path.as_py())) for path in paths), pa.large_string())
+    counts = ids.value_counts()
+    if twins := counts.filter(pc.greater(counts.field("counts"), 1)).field("values").to_pylist():
+        raise TrackevalError(
+            f"{root}: two files are named {twins[0]!r}, in two encodings. Remove one."
+        )
     return ids
 
 

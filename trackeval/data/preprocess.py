@@ -12,11 +12,11 @@ from PIL import Image
 from pydantic import BeforeValidator, PositiveFloat, ValidationError
 from torch import Tensor
 
-from trackeval.config.schema import Interpolation, Preprocess, Side
+from trackeval.config.documents import Section, dotted
+from trackeval.config.pipeline import ImagePreprocess, Interpolation, Side
 from trackeval.data.images import UnreadableSampleError, check_resize
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.support.choices import Choice
-from trackeval.support.documents import Section, dotted
+from trackeval.utils.settings import ResolvedSetting
 
 
 class ImageInput(Protocol):
@@ -46,6 +46,8 @@ def _by_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
 
 
 class Transform(Section):
+    """Resizing, cropping and normalising, as timm does them."""
+
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_pair)] = None
     resize: Literal["crop", "squash", "border", "none"] = "crop"
     crop_pct: PositiveFloat = 1.0
@@ -82,7 +84,9 @@ class Transform(Section):
         mean, std = ("/".join(f"{x:.4g}" for x in values) for values in (self.mean, self.std))
         parts = [size, "not resized" if self.resize == "none" else how]
         parts += ["RGB" if self.channels == 3 else "grey", f"mean {mean}", f"std {std}"]
-        return ", ".join(parts + ["EXIF rotation"] * self.exif)
+        if self.exif:
+            parts.append("EXIF rotation")
+        return ", ".join(parts)
 
     def scaled_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that an image is scaled to, before it is cropped."""
@@ -139,7 +143,8 @@ class Processor:
         return {"processor": self._settings, "exif": self.exif}
 
     def __str__(self) -> str:
-        return type(self._processor).__name__ + ", EXIF rotation" * self.exif
+        name = type(self._processor).__name__
+        return f"{name}, EXIF rotation" if self.exif else name
 
     def normalisation(self) -> dict[str, Any]:
         """What carries over when `data.preprocess` takes the processor's place."""
@@ -151,11 +156,11 @@ class Processor:
 
 
 def choose_input(
-    given: Preprocess,
+    given: ImagePreprocess,
     layers: Sequence[tuple[str, dict[str, Any]]],
     processor: Processor | None,
     path: Path,
-) -> tuple[ImageInput, Choice]:
+) -> tuple[ImageInput, ResolvedSetting]:
     """Lay `data.preprocess` over `layers`: the architecture's usual settings, then the file's."""
     own = given.model_dump(exclude_defaults=True, include=set(Transform.model_fields))
     stored_exif = any(values.get("exif") for _, values in layers)
@@ -164,7 +169,7 @@ def choose_input(
     if processor is not None:
         processor.exif = exif
         if not own and not any("resize" in values for _, values in layers):
-            return processor, Choice("preprocessing", str(processor), "the checkpoint")
+            return processor, ResolvedSetting("preprocessing", str(processor), "the checkpoint")
         layers = [("the checkpoint", processor.normalisation()), *layers]
     if own.get("resize") == "squash":
         own.setdefault("crop_pct", 1.0)
@@ -184,19 +189,23 @@ def choose_input(
     if own.get("resize") == "none" and "size" not in own:
         values.pop("size", None)
     transform = _validated(values | {"exif": exif}, path)
-    return transform, _account(transform, sources)
+    return transform, _describe(transform, sources)
 
 
-def _account(transform: Transform, sources: dict[str, str]) -> Choice:
+def _describe(transform: Transform, sources: dict[str, str]) -> ResolvedSetting:
     """Name each value that neither the checkpoint nor the user gave."""
     stated = ("the checkpoint", "data.preprocess")
-    keys = ("size", "crop_pct", "interpolation") * (transform.resize != "none") + ("mean", "std")
+    keys = ["mean", "std"]
+    if transform.resize != "none":
+        keys = ["size", "crop_pct", "interpolation", *keys]
     origin = {key: sources.get(key, "the defaults") for key in keys}
     if guessed := [key for key in keys if origin[key] not in stated]:
         whence = " and ".join(dict.fromkeys(origin[key] for key in guessed))
         source = f"{', '.join(guessed)} from {whence}; set data.preprocess as in training"
-        return Choice("preprocessing", str(transform), source, guessed=True)
-    return Choice("preprocessing", str(transform), " and ".join(dict.fromkeys(origin.values())))
+        return ResolvedSetting("preprocessing", str(transform), source, guessed=True)
+    return ResolvedSetting(
+        "preprocessing", str(transform), " and ".join(dict.fromkeys(origin.values()))
+    )
 
 
 def _validated(values: dict[str, Any], path: Path) -> Transform:

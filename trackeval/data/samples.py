@@ -1,81 +1,112 @@
 """Labelled samples before any is read: their ids, labels and other columns."""
 
 import hashlib
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from trackeval.config.schema import Columns
-from trackeval.support.choices import Choice
-from trackeval.support.tables import Table
+import pyarrow as pa
+
+from trackeval.config.pipeline import ColumnNames
+from trackeval.data.tables import DataTable
+from trackeval.utils.settings import ResolvedSetting
 
 LABEL_HEADERS = ("label", "labels", "target", "y", "class", "class_name", "label_name", "category")
 ID_HEADERS = ("id", "sample_id", "image_id", "idx")
 
 
+_CHUNK = 50_000
+
+
 @dataclass(frozen=True)
 class Samples:
+    """The samples of a folder or a table. As Python objects, a million would take far more room."""
+
     source: Path
-    ids: Sequence[str]
-    labels: list[str]
-    inputs: Sequence[Any]
-    """What the task reads for each sample; for images, a path from `root`."""
+    table: pa.Table
+    """`id`, `label_name` if there are labels, `input`, and the other columns as `data.<name>`.
+
+    An input is a text, a list of texts, or a file's path from `root`, as bytes.
+    """
     root: Path
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    """The data's other columns, as `data.<name>`."""
     folders: list[str] | None = None
     """The names of the class folders, empty ones included, if the labels came from folders."""
     warnings: list[str] = field(default_factory=list)
-
-    choices: list[Choice] = field(default_factory=list)
-
-    def record(self, row: int, index: Mapping[str, int]) -> dict[str, Any]:
-        """Begin a sample's record. `index` gives the model's output for each label."""
-        label = self.labels[row]
-        others = {name: cells[row] for name, cells in self.columns.items()}
-        return {"id": self.ids[row], "label_name": label, "label": index[label], **others}
+    settings: list[ResolvedSetting] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.table)
+
+    @property
+    def sliceable(self) -> list[str]:
+        return [name for name in self.table.column_names if name not in ("id", "input")]
+
+    def rows(self, numbers: Sequence[int]) -> list[dict[str, Any]]:
+        return list(self.table.take(pa.array(numbers, pa.int64())).to_pylist())
+
+    def column(self, name: str) -> Iterator[Any]:
+        for start in range(0, len(self), _CHUNK):
+            for value in self.table[name].slice(start, _CHUNK).to_pylist():
+                yield os.fsdecode(value) if isinstance(value, bytes) else value
 
     def content(self) -> Iterator[Any]:
-        return chain(self.ids, self.labels, self.inputs, self.columns, *self.columns.values())
+        names = self.table.column_names
+        others = [name for name in names if name.startswith("data.")]
+        main = [self.column(name) for name in names if name not in others]
+        return chain(*main, others, *map(self.column, others))
 
     def limited(self, limit: int | None) -> "Samples":
         if limit is None or limit >= len(self):
             return self
-        rows = seeded_sample(self.ids, self.labels, limit)
-        return replace(
-            self,
-            ids=[self.ids[row] for row in rows],
-            labels=[self.labels[row] for row in rows],
-            inputs=[self.inputs[row] for row in rows],
-            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
-        )
+        labelled = "label_name" in self.table.column_names
+        labels = list(self.column("label_name")) if labelled else [""] * len(self)
+        rows = seeded_sample(list(self.column("id")), labels, limit)
+        return replace(self, table=self.table.take(rows))
 
 
-def from_table(table: Table, named: Columns, inputs: list[Any], used: Sequence[str]) -> Samples:
+def packed(values: Iterable[Any], kind: pa.DataType) -> pa.Array:
+    """Make one array of the values without ever holding all of them as objects."""
+    stream = iter(values)
+    chunks = iter(lambda: list(islice(stream, _CHUNK)), [])
+    return pa.chunked_array([pa.array(chunk, kind) for chunk in chunks], kind).combine_chunks()
+
+
+def from_table(
+    table: DataTable,
+    named: ColumnNames,
+    inputs: pa.Array,
+    used: Sequence[str],
+    *,
+    labelled: bool = True,
+) -> Samples:
     """Take ids and labels from a table whose columns `used` gave the inputs."""
-    label = table.require(
-        "label", [named.label] if named.label else LABEL_HEADERS, "Name it in data.columns.label."
-    )
+    headers = [named.label] if named.label else LABEL_HEADERS
+    label = table.find(headers)
+    if labelled or named.label:
+        label = table.require("label", headers, "Name it in data.columns.label.")
+    identifier = table.find(ID_HEADERS)
     if named.id:
-        identifier: str | None = table.require("id", [named.id], "Check data.columns.id.")
-    else:
-        identifier = table.find(ID_HEADERS)
-    ids = table.unique(identifier) if identifier else [str(row) for row in range(len(inputs))]
-    others = {
-        f"data.{name}": [cell.strip() for cell in cells]
-        for name, cells in table.columns.items()
-        if name not in (label, identifier, *used)
-    }
-    roles = f"input {' and '.join(used)}, label {label}, id {identifier or 'the row number'}"
-    choice = Choice("columns", roles, "data.columns" if named.model_fields_set else "the header")
-    labels = table.filled(label)
-    return Samples(table.path, ids, labels, inputs, table.path.parent, others, choices=[choice])
+        identifier = table.require("id", [named.id], "Check data.columns.id.")
+    columns = {"id": table.unique(identifier) if identifier else list(map(str, range(len(inputs))))}
+    if label:
+        columns["label_name"] = table.filled(label)
+    columns["input"] = inputs
+    for name, cells in table.columns.items():
+        if name not in (label, identifier, *used):
+            columns[f"data.{name}"] = [cell.strip() for cell in cells]
+    roles = (
+        f"input {' and '.join(used)}, label {label or 'none'}, id {identifier or 'the row number'}"
+    )
+    setting = ResolvedSetting(
+        "columns", roles, "data.columns" if named.model_fields_set else "the header"
+    )
+    return Samples(
+        table.path, pa.table(columns).combine_chunks(), table.path.parent, settings=[setting]
+    )
 
 
 def seeded_sample(ids: Sequence[str], groups: Sequence[str], count: int) -> list[int]:

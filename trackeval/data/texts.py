@@ -1,12 +1,17 @@
 """Labelled texts, or pairs of texts, from a table."""
 
-from dataclasses import replace
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from trackeval.config.schema import Columns, Data
+import pyarrow as pa
+
+from trackeval.config.pipeline import ColumnNames
+from trackeval.data.delimited import header_key
 from trackeval.data.samples import LABEL_HEADERS, Samples, from_table
+from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
-from trackeval.support.tables import header_key, read_table
+from trackeval.utils.files import content_hash
 
 _TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
 _PAIR_HEADERS = (
@@ -21,8 +26,7 @@ _PAIR_HEADERS = (
 )
 
 
-def list_texts(settings: Data) -> Samples:
-    path, named = Path(settings.source), settings.columns
+def list_texts(path: Path, named: ColumnNames) -> Samples:
     if path.is_dir():
         raise TrackevalError(f"{path}: is a folder. Name a CSV, TSV, JSONL or Parquet file.")
     usual = [*_TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *LABEL_HEADERS]
@@ -30,13 +34,19 @@ def list_texts(settings: Data) -> Samples:
     headers = text_keys(list(table.columns), named, path)
     texts = [[cell.strip() for cell in table.columns[header]] for header in headers]
     inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
-    samples = from_table(table, named, inputs, headers)
-    empty = sum(not any(cells) for cells in zip(*texts, strict=True))
-    warnings = [f"{empty} sample(s) have no text; they were scored as empty."] * bool(empty)
-    return replace(samples, warnings=warnings)
+    samples = from_table(table, named, pa.array(inputs), headers)
+    if empty := sum(not any(cells) for cells in zip(*texts, strict=True)):
+        samples.warnings.append(f"{empty} sample(s) have no text; they were scored as empty.")
+    return samples
 
 
-def text_keys(present: list[str], named: Columns, where: object = "the data") -> list[str]:
+def text_columns(text: str | Sequence[str]) -> dict[str, str]:
+    """A text's, or a pair's, part of its record."""
+    shown = text if isinstance(text, str) else " ‖ ".join(text)
+    return {"text": shown, "hash": content_hash(json.dumps(text).encode())}
+
+
+def text_keys(present: list[str], named: ColumnNames, where: object = "the data") -> list[str]:
     """Return the one or two of the columns `present` that hold the text."""
     known, given = {header_key(name): name for name in present}, _given(named)
     for option in [given] if given else [*_PAIR_HEADERS, *((name,) for name in _TEXT_HEADERS)]:
@@ -48,5 +58,5 @@ def text_keys(present: list[str], named: Columns, where: object = "the data") ->
     )
 
 
-def _given(named: Columns) -> list[str]:
+def _given(named: ColumnNames) -> list[str]:
     return [named.input] if isinstance(named.input, str) else named.input or []

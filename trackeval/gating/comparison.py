@@ -1,73 +1,93 @@
 """`compare`: paired differences, fixed and broken samples, and the slices that moved."""
 
 import math
-from typing import Any
 
-from trackeval.gating.pairing import Pair, improvements
-from trackeval.gating.results import Comparison
-from trackeval.gating.statistics import Difference, paired_difference, unbounded
-from trackeval.metrics.base import finite
-from trackeval.metrics.slices import slices_of
+import numpy as np
+
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.outcomes import Change, ComparisonResult, SliceChange
+from trackeval.gating.pairing import Pair
+from trackeval.stats.metric import finite
+from trackeval.stats.paired import Difference, bootstrap_bounds, paired_difference, unbounded
+from trackeval.summary.slices import slices_of
 
 MOVED_SLICES = 10
 _TWO_SIDED_95 = 0.975
+_UNRANKED = "No metric gives a sample a score of its own, so none counts as fixed or broken."
 
 
-def compare_pair(paired: Pair) -> Comparison:
+def compare_pair(paired: Pair) -> ComparisonResult:
     candidate, metrics = paired.candidate, {}
-    for name in candidate.summary["metrics"] | paired.baseline.summary["metrics"]:
-        metric = candidate.family.metric(name)
-        if metric and metric.applies_to(candidate.records) and metric.applies_to(paired.aligned):
-            found = paired_difference(metric, paired.aligned, candidate.records)
-            metrics[name] = as_fields(found, _TWO_SIDED_95)
-            metrics[name]["higher_is_better"] = metric.higher_is_better
-        elif None not in (
-            values := [s.summary["metrics"].get(name) for s in (paired.baseline, candidate)]
-        ):
-            # The user's own metric, and not a mean: without its code there is no interval.
-            known = Difference(values[0], values[1], candidate.records.rows, "none", unbounded)
-            metrics[name] = as_fields(known, _TWO_SIDED_95)
-            metrics[name]["higher_is_better"] = candidate.summary["higher_is_better"][name]
-    change = improvements(paired)
-    return Comparison(
-        paired.baseline.describe(),
-        candidate.describe(),
-        candidate.records.rows,
-        metrics,
-        int((change > 0).sum()),
-        int((change < 0).sum()),
-        moved_slices(paired),
-        paired.differences(),
-        paired.notes(),
+    for name in candidate.summary.metrics | paired.baseline.summary.metrics:
+        if found := difference_by_name(name, paired):
+            metrics[name] = as_change(found, _TWO_SIDED_95, higher_is_better(name, candidate))
+    ranked = np.isfinite(candidate.scoring.sample_score(candidate.records)).any()
+    return ComparisonResult(
+        baseline=paired.baseline.describe(),
+        candidate=candidate.describe(),
+        samples=candidate.records.rows,
+        metrics=metrics,
+        fixed=int((paired.improvements > 0).sum()),
+        broken=int((paired.improvements < 0).sum()),
+        slices=moved_slices(paired),
+        differences=paired.differences(),
+        notes=paired.notes() if ranked else [*paired.notes(), _UNRANKED],
     )
 
 
-def as_fields(found: Difference, confidence: float) -> dict[str, Any]:
+def higher_is_better(name: str, run: LoadedRun) -> bool:
+    metric = run.scoring.known_metric(name)
+    return metric.higher_is_better if metric else run.summary.higher_is_better[name]
+
+
+def difference_by_name(name: str, paired: Pair) -> Difference | None:
+    """Without the user's code. None if one of the runs lacks the metric."""
+    metric, records = paired.candidate.scoring.known_metric(name), paired.candidate.records
+    if metric and metric.applies_to(records) and metric.applies_to(paired.aligned):
+        return paired_difference(metric, paired.aligned, records)
+    summaries = (paired.baseline.summary, paired.candidate.summary)
+    before, after = (summary.metrics.get(name) for summary in summaries)
+    if before is None or after is None:
+        return None
+    old, new = (summary.draws.get(name) for summary in summaries)
+    if not (old and new and old.weights == new.weights):
+        return Difference(before, after, records.rows, "none", unbounded)
+    draws = np.array(new.values, np.float64) - np.array(old.values, np.float64)
+    unseen = np.array([old.resolution, new.resolution], np.float64).max()
+    bounds = bootstrap_bounds(draws, after - before, float(unseen), max(old.bias, new.bias))
+    return Difference(before, after, records.rows, "bootstrap", bounds)
+
+
+def as_change(found: Difference, confidence: float, higher: bool) -> Change:
     bounds = found.bounds(confidence)
-    return {
-        "baseline": finite(found.baseline),
-        "candidate": finite(found.candidate),
-        "difference": finite(found.value),
-        "interval": list(bounds) if math.isfinite(bounds[1] - bounds[0]) else None,
-    }
+    return Change(
+        baseline=finite(found.baseline),
+        candidate=finite(found.candidate),
+        difference=finite(found.value),
+        interval=list(bounds) if math.isfinite(bounds[1] - bounds[0]) else None,
+        higher_is_better=higher,
+    )
 
 
-def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[dict[str, Any]]:
+def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[SliceChange]:
     """Rank by the change against its own noise, so that tiny slices do not fill the list."""
-    candidate, change = paired.candidate, improvements(paired)
-    records, metric = candidate.records, candidate.headline
+    candidate, change = paired.candidate, paired.improvements
+    if (metric := candidate.scoring.headline) is None:
+        return []
     moved = [
         (abs(total) / math.sqrt((change[rows] ** 2).sum()), name, value, rows)
         for name, column in candidate.slice_columns().items()
-        for value, rows in slices_of(records, column).items()
+        for value, rows in slices_of(candidate.records, column).items()
         if (total := change[rows].sum()) < 0 or (total > 0 and not only_worse)
     ]
     moved.sort(key=lambda entry: (-entry[0], entry[1], entry[2]))
     slices = []
     for _, name, value, rows in moved[:MOVED_SLICES]:
-        sides = (metric.subset(side, rows) for side in (paired.aligned, records))
-        found = as_fields(paired_difference(metric, *sides), _TWO_SIDED_95)
+        sides = (metric.subset(side, rows) for side in (paired.aligned, candidate.records))
+        found = as_change(paired_difference(metric, *sides), _TWO_SIDED_95, metric.higher_is_better)
         slices.append(
-            {"column": name, "value": value, "samples": len(rows), "metric": metric.name} | found
+            SliceChange(
+                column=name, value=value, samples=len(rows), metric=metric.name, **found.to_dict()
+            )
         )
     return slices

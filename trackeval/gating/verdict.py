@@ -1,10 +1,11 @@
 """The gate: a policy's checks, and the one verdict that follows from them."""
 
+from trackeval.config.policy import Policy
 from trackeval.errors import UsageError
 from trackeval.gating.checks import SEVERITY, run_check
-from trackeval.gating.pairing import Pair, Scored
-from trackeval.gating.policy import Policy
-from trackeval.gating.results import Verdict
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.outcomes import GateResult
+from trackeval.gating.pairing import NoBaseline, Pair
 
 
 def require_absolute_check(policy: Policy, why: str) -> None:
@@ -15,32 +16,33 @@ def require_absolute_check(policy: Policy, why: str) -> None:
         )
 
 
-def decide(
-    policy: Policy, candidate: Scored, paired: Pair | None, note: str | None = None
-) -> Verdict:
-    """Without a pair, checks against the baseline are skipped; `note` says why."""
+def decide(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaseline) -> GateResult:
+    """Without a pair, the checks against the baseline are skipped."""
+    paired = baseline if isinstance(baseline, Pair) else None
     checks = [run_check(check, policy.confidence, candidate, paired) for check in policy.checks]
     objections = _objections(policy, candidate)
-    blocking = [check["verdict"] for check in checks if check["blocking"]]
-    return Verdict(
-        min([*blocking, "fail" if objections else "pass"], key=SEVERITY.__getitem__),
-        checks,
-        objections,
-        policy.confidence,
-        candidate.describe(),
-        paired.baseline.describe() if paired else None,
-        paired.differences() if paired else [],
-        (paired.notes() if paired else []) + ([note] if note else []),
+    if isinstance(baseline, NoBaseline):
+        objections += baseline.objections
+    blocking = [check.verdict for check in checks if check.blocking]
+    return GateResult(
+        verdict=min([*blocking, "fail" if objections else "pass"], key=SEVERITY.__getitem__),
+        checks=checks,
+        objections=objections,
+        confidence=policy.confidence,
+        candidate=candidate.describe(),
+        baseline=paired.baseline.describe() if paired else None,
+        differences=paired.differences() if paired else [],
+        notes=baseline.notes(),
     )
 
 
-def _objections(policy: Policy, candidate: Scored) -> list[str]:
+def _objections(policy: Policy, candidate: LoadedRun) -> list[str]:
     found = []
-    if candidate.manifest["status"] == "partial" and not policy.allow.partial:
+    if candidate.manifest.status == "partial" and not policy.allow.partial:
         found.append(
             "The run scored only a sample (data.limit); the policy's allow.partial is off."
         )
-    if (skipped := len(candidate.summary["skipped"])) > policy.allow.skipped:
+    if (skipped := len(candidate.summary.skipped)) > policy.allow.skipped:
         found.append(
             f"The run skipped {skipped} sample(s); the policy's allow.skipped is "
             f"{policy.allow.skipped}."

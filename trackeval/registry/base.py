@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trackeval.registry.references import Reference
-from trackeval.runs.run import Run, check_format
+from trackeval.runs.run import StoredRun, check_format
 
 Entry = dict[str, Any]
 IDENTITY = "model"
@@ -14,6 +14,8 @@ IDENTITY = "model"
 
 @dataclass(frozen=True)
 class Version:
+    """One version of a registered model, as it stood when it was read."""
+
     reference: Reference
     """Pinned to the version's number."""
     aliases: list[str]
@@ -21,7 +23,6 @@ class Version:
     """What trackeval has recorded on the version. Entries are added and never overwritten."""
     fingerprint: str | None = None
     """Identifies the files, if they cannot change."""
-    size: int | None = None
     native: Any = field(default=None, compare=False, repr=False)
 
     @property
@@ -52,7 +53,10 @@ class Registry(Protocol):
 
     def find(self, reference: Reference) -> Version | None: ...
 
-    def create(self, folder: Path, identity: Entry, run: Run) -> Version:
+    def lacks_run(self, run: StoredRun) -> bool:
+        """Whether the run must be delivered to `uri` before `create` or `store_evidence`."""
+
+    def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
         """Make a version from the files in a folder."""
 
     def download(self, version: Version, folder: Path) -> None: ...
@@ -62,7 +66,7 @@ class Registry(Protocol):
     def show_result(self, version: Version, headline: Mapping[str, Any]) -> None:
         """Put these values on the version's page, in place of the last ones."""
 
-    def store_evidence(self, version: Version, run: Run, archive: Path) -> Entry:
+    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
         """Upload a run's archive. Returns its `location` and a `link` to the run."""
 
     def fetch_evidence(self, location: str, folder: Path) -> None: ...

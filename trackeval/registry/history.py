@@ -23,6 +23,8 @@ OUTSIDE = "moved outside trackeval"
 
 @dataclass(frozen=True)
 class History:
+    """An alias, its holder and its past, as they stood when they were read."""
+
     alias: Reference
     versions: dict[str, Version]
     holder: Version | None

@@ -4,16 +4,16 @@ from trackeval.errors import TrackevalError
 from trackeval.registry import references
 from trackeval.registry.base import Entry, Version
 from trackeval.registry.results import open_result
-from trackeval.registry.stores import Stores, open_registry
+from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import resolve
-from trackeval.runs.run import Run
-from trackeval.support.progress import Progress
+from trackeval.runs.run import StoredRun
+from trackeval.utils.progress import Progress
 
 
-def open_version(text: str, stores: Stores, progress: Progress) -> Run:
+def open_version(text: str, uris: MlflowUris, progress: Progress) -> StoredRun:
     """Open the version's latest result."""
     reference = references.parse(text)
-    with open_registry(reference, stores) as registry:
+    with open_registry(reference, uris) as registry:
         version = resolve(registry, reference)
         if not (results := version.of_kind("result")):
             raise TrackevalError(

@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from trackeval.registry.stores import registry_errors
-from trackeval.support.cache import cached
-from trackeval.support.progress import Progress
+from trackeval.registry.errors import registry_errors
 from trackeval.tracking.mlflow_store import bounded_requests, connect
+from trackeval.utils.cache import cached
+from trackeval.utils.progress import Progress
 
 
 def download_reference(reference: str, uri: str, progress: Progress) -> Path:

@@ -16,26 +16,25 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, LoggedModelInput, Metric
 from mlflow.exceptions import MlflowException
 
-from trackeval.config.schema import Mlflow, Track
 from trackeval.errors import TrackevalError
 from trackeval.registry import mlflow_artifacts
 from trackeval.registry.base import IDENTITY, Entry, Version
 from trackeval.registry.references import Reference
 from trackeval.runs.journal import JournalReader
-from trackeval.runs.receipts import Receipt, read_receipts
-from trackeval.runs.run import Run
-from trackeval.support.documents import Key
-from trackeval.support.secrets import expand_known, without_credentials
-from trackeval.tracking import projection
-from trackeval.tracking.destinations import destinations
+from trackeval.runs.run import StoredRun
+from trackeval.runs.sync_state import SyncState
+from trackeval.tracking import payloads
+from trackeval.tracking.destinations import states_in_store
 from trackeval.tracking.mlflow_store import connect, unless_absent
-from trackeval.tracking.sync import deliver
+from trackeval.utils.secrets import without_credentials
 
 _PLAIN = "trackeval_"
 _ENTRY = "trackevalrecord_"  # Sorts after the plain tags on the version's page.
 
 
 class MlflowRegistry:
+    """One registered model in MLflow."""
+
     def __init__(self, model: Reference, uri: str) -> None:
         self.model, self.store = model, without_credentials(uri)
         self.uri, self._name = uri, model.name
@@ -65,7 +64,10 @@ class MlflowRegistry:
         native = unless_absent(self._client.get_model_version, self._name, number)
         return native and self._version(native, aliases)
 
-    def create(self, folder: Path, identity: Entry, run: Run) -> Version:
+    def lacks_run(self, run: StoredRun) -> bool:
+        return self._delivered(run) is None
+
+    def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
         run_id = str(self._tracked(run).run_id)
         source, model_id = self._upload(folder, run_id)
         try:
@@ -80,7 +82,7 @@ class MlflowRegistry:
                     source,
                     run_id,
                     {_ENTRY + IDENTITY: json.dumps(identity)},
-                    description=projection.description(run),
+                    description=payloads.description(run),
                     model_id=model_id,
                 )
         except MlflowException:
@@ -105,13 +107,13 @@ class MlflowRegistry:
         for name in earlier.intersection(present).difference(tags):
             self._client.delete_model_version_tag(self._name, version.number, name)
 
-    def store_evidence(self, version: Version, run: Run, archive: Path) -> Entry:
-        receipt = self._tracked(run)
-        self._client.log_artifact(receipt.run_id, str(archive), "evidence")
+    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
+        state = self._tracked(run)
+        self._client.log_artifact(state.run_id, str(archive), "evidence")
         if (source := self._source(version)).startswith("models:/m-"):
-            self._log_to_model(source.split("/")[1], str(receipt.run_id), run)
-        location = f"runs:/{receipt.run_id}/evidence/{archive.name}"
-        return {"location": location, "link": receipt.url or f"runs:/{receipt.run_id}"}
+            self._log_to_model(source.split("/")[1], str(state.run_id), run)
+        location = f"runs:/{state.run_id}/evidence/{archive.name}"
+        return {"location": location, "link": state.url or f"runs:/{state.run_id}"}
 
     def fetch_evidence(self, location: str, folder: Path) -> None:
         if re.fullmatch(r"runs:/\w+/evidence/[\w.]+", location):  # No other address is followed.
@@ -156,27 +158,17 @@ class MlflowRegistry:
     def _tag(self, version: Version, name: str, value: str) -> None:
         self._client.set_model_version_tag(self._name, version.number, name, value)
 
-    def _tracked(self, run: Run) -> Receipt:
-        """Return the run's receipt for this store, delivering the run there if need be."""
-        receipts = [each for each in read_receipts(run.path) if each.tracker == "mlflow"]
-        here = [
-            each
-            for each in receipts
-            if without_credentials(expand_known(each.settings["uri"])).rstrip("/") == self.store
-        ]
-        for receipt in reversed(here):
-            remote = receipt.synced and unless_absent(self._client.get_run, receipt.run_id)
+    def _delivered(self, run: StoredRun) -> SyncState | None:
+        for state in reversed(states_in_store(run.path, self.uri)):
+            remote = state.synced and unless_absent(self._client.get_run, state.run_id)
             if remote and remote.info.lifecycle_stage == "active":
-                return receipt
-        experiment = (here or receipts)[-1].settings.get("experiment") if receipts else None
-        experiment = None if "${env:" in (experiment or "") else experiment
-        track = Track(mlflow=Mlflow(uri=self.uri, experiment=experiment), timeout=60)
-        written: dict[Key, str] = (
-            {("track", "mlflow", "uri"): here[-1].settings["uri"]} if here else {}
-        )
-        (destination,) = destinations(track, run.manifest["name"], written)
-        deliver(run, [destination], track, as_latest=not receipts)
-        return destination.receipt(run.path)
+                return state
+        return None
+
+    def _tracked(self, run: StoredRun) -> SyncState:
+        if (state := self._delivered(run)) is None:
+            raise TrackevalError(f"{self.store} no longer has run {run.id}. Repeat the command.")
+        return state
 
     def _upload(self, folder: Path, run_id: str) -> tuple[str, str | None]:
         experiment = self._client.get_run(run_id).info.experiment_id
@@ -192,14 +184,14 @@ class MlflowRegistry:
         self._client.finalize_logged_model(model.model_id, "READY")
         return f"models:/{model.model_id}", model.model_id
 
-    def _log_to_model(self, model_id: str, run_id: str, run: Run) -> None:
-        data = run.manifest["data"]
-        name, digest = Path(data["source"]).name[:200] or "data", data["digest"][3:35]
+    def _log_to_model(self, model_id: str, run_id: str, run: StoredRun) -> None:
+        data = run.manifest.data
+        name, digest = Path(data.source).name[:200] or "data", str(data.digest)[3:35]
         dataset = DatasetInput(Dataset(name, digest, "trackeval", "{}"))
         self._client.log_inputs(run_id, [dataset], models=[LoggedModelInput(model_id)])
         ended = JournalReader(run.path).read()[-1]["time"]
         where = {"model_id": model_id, "dataset_name": name, "dataset_digest": digest}
-        finals = projection.finals(run).items()
+        finals = payloads.finals(run).items()
         points = [Metric(key, value, ended, 0, **where) for key, value in finals]
         self._client.log_batch(run_id, points, synchronous=True)
 

@@ -11,6 +11,8 @@ _WANDB = re.compile(r"wandb://((?:[^/:@]+/){1,2}[A-Za-z0-9_.-]{1,110})(?:[:@]([^
 
 @dataclass(frozen=True)
 class Reference:
+    """A registered model, or one of its versions or aliases."""
+
     registry: str
     name: str
     version: str | None = None
@@ -30,9 +32,8 @@ class Reference:
 
     def __str__(self) -> str:
         if self.registry == "wandb":
-            return f"wandb://{self.name}" + (
-                f":{self.version or self.alias}" * self.names_a_version
-            )
+            selector = self.version or self.alias
+            return f"wandb://{self.name}:{selector}" if selector else f"wandb://{self.name}"
         selector = f"/{self.version}" if self.version else f"@{self.alias}" if self.alias else ""
         return f"models:/{self.name}{selector}"
 
@@ -65,3 +66,11 @@ def parse(text: str) -> Reference:
         f"{text!r} is not a model reference. Write models:/NAME, models:/NAME/3 or "
         "models:/NAME@ALIAS for MLflow, and wandb://wandb-registry-model/NAME[:v3|:ALIAS] for W&B."
     )
+
+
+def parse_alias(text: str) -> Reference:
+    reference = parse(text)
+    if not reference.alias:
+        example = Reference(reference.registry, reference.name, alias="champion")
+        raise UsageError(f"{text} names no alias. Write one, as in {example}.")
+    return reference

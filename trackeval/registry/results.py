@@ -10,36 +10,39 @@ from typing import Any
 
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import Entry, Registry, Version
-from trackeval.runs.run import FORMAT, Run
-from trackeval.support.cache import cached
-from trackeval.support.files import check_expansion, check_size, file_sha256, json_digest
-from trackeval.support.progress import Progress
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.run import FORMAT, StoredRun
+from trackeval.utils.cache import cached
+from trackeval.utils.files import file_sha256, json_digest
+from trackeval.utils.progress import Progress
+from trackeval.utils.text import check_expansion, check_size
 
 ARCHIVE = "run.zip"
 MAX_ARCHIVE_BYTES = 16 << 30
 _EVIDENCE = re.compile(
-    r"run\.json|summary\.json|journal\.jsonl|report\.html|"
+    r"run\.json|summary\.json|panels\.json|journal\.jsonl|report\.html|"
     r"records/[\w-]+\.parquet|media/[\w-]+\.(jpg|png)"
 )
 
 
-def result_key(run: Run) -> str:
+def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
     """Runs with the same key are comparable: same task, protocol and data."""
-    manifest = run.manifest
-    return key_of(run.task, manifest["protocol"], manifest["data"]["digest"])
+    return json_digest([manifest.task, manifest.protocol, data_digest or manifest.data.digest])[:19]
 
 
-def key_of(task: str, protocol: dict[str, Any], data_digest: str) -> str:
-    return json_digest([task, protocol, data_digest])[:19]
+def entry_name(run: StoredRun) -> str:
+    return "result_" + run.id.replace("-", "_")
 
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def attach(registry: Registry, version: Version, run: Run, *, verified: bool = True) -> Version:
+def attach(
+    registry: Registry, version: Version, run: StoredRun, *, verified: bool = True
+) -> Version:
     """Add the run's results to the version, once, and return the version as read back."""
-    key = "result_" + run.id.replace("-", "_")
+    key = entry_name(run)
     if key not in version.entries:
         with tempfile.TemporaryDirectory() as folder:
             archive = _pack(run, Path(folder, ARCHIVE))
@@ -58,7 +61,9 @@ def attach(registry: Registry, version: Version, run: Run, *, verified: bool = T
     return stored
 
 
-def open_result(registry: Registry, version: Version, entry: Entry, progress: Progress) -> Run:
+def open_result(
+    registry: Registry, version: Version, entry: Entry, progress: Progress
+) -> StoredRun:
     """Fetch the run behind an entry, verified by its hash."""
     evidence = entry["evidence"]
 
@@ -73,7 +78,7 @@ def open_result(registry: Registry, version: Version, entry: Entry, progress: Pr
         _unpack(archive, folder, f"{version.reference}, the archive of run {entry['run']}")
         archive.unlink()
 
-    run = Run(cached(str(version.reference), evidence["sha256"], fetch, progress))
+    run = StoredRun(cached(str(version.reference), evidence["sha256"], fetch, progress))
     run.origin = str(version.reference)
     run.version = {
         "reference": str(version.reference),
@@ -84,19 +89,19 @@ def open_result(registry: Registry, version: Version, entry: Entry, progress: Pr
     return run
 
 
-def _entry(run: Run) -> Entry:
-    model, data = run.manifest["model"], run.manifest["data"]
+def _entry(run: StoredRun) -> Entry:
+    model, data = run.manifest.model, run.manifest.data
     return {
         "metrics": run.metrics,
         "samples": run.samples,
         "format": FORMAT,
         "run": run.id,
         "time": timestamp(),
-        "key": result_key(run),
+        "key": result_key(run.manifest),
         "task": run.task,
         "status": run.status,
-        "data": {"source": data["source"][-300:], "digest": data["digest"]},
-        "model": {"digest": model["digest"], "recipe_digest": model["recipe_digest"]},
+        "data": {"source": data.source[-300:], "digest": data.digest},
+        "model": {"digest": model.digest, "recipe_digest": model.recipe_digest},
     }
 
 
@@ -110,7 +115,7 @@ def _headline(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _pack(run: Run, archive: Path) -> Path:
+def _pack(run: StoredRun, archive: Path) -> Path:
     run.records()  # Damaged records must not become evidence.
     with zipfile.ZipFile(archive, "w") as packed:
         for path in sorted(run.path.rglob("*")):

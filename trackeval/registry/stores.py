@@ -8,10 +8,9 @@ from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import Registry
+from trackeval.registry.errors import registry_errors
 from trackeval.registry.references import Reference
-from trackeval.runs.receipts import latest_receipts
-from trackeval.runs.run import Run
-from trackeval.support.secrets import redacted_error, without_credentials
+from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking.destinations import (
     checked_mlflow_uri,
     embedded_uri,
@@ -21,12 +20,14 @@ from trackeval.tracking.destinations import (
 
 
 @dataclass(frozen=True)
-class Stores:
+class MlflowUris:
+    """What a command was told about MLflow's addresses. The environment fills the gaps."""
+
     registry: str | None = None
     """`--registry-uri`."""
     tracking: str | None = None
     """The pipeline's `track.mlflow.uri`."""
-    run: Run | None = None
+    run_folder: Path | None = None
     """A local run, whose latest destination is the last resort before the embedded store."""
 
     def registry_uri(self) -> str:
@@ -41,7 +42,7 @@ class Stores:
     def tracking_uri(self) -> str:
         if uri := self.tracking or os.environ.get("MLFLOW_TRACKING_URI"):
             return checked_mlflow_uri(uri, "MLFLOW_TRACKING_URI")
-        latest = latest_receipts(self.run.path).get("mlflow") if self.run else None
+        latest = latest_sync_states(self.run_folder).get("mlflow") if self.run_folder else None
         uri = remembered(latest).settings["uri"] if latest else None
         path = sqlite_path(uri) if uri else None
         embedded = uri is None or (path is not None and path.parent.name == ".trackeval")
@@ -53,10 +54,10 @@ class Stores:
         return uri or embedded_uri()
 
 
-def check_usable(reference: Reference, stores: Stores) -> None:
+def check_usable(reference: Reference, uris: MlflowUris) -> None:
     """Raise for what shows without a request: no address, no login, or W&B set to offline."""
     if reference.registry == "mlflow":
-        stores.registry_uri()
+        uris.registry_uri()
         return
     with registry_errors(reference, "W&B"):
         from trackeval.tracking import wandb_session
@@ -68,17 +69,17 @@ def check_usable(reference: Reference, stores: Stores) -> None:
 
 @contextmanager
 def open_registry(
-    reference: Reference, stores: Stores, *, create: bool = False
+    reference: Reference, uris: MlflowUris, *, create: bool = False
 ) -> Iterator[Registry]:
     """Within the block, whatever the registry's client raises becomes a `TrackevalError`."""
-    check_usable(reference, stores)
+    check_usable(reference, uris)
     if reference.registry == "wandb":
         with registry_errors(reference, "W&B"):
             from trackeval.registry.wandb_registry import WandbRegistry
 
             yield WandbRegistry(reference.model)
         return
-    uri = stores.registry_uri()
+    uri = uris.registry_uri()
     path = sqlite_path(uri)
     if path and not create and not path.exists() and path.parent != Path.cwd() / ".trackeval":
         raise TrackevalError(f"{path}: no MLflow store is there. Check --registry-uri.")
@@ -89,17 +90,3 @@ def open_registry(
             from trackeval.registry.mlflow_registry import MlflowRegistry
 
             yield MlflowRegistry(reference.model, uri)
-
-
-@contextmanager
-def registry_errors(what: object, store: str) -> Iterator[None]:
-    try:
-        yield
-    except TrackevalError:
-        raise
-    except Exception as error:
-        raise TrackevalError(
-            f"{what}: the request to {without_credentials(store)} failed "
-            f"({redacted_error(error, store)}). Check the address and the login; the command is "
-            "safe to repeat."
-        ) from None

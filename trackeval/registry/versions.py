@@ -5,8 +5,8 @@ from pathlib import Path
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.references import Reference
-from trackeval.support.cache import cached
-from trackeval.support.progress import Progress
+from trackeval.utils.cache import cached
+from trackeval.utils.progress import Progress
 
 
 def resolve(registry: Registry, reference: Reference) -> Version:
@@ -17,9 +17,10 @@ def resolve(registry: Registry, reference: Reference) -> Version:
     raise TrackevalError(f"{reference} does not exist. {holdings(registry)} Check the reference.")
 
 
-def holdings(registry: Registry) -> str:
+def holdings(registry: Registry, versions: list[Version] | None = None) -> str:
     """Say what the store does hold, so that a wrong store or a misspelt alias shows."""
-    if not (versions := registry.versions()):
+    versions = registry.versions() if versions is None else versions
+    if not versions:
         return f"{registry.store} has no version of {registry.model}."
     aliases = [f"{alias} ({each.number})" for each in versions for alias in each.aliases]
     return f"In {registry.store}, {registry.model} has {len(versions)} version(s) and " + (
@@ -33,5 +34,4 @@ def download_version(registry: Registry, version: Version, progress: Progress) -
         version.fingerprint and [registry.store, version.fingerprint],
         lambda folder: registry.download(version, folder),
         progress,
-        version.size,
     )

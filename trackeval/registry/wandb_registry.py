@@ -17,11 +17,11 @@ import wandb
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import IDENTITY, Entry, Version
 from trackeval.registry.references import Reference
-from trackeval.runs.receipts import latest_receipts
-from trackeval.runs.run import FORMAT, Run
-from trackeval.support.secrets import without_credentials
-from trackeval.tracking import projection, wandb_session
+from trackeval.runs.run import FORMAT, StoredRun
+from trackeval.runs.sync_state import latest_sync_states
+from trackeval.tracking import payloads, wandb_session
 from trackeval.tracking.destinations import remembered
+from trackeval.utils.secrets import without_credentials
 
 _KEY = "trackeval"
 _UPLOAD_SECONDS = 1800
@@ -29,6 +29,8 @@ _MAX_METADATA_KEYS = 100
 
 
 class WandbRegistry:
+    """One collection in the W&B Registry."""
+
     uri: str | None = None
 
     def __init__(self, model: Reference) -> None:
@@ -46,11 +48,14 @@ class WandbRegistry:
         artifact = self._artifact(str(reference.version or reference.alias))
         return None if artifact is None else self._version(artifact)
 
-    def create(self, folder: Path, identity: Entry, run: Run) -> Version:
+    def lacks_run(self, run: StoredRun) -> bool:
+        return False
+
+    def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
         name = self.model.name.rpartition("/")[2]
         metadata = {_KEY: {"format": FORMAT, "entries": {IDENTITY: identity}}}
         artifact = wandb.Artifact(
-            f"{name}-checkpoint", "model", projection.description(run), metadata
+            f"{name}-checkpoint", "model", payloads.description(run), metadata
         )
         artifact.add_dir(str(folder), skip_cache=True, policy="immutable")
         with self._uploading(run) as remote:
@@ -67,14 +72,14 @@ class WandbRegistry:
     def show_result(self, version: Version, headline: Mapping[str, Any]) -> None:
         self._edit(version, lambda ours: {**headline, "format": FORMAT, "entries": ours["entries"]})
 
-    def store_evidence(self, version: Version, run: Run, archive: Path) -> Entry:
+    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
         artifact = wandb.Artifact(f"trackeval-{run.id}", "evaluation")
         artifact.add_file(str(archive), skip_cache=True, policy="immutable")
         with self._uploading(run) as remote:
             remote.use_artifact(self._existing(version.number))
             logged = remote.log_artifact(artifact).wait(_UPLOAD_SECONDS)
-            receipt = latest_receipts(run.path).get("wandb")
-            link = (receipt and receipt.url) or without_credentials(remote.url)
+            state = latest_sync_states(run.path).get("wandb")
+            link = (state and state.url) or without_credentials(remote.url)
         return {"location": logged.source_qualified_name, "link": link}
 
     def fetch_evidence(self, location: str, folder: Path) -> None:
@@ -106,7 +111,6 @@ class WandbRegistry:
             sorted(alias for alias in artifact.aliases if alias != "latest"),
             _ours(artifact)["entries"],
             f"{artifact.id} {artifact.digest}",
-            artifact.size,
         )
 
     def _edit(self, version: Version, change: Callable[[Entry], Entry]) -> None:
@@ -119,15 +123,15 @@ class WandbRegistry:
             artifact.save()
 
     @contextmanager
-    def _uploading(self, run: Run) -> Iterator[Any]:
+    def _uploading(self, run: StoredRun) -> Iterator[Any]:
         """Artifacts need a run. It is a new one, so that a kill cannot mark the evaluation's."""
-        receipt = latest_receipts(run.path).get("wandb")
-        settings = remembered(receipt).settings if receipt else {}
+        state = latest_sync_states(run.path).get("wandb")
+        settings = remembered(state).settings if state else {}
         remote = wandb_session.start_run(
             f"{run.id}-{secrets.token_hex(2)}",
             project=settings.get("project") or os.environ.get("WANDB_PROJECT") or "trackeval",
             entity=settings.get("entity"),
-            name=f"register {run.manifest['model']['name']}",
+            name=f"register {run.manifest.model.name}",
             job_type="register",
             config={"evaluation": run.id},
         )

@@ -1,162 +1,144 @@
 """What a report says, before it has a form."""
 
+import math
 import shlex
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trackeval.gating.comparison import compare_pair, moved_slices
-from trackeval.gating.pairing import Pair, Scored, improvements
-from trackeval.gating.results import Verdict
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.outcomes import Change, GateResult
+from trackeval.gating.pairing import Pair
 from trackeval.report import wording
-from trackeval.report.samples import describe
-from trackeval.support.numbers import number, span
+from trackeval.report.samples import describe_sample
+from trackeval.runs.panels import Panel, Table
+from trackeval.stats.metric import Metric
+from trackeval.utils.numbers import number, span
 
 SHOWN_SAMPLES = 96
 SHOWN_SLICES = 10
+_CHANGE = ("baseline", "difference", "95% interval")
 
 
-@dataclass(frozen=True)
-class Grid:
-    header: tuple[str, ...]
-    rows: list[list[str]]
+class ReportContent:
+    """A run, perhaps against a baseline and with a verdict. `command` is the one that asked."""
 
-
-@dataclass
-class Content:
-    run: Scored
-    paired: Pair | None
-    verdict: dict[str, Any] | None
-    comparison: dict[str, Any] | None
-    commands: list[str]
-    samples: list[dict[str, Any]] = field(default_factory=list)
-    """The newly broken samples, or for a single run its worst mistakes, each with its `row`."""
-    wrong: Counter[str] = field(default_factory=Counter)
-    """How many such samples each class has, shown or not."""
-
-    @property
-    def title(self) -> str:
-        return f"{self.run.manifest['name']}: {self.run.manifest['model']['name']}"
+    def __init__(
+        self,
+        run: LoadedRun,
+        paired: Pair | None = None,
+        verdict: GateResult | None = None,
+        command: str | None = None,
+    ) -> None:
+        self.run, self.paired, self.verdict = run, paired, verdict
+        self.title = f"{run.manifest.name}: {run.manifest.model.name}"
+        self.comparison = compare_pair(paired) if paired else None
+        self.commands = [each for each in (shlex.join(run.manifest.command), command) if each]
+        self.panels = run.scoring.panels(run.records)
+        self.wrong = Counter[str]()
+        """How many wrong samples each group has, shown or not."""
+        self.samples = self._describe(self._choose_samples())
+        """The newly broken samples, or for a single run its worst mistakes, each with its `row`."""
 
     @property
     def notes(self) -> list[str]:
-        partial = self.run.manifest["status"] == "partial"
-        notes = ["Only a sample of the data was scored (data.limit)."] * partial
-        notes += self.run.summary["warnings"] + (self.verdict or self.comparison or {}).get(
-            "notes", []
-        )
-        return notes + (wording.warnings(self.verdict) if self.verdict else [])
+        notes = list(self.run.summary.warnings)
+        if self.run.manifest.status == "partial":
+            notes.insert(0, "Only a sample of the data was scored (data.limit).")
+        if self.verdict:
+            return notes + self.verdict.notes + wording.warnings(self.verdict)
+        return notes + self.comparison.notes if self.comparison else notes
 
-    def metrics(self) -> Grid:
+    def metrics(self) -> Table:
         if self.comparison:
-            header = ("metric", "candidate", "baseline", "difference", "95% interval")
-            return Grid(
-                header, [[name, *_moved(e)] for name, e in self.comparison["metrics"].items()]
-            )
+            rows = [[name, *_moved(change)] for name, change in self.comparison.metrics.items()]
+            return Table(name="metrics", columns=["metric", "candidate", *_CHANGE], rows=rows)
         summary = self.run.summary
-        rows = [
-            [n, number(v), span(summary["intervals"].get(n))] for n, v in summary["metrics"].items()
-        ]
-        return Grid(("metric", "value", "95% interval"), rows)
+        rows = [[n, number(v), span(summary.intervals.get(n))] for n, v in summary.metrics.items()]
+        return Table(name="metrics", columns=["metric", "value", "95% interval"], rows=rows)
 
-    def worst_slices(self) -> Grid:
-        if self.paired:
-            header = (
-                "slice",
-                "samples",
-                self.run.headline.name,
-                "baseline",
-                "difference",
-                "95% interval",
-            )
-            rows = [
-                [f"{each['column']} = {each['value']}", f"{each['samples']:,}", *_moved(each)]
-                for each in moved_slices(self.paired, only_worse=True)
-            ]
-            return Grid(header, rows)
-        return _weakest_slices(self.run)
+    def worst_slices(self) -> Table:
+        if (metric := self.run.scoring.headline) is None:
+            return Table.of("slices", [])
+        columns = ["slice", "samples", metric.name]
+        if not self.paired:
+            return Table(name="slices", columns=columns, rows=_weakest_slices(self.run, metric))
+        moved = moved_slices(self.paired, only_worse=True)
+        rows = [[f"{each.column} = {each.value}", each.samples, *_moved(each)] for each in moved]
+        return Table(name="slices", columns=[*columns, *_CHANGE], rows=rows)
 
-    def provenance(self) -> Grid:
-        sides = [self.run, *([self.paired.baseline] if self.paired else [])]
+    def provenance(self) -> Table:
+        sides = [self.run, self.paired.baseline] if self.paired else [self.run]
         facts = [_facts(side) for side in sides]
         names = dict.fromkeys(name for each in facts for name in each)
-        header = ("", "candidate", "baseline") if self.paired else ("", "")
-        return Grid(header, [[name, *(each.get(name, "") for each in facts)] for name in names])
+        rows = [[name, *(each.get(name, "") for each in facts)] for name in names]
+        columns = ["", "candidate", "baseline"] if self.paired else ["", ""]
+        return Table(name="provenance", columns=columns, rows=rows)
+
+    def baseline_curve(self, name: str) -> Panel | None:
+        baseline = self.paired and self.paired.baseline
+        panels = baseline.scoring.panels(baseline.records) if baseline else []
+        return next((panel for panel in panels if panel.name == name), None)
+
+    def _choose_samples(self) -> NDArray[np.intp]:
+        """Each group's worst first, then each one's second, so that a filter finds some of each."""
+        records, column = self.run.records, self.run.scoring.group_column
+        severity = self.run.scoring.severity(records)
+        if self.paired:
+            change = self.paired.improvements
+            rows = np.flatnonzero(change < 0)
+            rows = rows[np.lexsort((-severity[rows], change[rows]))]
+        else:
+            rows = np.argsort(-severity, kind="stable")[: np.count_nonzero(severity)]
+        turns = []
+        for group in records[column][rows] if column else [""] * len(rows):
+            turns.append(self.wrong[group])
+            self.wrong[group] += 1
+        return rows[np.sort(np.argsort(turns, kind="stable")[:SHOWN_SAMPLES])]
+
+    def _describe(self, rows: NDArray[np.intp]) -> list[dict[str, Any]]:
+        scoring = self.run.scoring
+        samples = [
+            describe_sample(scoring, row)
+            | {"group": row.get(scoring.group_column or "", ""), "row": row}
+            for row in self.run.records.select(rows)
+        ]
+        if self.paired:
+            for sample, earlier in zip(samples, self.paired.aligned.select(rows), strict=True):
+                sample["before"] = self.paired.baseline.scoring.describe(earlier)["got"]
+        return samples
 
 
-def gather(
-    run: Scored,
-    paired: Pair | None = None,
-    verdict: Verdict | None = None,
-    command: str | None = None,
-) -> Content:
-    content = Content(
-        run,
-        paired,
-        verdict.to_dict() if verdict is not None else None,
-        compare_pair(paired).to_dict() if paired else None,
-        [each for each in (shlex.join(run.manifest["command"]), command) if each],
-    )
-    severity = run.family.mistakes(run.records)
-    if paired:
-        change = improvements(paired)
-        rows = np.flatnonzero(change < 0)
-        rows = rows[np.lexsort((-severity[rows], change[rows]))]
-    else:
-        rows = np.argsort(-severity, kind="stable")[: np.count_nonzero(severity)]
-    by_class = "classes" in run.manifest
-    groups = run.records["label_name"][rows] if by_class else [""] * len(rows)
-    # Each class's worst first, then each one's second worst, so that filtering finds some of each.
-    turns = []
-    for group in groups:
-        turns.append(content.wrong[group])
-        content.wrong[group] += 1
-    chosen = rows[np.sort(np.argsort(turns, kind="stable")[:SHOWN_SAMPLES])]
-    earlier = paired.aligned.select(chosen) if paired else []
-    for index, row in enumerate(run.records.select(chosen)):
-        sample = describe(run.family, row) | {
-            "group": row["label_name"] if by_class else "",
-            "row": row,
-        }
-        if paired:
-            sample["before"] = paired.baseline.family.describe(earlier[index])["got"]
-        content.samples.append(sample)
-    return content
+def _moved(change: Change) -> list[str]:
+    return [number(change.candidate), number(change.baseline), *wording.change_cells(change)]
 
 
-def _moved(entry: dict[str, Any]) -> list[str]:
-    signed = number(entry["difference"], signed=True), span(entry["interval"], signed=True)
-    return [number(entry["candidate"]), number(entry["baseline"]), *signed]
-
-
-def _weakest_slices(run: Scored) -> Grid:
-    metric, records = run.headline, run.records
-    values, sign = metric.values(records), 1 if metric.higher_is_better else -1
-    means = [
-        (float(values[rows].mean()), len(rows), f"{name} = {value}")
+def _weakest_slices(run: LoadedRun, metric: Metric) -> list[list[Any]]:
+    slices: list[list[Any]] = [
+        [f"{name} = {value}", len(rows), metric(metric.subset(run.records, rows))]
         for name, column in run.slice_columns().items()
-        for value, rows in records.groups(column).items()
+        for value, rows in run.records.groups(column).items()
     ]
-    means.sort(key=lambda entry: (sign * entry[0], -entry[1], entry[2]))
-    rows = [[name, f"{count:,}", number(mean)] for mean, count, name in means[:SHOWN_SLICES]]
-    return Grid(("slice", "samples", metric.name), rows)
+    sign = 1 if metric.higher_is_better else -1
+    defined = (row for row in slices if math.isfinite(row[2]))
+    return sorted(defined, key=lambda row: (sign * row[2], -row[1], row[0]))[:SHOWN_SLICES]
 
 
-def _facts(side: Scored) -> dict[str, str]:
-    manifest, summary = side.manifest, side.summary
-    model, origin = manifest["model"], manifest["provenance"]
+def _facts(side: LoadedRun) -> dict[str, str]:
+    manifest, origin, throughput = side.manifest, side.manifest.provenance, side.summary.throughput
     facts = {
-        "run": manifest["id"],
-        "made": manifest["created"][:19].replace("T", " ") + " UTC",
-        "checkpoint": model["source"],
-        "model digest": model["digest"] or "none: imported predictions",
-        "data": manifest["data"]["source"],
-        "data digest": manifest["data"]["digest"],
-        **{guess["name"]: guess["value"] for guess in manifest.get("guesses", [])},
-        "throughput": summary.get("throughput") and f"{summary['throughput']:,.1f} samples/s",
-        "commit": origin["commit"] and origin["commit"] + " with changes" * origin["dirty"],
-        "versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
+        "run": manifest.id,
+        "made": manifest.created[:19].replace("T", " ") + " UTC",
+        "checkpoint": manifest.model.source,
+        "model digest": manifest.model.digest or "none: imported predictions",
+        "data": manifest.data.source,
+        "data digest": manifest.data.digest,
+        **{guess.name: guess.value for guess in manifest.guesses},
+        "throughput": f"{throughput:,.1f} samples/s" if throughput else None,
+        "commit": f"{origin.commit} with changes" if origin.dirty else origin.commit,
+        "versions": ", ".join(f"{name} {version}" for name, version in origin.versions.items()),
     }
     return {name: value for name, value in facts.items() if value}

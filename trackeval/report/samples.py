@@ -1,4 +1,4 @@
-"""Showing single samples: what was expected, what came out, and a picture where there is one."""
+"""Showing single samples: what was expected, what came out, and an image where there is one."""
 
 import io
 from collections import Counter
@@ -10,46 +10,47 @@ from typing import Any
 from PIL import Image
 
 from trackeval.data.images import UnreadableSampleError, decode
-from trackeval.gating.pairing import Scored
-from trackeval.metrics.catalog import Family
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.runs.manifest import Manifest
 from trackeval.runs.run import MEDIA
-from trackeval.support.files import content_hash
-from trackeval.support.secrets import expand_known
+from trackeval.summary.scoring import Scoring
+from trackeval.utils.files import content_hash
+from trackeval.utils.secrets import expand_known
 
 THUMBNAIL_SIDE = 128
-_SHOWN_PICTURES = 12
+_SHOWN_IMAGES = 12
 _TEXT_CHARACTERS = 500
 
 
-def describe(family: Family, row: dict[str, Any]) -> dict[str, Any]:
+def describe_sample(scoring: Scoring, row: dict[str, Any]) -> dict[str, Any]:
     text = {"text": str(row["text"])[:_TEXT_CHARACTERS]} if row.get("text") is not None else {}
-    return {"id": row["id"], **text, **family.describe(row)}
+    return {"id": row["id"], **text, **scoring.describe(row)}
 
 
-def thumbnail(manifest: Mapping[str, Any], row: Mapping[str, Any]) -> bytes | None:
+def thumbnail(manifest: Manifest, row: Mapping[str, Any]) -> bytes | None:
     """Return a small JPEG, if the very file that was evaluated is still there."""
-    if not row.get("image") or not manifest["data"].get("root"):
+    if not row.get("image") or not manifest.data.root:
         return None
-    path = Path(expand_known(manifest["data"]["root"]), row["image"])
+    path = Path(expand_known(manifest.data.root), row["image"])
     try:
         if not path.is_file() or content_hash(content := path.read_bytes()) != row.get("hash"):
             return None
-        exif = manifest["model"]["recipe"].get("preprocess", {}).get("exif", False)
+        exif = manifest.model.recipe.preprocess.get("exif", False)
         image = decode(content, 3, exif, Counter(), THUMBNAIL_SIDE)
     except (OSError, UnreadableSampleError):
         return None
     return _jpeg(image, THUMBNAIL_SIDE)
 
 
-def attached(run: Scored) -> Iterator[tuple[str, bytes]]:
-    """Yield the names and previews of the first pictures that callbacks attached."""
-    for picture in run.manifest.get("pictures", [])[:_SHOWN_PICTURES]:
-        if content := preview(run.path, picture["thumbnail"]):
-            yield picture["name"], content
+def attached(run: LoadedRun) -> Iterator[tuple[str, bytes]]:
+    """Yield the names and previews of the first images that callbacks attached."""
+    for image in run.manifest.pictures[:_SHOWN_IMAGES]:
+        if content := preview(run.path, image.thumbnail):
+            yield image.name, content
 
 
 def preview(folder: Path, name: str) -> bytes | None:
-    """Return a small JPEG of one of a run's own pictures, if it is there and readable."""
+    """Return a small JPEG of one of a run's own images, if it is there and readable."""
     with suppress(OSError, UnreadableSampleError):
         content = (folder / MEDIA / Path(name).name).read_bytes()
         return _jpeg(decode(content, 3, False, Counter()), 3 * THUMBNAIL_SIDE)

@@ -1,90 +1,86 @@
 """A verdict in words, the same in the terminal, in Markdown and in HTML."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
 from trackeval.errors import listing
-from trackeval.support.numbers import number, span
+from trackeval.gating.outcomes import Change, ChangedSetting, CheckResult, GateResult
+from trackeval.utils.numbers import number, span
 
 CHECK_COLUMNS = ("result", "check", "candidate", "baseline", "difference", "bounds")
 
-Check = Mapping[str, Any]
 
-
-def subject(check: Check) -> str:
-    where = check.get("slice")
+def subject(check: CheckResult) -> str:
+    where = check.slice
     if isinstance(where, dict):
-        return f"{check['metric']} on " + ", ".join(f"{k} = {v}" for k, v in where.items())
+        return f"{check.metric} on " + ", ".join(f"{k} = {v}" for k, v in where.items())
     if where:
-        worst = f" (worst: {check['value']})" if "value" in check else ""
-        return f"{check['metric']} on each {where}{worst}"
-    return str(check["metric"])
+        worst = f" (worst: {check.value})" if check.value is not None else ""
+        return f"{check.metric} on each {where}{worst}"
+    return check.metric
 
 
-def result_word(check: Check) -> str:
-    only_warns = check["verdict"] in ("fail", "inconclusive") and not check["blocking"]
-    return f"{check['verdict']} (warning)" if only_warns else str(check["verdict"])
+def result_word(check: CheckResult) -> str:
+    only_warns = check.verdict in ("fail", "inconclusive") and not check.blocking
+    return f"{check.verdict} (warning)" if only_warns else check.verdict
 
 
-def check_row(check: Check) -> list[str]:
-    relative = check["difference"] is not None
+def check_row(check: CheckResult) -> list[str]:
+    relative = check.difference is not None
     return [
         result_word(check),
-        f"{subject(check)}: {check['rule']}",
-        number(check["candidate"]),
-        number(check["baseline"]) if relative else "",
-        number(check["difference"], signed=True) if relative else "",
-        span(check["interval"], signed=True),
+        f"{subject(check)}: {check.rule}",
+        number(check.candidate),
+        number(check.baseline) if relative else "",
+        number(check.difference, signed=True) if relative else "",
+        span(check.interval, signed=True),
     ]
 
 
-def explanation(check: Check) -> str:
+def explanation(check: CheckResult) -> str:
     """Say why a check did not pass, and what would settle it."""
-    if check.get("reason"):
-        return f"{subject(check)}: {check['reason']}."
-    if check["difference"] is None:
-        return f"{subject(check)} is {number(check['candidate'])}, but must be {check['rule']}."
-    bounds = f" (bounds {span(check['interval'], signed=True)})" if check["interval"] else ""
-    text = f"{subject(check)} changed by {number(check['difference'], signed=True)}{bounds}"
-    if check["verdict"] == "fail":
-        text += f", which misses the rule: {check['rule']}."
+    if check.reason:
+        return f"{subject(check)}: {check.reason}."
+    if check.difference is None:
+        return f"{subject(check)} is {number(check.candidate)}, but must be {check.rule}."
+    bounds = f" (bounds {span(check.interval, signed=True)})" if check.interval else ""
+    text = f"{subject(check)} changed by {number(check.difference, signed=True)}{bounds}"
+    if check.verdict == "fail":
+        text += f", which misses the rule: {check.rule}."
     else:
-        text += f", which neither shows nor rules out: {check['rule']}."
-        if check["samples_needed"]:
-            text += f" About {check['samples_needed']:,} samples would probably settle it."
-        margin = check["margin_that_would_pass"]
+        text += f", which neither shows nor rules out: {check.rule}."
+        if check.samples_needed:
+            text += f" About {check.samples_needed:,} samples would probably settle it."
+        margin = check.margin_that_would_pass or 0
         key = "max_regression" if margin >= 0 else "min_improvement"
         text += f" It would have passed with {key}: {abs(margin):g}."
-    alike = [
-        each["value"] for each in check.get("values", []) if each["verdict"] == check["verdict"]
-    ]
-    return text + (
-        f" The same holds for {len(alike)} values in all: {listing(alike)}."
-        if len(alike) > 1
-        else ""
-    )
+    alike = [each.value for each in check.values if each.verdict == check.verdict]
+    if len(alike) > 1:
+        text += f" The same holds for {len(alike)} values in all: {listing(alike)}."
+    return text
 
 
-def reasons(verdict: Mapping[str, Any]) -> list[str]:
+def reasons(verdict: GateResult) -> list[str]:
     """What the verdict rests on, the deciding reason first."""
-    checks = verdict["checks"]
-    blocking = sorted((c for c in checks if c["blocking"]), key=lambda c: c["verdict"] != "fail")
-    counts = Counter(check["verdict"] for check in checks)
+    checks = verdict.checks
+    blocking = sorted((c for c in checks if c.blocking), key=lambda c: c.verdict != "fail")
+    counts = Counter(check.verdict for check in checks)
     warned = counts["fail"] + counts["inconclusive"]
-    tally = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
-    fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in tally.items() if count) + "."
-    return [*verdict["objections"], *map(explanation, blocking)] or [fine]
+    kinds = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
+    fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in kinds.items() if count) + "."
+    return [*verdict.objections, *map(explanation, blocking)] or [fine]
 
 
-def warnings(verdict: Mapping[str, Any]) -> list[str]:
-    open_ones = [c for c in verdict["checks"] if c["verdict"] in ("fail", "inconclusive")]
-    return [explanation(check) for check in open_ones if not check["blocking"]]
+def warnings(verdict: GateResult) -> list[str]:
+    open_ones = [c for c in verdict.checks if c.verdict in ("fail", "inconclusive")]
+    return [explanation(check) for check in open_ones if not check.blocking]
 
 
-def difference(entry: Mapping[str, Any]) -> str:
+def difference(entry: ChangedSetting) -> str:
     """One thing that differs between two runs besides their weights."""
-    old, new = (
-        listing(v) if isinstance(v, list) else v for v in (entry["baseline"], entry["candidate"])
-    )
-    return f"{entry['name']}: {old} → {new}"
+    old, new = (listing(v) if isinstance(v, list) else v for v in (entry.baseline, entry.candidate))
+    return f"{entry.name}: {old} → {new}"
+
+
+def change_cells(change: Change) -> list[str]:
+    """The difference and its interval."""
+    return [number(change.difference, signed=True), span(change.interval, signed=True)]

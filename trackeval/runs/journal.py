@@ -29,6 +29,8 @@ def step_axis(step: Event) -> int:
 
 
 class JournalWriter:
+    """Appends whole lines to a journal."""
+
     def __init__(self, folder: Path) -> None:
         self._file = (folder / JOURNAL).open("a+b", buffering=0)
         self._drop_torn_line()

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from trackeval.errors import TrackevalError, brief
-from trackeval.support.files import file_sha256, replacing
+from trackeval.utils.files import file_sha256, replacing
 
 RECORDS = "records"
 PART_SECONDS = 5
@@ -22,11 +22,14 @@ _PART_ROWS = 50_000
 _HASHED_ROWS = 10_000
 _MOST_PASSES = 10
 
-Rows = Sequence[int] | NDArray[np.intp]
+RowIndices = Sequence[int] | NDArray[np.intp]
 
 
 class Records(Mapping[str, NDArray[Any]]):
-    """A table of records whose columns become NumPy arrays when first asked for."""
+    """A table of records whose columns become NumPy arrays when first asked for.
+
+    A vector column becomes an array with further axes, and a ragged one an array of arrays.
+    """
 
     def __init__(self, table: pa.Table) -> None:
         self.table = table
@@ -65,16 +68,19 @@ class Records(Mapping[str, NDArray[Any]]):
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         return dict(zip(encoded.dictionary.to_pylist(), rows, strict=True))
 
-    def taken(self, rows: Rows, names: Sequence[str] | None = None) -> pa.Table:
+    def taken(self, rows: RowIndices, names: Sequence[str] | None = None) -> pa.Table:
         """Return some rows in the given order, with all columns unless some are named."""
         return self.table.select(names or self.names).take(pa.array(rows, pa.int64()))
 
-    def select(self, rows: Rows) -> list[dict[str, Any]]:
+    def select(self, rows: RowIndices) -> list[dict[str, Any]]:
         return list(self.taken(rows).to_pylist())
 
 
 def _to_numpy(column: pa.Array) -> NDArray[Any]:
     """Numbers go through DLPack, since `to_numpy` imports pandas: a fifth of a gate's time."""
+    if not column.null_count and pa.types.is_fixed_size_list(column.type):
+        values = _to_numpy(column.flatten())
+        return values.reshape(len(column), column.type.list_size, *values.shape[1:])
     if not column.null_count and (
         pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     ):
@@ -84,6 +90,14 @@ def _to_numpy(column: pa.Array) -> NDArray[Any]:
         return np.array(encoded.dictionary.to_pylist(), object).take(_to_numpy(encoded.indices))
     array: NDArray[Any] = column.to_numpy(zero_copy_only=False)
     return array
+
+
+def to_column(values: Any) -> pa.Array:
+    """An array with several axes gives a vector column, and a list of sequences a ragged one."""
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        inner = to_column(values.reshape(-1, *values.shape[2:]))
+        return pa.FixedSizeListArray.from_arrays(inner, values.shape[1])
+    return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
 
 
 class RecordWriter:
@@ -122,8 +136,13 @@ class RecordWriter:
 
 
 def joined(tables: list[pa.Table]) -> pa.Table:
-    """A task of the user's may give whole numbers in one batch and fractions in the next."""
-    return pa.concat_tables(tables, promote_options="permissive")
+    """A custom task may give whole numbers in one batch and fractions in the next."""
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise TrackevalError(
+            f"A column's type differs between batches ({brief(error, 200)}). Give it one type."
+        ) from None
 
 
 def read_records(folder: Path, parts: Mapping[str, str] | None) -> pa.Table:

@@ -1,19 +1,24 @@
-"""Reading a run folder. Opening one needs neither torch nor pyarrow."""
+"""Reading a run folder. Its typed documents and its records are imported only when needed."""
 
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
 from trackeval.runs.journal import JournalReader
-from trackeval.runs.receipts import latest_receipts
-from trackeval.support.files import read_json, short_path
+from trackeval.runs.sync_state import latest_sync_states
+from trackeval.utils.files import short_path
+from trackeval.utils.text import read_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from trackeval.runs.manifest import Manifest
+    from trackeval.runs.summary import Summary
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -23,39 +28,25 @@ MEDIA = "media"
 CARD = "trackeval.json"  # Beside the weights of a registered version.
 LOCK = ".lock"
 FINISHED = ("complete", "partial")
-_REQUIRED = ("id", "name", "task", "status", "created", "model", "data")
+_SHOWN = ("name", "created", "model", "data", "layout", "attempts", "guesses", "error")
 
 
-class Run:
-    """A stored evaluation, as it stood when it was opened.
-
-    The supported members are `id`, `path`, `status`, `task`, `samples`, `metrics`, `intervals`,
-    `classes`, `records()` and `to_dict()`.
-    """
+class StoredRun:
+    """A run folder, as it stood when it was opened."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.manifest = _read_manifest(self.path)
-        if self.manifest["status"] == "running" and not _has_writer(self.path):
+        if self.manifest.status == "running" and not _has_writer(self.path):
             self.manifest = _read_manifest(self.path)  # It may have ended a moment ago.
-            if self.manifest["status"] == "running":
-                self.manifest["status"] = "interrupted"
-        self.id: str = self.manifest["id"]
-        self.task: str = self.manifest["task"]
-        self.status: str = self.manifest["status"]
-        self.classes: list[str] = self.manifest.get("classes", [])
+            if self.manifest.status == "running":
+                self.manifest.status = "interrupted"
+        self.id, self.task = self.manifest.id, self.manifest.task
+        self.status, self.classes = self.manifest.status, self.manifest.classes
         self.origin: str | None = None
         """The model version that the run was opened from."""
         self.version: dict[str, Any] | None = None
         """Facts about that version, or about the one that the run's pipeline registered."""
-
-    def __repr__(self) -> str:
-        return f"<Run {self.id} {self.status} {self.metrics}>"
-
-    def _repr_html_(self) -> str:
-        from trackeval.report.notebook import show_run
-
-        return show_run(self)
 
     @property
     def reference(self) -> str:
@@ -67,31 +58,35 @@ class Run:
         return self.status in FINISHED
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        return read_json(self.path / SUMMARY) if self.finished else {}
+    def summary(self) -> Summary:
+        """Empty unless the run finished."""
+        from trackeval.runs.summary import Summary
+
+        path = self.path / SUMMARY
+        return Summary.parse(read_json(path), path) if self.finished else Summary()
 
     @property
     def metrics(self) -> dict[str, float | None]:
         """Final values; None where a metric is undefined. Empty unless the run finished."""
-        return dict(self.summary.get("metrics", {}))
+        return dict(self.summary.metrics)
 
     @property
     def intervals(self) -> dict[str, list[float]]:
         """Two-sided 95% intervals of the metrics."""
-        return dict(self.summary.get("intervals", {}))
+        return dict(self.summary.intervals)
 
     @property
     def samples(self) -> int:
         """The number of samples scored; for an unfinished run, so far."""
         if self.finished:
-            return int(self.summary["samples"])
+            return self.summary.samples
         return sum(step["samples"] for step in JournalReader(self.path).steps())
 
     def records(self) -> pa.Table:
         """Return one row for each sample. `.to_pandas()` makes it a data frame."""
         from trackeval.runs.records import read_records
 
-        return read_records(self.path, self.manifest.get("records"))
+        return read_records(self.path, self.manifest.records)
 
     def require_finished(self, action: str) -> None:
         if not self.finished:
@@ -102,9 +97,9 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `trackeval show --json` prints."""
-        shown = ("name", "created", "model", "data", "layout", "attempts", "guesses", "error")
+        states = latest_sync_states(self.path)
         return {
-            **{name: value for name, value in self.summary.items() if name != "format"},
+            **self.summary.model_dump(exclude_unset=True, exclude={"format", "draws"}),
             "id": self.id,
             "path": str(self.path),
             "status": self.status,
@@ -113,9 +108,9 @@ class Run:
             "metrics": self.metrics,
             "intervals": self.intervals,
             "classes": self.classes,
-            **{name: self.manifest[name] for name in shown if name in self.manifest},
+            **self.manifest.model_dump(exclude_unset=True, include=set(_SHOWN)),
             **({"registered": self.version} if self.version else {}),
-            "trackers": {name: each.to_dict() for name, each in latest_receipts(self.path).items()},
+            "trackers": {name: state.to_dict() for name, state in states.items()},
         }
 
 
@@ -137,16 +132,21 @@ def check_format(document: dict[str, Any], where: object) -> None:
         )
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def _read_manifest(folder: Path) -> Manifest:
+    from trackeval.runs.manifest import Manifest
+
     path = folder / MANIFEST
     if not path.is_file():
         problem = f"not a run folder (no {MANIFEST})" if folder.exists() else "no such run folder"
         raise TrackevalError(f"{folder}: {problem}. Give the folder that `trackeval run` printed.")
-    manifest = read_json(path)
-    check_format(manifest, path)
-    if missing := [name for name in _REQUIRED if name not in manifest]:
-        raise TrackevalError(f"{path}: damaged, {missing[0]!r} is missing. Restore the file.")
-    if not re.fullmatch(r"[\w-]{1,64}", str(manifest["id"])):  # It goes into queries and names.
+    document = read_json(path)
+    check_format(document, path)
+    manifest = Manifest.parse(document, path)
+    if not (manifest.status and manifest.created):
+        raise TrackevalError(
+            f"{path}: damaged, 'status' or 'created' is missing. Restore the file."
+        )
+    if not re.fullmatch(r"[\w-]{1,64}", manifest.id):  # It goes into queries and names.
         raise TrackevalError(f"{path}: damaged, its id is not valid. Restore the file.")
     return manifest
 
@@ -162,3 +162,12 @@ def _has_writer(folder: Path) -> bool:
         return True
     except OSError:
         return False
+
+
+def runs_in(folder: Path) -> list[StoredRun]:
+    """The runs that can be read, the oldest first."""
+    runs = []
+    for path in folder.glob(f"[!.]*/{MANIFEST}"):
+        with suppress(TrackevalError):
+            runs.append(StoredRun(path.parent))
+    return sorted(runs, key=lambda run: run.manifest.created)

@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trackeval.runs.records import RECORDS, Records, Rows, intact_part, joined
+from trackeval.runs.records import RECORDS, Records, RowIndices, intact_part, joined
 
 
 class StoredRecords(Records):
+    """Records that stay on disk until a column is asked for."""
+
     def __init__(self, folder: Path, parts: Mapping[str, str]) -> None:
         self._arrays = {}
         self._paths = [folder / RECORDS / name for name in sorted(parts)]
@@ -44,7 +46,7 @@ class StoredRecords(Records):
             raise KeyError(name)
         return self._read([name])[name].combine_chunks()
 
-    def taken(self, rows: Rows, names: Sequence[str] | None = None) -> pa.Table:
+    def taken(self, rows: RowIndices, names: Sequence[str] | None = None) -> pa.Table:
         wanted, start = np.asarray(rows, np.int64), 0
         pieces, places = [], []
         for path, size in zip(self._paths, self._sizes, strict=True):

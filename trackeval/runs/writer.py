@@ -15,18 +15,22 @@ from PIL import Image
 
 from trackeval.errors import ProcessError, TrackevalError, brief
 from trackeval.runs.journal import JournalReader, JournalWriter
+from trackeval.runs.manifest import Attachment, Manifest, Provenance
 from trackeval.runs.provenance import provenance
 from trackeval.runs.records import Records, RecordWriter, data_digest
-from trackeval.runs.run import FORMAT, LOCK, MANIFEST, MEDIA, SUMMARY, Run
+from trackeval.runs.run import FINISHED, FORMAT, LOCK, MANIFEST, MEDIA, SUMMARY, StoredRun
 from trackeval.runs.stored import StoredRecords
-from trackeval.support.files import home, read_json, replacing, write_json
-from trackeval.support.progress import log
-from trackeval.support.secrets import redact
+from trackeval.runs.summary import Summary
+from trackeval.runs.sync_state import DELIVERY
+from trackeval.utils.files import home, replacing, write_json
+from trackeval.utils.progress import log
+from trackeval.utils.secrets import redact
+from trackeval.utils.text import read_json
 
-MAX_PICTURES = 100
+MAX_IMAGES = 100
 SCRATCH = ".resume"
 _POSITION = "position.json"
-_PICTURE_FIELDS = ("pictures", "pictures_dropped")
+_IMAGE_FIELDS = {"pictures", "pictures_dropped"}
 _HANDOVER_SECONDS = 10  # A killed run's loader workers hold its lock for a moment longer.
 
 
@@ -41,7 +45,7 @@ def check_vacant(out: Path | None) -> None:
     if out and not is_vacant(out):
         raise TrackevalError(
             f"{out} already exists and is not empty; a run is never overwritten. "
-            "Choose another --out, or add --resume to go on with an unfinished run."
+            "Choose another --out, or add --resume to resume an unfinished run."
         )
 
 
@@ -49,19 +53,18 @@ class RunWriter:
     """The one writer of a run. Leaving the block without `finish` marks the run as unfinished."""
 
     def __init__(
-        self, out: Path | None, manifest: Mapping[str, Any], mask: Callable[[str], str] = redact
+        self, out: Path | None, manifest: Manifest, mask: Callable[[str], str] = redact
     ) -> None:
         created = datetime.now(UTC)
         run_id = f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
         self.path = (out or home() / "runs" / run_id).absolute()
-        self.manifest: dict[str, Any] = {
-            "format": FORMAT,
-            "id": run_id,
-            "status": "running",
-            "created": created.isoformat(timespec="milliseconds"),
-            "provenance": provenance(),
-            **manifest,
-        }
+        self.manifest = manifest.model_copy()
+        self.manifest.format, self.manifest.id, self.manifest.status = FORMAT, run_id, "running"
+        self.manifest.created = created.isoformat(timespec="milliseconds")
+        if "provenance" not in manifest.model_fields_set:
+            self.manifest.provenance = Provenance(**provenance())
+        self.totals: dict[str, Any] = {}
+        """The running totals that the evaluation starts from."""
         self.scratch = self.path / SCRATCH
         """What only a resumed run needs. It is removed once the run has finished."""
         self._mask, self._writing, self._journaled = mask, False, 0
@@ -79,42 +82,46 @@ class RunWriter:
             raise
         return self
 
+    @property
+    def finished(self) -> bool:
+        return self.manifest.status in FINISHED
+
     def add_records(
         self, table: pa.Table, step: int | None = None, position: Mapping[str, Any] | None = None
     ) -> None:
-        """`position` is what `--resume` is to go on from, if these are the last rows on disk."""
+        """`position` is what `--resume` is to start from, if these are the last rows on disk."""
         if step is not None:
             steps = np.full(len(table), step, np.int64)
             table = table.set_column(table.column_names.index("step"), "step", [steps])
-        pictures = {name: self.manifest[name] for name in _PICTURE_FIELDS if name in self.manifest}
-        self._records.append(table, position and {"tally": position, **pictures})
+        images = self.manifest.model_dump(exclude_unset=True, include=_IMAGE_FIELDS)
+        self._records.append(table, position and {"tally": position, **images})
 
     def add_step(self, step: int, samples: int, metrics: Mapping[str, float], **more: Any) -> None:
         """The journal runs ahead of the records, so a resumed run repeats steps that it has."""
         if step >= self._journaled:
             self._journal.append("step", step=step, samples=samples, metrics=metrics, **more)
 
-    def add_pictures(self, step: int, pictures: Iterable[tuple[str, Image.Image]]) -> None:
-        for name, picture in pictures:
-            kept = self.manifest.get("pictures", [])
-            if len(kept) == MAX_PICTURES:
-                self.manifest["pictures_dropped"] = self.manifest.get("pictures_dropped", 0) + 1
+    def add_images(self, step: int, images: Iterable[tuple[str, Image.Image]]) -> None:
+        for name, image in images:
+            kept = self.manifest.pictures
+            if len(kept) == MAX_IMAGES:
+                self.manifest.pictures_dropped += 1
                 continue
             path = f"{MEDIA}/picture-{len(kept):03d}.png"
             with replacing(self.path / path) as temporary:
-                picture.save(temporary, "PNG")
-            self.manifest["pictures"] = [*kept, {"name": name, "step": step, "thumbnail": path}]
+                image.save(temporary, "PNG")
+            self.manifest.pictures = [*kept, Attachment(name=name, step=step, thumbnail=path)]
 
     def seal_records(self) -> Records:
         """Write the last part, read all of them back, and fix the data digest."""
         self._records.flush()
-        records, data = StoredRecords(self.path, self._records.parts), self.manifest["data"]
-        digest = data_digest(records, data.get("context"))
-        self.manifest |= {"records": self._records.parts, "data": data | {"digest": digest}}
+        records, data = StoredRecords(self.path, self._records.parts), self.manifest.data
+        self.manifest.data = data.model_copy(update={"digest": data_digest(records, data.context)})
+        self.manifest.records = self._records.parts
         return records
 
-    def finish(self, status: str, summary: Mapping[str, Any]) -> None:
-        write_json(self.path / SUMMARY, {"format": FORMAT, **summary})
+    def finish(self, status: str, summary: Summary) -> None:
+        write_json(self.path / SUMMARY, {"format": FORMAT} | summary.to_dict())
         self._end(status)
         shutil.rmtree(self.scratch, ignore_errors=True)
 
@@ -125,10 +132,10 @@ class RunWriter:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            if self._writing and self.manifest["status"] == "running":
+            if self._writing and self.manifest.status == "running":
                 self._records.flush()
                 if isinstance(error, Exception):
-                    self.manifest["error"] = self._mask(brief(error))
+                    self.manifest.error = self._mask(brief(error))
                 failed = isinstance(error, Exception) and not isinstance(error, ProcessError)
                 self._end("failed" if failed else "interrupted")
         except OSError:
@@ -148,7 +155,7 @@ class RunWriter:
             ) from None
 
     def _begin(self, event: str, parts: dict[str, str]) -> None:
-        write_json(self.path / MANIFEST, self.manifest)
+        write_json(self.path / MANIFEST, self.manifest.to_dict())
         self._records = RecordWriter(self.path, parts, self._save_position)
         self._journal, self._writing = JournalWriter(self.path), True
         self._journal.append(event)
@@ -159,50 +166,47 @@ class RunWriter:
 
     def _end(self, status: str) -> None:
         self._journal.append("end", status=status)
-        write_json(self.path / MANIFEST, self.manifest | {"status": status})
-        self.manifest["status"] = status
+        write_json(self.path / MANIFEST, self.manifest.to_dict() | {"status": status})
+        self.manifest.status = status
 
 
 class ResumingWriter(RunWriter):
-    """Entering locks the folder and finds its position; nothing changes before `go_on`."""
+    """Entering locks the folder and finds its position; nothing changes before `resume`."""
 
-    def __init__(self, folder: Path, mask: Callable[[str], str]) -> None:
-        super().__init__(folder, {}, mask)
+    def __init__(self, folder: Path, manifest: Manifest, mask: Callable[[str], str]) -> None:
+        """`manifest` describes this attempt, whose layout and device may differ from the last."""
+        super().__init__(folder, manifest, mask)
         self.position: dict[str, Any] = {}
         self.records: Records | None = None
 
     def __enter__(self) -> Self:
         self._take_lock(_HANDOVER_SECONDS)
         try:
-            self._attempt, self.manifest = self.manifest, Run(self.path).manifest
+            self._attempt, self.manifest = self.manifest, StoredRun(self.path).manifest
             self._find_position()
         except BaseException:
             self._lock.release()
             raise
         return self
 
-    def go_on(self, attempt: Mapping[str, Any]) -> None:
-        """`attempt` has what may differ from one to the next: the layout and the device."""
+    def resume(self) -> None:
         self._journaled = len(JournalReader(self.path).steps())
         if self._journaled < self.position.get("tally", {}).get("steps", 0):
             self.position = {}
-        before = {"layout": self.manifest["layout"], "device": self.manifest["evaluate"]["device"]}
-        first = {"created": self.manifest["created"], **before}
-        now = {name: self._attempt[name] for name in ("created", "provenance")}
-        for name in ("error", "records", *_PICTURE_FIELDS):
-            self.manifest.pop(name, None)
-        self.manifest |= {
-            name: self.position[name] for name in _PICTURE_FIELDS & self.position.keys()
-        }
-        self.manifest |= {
-            "status": "running",
-            "layout": attempt["layout"],
-            "attempts": [*self.manifest.get("attempts", [first]), now | dict(attempt)],
-        }
+        self.totals = self.position.get("tally", {})
+        attempts = self.manifest.attempts or [_attempt(self.manifest)]
+        latest = _attempt(self._attempt) | {"provenance": self._attempt.provenance.to_dict()}
+        self.manifest = Manifest.model_validate(
+            self.manifest.model_dump(
+                exclude_unset=True, exclude={"error", "records", *_IMAGE_FIELDS}
+            )
+            | {name: self.position[name] for name in _IMAGE_FIELDS & self.position.keys()}
+            | {"status": "running", "layout": self._attempt.layout, "attempts": [*attempts, latest]}
+        )
         if not self.position:
             (self.scratch / _POSITION).unlink(missing_ok=True)
         for leftover in self.path.glob("**/.*.tmp"):
-            if leftover.parent.name != "delivery":
+            if leftover.parent.name != DELIVERY:
                 leftover.unlink()
         self._begin("resume", self.position.get("records", {}))
 
@@ -214,3 +218,8 @@ class ResumingWriter(RunWriter):
             self.records, self.position = StoredRecords(self.path, position["records"]), position
         except (TrackevalError, KeyError) as error:
             log.warning(f"{brief(error).partition('. ')[0]}. Its samples are scored again.")
+
+
+def _attempt(manifest: Manifest) -> dict[str, Any]:
+    device = manifest.evaluate and manifest.evaluate.device
+    return {"created": manifest.created, "layout": manifest.layout, "device": device}

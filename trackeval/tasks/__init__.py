@@ -1,1 +1,40 @@
-"""A batch and a model in, one record per sample out."""
+"""The tasks that a pipeline can name. Each is a folder with its data, predictor and scoring."""
+
+from trackeval.errors import TrackevalError, UsageError, suggestion
+from trackeval.runs.manifest import Manifest
+from trackeval.summary.scoring import Scoring
+from trackeval.tasks.classification import Classification
+from trackeval.tasks.custom import CustomTask
+from trackeval.tasks.retrieval import Retrieval
+from trackeval.tasks.spec import TaskSpec
+from trackeval.utils.usercode import is_code_reference
+
+TASKS: dict[str, TaskSpec] = {
+    "image-classification": Classification("images"),
+    "text-classification": Classification("texts"),
+    "classification": Classification("tensors"),
+    "retrieval": Retrieval(),
+}
+
+
+def all_tasks() -> list[TaskSpec]:
+    return [*TASKS.values(), CustomTask(None)]
+
+
+def find_task(name: str, custom: object = None) -> TaskSpec:
+    """`custom` is the user's task as an object, where the name only stands in for it."""
+    if is_code_reference(name):
+        return CustomTask(name if custom is None else custom)
+    if name not in TASKS:
+        raise UsageError(f"Unknown task {name!r}. {suggestion(name, TASKS)}")
+    return TASKS[name]
+
+
+def scoring_for(manifest: Manifest) -> Scoring:
+    for task in all_tasks():
+        if manifest.kind in task.scorings:
+            return task.scorings[manifest.kind](manifest)
+    raise TrackevalError(
+        f"Run {manifest.id} has records of the kind {manifest.kind!r}, which this trackeval "
+        "cannot score. Upgrade trackeval-cli."
+    )

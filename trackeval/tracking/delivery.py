@@ -1,4 +1,4 @@
-"""Starting couriers and waiting for them, never past the deadline."""
+"""Starting uploaders and waiting for them, never past the deadline."""
 
 import contextlib
 import json
@@ -16,30 +16,31 @@ from typing import Any, Self
 
 from trackeval.errors import TrackevalError
 from trackeval.runs.journal import now_ms
-from trackeval.runs.receipts import Receipt
-from trackeval.runs.run import Run
-from trackeval.support.secrets import ENV_REFERENCE, is_secret_name, redact
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.run import StoredRun
+from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import mlflow_store
 from trackeval.tracking.base import Labels
 from trackeval.tracking.destinations import Destination
+from trackeval.utils.secrets import ENV_REFERENCE, is_secret_name, redact
 
 _IMPORT_SECONDS = 60
 _ENDED_EARLY = "its delivery process ended early"
 # trackeval may be running from a checkout, which only this process's own path leads to.
 _START = (
     "import runpy, sys; sys.path.append(sys.argv.pop()); "
-    "runpy.run_module('trackeval.tracking.courier', run_name='__main__')"
+    "runpy.run_module('trackeval.tracking.uploader', run_name='__main__')"
 )
-# These would tie the courier to a tracker run, sweep or service of the user's own process.
+# These would tie the uploader to a tracker run, sweep or service of the user's own process.
 _INHERITED_RUN = (
     *("MLFLOW_RUN_ID", "WANDB_RUN_ID", "WANDB_RESUME", "WANDB_RESUME_FROM", "WANDB_FORK_FROM"),
     *("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH"),
 )
 
 
-def labels_for(manifest: Mapping[str, Any], *, fill_in: bool = False) -> Labels:
+def labels_for(manifest: Manifest, *, fill_in: bool = False) -> Labels:
     """Name and tag the tracker's run. Only the user's own words have references filled in."""
-    track = manifest.get("pipeline", {}).get("track", {})
+    track = manifest.pipeline.get("track", {})
 
     def filled(text: str) -> str:
         names = [n for n in ENV_REFERENCE.findall(text) if fill_in and not is_secret_name(n)]
@@ -48,10 +49,10 @@ def labels_for(manifest: Mapping[str, Any], *, fill_in: bool = False) -> Labels:
         return text
 
     tags = {name: filled(value) for name, value in track.get("tags", {}).items()}
-    return Labels(filled(track.get("run_name") or manifest["model"]["name"]), tags)
+    return Labels(filled(track.get("run_name") or manifest.model.name), tags)
 
 
-class _CourierProcess:
+class _UploaderProcess:
     def __init__(self, destination: Destination, timeout: float) -> None:
         self.destination, self.delivered = destination, 0
         inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_RUN}
@@ -69,7 +70,7 @@ class _CourierProcess:
 
     def tell(self, message: Mapping[str, Any]) -> None:
         assert self.process.stdin is not None
-        with contextlib.suppress(OSError):  # A courier that died shows in its receipt.
+        with contextlib.suppress(OSError):  # An uploader that died shows in its sync state.
             self.process.stdin.write(json.dumps(message).encode() + b"\n")
             self.process.stdin.flush()
 
@@ -98,7 +99,7 @@ class _CourierProcess:
 
 
 class Delivery:
-    """One courier for each destination, from `with` until the end of the block."""
+    """One uploader for each destination, from `with` until the end of the block."""
 
     def __init__(self, destinations: Sequence[Destination], timeout: float) -> None:
         self._destinations, self._timeout = destinations, timeout
@@ -106,12 +107,12 @@ class Delivery:
         self.trackers = [destination.tracker for destination in destinations]
 
     def __enter__(self) -> Self:
-        self._couriers = [_CourierProcess(each, self._timeout) for each in self._destinations]
+        self._uploaders = [_UploaderProcess(each, self._timeout) for each in self._destinations]
         return self
 
     def __exit__(self, *_: object) -> None:
-        for courier in self._couriers:
-            courier.stop()
+        for uploader in self._uploaders:
+            uploader.stop()
 
     def check(self, patience: float) -> dict[str, str | None]:
         """Raise for a configuration that can never work, and return each tracker's outage.
@@ -119,55 +120,57 @@ class Delivery:
         A tracker that has not answered within `patience` seconds is left out.
         """
         problems: dict[str, str | None] = {}
-        for courier in self._couriers:
-            answer = courier.answer(_IMPORT_SECONDS)
+        for uploader in self._uploaders:
+            answer = uploader.answer(_IMPORT_SECONDS)
             if answer and not answer["problem"]:
-                answer = courier.answer(patience)
+                answer = uploader.answer(patience)
             if answer and answer["fatal"]:
-                raise TrackevalError(f"track.{courier.destination.tracker}: {answer['problem']}.")
+                raise TrackevalError(f"track.{uploader.destination.tracker}: {answer['problem']}.")
             if answer:
-                problems[courier.destination.tracker] = answer["problem"]
+                problems[uploader.destination.tracker] = answer["problem"]
         return problems
 
     def start(self, folder: Path, labels: Labels, *, as_latest: bool = True) -> None:
         self._folders.append(folder)
-        for courier in self._couriers:
-            receipt = courier.destination.receipt(folder)
-            receipt.used = now_ms() if as_latest else receipt.used
-            if Run(folder).status == "running":
-                receipt.synced = receipt.offline = False
-            receipt.save(folder)
-            courier.tell({"folder": str(folder), "labels": asdict(labels)})
+        for uploader in self._uploaders:
+            state = uploader.destination.state(folder)
+            state.used = now_ms() if as_latest else state.used
+            if StoredRun(folder).status == "running":
+                state.synced = state.offline = False
+            state.save(folder)
+            uploader.tell({"folder": str(folder), "labels": asdict(labels)})
 
     def has_delivered(self, folder: Path) -> bool:
-        return all(each.receipt(folder).whole for each in self._destinations)
+        return all(each.state(folder).whole for each in self._destinations)
 
-    def wait(self, seconds: float, *, while_advancing: bool = False) -> list[tuple[Path, Receipt]]:
+    def wait(
+        self, seconds: float, *, while_advancing: bool = False
+    ) -> list[tuple[Path, SyncState]]:
         """Return the runs and destinations that still lack something. Each run gets `seconds`."""
         deadline, furthest = 0.0, None
         runs = len(self._folders)
-        while any(c.delivered < runs and c.process.poll() is None for c in self._couriers):
-            reached = [self._progress(courier, while_advancing) for courier in self._couriers]
+        while any(c.delivered < runs and c.process.poll() is None for c in self._uploaders):
+            reached = [self._progress(uploader, while_advancing) for uploader in self._uploaders]
             if furthest is None or any(map(operator.gt, reached, furthest)):
                 deadline, furthest = time.monotonic() + seconds, reached
             if time.monotonic() >= deadline:
                 break
             time.sleep(0.05)
         lacking = []
-        for courier in self._couriers:
-            ended = courier.process.poll() is not None
+        for uploader in self._uploaders:
+            ended = uploader.process.poll() is not None
             reason = _ENDED_EARLY if ended else f"not confirmed within {seconds:g} s"
-            courier.stop()
+            uploader.stop()
             for number, folder in enumerate(self._folders):
-                receipt = courier.destination.receipt(folder)
-                if number >= courier.delivered or not receipt.whole:
-                    receipt.error = receipt.error or reason
-                    receipt.save(folder)
-                    lacking.append((folder, receipt))
+                state = uploader.destination.state(folder)
+                if number >= uploader.delivered or not state.whole:
+                    state.error = state.error or reason
+                    state.save(folder)
+                    lacking.append((folder, state))
         return lacking
 
-    def _progress(self, courier: _CourierProcess, in_steps: bool) -> tuple[int, int]:
+    def _progress(self, uploader: _UploaderProcess, in_steps: bool) -> tuple[int, int]:
         """The runs that have arrived whole, and perhaps the steps of the next."""
-        done = courier.delivered
-        receipts = [courier.destination.receipt(folder) for folder in self._folders[: done + 1]]
-        return sum(each.whole for each in receipts[:done]), receipts[-1].cursor * in_steps
+        done = uploader.delivered
+        states = [uploader.destination.state(folder) for folder in self._folders[: done + 1]]
+        return sum(each.whole for each in states[:done]), states[-1].cursor if in_steps else 0

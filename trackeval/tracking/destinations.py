@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trackeval.config.schema import Mlflow, Track, Wandb
+from trackeval.config.documents import Key
+from trackeval.config.pipeline import MlflowSettings, Track, WandbSettings
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.runs.receipts import Receipt
-from trackeval.support.documents import Key
-from trackeval.support.files import home, json_digest
-from trackeval.support.secrets import expand_known, without_credentials
+from trackeval.runs.sync_state import SyncState, read_sync_states
+from trackeval.utils.files import home, json_digest
+from trackeval.utils.secrets import expand_known, without_credentials
 
 _MLFLOW_SCHEMES = re.compile(r"https?://[^/]|sqlite:///.|databricks|(postgresql|mysql|mssql)[+:]")
 
 
 @dataclass(frozen=True)
 class Destination:
+    """A tracker, and the place in it that a run goes to."""
+
     tracker: str
     settings: dict[str, Any]
     """Ready to use, so it may hold credentials."""
@@ -30,8 +32,8 @@ class Destination:
     def key(self) -> str:
         return json_digest(_public(self.settings))[3:15]
 
-    def receipt(self, folder: Path) -> Receipt:
-        return Receipt(self.tracker, self.key, self.stored).reloaded(folder)
+    def state(self, folder: Path) -> SyncState:
+        return SyncState(self.tracker, self.key, self.stored).reloaded(folder)
 
 
 def destinations(track: Track, name: str, references: Mapping[Key, str]) -> list[Destination]:
@@ -53,21 +55,32 @@ def destinations(track: Track, name: str, references: Mapping[Key, str]) -> list
     return result
 
 
-def remembered(receipt: Receipt) -> Destination:
+def remembered(state: SyncState) -> Destination:
     """Rebuild a destination from a run folder, with credentials from today's environment."""
-    settings = {name: expand_known(value) for name, value in receipt.settings.items()}
+    settings = {name: expand_known(value) for name, value in state.settings.items()}
     if "uri" in settings:
         settings["uri"] = settings["uri"].rstrip("/")
-    destination = Destination(receipt.tracker, settings, receipt.settings)
+    destination = Destination(state.tracker, settings, state.settings)
     # The hash shows that the references stand for what they did when the user wrote them.
-    if destination.key != receipt.key or _public(receipt.settings) != receipt.settings:
+    if destination.key != state.key or _public(state.settings) != state.settings:
         raise TrackevalError(
-            f"The run's {receipt.tracker} destination {receipt.settings} needs environment "
-            f"variables as they were. Export them, or name a destination: track.{receipt.tracker}.…"
+            f"The run's {state.tracker} destination {state.settings} needs environment "
+            f"variables as they were. Export them, or name a destination: track.{state.tracker}.…"
         )
     if "uri" in settings:
         settings["uri"] = with_known_credentials(settings["uri"])
     return destination
+
+
+def states_in_store(folder: Path, uri: str) -> list[SyncState]:
+    """A run's destinations within one MLflow store, the latest last."""
+    return [
+        state
+        for state in read_sync_states(folder)
+        if state.tracker == "mlflow"
+        and without_credentials(expand_known(state.settings["uri"])).rstrip("/")
+        == without_credentials(uri)
+    ]
 
 
 def with_known_credentials(uri: str) -> str:
@@ -105,7 +118,7 @@ def _public(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: without_credentials(value) for name, value in settings.items()}
 
 
-def _mlflow(given: Mlflow, name: str, tags: Mapping[str, str]) -> dict[str, Any]:
+def _mlflow(given: MlflowSettings, name: str, tags: Mapping[str, str]) -> dict[str, Any]:
     uri = given.uri or os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri()
     uri = checked_mlflow_uri(uri, "track.mlflow.uri" if given.uri else "MLFLOW_TRACKING_URI")
     for tag in tags:
@@ -117,7 +130,7 @@ def _mlflow(given: Mlflow, name: str, tags: Mapping[str, str]) -> dict[str, Any]
     return {"uri": uri, "experiment": experiment or name}
 
 
-def _wandb(given: Wandb, name: str) -> dict[str, Any]:
+def _wandb(given: WandbSettings, name: str) -> dict[str, Any]:
     settings = {
         "project": given.project or os.environ.get("WANDB_PROJECT") or name,
         "entity": given.entity or os.environ.get("WANDB_ENTITY"),

@@ -24,7 +24,7 @@ ENVIRONMENT = {
 
 @contextmanager
 def bounded_requests() -> Iterator[None]:
-    """Apply our defaults in this process for a while. No courier retries here, so MLflow may."""
+    """Apply our defaults in this process for a while. No uploader retries here, so MLflow may."""
     defaults = ENVIRONMENT | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)

@@ -13,16 +13,18 @@ from mlflow.exceptions import MlflowException
 
 from trackeval.errors import TrackevalError
 from trackeval.runs.journal import Event, step_axis
-from trackeval.runs.receipts import Receipt
-from trackeval.runs.run import MANIFEST, MEDIA, REPORT, SUMMARY, Run
-from trackeval.support.secrets import without_credentials
-from trackeval.tracking import mlflow_store, projection
+from trackeval.runs.run import MANIFEST, MEDIA, REPORT, SUMMARY, StoredRun
+from trackeval.runs.sync_state import SyncState
+from trackeval.tracking import mlflow_store, payloads
 from trackeval.tracking.base import Labels
+from trackeval.utils.secrets import without_credentials
 
 _STATUS = {"failed": "FAILED", "interrupted": "KILLED"}
 
 
 class MlflowTracker:
+    """The `Tracker` for MLflow."""
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings, self._uri = settings, settings["uri"]
         self._client: Any = None
@@ -46,21 +48,21 @@ class MlflowTracker:
                 "track.mlflow.experiment to another."
             )
 
-    def open(self, run: Run, labels: Labels, receipt: Receipt) -> None:
+    def open(self, run: StoredRun, labels: Labels, state: SyncState) -> None:
         self.contact()
         experiment = self._settings.get("experiment_id") or mlflow_store.experiment_id(
             self._client, self._uri, self._settings["experiment"]
         )
         self._id = self._find(run, experiment) or self._create(run, labels, experiment)
-        if receipt.run_id != self._id:
-            receipt.run_id, receipt.cursor = self._id, 0
-        if self._uri.startswith("http") and "${env:" not in receipt.settings["uri"]:
+        if state.run_id != self._id:
+            state.run_id, state.cursor = self._id, 0
+        if self._uri.startswith("http") and "${env:" not in state.settings["uri"]:
             server = without_credentials(self._uri)
-            receipt.url = f"{server}/#/experiments/{experiment}/runs/{self._id}"
-        if run.status == "running" and "attempts" in run.manifest:
+            state.url = f"{server}/#/experiments/{experiment}/runs/{self._id}"
+        if run.status == "running" and run.manifest.attempts:
             self._client.update_run(self._id, "RUNNING")
         # On their own, because a refused parameter would take a batch's metrics with it.
-        params = [Param(_key(k), str(v)[:6000]) for k, v in projection.parameters(run).items()]
+        params = [Param(_key(k), str(v)[:6000]) for k, v in payloads.parameters(run).items()]
         self._client.log_batch(self._id, params=params, synchronous=True)
 
     def send(self, steps: Sequence[Event]) -> None:
@@ -68,14 +70,14 @@ class MlflowTracker:
         points = [
             Metric(name, value, step["time"], step_axis(step))
             for step in steps
-            for name, value in projection.step_values(step).items()
+            for name, value in payloads.step_values(step).items()
         ]
         self._client.log_batch(self._id, metrics=points, synchronous=True)
 
-    def finish(self, run: Run, journal: Sequence[Event]) -> None:
+    def finish(self, run: StoredRun, journal: Sequence[Event]) -> None:
         ended = journal[-1]["time"]
-        tags = {f"trackeval.{name}": value for name, value in projection.outcome(run).items()}
-        tables = projection.tables(run)
+        tags = {f"trackeval.{name}": value for name, value in payloads.outcome(run).items()}
+        tables = {each.name: payloads.table_of(each, _cell) for each in payloads.panels_to_log(run)}
         if run.finished:
             listed = [{"path": f"tables/{name}.json", "type": "table"} for name in tables]
             tags["mlflow.loggedArtifacts"] = json.dumps(listed)
@@ -83,28 +85,28 @@ class MlflowTracker:
             if "trackeval.error" in present:  # From before the run was resumed.
                 self._client.delete_tag(self._id, "trackeval.error")
             if "mlflow.note.content" not in present:
-                tags["mlflow.note.content"] = projection.description(run)
+                tags["mlflow.note.content"] = payloads.description(run)
         self._client.log_batch(
             self._id,
-            metrics=[Metric(name, v, ended, 0) for name, v in projection.finals(run).items()],
+            metrics=[Metric(name, v, ended, 0) for name, v in payloads.finals(run).items()],
             tags=[RunTag(name, value[:5000]) for name, value in tags.items()],
             synchronous=True,
         )
         self._upload(run, tables)
         self._client.set_terminated(self._id, _STATUS.get(run.status, "FINISHED"), ended)
 
-    def holds(self, run: Run, steps: Sequence[Event], receipt: Receipt) -> bool:
+    def holds(self, run: StoredRun, steps: Sequence[Event], state: SyncState) -> bool:
         self._client = self._client or mlflow_store.connect(self._uri)
-        remote = mlflow_store.unless_absent(self._client.get_run, receipt.run_id)
+        remote = mlflow_store.unless_absent(self._client.get_run, state.run_id)
         if remote is None or remote.info.lifecycle_stage == "deleted":
             return False
         if remote.info.status != _STATUS.get(run.status, "FINISHED"):
             return False
-        if any(remote.data.metrics.get(k) != v for k, v in projection.finals(run).items()):
+        if any(remote.data.metrics.get(k) != v for k, v in payloads.finals(run).items()):
             return False
-        sent = [(projection.step_values(step), step_axis(step), step["time"]) for step in steps]
+        sent = [(payloads.step_values(step), step_axis(step), step["time"]) for step in steps]
         for name in {name for values, _, _ in sent for name in values}:
-            history = self._client.get_metric_history(receipt.run_id, name)
+            history = self._client.get_metric_history(state.run_id, name)
             points = {(point.value, point.step, point.timestamp) for point in history}
             if any((v[name], x, time) not in points for v, x, time in sent if name in v):
                 return False
@@ -116,38 +118,34 @@ class MlflowTracker:
             or bool(re.search(r"code 40[13]", str(error)))
         )
 
-    def _find(self, run: Run, experiment: str) -> str | None:
+    def _find(self, run: StoredRun, experiment: str) -> str | None:
         """Search by our own id, since a run may exist whose creation seemed to fail."""
         query = f"tags.`trackeval.id` = '{run.id}'"
         found = self._client.search_runs([experiment], query, order_by=["attributes.run_id"])
         return str(found[0].info.run_id) if found else None
 
-    def _create(self, run: Run, labels: Labels, experiment: str) -> str:
+    def _create(self, run: StoredRun, labels: Labels, experiment: str) -> str:
         tags = {
             **labels.tags,
             "trackeval.id": run.id,
-            "trackeval.model_digest": run.manifest["model"].get("digest"),
+            "trackeval.model_digest": run.manifest.model.digest,
             "mlflow.source.name": "trackeval",
             "mlflow.source.type": "LOCAL",
-            "mlflow.source.git.commit": run.manifest["provenance"]["commit"],
+            "mlflow.source.git.commit": run.manifest.provenance.commit,
         }
-        started = int(datetime.fromisoformat(run.manifest["created"]).timestamp() * 1000)
+        started = int(datetime.fromisoformat(run.manifest.created).timestamp() * 1000)
         tags = {name: value for name, value in tags.items() if value is not None}
         return str(self._client.create_run(experiment, started, tags, labels.run_name).info.run_id)
 
-    def _upload(self, run: Run, tables: Mapping[str, projection.Table]) -> None:
+    def _upload(self, run: StoredRun, tables: Mapping[str, Any]) -> None:
         for name in (MANIFEST, SUMMARY, REPORT):
             if (run.path / name).is_file():
                 self._client.log_artifact(self._id, str(run.path / name))
         if (run.path / MEDIA).is_dir():
             self._client.log_artifacts(self._id, str(run.path / MEDIA), MEDIA)
         with tempfile.TemporaryDirectory() as folder:
-            for name, table in tables.items():
-                rows = [
-                    [_cell(column, cell) for column, cell in zip(table.columns, row, strict=True)]
-                    for row in table.rows
-                ]
-                content = json.dumps({"columns": table.columns, "data": rows})
+            for name, (columns, rows) in tables.items():
+                content = json.dumps({"columns": columns, "data": rows})
                 Path(folder, f"{name}.json").write_text(content)
             if tables:
                 self._client.log_artifacts(self._id, folder, "tables")

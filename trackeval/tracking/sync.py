@@ -3,23 +3,23 @@
 import os
 from collections.abc import Sequence
 
-from trackeval.config.reader import apply_overrides, configure
-from trackeval.config.schema import Track
+from trackeval.config.documents import Document, Key, Section
+from trackeval.config.pipeline import MlflowSettings, Track
+from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.runs.receipts import Receipt, latest_receipts, read_receipts
-from trackeval.runs.run import Run
-from trackeval.support.documents import Document, Section
-from trackeval.support.progress import log
+from trackeval.runs.run import StoredRun
+from trackeval.runs.sync_state import SyncState, latest_sync_states, read_sync_states
 from trackeval.tracking.base import Labels
 from trackeval.tracking.delivery import Delivery, labels_for
-from trackeval.tracking.destinations import Destination, destinations, remembered
+from trackeval.tracking.destinations import Destination, destinations, remembered, states_in_store
+from trackeval.utils.progress import log
 
 
 class _Settings(Section):
     track: Track = Track()
 
 
-def sync(run: Run, overrides: Sequence[str] = ()) -> None:
+def sync(run: StoredRun, overrides: Sequence[str] = ()) -> None:
     """Deliver to the trackers named in `overrides`, or else to each tracker's latest destination.
 
     Earlier destinations that lack something are tried as well, but only warn.
@@ -28,16 +28,16 @@ def sync(run: Run, overrides: Sequence[str] = ()) -> None:
         raise TrackevalError(f"{run.path} is still running and delivers by itself. Sync it later.")
     if others := [text for text in overrides if not text.startswith(("track.", "track="))]:
         raise UsageError(f"`sync` takes only track.… keys, not {others[0].partition('=')[0]}.")
-    receipts, latest = read_receipts(run.path), latest_receipts(run.path)
+    states, latest = read_sync_states(run.path), latest_sync_states(run.path)
     document = Document()
     apply_overrides(document, overrides)
-    config = configure(document, _Settings)
+    config = resolve_config(document, _Settings)
     written, track = document.tree.get("track", {}), config.settings.track
     names_trackers = not isinstance(written, dict) or written.keys() & {"mlflow", "wandb"}
     if names_trackers or (not latest and os.environ.get("MLFLOW_TRACKING_URI")):
-        chosen = destinations(_inherit(track, latest, run), run.manifest["name"], config.references)
+        chosen = destinations(_inherit(track, latest, run), run.manifest.name, config.references)
     else:
-        chosen = [remembered(receipt) for receipt in latest.values()]
+        chosen = [remembered(state) for state in latest.values()]
     if not chosen:
         raise UsageError(
             f"{run.path} has no tracker to go to. Name one, as in track.mlflow.uri=http://… or "
@@ -46,13 +46,13 @@ def sync(run: Run, overrides: Sequence[str] = ()) -> None:
     try:
         deliver(run, chosen, track)
     finally:
-        for receipt in () if names_trackers else receipts:
-            if receipt not in latest.values() and not (receipt.synced or receipt.offline):
-                _try_earlier(run, receipt, track)
+        for state in () if names_trackers else states:
+            if state not in latest.values() and not (state.synced or state.offline):
+                _try_earlier(run, state, track)
 
 
 def deliver(
-    run: Run, chosen: Sequence[Destination], track: Track, *, as_latest: bool = True
+    run: StoredRun, chosen: Sequence[Destination], track: Track, *, as_latest: bool = True
 ) -> None:
     """Deliver and read back, giving up after `track.timeout` seconds without progress."""
     labels = labels_for(run.manifest)
@@ -62,26 +62,37 @@ def deliver(
         delivery.start(run.path, labels, as_latest=as_latest)
         lacking = delivery.wait(track.timeout, while_advancing=True)
     if lacking:
-        causes = "; ".join(f"{receipt.tracker}: {receipt.error}" for _, receipt in lacking)
+        causes = "; ".join(f"{state.tracker}: {state.error}" for _, state in lacking)
         raise TrackevalError(
             f"{run.path} could not be delivered ({causes}). Nothing is lost. Check the address "
             "and the login, and repeat the command; track.timeout gives it more seconds."
         )
 
 
-def _try_earlier(run: Run, receipt: Receipt, track: Track) -> None:
+def deliver_to_store(run: StoredRun, uri: str) -> None:
+    """Deliver a run to an MLflow store, into the experiment that it was last tracked in."""
+    states = [each for each in read_sync_states(run.path) if each.tracker == "mlflow"]
+    here = states_in_store(run.path, uri)
+    experiment = (here or states)[-1].settings.get("experiment") if states else None
+    experiment = None if "${env:" in (experiment or "") else experiment
+    track = Track(mlflow=MlflowSettings(uri=uri, experiment=experiment), timeout=60)
+    written: dict[Key, str] = {("track", "mlflow", "uri"): here[-1].settings["uri"]} if here else {}
+    deliver(run, destinations(track, run.manifest.name, written), track, as_latest=not states)
+
+
+def _try_earlier(run: StoredRun, state: SyncState, track: Track) -> None:
     try:
-        deliver(run, [remembered(receipt)], track, as_latest=False)
+        deliver(run, [remembered(state)], track, as_latest=False)
     except TrackevalError as error:
-        log.warning(f"An earlier destination, {receipt.settings}, is still behind: {error}")
+        log.warning(f"An earlier destination, {state.settings}, is still behind: {error}")
 
 
-def _inherit(track: Track, latest: dict[str, Receipt], run: Run) -> Track:
+def _inherit(track: Track, latest: dict[str, SyncState], run: StoredRun) -> Track:
     """A new address keeps the run's experiment, and `mode=online` keeps its project."""
     filled = {}
     for name in ("mlflow", "wandb"):
         if section := getattr(track, name):
-            stored = run.manifest.get("pipeline", {}).get("track", {}).get(name) or {}
+            stored = run.manifest.pipeline.get("track", {}).get(name) or {}
             known = {
                 key: value
                 for key, value in (latest[name].settings if name in latest else stored).items()

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from trackeval.errors import brief
-from trackeval.support.progress import log
-from trackeval.support.secrets import redact
 from trackeval.tracking.mlflow_store import bounded_requests
+from trackeval.utils.progress import log
+from trackeval.utils.secrets import redact
 
 Logger = Callable[[str, Mapping[str, float], int | None], None]
 

@@ -8,22 +8,26 @@ import contextlib
 import re
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import wandb
 from wandb.apis.public.runs import RunNotFoundError
 
 from trackeval.runs.journal import Event, step_axis, step_series
-from trackeval.runs.receipts import Receipt
-from trackeval.runs.run import REPORT, Run
-from trackeval.support.secrets import without_credentials
-from trackeval.tracking import projection, wandb_session
+from trackeval.runs.panels import Curve, Matrix
+from trackeval.runs.run import REPORT, StoredRun
+from trackeval.runs.sync_state import SyncState
+from trackeval.tracking import payloads, wandb_session
 from trackeval.tracking.base import Labels
+from trackeval.utils.secrets import without_credentials
 
 _READ_BACK_PAUSES = (0, 0.5, 1, 2)  # The service shows rows a little after it accepts them.
 
 
 class WandbTracker:
+    """The `Tracker` for Weights & Biases."""
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
         self._offline = wandb_session.is_offline(settings.get("mode"))
@@ -36,7 +40,7 @@ class WandbTracker:
         if not self._offline:
             wandb.Api(timeout=wandb_session.REQUEST_SECONDS)
 
-    def open(self, run: Run, labels: Labels, receipt: Receipt) -> None:
+    def open(self, run: StoredRun, labels: Labels, state: SyncState) -> None:
         self._abandon()
         self._remote = wandb_session.start_run(
             run.id,
@@ -45,35 +49,35 @@ class WandbTracker:
             mode="offline" if self._offline else "online",
             name=labels.run_name,
             job_type="evaluation",
-            config=projection.parameters(run) | {f"tags.{k}": v for k, v in labels.tags.items()},
+            config=payloads.parameters(run) | {f"tags.{k}": v for k, v in labels.tags.items()},
             allow_val_change=True,
         )
         self._remote.tags += tuple(f"{k}={v}"[:64] for k, v in labels.tags.items())
-        series = run.manifest.get("series", "eval")
+        series = run.manifest.series
         self._remote.define_metric(f"{series}/*", step_metric=f"{series}/step")
         self._entity = self._remote.entity
-        receipt.run_id, receipt.cursor = run.id, 0
-        if not self._offline and "${env:" not in str(receipt.settings):
-            receipt.url = without_credentials(self._remote.url)
+        state.run_id, state.cursor = run.id, 0
+        if not self._offline and "${env:" not in str(state.settings):
+            state.url = without_credentials(self._remote.url)
 
     def send(self, steps: Sequence[Event]) -> None:
         for step in steps:
             row = {f"{step_series(step)}/step": step_axis(step), "_timestamp": step["time"] / 1000}
-            self._remote.log(row | projection.step_values(step), step=step["step"], commit=True)
+            self._remote.log(row | payloads.step_values(step), step=step["step"], commit=True)
 
-    def finish(self, run: Run, journal: Sequence[Event]) -> None:
+    def finish(self, run: StoredRun, journal: Sequence[Event]) -> None:
         if run.finished:
             steps = sum(event["event"] == "step" for event in journal)
             row = {"_timestamp": journal[-1]["time"] / 1000, **_media(run)}
-            self._remote.log(row | projection.finals(run), step=steps, commit=True)
-        outcome = {f"trackeval/{name}": value for name, value in projection.outcome(run).items()}
-        self._remote.summary.update(projection.finals(run) | outcome)
+            self._remote.log(row | payloads.finals(run), step=steps, commit=True)
+        outcome = {f"trackeval/{name}": value for name, value in payloads.outcome(run).items()}
+        self._remote.summary.update(payloads.finals(run) | outcome)
         remote, self._remote = self._remote, None
         remote.finish(exit_code=0 if run.finished else 1)
 
-    def holds(self, run: Run, steps: Sequence[Event], receipt: Receipt) -> bool:
+    def holds(self, run: StoredRun, steps: Sequence[Event], state: SyncState) -> bool:
         if self._offline:
-            receipt.offline = True
+            state.offline = True
             return True
         for pause in _READ_BACK_PAUSES:
             time.sleep(pause)
@@ -85,7 +89,7 @@ class WandbTracker:
         # The class tells nothing: a closed port also raises AuthenticationError.
         return bool(re.search(r"(error|status|HTTP) 40[13]\b|not logged in", str(error)))
 
-    def _has(self, run: Run, rows: int) -> bool:
+    def _has(self, run: StoredRun, rows: int) -> bool:
         api = wandb.Api(timeout=wandb_session.REQUEST_SECONDS)
         try:
             entity = self._entity or api.default_entity
@@ -98,7 +102,7 @@ class WandbTracker:
         return (
             remote.state != "running"
             and (remote.lastHistoryStep, remote.history_line_count) == (rows - 1, rows)
-            and all(summary.get(name) == value for name, value in projection.finals(run).items())
+            and all(summary.get(name) == value for name, value in payloads.finals(run).items())
         )
 
     def _abandon(self) -> None:
@@ -108,25 +112,23 @@ class WandbTracker:
             self._remote = None
 
 
-def _media(run: Run) -> dict[str, Any]:
+def _media(run: StoredRun) -> dict[str, Any]:
     media: dict[str, Any] = {}
-    for name, table in projection.tables(run).items():
-        rows = [
-            [_cell(run, column, cell) for column, cell in zip(table.columns, row, strict=True)]
-            for row in table.rows
-        ]
-        media[name] = wandb.Table(columns=table.columns, data=rows, allow_mixed_types=True)
-    if "confusion" in media:
-        fields = {"Actual": "label", "Predicted": "prediction", "nPredictions": "count"}
-        media["confusion"] = wandb.plot_table(
-            "wandb/confusion_matrix/v1", media["confusion"], fields, {"title": "Confusion matrix"}
-        )
+    for panel in payloads.panels_to_log(run):
+        columns, rows = payloads.table_of(panel, partial(_cell, run))
+        media[panel.name] = table = wandb.Table(columns=columns, data=rows, allow_mixed_types=True)
+        if isinstance(panel, Matrix):
+            fields = dict(zip(("Actual", "Predicted", "nPredictions"), columns, strict=True))
+            chart = "wandb/confusion_matrix/v1"
+            media[panel.name] = wandb.plot_table(chart, table, fields, {"title": panel.title})
+        elif isinstance(panel, Curve):
+            media[panel.name] = wandb.plot.line(table, *panel.axes, title=panel.title)
     if (run.path / REPORT).is_file():
         media["report"] = wandb.Html(str(run.path / REPORT), inject=False)
     return media
 
 
-def _cell(run: Run, column: str, value: Any) -> Any:
+def _cell(run: StoredRun, column: str, value: Any) -> Any:
     if column != "thumbnail":
         return value
     named = (

@@ -1,0 +1,60 @@
+"""Uploaders forked from a process that has imported the trackers' clients, which takes seconds.
+
+They run the same code. Commands that a test starts as processes start theirs in the usual way.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        *(f"trackeval.tracking.{name}" for name in ("uploader", "mlflow_tracker", "wandb_tracker")),
+        *(f"mlflow.store.{name}.sqlalchemy_store" for name in ("tracking", "model_registry")),
+        __name__,
+    ]
+)
+_OWNER = os.getpid()
+
+
+def _serve(orders, answers, environment):
+
+    from trackeval.tracking import uploader
+
+    os.setsid()
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, file in enumerate(
+        (orders.fileno(), answers.fileno(), os.open(os.devnull, os.O_RDWR))
+    ):
+        os.dup2(file, number)
+    sys.stdin = os.fdopen(0)
+    uploader.main()
+    os._exit(0)
+
+
+class _Forked:
+    def __init__(self, env):
+        (orders, ours), (theirs, answers) = _CONTEXT.Pipe(False), _CONTEXT.Pipe(False)
+        self.stdin = os.fdopen(os.dup(ours.fileno()), "wb")
+        self.stdout = os.fdopen(os.dup(theirs.fileno()), "rb")
+        self._process = _CONTEXT.Process(target=_serve, args=(orders, answers, env))
+        self._process.start()
+        self.kill, self.wait = self._process.kill, self._process.join
+        for end in (orders, ours, theirs, answers):
+            end.close()
+
+    def poll(self):
+        return self._process.exitcode
+
+
+def _popen(command, **options):
+    return (
+        _Forked(options["env"]) if os.getpid() == _OWNER else subprocess.Popen(command, **options)
+    )
+
+
+SUBPROCESS = SimpleNamespace(Popen=_popen, PIPE=subprocess.PIPE, DEVNULL=subprocess.DEVNULL)

@@ -1,0 +1,65 @@
+"""Rules about the source that the import linter cannot state."""
+
+import ast
+import re
+from collections import defaultdict
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1] / "trackeval"
+TREES = {
+    path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
+    for path in PACKAGE.rglob("*.py")
+}
+CLASSES = [
+    (name, node)
+    for name, tree in TREES.items()
+    for node in tree.body
+    if isinstance(node, ast.ClassDef)
+]
+
+
+def nodes(kind, within=("",)):
+    for name, tree in TREES.items():
+        if name.startswith(within):
+            yield from ((name, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def test_only_the_loop_and_the_loading_stages_talk_to_other_processes():
+    collectives = {"gather", "broadcast", "on_all", "with_heartbeat", "assert_same", "stage"}
+    callers = {
+        name
+        for name, node in nodes(ast.Attribute)
+        if node.attr in collectives and "group" in ast.unparse(node.value)
+    }
+    outside = {name for name in callers if not name.startswith("distributed/")}
+    assert outside == {"evaluation/loop.py", "commands/stages.py"}
+
+
+def test_what_shows_and_judges_runs_names_no_task_and_none_of_its_columns():
+    tasks = {"classification", "image-classification", "retrieval", "candidates", "own"}
+    columns = {"prediction", "loss", "rank", "ranks", "per_class", "confusion", "class_titles"}
+    packages = ("report/", "tracking/", "gating/", "summary/", "evaluation/", "cli/render")
+    # A leaderboard's `rank` is a run's, and any task may show a `prediction`.
+    allowed = {("gating/leaderboard.py", "rank"), ("summary/scoring.py", "prediction")}
+    found = {(name, node.value) for name, node in nodes(ast.Constant, packages)}
+    assert {(name, text) for name, text in found if text in tasks | columns} == allowed
+    pages = "".join(path.read_text() for path in PACKAGE.glob("report/page/*.html"))
+    assert not re.findall("confusion|calibration|prediction|per_class", pages)
+
+
+def test_no_two_classes_have_one_name():
+    homes = defaultdict(list)
+    for name, node in CLASSES:
+        homes[node.name].append(name)
+    assert {n: found for n, found in homes.items() if len(found) > 1 and n[0] != "_"} == {}
+
+
+def test_a_class_that_another_package_uses_says_what_it_is():
+    used = {
+        alias.name
+        for name, node in nodes(ast.ImportFrom)
+        if (node.module or "").startswith("trackeval.")
+        and node.module.split(".")[1] != name.partition("/")[0]
+        for alias in node.names
+    }
+    assert [n.name for _, n in CLASSES if n.name in used and not ast.get_docstring(n)] == []

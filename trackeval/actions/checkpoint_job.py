@@ -1,0 +1,138 @@
+"""One checkpoint in the action: evaluate, gate, perhaps promote, and report."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trackeval.actions.candidates import Candidate
+from trackeval.actions.inputs import Inputs, pull_request
+from trackeval.commands.baseline import Baselines
+from trackeval.commands.gate import gate
+from trackeval.commands.job import Job
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.commands.promote import promote
+from trackeval.commands.reevaluate import Reevaluation
+from trackeval.commands.register import register
+from trackeval.commands.run import run_pipeline
+from trackeval.config.policy import Policy, read_policy
+from trackeval.config.reader import ResolvedConfig
+from trackeval.errors import UsageError
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.outcomes import GateResult
+from trackeval.gating.pairing import Pair
+from trackeval.registry.stores import MlflowUris, check_usable
+from trackeval.report import wording
+from trackeval.report.content import ReportContent
+from trackeval.report.html import render_html
+from trackeval.report.markdown import render_markdown
+from trackeval.runs.run import StoredRun
+from trackeval.runs.sync_state import latest_sync_states
+from trackeval.tracking.destinations import sqlite_path
+from trackeval.utils.files import write_text
+from trackeval.utils.progress import Progress, log
+from trackeval.utils.secrets import ENV_REFERENCE
+
+
+@dataclass
+class JobResult:
+    """What became of one checkpoint. It is filled in early, so that no error hides a promotion."""
+
+    checkpoint: str
+    verdict: str = "error"
+    exit_code: int = 1
+    reasons: list[str] = field(default_factory=list)
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    version: str = ""
+    promoted: bool = False
+    run_url: str = ""
+    run_folder: str = ""
+    consequence: str = ""
+    """What became of the alias, as a sentence."""
+    report: str = ""
+    """In Markdown."""
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("checkpoint", "verdict", "metrics", "version", "promoted", "run_url", "run_folder")
+        return {name.replace("_", "-"): getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class CheckpointJob:
+    """What the action does with each checkpoint."""
+
+    inputs: Inputs
+    overrides: list[str]
+    policy: ResolvedConfig[Policy]
+    registry_uri: str | None
+    progress: Progress
+
+    def run(self, candidate: Candidate, folder: Path, result: JobResult) -> None:
+        if ENV_REFERENCE.search(candidate.source):
+            raise UsageError("A checkpoint's name may not hold ${env:…} here. Rename the file.")
+        pipeline, uris = self.inputs.pipeline, MlflowUris(self.registry_uri)
+        config = read_pipeline(pipeline, self.overrides, checkpoint=candidate.source)
+        run = run_pipeline(Job(config, folder / "run", self.registry_uri), self.progress)
+        result.metrics, result.run_folder = run.metrics, str(run.path)
+        result.version = run.version["version"] if run.version else ""
+        again = Reevaluation(pipeline, self.overrides) if self.inputs.reevaluate else None
+        verdict, paired = self._decide(
+            run, Baselines(self.progress, self.registry_uri, again), candidate, result
+        )
+        # Only now, since a version that has results is not looked at again.
+        if candidate.version and not pull_request():
+            result.version = register(run, candidate.version, uris, self.progress)["version"]
+        links = (state.url for state in latest_sync_states(run.path).values() if state.url)
+        result.run_url = next(links, "")
+        content = ReportContent(
+            paired.candidate if paired else LoadedRun.of(run, "report"), paired, verdict
+        )
+        write_text(folder / "report.html", render_html(content))
+        for warning in wording.warnings(verdict):
+            log.warning(f"{candidate.name}: {warning}")
+        result.report, result.reasons = render_markdown(content), wording.reasons(verdict)
+        result.verdict, result.exit_code = verdict.verdict, verdict.exit_code
+
+    def _decide(
+        self, run: StoredRun, baselines: Baselines, candidate: Candidate, result: JobResult
+    ) -> tuple[GateResult, Pair | None]:
+        alias = self.inputs.champion
+        if not self.inputs.promote or candidate.superseded:
+            verdict, paired = gate(
+                LoadedRun.of(run, "judge"),
+                self.policy.settings,
+                str(alias),
+                baselines,
+                allow_no_baseline=True,
+            )
+            why = "This version is older than its holder" if self.inputs.promote else "Gated only"
+            result.consequence = f"{alias} was not moved. {why}."
+            if paired is None and verdict.notes:
+                log.warning(f"Nothing was compared. {verdict.notes[-1]}")
+            return verdict, paired
+        done, paired = promote(run, alias, self.policy, baselines)
+        result.version, result.promoted = done.version, done.promoted
+        if done.already_holder:
+            result.consequence = f"Version {result.version} already holds {alias}."
+        elif result.promoted:
+            former = done.previous or "none"
+            result.consequence = (
+                f"Promoted: {alias} is now version {result.version} (was {former})."
+            )
+        else:
+            result.consequence = f"Registered as version {result.version}; {alias} was not moved."
+        return done, paired
+
+
+def prepare_job(inputs: Inputs, progress: Progress) -> CheckpointJob:
+    """Find the mistakes in the pipeline, the policy and the registry's address, before any work."""
+    overrides = inputs.overrides + (["register=null"] if pull_request() else [])
+    uris = Job(read_pipeline(inputs.pipeline, overrides, checkpoint="unknown")).uris
+    policy = read_policy(inputs.policy)
+    check_usable(inputs.champion, uris)
+    uri = uris.registry_uri() if inputs.champion.registry == "mlflow" else None
+    if uri and (path := sqlite_path(uri)) and not path.exists():
+        raise UsageError(
+            f"{path}: no MLflow store is there, and a new one would have no champion to beat. "
+            "Name your server in track.mlflow.uri or MLFLOW_REGISTRY_URI."
+        )
+    return CheckpointJob(inputs, overrides, policy, uri, progress)

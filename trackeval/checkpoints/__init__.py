@@ -1,1 +1,0 @@
-"""From a checkpoint reference to a model in eval mode."""

@@ -1,0 +1,90 @@
+"""The demo's steps: the ordinary commands, one after another, on a small project."""
+
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from trackeval.cli.history import render_history
+from trackeval.cli.progress import ConsoleProgress
+from trackeval.cli.render import line, render_trackers
+from trackeval.cli.render_decisions import render_promotion
+from trackeval.cli.terminal import Terminal
+from trackeval.commands.alias import alias_history
+from trackeval.commands.baseline import Baselines
+from trackeval.commands.demo.project import TRAINING_IMAGES, claim_folder, train_models
+from trackeval.commands.job import Job
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.commands.promote import promote
+from trackeval.commands.report import write_report
+from trackeval.commands.run import run_pipeline
+from trackeval.config.policy import read_policy
+from trackeval.registry.references import parse_alias
+from trackeval.registry.stores import MlflowUris
+from trackeval.runs.run import StoredRun
+from trackeval.utils.numbers import number, span
+
+_ALIAS = "models:/digits@champion"
+_STORE = "sqlite:///.trackeval/mlflow.db"  # Named, so that no MLFLOW_… variable redirects the demo.
+_STORY = {
+    "first": "1. A first model. With no champion yet, the policy's floor decides.",
+    "worse": "2. A worse model. It clears the floor, but not the champion.",
+    "better": "3. A better model.",
+}
+
+
+class _Brief(ConsoleProgress):
+    def decided(self, settings: object) -> None:
+        """The three runs' settings are alike; `show` has them."""
+
+
+def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
+    console, progress = terminal.out, _Brief(terminal.err)
+
+    def announce(text: str, *commands: str) -> None:
+        console.print(Text(f"\n{text}", "bold"), soft_wrap=True)
+        for command in commands:
+            console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
+
+    claim_folder(folder)
+    announce(f"Training three small models on handwritten digits, in {folder}/")
+    runs, promotions, alias = [], [], parse_alias(_ALIAS)
+    with chdir(folder):
+        with progress.phase("training"):
+            train_models(Path())
+        for name in TRAINING_IMAGES:
+            checkpoint, out = f"checkpoints/{name}.pt", f"runs/{name}"
+            announce(_STORY[name], f"run digits.yaml --checkpoint {checkpoint} --out {out}")
+            run = run_pipeline(
+                Job(read_pipeline("digits.yaml", checkpoint=checkpoint), Path(out)), progress
+            )
+            line(
+                console,
+                "accuracy",
+                f"{number(run.metrics['accuracy'])} ({span(run.intervals['accuracy'])})",
+            )
+            console.print(
+                Text(f"$ trackeval promote {out} --to {_ALIAS} --policy policy.yaml", "cyan"),
+                soft_wrap=True,
+            )
+            done, _ = promote(run, alias, read_policy("policy.yaml"), Baselines(progress, _STORE))
+            render_promotion(console, done)
+            promotions.append(done.to_dict())
+            runs.append(run.to_dict())
+        command = "report runs/worse --baseline runs/first --policy policy.yaml --out report.html"
+        announce(
+            "4. Who held the alias, and why the second model was refused.", f"history {_ALIAS}"
+        )
+        render_history(console, alias_history(alias, MlflowUris(_STORE)))
+        console.print(Text(f"\n$ trackeval {command}", "cyan"), soft_wrap=True)
+        worse, policy = StoredRun(Path("runs/worse")), Path("policy.yaml")
+        report = write_report(worse, Path("report.html"), "runs/first", policy, Baselines(progress))
+    line(console, "report", f"open {folder / 'report.html'} in a browser")
+    render_trackers(console, runs[-1])
+    return {
+        "path": str(folder.absolute()),
+        "runs": runs,
+        "promotions": promotions,
+        "report": report["path"],
+    }

@@ -1,0 +1,75 @@
+"""`trackeval gate`."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from trackeval.cli.options import (
+    AllowNoBaseline,
+    Baseline,
+    JsonFlag,
+    OverrideArguments,
+    PolicyFile,
+    Reevaluate,
+    RegistryUri,
+    RunArgument,
+)
+from trackeval.cli.progress import ConsoleProgress
+from trackeval.cli.terminal import session
+from trackeval.commands.open_run import open_any
+from trackeval.errors import NotComparableError, TrackevalError
+from trackeval.runs.run import StoredRun
+from trackeval.utils.secrets import redact
+
+
+def gate(
+    candidate: RunArgument,
+    policy: PolicyFile,
+    overrides: OverrideArguments = None,
+    baseline: Baseline = None,
+    allow_no_baseline: AllowNoBaseline = False,
+    reevaluate: Reevaluate = None,
+    registry_uri: RegistryUri = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a run against a policy: exit 0 passed, 3 failed, 4 inconclusive."""
+    with session(as_json) as terminal:
+        from trackeval.cli.render_decisions import render_verdict
+        from trackeval.commands import gate as gating
+        from trackeval.commands.baseline import Baselines
+        from trackeval.commands.reevaluate import Reevaluation
+        from trackeval.config.policy import read_policy
+        from trackeval.gating.loaded_run import LoadedRun
+
+        rules, progress = read_policy(policy).settings, ConsoleProgress(terminal.err)
+        run = open_any(candidate, registry_uri, progress)
+        baselines = Baselines(progress, registry_uri, Reevaluation.of(reevaluate, overrides or []))
+        words = ["gate", candidate, "--baseline", str(baseline), "--policy", str(policy)]
+        with offering_reevaluation(run, words, registry_uri):
+            verdict, _ = gating.gate(
+                LoadedRun.of(run, "judge"),
+                rules,
+                baseline,
+                baselines,
+                allow_no_baseline=allow_no_baseline,
+            )
+        terminal.result(verdict.to_dict(), lambda console: render_verdict(console, verdict))
+        raise typer.Exit(verdict.exit_code)
+
+
+@contextmanager
+def offering_reevaluation(
+    run: StoredRun, command: list[str], registry_uri: str | None
+) -> Iterator[None]:
+    try:
+        yield
+    except NotComparableError as error:
+        words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
+        words += ["--reevaluate", run.manifest.pipeline_file or "PIPELINE"]
+        words += [word for word in run.manifest.command if word.startswith("data.source=")]
+        again = redact(shlex.join(words), registry_uri or "")
+        raise TrackevalError(
+            f"{error} To score the baseline's weights on the candidate's data: {again}"
+        ) from None

@@ -1,0 +1,56 @@
+"""`trackeval promote`."""
+
+from typing import Annotated
+
+import typer
+
+from trackeval.cli.gate import offering_reevaluation
+from trackeval.cli.options import (
+    JsonFlag,
+    MovedCheckpoint,
+    OverrideArguments,
+    PolicyFile,
+    Reason,
+    Reevaluate,
+    RegistryUri,
+    RunArgument,
+)
+from trackeval.cli.progress import ConsoleProgress
+from trackeval.cli.terminal import session
+from trackeval.commands.open_run import open_writable
+from trackeval.errors import UsageError
+from trackeval.registry.references import parse_alias
+
+
+def promote(
+    reference: RunArgument,
+    to: Annotated[str, typer.Option(metavar="REF", help="Such as models:/name@champion.")],
+    policy: PolicyFile,
+    overrides: OverrideArguments = None,
+    reevaluate: Reevaluate = None,
+    force: Annotated[bool, typer.Option("--force", help="Move it whatever the verdict.")] = False,
+    reason: Reason = None,
+    checkpoint: MovedCheckpoint = None,
+    registry_uri: RegistryUri = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Gate a run against an alias's holder, and move the alias only on a pass."""
+    with session(as_json) as terminal:
+        from trackeval.cli.render_decisions import render_promotion
+        from trackeval.commands import promote as promoting
+        from trackeval.commands.baseline import Baselines
+        from trackeval.commands.reevaluate import Reevaluation
+        from trackeval.config.policy import read_policy
+
+        if force and not (reason or "").strip():
+            raise UsageError('--force needs --reason "…", which is recorded in the registry.')
+        alias, rules, progress = parse_alias(to), read_policy(policy), ConsoleProgress(terminal.err)
+        run = open_writable(reference, registry_uri, progress)
+        baselines = Baselines(progress, registry_uri, Reevaluation.of(reevaluate, overrides or []))
+        words = ["promote", reference, "--to", to, "--policy", str(policy)]
+        with offering_reevaluation(run, words, registry_uri):
+            done, _ = promoting.promote(
+                run, alias, rules, baselines, force=force, reason=reason, checkpoint=checkpoint
+            )
+        terminal.result(done.to_dict(), lambda console: render_promotion(console, done))
+        raise typer.Exit(0 if force else done.exit_code)

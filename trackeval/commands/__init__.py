@@ -1,0 +1,1 @@
+"""What each command does, as a sequence of calls to the packages below."""

@@ -1,0 +1,1 @@
+"""The demo's project, on scikit-learn's handwritten digits."""

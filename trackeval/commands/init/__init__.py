@@ -1,0 +1,1 @@
+"""`init`: a first pipeline, policy and workflow."""

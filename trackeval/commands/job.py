@@ -1,0 +1,89 @@
+"""One request to evaluate, as every process gets it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trackeval.config.pipeline import Pipeline
+from trackeval.config.reader import ResolvedConfig, anchored
+from trackeval.distributed.torchrun import restarts_by_itself
+from trackeval.errors import TrackevalError, describe_os_error
+from trackeval.evaluation.callbacks import Callback
+from trackeval.registry.stores import MlflowUris
+from trackeval.runs.manifest import ModelCard
+from trackeval.stats.metric import Metric
+from trackeval.tasks import find_task
+from trackeval.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trackeval.data.cache import SampleCache
+
+
+@dataclass(frozen=True)
+class LiveObjects:
+    """What a caller of `trackeval.evaluate` passes as it is, where a pipeline would name it."""
+
+    model: nn.Module | None = None
+    step: int | None = None
+    task: object = None
+    data: Any = None
+    metrics: Sequence[Metric] = ()
+    callbacks: Sequence[Callback] = ()
+
+
+@dataclass
+class Job:
+    """A pipeline, and what the command adds to it."""
+
+    config: ResolvedConfig[Pipeline]
+    out: Path | None = None
+    registry_uri: str | None = None
+    card: ModelCard | None = None
+    """The model of an earlier run, whose recipe is to be followed."""
+    resume: bool = False
+    as_worker: bool = False
+    """True if torchrun has started this process."""
+    live: LiveObjects = LiveObjects()
+    cache_bytes: float | None = None
+    """The memory on each machine for samples that are kept from one checkpoint to the next."""
+    cache: SampleCache | None = None
+
+    @property
+    def task(self) -> TaskSpec:
+        return find_task(self.config.settings.task, self.live.task)
+
+    @property
+    def uris(self) -> MlflowUris:
+        mlflow = self.config.settings.track.mlflow
+        return MlflowUris(self.registry_uri, mlflow.uri if mlflow else None)
+
+    @property
+    def may_resume(self) -> bool:
+        return self.resume or (self.as_worker and restarts_by_itself())
+
+    def switch_checkpoint(self, reference: str) -> None:
+        """Take another from now on. A relative path starts from this process's folder."""
+        settings, key = self.config.settings, ("load", "checkpoint")
+        load = settings.load.model_copy(update={"checkpoint": anchored(reference)})
+        self.config = replace(
+            self.config,
+            settings=settings.model_copy(update={"load": load}),
+            references={k: text for k, text in self.config.references.items() if k != key},
+        )
+
+    @contextmanager
+    def masking_errors(self) -> Iterator[None]:
+        """Keep credentials out of errors, and give those of the file system our form."""
+        try:
+            yield
+        except TrackevalError as error:
+            error.args = (self.config.mask(str(error)),)
+            raise
+        except OSError as error:
+            raise TrackevalError(self.config.mask(describe_os_error(error))) from error

@@ -1,0 +1,71 @@
+"""Opening whatever a `RUN` argument names: a folder, an id or a model version."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trackeval.registry.references import is_reference
+from trackeval.runs.run import StoredRun, find_folder
+from trackeval.utils.files import home
+from trackeval.utils.progress import Progress
+
+if TYPE_CHECKING:
+    from trackeval.runs.panels import Panel
+
+
+def open_any(
+    reference: str | os.PathLike[str] | StoredRun, registry_uri: str | None, progress: Progress
+) -> StoredRun:
+    if isinstance(reference, StoredRun):
+        return reference
+    if not is_reference(text := os.fspath(reference)):
+        return StoredRun(find_folder(text))
+    from trackeval.registry.lookup import open_version
+    from trackeval.registry.stores import MlflowUris
+
+    return open_version(text, MlflowUris(registry_uri), progress)
+
+
+def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> StoredRun:
+    """A version's run is copied out of the cache, since delivering it writes to its folder."""
+    run = open_any(reference, registry_uri, progress)
+    if run.version:
+        run = _local_copy(run)
+    store_panels(run)
+    return run
+
+
+def panels_of(run: StoredRun) -> list[Panel]:
+    """Release 0.1.0 stored no panels, so those of its runs are made from their records."""
+    from trackeval.runs.panels import read_panels
+
+    if (stored := read_panels(run.path)) is not None or not run.manifest.records:
+        return stored or []
+    from trackeval.gating.loaded_run import LoadedRun
+
+    loaded = LoadedRun.of(run, "show")
+    return loaded.scoring.panels(loaded.records)
+
+
+def store_panels(run: StoredRun) -> None:
+    """The trackers take the panels from the run's folder."""
+    from trackeval.runs.panels import PANELS, write_panels
+
+    if not (run.path / PANELS).exists() and run.finished:
+        with suppress(OSError):  # The command will say so if it needs to write there.
+            write_panels(run.path, panels_of(run))
+
+
+def _local_copy(run: StoredRun) -> StoredRun:
+    if not (folder := home() / "runs" / run.id).exists():
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            Path(shutil.copytree(run.path, Path(scratch, "run"))).rename(folder)
+    copy = StoredRun(folder)
+    copy.version, copy.origin = run.version, run.origin
+    return copy

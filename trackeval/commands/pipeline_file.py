@@ -1,0 +1,119 @@
+"""Reading a pipeline, whose `data` takes the keys of its own task."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from trackeval.config.documents import Document, Key, Place, Section, dotted
+from trackeval.config.pipeline import Pipeline
+from trackeval.config.reader import (
+    Overrides,
+    ResolvedConfig,
+    Source,
+    apply_overrides,
+    resolve_config,
+    to_document,
+)
+from trackeval.errors import UsageError
+from trackeval.tasks import all_tasks, find_task
+from trackeval.utils.text import read_text
+
+GUESS = "GUESS, please check."
+_FLAGS = {"--checkpoint": ("load", "checkpoint"), "--data": ("data", "source")}
+
+
+def read_pipeline(
+    source: Source | None,
+    overrides: Overrides = (),
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+) -> ResolvedConfig[Pipeline]:
+    file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
+    document = to_document(source)
+    if file:
+        document.tree.setdefault("name", Path(file).stem)
+    apply_overrides(document, overrides)
+    for (flag, key), value in zip(_FLAGS.items(), (checkpoint, data), strict=True):
+        if value is not None:
+            document.set(key, os.fspath(value), Place(flag, Path.cwd()))
+    # A heading with nothing under it is an empty section.
+    written = {name: value for name, value in document.tree.items() if value is not None}
+    document.tree = {"load": {}, "data": {}} | written
+    paths = [("data", key) for task in all_tasks() for key in task.Options.path_keys]
+    try:
+        config = resolve_config(document, pipeline_schema(), paths)
+    except UsageError as error:
+        for flag, key in _FLAGS.items():
+            if str(error).endswith(f"{dotted(key)} is required. Add it."):
+                raise UsageError(f"{str(error)[:-1]}, or pass {flag}.") from None
+        raise
+    warnings = _unchecked_guesses(file) if file else []
+    options, read = find_task(config.settings.task).Options, config.settings
+    given = _own_keys(read.data, options, ("data",), document, warnings)
+    pipeline = Pipeline.model_construct(
+        read.model_fields_set, **dict(read) | {"data": options(**given)}
+    )
+    return replace(config, settings=pipeline, file=file, warnings=warnings)
+
+
+def pipeline_schema() -> type[Pipeline]:
+    """The pipeline with the keys of all tasks."""
+    return _with_options(tuple(task.Options for task in all_tasks()))
+
+
+@cache
+def _with_options(options: tuple[type[Section], ...]) -> type[Pipeline]:
+    return create_model("Pipeline", __base__=Pipeline, data=(_merged("Data", options), ...))
+
+
+def _merged(name: str, sections: Iterable[Any]) -> type[Section]:
+    """Tasks that have a key in common must agree on its type, unless it is a section."""
+    specs: dict[str, dict[Any, Any]] = defaultdict(dict)
+    for section in sections:
+        for key, spec in section.model_fields.items():
+            specs[key].setdefault(spec.annotation, spec)
+    fields: dict[str, Any] = {}
+    for key, by_type in specs.items():
+        if len(by_type) == 1:
+            fields[key] = next(iter(by_type.items()))
+        else:
+            inner = _merged(key.title(), by_type)
+            fields[key] = (inner, inner())
+    return create_model(name, __base__=Section, **fields)
+
+
+def _own_keys(
+    read: Section, options: type[Section], within: Key, document: Document, warnings: list[str]
+) -> dict[str, Any]:
+    """Return what was set, without other tasks' keys. Those may only have their defaults."""
+    given = {}
+    for name in sorted(read.model_fields_set):
+        value, key = getattr(read, name), (*within, name)
+        if name in options.model_fields and isinstance(value, Section):
+            section: Any = options.model_fields[name].annotation
+            given[name] = _own_keys(value, section, key, document, warnings)
+        elif name in options.model_fields:
+            given[name] = value
+        elif name in read.model_dump(exclude_defaults=True):
+            raise UsageError(
+                f"{document.place(key).label}: {dotted(key)} would have no effect, since it is a "
+                "key of another task. Remove it, or check `task`."
+            )
+        elif isinstance(value, str):
+            warnings.append(f"{dotted(key)} has no effect, since it is a key of another task.")
+    return given
+
+
+def _unchecked_guesses(file: str) -> list[str]:
+    """Once `init` has written a guess into the file, it would pass for the user's own word."""
+    names = re.findall(rf"# {GUESS} (\w+):", read_text(Path(file)))
+    advice = "Check it against the training, then delete that comment."
+    return [f"{Path(file).name} still marks its {name} as a guess. {advice}" for name in names]

@@ -1,0 +1,85 @@
+"""`summarize`: other metrics or slices from a stored run's records, as a new run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from trackeval.commands.finish import finish_run
+from trackeval.config.documents import Document, Section
+from trackeval.config.pipeline import Summarize
+from trackeval.config.reader import apply_overrides, resolve_config
+from trackeval.errors import UsageError, listing
+from trackeval.runs.journal import JournalReader
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.records import Records
+from trackeval.runs.run import StoredRun
+from trackeval.runs.summary import Summary
+from trackeval.runs.writer import RunWriter
+from trackeval.stats.metric import Metric
+from trackeval.summary.custom_metrics import with_values
+from trackeval.summary.scoring import choose_metrics
+from trackeval.summary.slices import slice_column
+from trackeval.tasks import scoring_for
+from trackeval.utils.progress import log
+
+_NOT_INHERITED = {"records", "pictures", "pictures_dropped", "identity"}
+_FACTS = {"seconds", "throughput", "fast_path", "skipped", "warnings"}
+
+
+class _Settings(Section):
+    summarize: Summarize = Summarize()
+
+
+def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> StoredRun:
+    run.require_finished("summarize")
+    settings, scoring = read_summarize_settings(overrides, "summarize"), scoring_for(run.manifest)
+    known = [name for name in run.metrics if scoring.known_metric(name)]
+    if not settings.metrics and (lost := [name for name in run.metrics if name not in known]):
+        log.warning(f"Left out {listing(lost)}. To keep such a metric, name it as file.py:name.")
+    kept = {"metrics": known or None, "slices": list(run.summary.slices)}
+    settings = Summarize.model_validate(kept | settings.model_dump(exclude_unset=True))
+
+    manifest = Manifest(**run.manifest.model_dump(exclude_unset=True, exclude=_NOT_INHERITED))
+    manifest.derived_from = run.id
+    if manifest.pipeline:
+        manifest.pipeline["summarize"] = settings.model_dump()
+    if manifest.command:
+        manifest.command += overrides
+    metrics, table = usable_metrics(manifest, run.records(), settings)
+    facts = Summary(**run.summary.model_dump(exclude_unset=True, include=_FACTS))
+    with RunWriter(out, manifest) as writer:
+        writer.add_records(table)
+        for step in JournalReader(run.path).steps():
+            writer.add_step(step["step"], step["samples"], step["metrics"])
+        finish_run(writer, run.status, metrics, settings.slices, facts)
+    return StoredRun(writer.path)
+
+
+def read_summarize_settings(overrides: Sequence[str], command: str) -> Summarize:
+    if others := [text for text in overrides if not text.startswith(("summarize.", "summarize="))]:
+        name = others[0].partition("=")[0]
+        raise UsageError(
+            f"`{command}` takes only summarize.metrics and summarize.slices, not {name}."
+        )
+    apply_overrides(document := Document(), overrides)
+    return resolve_config(document, _Settings).settings.summarize
+
+
+def usable_metrics(
+    manifest: Manifest, table: pa.Table, settings: Summarize
+) -> tuple[list[Metric], pa.Table]:
+    """Return the metrics that the records allow, and the records with custom means added."""
+    metrics, custom = choose_metrics(scoring_for(manifest), settings.metrics)
+    if not metrics:
+        raise UsageError("The run's metrics need their code. Set summarize.metrics=file.py:name.")
+    records = Records(with_values(table, custom))
+    for name in settings.slices:
+        slice_column(name, records)
+    for metric in metrics if settings.metrics else ():
+        if lacking := [name for name in metric.columns if name not in records]:
+            raise UsageError(
+                f"{metric.name} needs `{lacking[0]}` for every sample, which these predictions "
+                "lack. Add that column to the file, or remove the metric."
+            )
+    return [metric for metric in metrics if metric.applies_to(records)], records.table

@@ -1,0 +1,229 @@
+"""The stages that `run`, its dry run, `sweep` and `evaluate` are made of.
+
+Rank 0 calls them. Each one that needs the model brings in the other processes, through `Follower`.
+"""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from trackeval.commands.finish import finish_run
+from trackeval.commands.job import Job
+from trackeval.data.cache import SampleCache
+from trackeval.data.items import Items
+from trackeval.distributed.consistency import assert_same_files, assert_same_identity
+from trackeval.distributed.fsdp import FsdpJoin
+from trackeval.distributed.group import ProcessGroup
+from trackeval.distributed.sharing import broadcast_buffers
+from trackeval.errors import listing
+from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.evaluation import Evaluation
+from trackeval.evaluation.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_batch
+from trackeval.evaluation.manifest import describe_run
+from trackeval.evaluation.predictor import Predictor
+from trackeval.evaluation.preserve_state import device_of, sharded_modules
+from trackeval.evaluation.resume import (
+    check_samples_unchanged,
+    check_settings_unchanged,
+    identity_of,
+)
+from trackeval.evaluation.totals import RunningTotals
+from trackeval.loading.checkpoint import LoadedModel
+from trackeval.loading.model import describe_live, load_model
+from trackeval.loading.placement import choose_device, place_model
+from trackeval.loading.sources.locate import Located, fetch_checkpoint
+from trackeval.runs.run import StoredRun
+from trackeval.runs.summary import Summary
+from trackeval.runs.writer import ResumingWriter, RunWriter
+from trackeval.summary.scoring import choose_metrics, find_metric
+from trackeval.summary.slices import slice_column
+from trackeval.tasks import scoring_for
+from trackeval.utils.progress import Progress, log
+from trackeval.utils.usercode import blamed_on, is_code_reference, load_object, make_object
+
+_LOAD, _OPEN_DATA = "load", "open data"
+
+
+def load(
+    job: Job, group: ProcessGroup, progress: Progress, checkpoint: str | None = None
+) -> Predictor:
+    """Stage 1: the task's predictor, on its device. `checkpoint` replaces the pipeline's."""
+    if checkpoint:
+        job.switch_checkpoint(checkpoint)
+    task, pipeline = job.task, job.config.settings
+    with group.stage(_LOAD, checkpoint):
+        if job.live.model is None:
+            located = group.with_heartbeat(
+                lambda: fetch_checkpoint(pipeline.load, job.uris, progress)
+            )
+            with progress.phase("loading"):
+                model, runtime = _load_checkpoint(job, located, group)
+        else:
+            model, runtime = _borrow_model(job, job.live.model, group)
+        return group.on_all(lambda: task.predictor(model, pipeline.data, runtime))
+
+
+def open_data(
+    job: Job, predictor: Predictor, group: ProcessGroup, progress: Progress
+) -> Evaluation:
+    """Open the data, try the predictor on it, and make sure that all processes have the same."""
+    is_live, runtime = predictor.model.is_live, predictor.runtime
+    with group.stage(_OPEN_DATA), progress.phase("loading"):
+        evaluation = group.on_all(lambda: _prepare(job, predictor))
+        if not is_live or group.layout.processes > 1:
+            evaluation.manifest.identity = group.on_all(lambda: identity_of(evaluation))
+            assert_same_identity(group, evaluation.manifest.identity, live=is_live)
+            assert_same_files(group, "data", evaluation.data.files)
+        if runtime.join:
+            group.on_all(lambda: _rehearse(evaluation))
+    if not is_live:
+        info = evaluation.data.info
+        runtime.optimize(job.config.settings.evaluate, info.model_inputs or info.samples)
+    progress.decided(evaluation.manifest.guesses)
+    return evaluation
+
+
+@contextmanager
+def open_writer(
+    evaluation: Evaluation, out: Path | None, earlier: StoredRun | None, progress: Progress
+) -> Iterator[RunWriter]:
+    """Start a run folder, or take up an `earlier` one, which may turn out to be finished."""
+    writer = RunWriter(out, evaluation.manifest, evaluation.config.mask)
+    if earlier:
+        check_settings_unchanged(earlier, evaluation)
+        writer = ResumingWriter(earlier.path, evaluation.manifest, evaluation.config.mask)
+    with writer:
+        if isinstance(writer, ResumingWriter):
+            with progress.phase("checking the samples scored so far"):
+                check_samples_unchanged(writer, evaluation)
+            if not writer.finished:
+                writer.resume()
+        try:
+            yield writer
+        except KeyboardInterrupt:
+            log.warning(f"The samples scored so far are in {writer.path}")
+            raise
+
+
+def summarize(
+    evaluation: Evaluation, writer: RunWriter, totals: RunningTotals, progress: Progress
+) -> None:
+    """Stage 3: the metrics, the panels and the report. It finishes the run."""
+    pipeline, mask = evaluation.config.settings, evaluation.config.mask
+    skipped = [entry | {"reason": mask(entry["reason"])} for entry in totals.skipped]
+    warnings = evaluation.warnings + [text.format(count) for text, count in totals.notes.items()]
+    if skipped:
+        ids = listing((entry["id"] for entry in skipped), 3)
+        warnings.append(f"Skipped {len(skipped)} unreadable sample(s): {ids}.")
+    fast_path = totals.fast_path
+    fast_path.refused = list(map(mask, fast_path.refused))
+    if pipeline.evaluate.compile and fast_path.used != "torch.compile":
+        why = listing(fast_path.refused) or "it does not apply to this task or layout"
+        warnings.append(f"evaluate.compile had no effect: {why}.")
+    facts = Summary(
+        seconds=totals.seconds,
+        throughput=totals.samples / totals.seconds,
+        fast_path=fast_path,
+        skipped=skipped,
+        warnings=warnings,
+    )
+    status = "partial" if evaluation.data.info.partial else "complete"
+    with progress.phase("summarizing"):
+        evaluation.data.write_files(writer.path)
+        finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)
+
+
+@dataclass
+class Follower:
+    """A process other than rank 0, which joins each stage that rank 0 enters."""
+
+    job: Job
+    group: ProcessGroup
+    _result: Any = None
+    """The predictor after the first stage, and the evaluation after the second."""
+
+    def __call__(self, stage: str, checkpoint: str | None) -> None:
+        if stage == _LOAD:
+            if self._result is not None:
+                self._result = None
+                gc.collect()  # A model's modules refer to each other, and the next needs the room.
+            self._result = load(self.job, self.group, Progress(), checkpoint)
+        elif stage == _OPEN_DATA:
+            self._result = open_data(self.job, self._result, self.group, Progress())
+        elif stage == EVALUATE:
+            evaluate(self._result, None, self.group, Progress())
+        elif stage == TRY_ONE_BATCH:
+            try_one_batch(self._result, self.group)
+
+
+def _load_checkpoint(
+    job: Job, located: Located, group: ProcessGroup
+) -> tuple[LoadedModel, Runtime]:
+    pipeline, split = job.config.settings, group.mesh is not None
+    settings = pipeline.evaluate
+
+    def read() -> tuple[LoadedModel, torch.device]:
+        device = choose_device(settings.device, group.local_rank, group.layout.processes)
+        hashes = group.is_main or not split
+        model = load_model(
+            located.path, pipeline.load, job.task.auto_class, job.card, lazy=split, digest=hashes
+        )
+        model.source = located.source
+        return model, device if split else place_model(model, settings, device)
+
+    model, device = group.on_all(read)
+    if split:
+        from trackeval.distributed.parallel.split import split_model
+
+        split_model(model, device, group)
+    if job.cache is None and job.cache_bytes is not None:
+        job.cache = SampleCache(job.cache_bytes / group.local_size)
+    return model, Runtime(device, settings.precision, group, job.cache, settings.gpu_decode)
+
+
+def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[LoadedModel, Runtime]:
+    settings = job.config.settings.evaluate
+    runtime = Runtime(device_of(module), settings.precision, group, None, settings.gpu_decode)
+    if sharded_modules(module) and group.layout.processes > 1:
+        runtime.join = FsdpJoin(group)
+    broadcast_buffers(module, group)
+    return group.on_all(lambda: describe_live(module, job.live.step)), runtime
+
+
+def _prepare(job: Job, predictor: Predictor) -> Evaluation:
+    pipeline, asked = job.config.settings, job.config.settings.summarize.metrics
+    with predictor.runtime.in_step():
+        data = _open_dataset(job, predictor)
+    data.expect_metrics(asked or [])
+    manifest = describe_run(job.config, predictor, data.info)
+    scoring = scoring_for(manifest)
+    metrics, custom = choose_metrics(scoring, asked, [*data.info.custom_metrics, *job.live.metrics])
+    for name in pipeline.summarize.slices:
+        slice_column(name, data.info.columns)
+    streamed = [find_metric(scoring, name) for name in scoring.streamed()]
+    streamed += [*scoring.stored_means, *(metric for metric in custom if metric.of_sums)]
+    callbacks = [*map(load_object, pipeline.evaluate.callbacks), *job.live.callbacks]
+    return Evaluation(job.config, predictor, data, manifest, metrics, custom, streamed, callbacks)
+
+
+def _open_dataset(job: Job, predictor: Predictor) -> Dataset:
+    options, made = job.config.settings.data, job.live.data
+    if made is None and is_code_reference(options.source):
+        made = make_object(options.source)
+    if made is None:
+        return job.task.dataset(options, predictor)
+    items = Items(made, options.limit, shared=predictor.runtime.group.layout.processes > 1)
+    return job.task.python_dataset(items, options, predictor)
+
+
+def _rehearse(evaluation: Evaluation) -> None:
+    """Every rank of a sharded model needs a pass that it can repeat."""
+    with evaluation.predictor.runtime.in_step(), blamed_on("Running the model on the first sample"):
+        evaluation.data.predict(evaluation.predictor, evaluation.data.first_batch())

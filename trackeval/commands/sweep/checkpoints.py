@@ -1,0 +1,130 @@
+"""One checkpoint of a sweep: the stages, unless an earlier run or a registry has its results."""
+
+import gc
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trackeval.commands.job import Job
+from trackeval.commands.open_run import store_panels
+from trackeval.commands.run import register_after_run, registration_target
+from trackeval.commands.stages import load, open_data, open_writer, summarize
+from trackeval.commands.sweep.state import SweepState
+from trackeval.commands.sweep.targets import Target
+from trackeval.config.reader import anchored
+from trackeval.distributed.group import ProcessGroup
+from trackeval.errors import ChangedError, ProcessError, TrackevalError, brief
+from trackeval.evaluation.evaluation import Evaluation
+from trackeval.evaluation.loop import evaluate
+from trackeval.evaluation.resume import DATA, changes_since, present_digest
+from trackeval.registry import references
+from trackeval.registry.results import result_key
+from trackeval.runs.run import StoredRun, runs_in
+from trackeval.runs.writer import is_vacant
+from trackeval.tracking.session import TrackingSession
+from trackeval.utils.progress import Progress, log
+
+_SUFFIX = re.compile(r"(\.(pth?|tar|ckpt|bin|safetensors|onnx|nemo|pt2))+$")
+
+
+@dataclass
+class CheckpointScorer:
+    """Scores checkpoints into the sweep's folder, and notes each result or failure in its state."""
+
+    job: Job
+    group: ProcessGroup
+    trackers: TrackingSession
+    state: SweepState
+    progress: Progress
+    digests: dict[str, str] = field(default_factory=dict)
+    """The present data digest, for each fingerprint of the data."""
+    _first: bool = True
+    _read_ahead: bool = False
+
+    def score(self, target: Target) -> None:
+        name = self.job.config.mask(anchored(target.reference))
+        self.progress.heading(name)
+        try:
+            with self.job.masking_errors():
+                self._score(target, name)
+        except Exception as error:
+            shared = isinstance(error, TrackevalError) and not isinstance(error, ProcessError)
+            if not shared and self.group.layout.processes > 1:
+                raise
+            log.warning(message := f"{self.job.config.mask(brief(error))}.")
+            self.state.failed(name, message, getattr(error, "exit_code", 1))
+        gc.collect()  # A model's modules refer to each other, and the next needs the memory.
+        if self._first:
+            gc.freeze()  # What is left is the libraries, which need not be searched again.
+        self._first = False
+
+    def _score(self, target: Target, name: str) -> None:
+        evaluation, self._read_ahead = self._load(target), False
+        if (
+            target.results
+            and result_key(evaluation.manifest, self._digest(evaluation)) in target.results
+        ):
+            return
+        run = self._earlier(evaluation)
+        if reused := bool(run and run.finished):
+            assert run is not None
+            store_panels(run)
+            self.trackers.catch_up(run)
+        else:
+            if self._read_ahead and evaluation.data.info.samples is None:
+                evaluation = self._load(target)  # The stream has been used up.
+            try:
+                run = self._evaluate(evaluation, run)
+            except ChangedError:
+                run = self._evaluate(self._load(target), None)
+        self.state.scored(name, run, reused=reused)
+        listed = references.parse(target.reference) if target.results is not None else None
+        if model := listed or registration_target(self.job):
+            register_after_run(run, model, self.job.uris, self.progress)
+            self.state.scored(name, run, reused=reused)
+
+    def _load(self, target: Target) -> Evaluation:
+        predictor = load(self.job, self.group, self.progress, target.reference)
+        return open_data(self.job, predictor, self.group, self.progress)
+
+    def _evaluate(self, evaluation: Evaluation, earlier: StoredRun | None) -> StoredRun:
+        out = self._new_folder(evaluation.manifest.model.name)
+        with open_writer(evaluation, out, earlier, self.progress) as writer:
+            self.trackers.start(writer.path, writer.manifest)
+            if not writer.finished:
+                totals = evaluate(evaluation, writer, self.group, self.progress)
+                summarize(evaluation, writer, totals, self.progress)
+        run = StoredRun(writer.path)
+        for warning in run.summary.warnings:
+            log.warning(warning)
+        return run
+
+    def _earlier(self, evaluation: Evaluation) -> StoredRun | None:
+        """A finished run of the same thing on the very same data, or else an unfinished one."""
+        manifest = evaluation.manifest
+        runs = [
+            run
+            for run in reversed(runs_in(self.state.folder))
+            if run.manifest.model.name == manifest.model.name and not changes_since(run, manifest)
+        ]
+        current = (
+            r for r in runs if r.finished and r.manifest.data.digest == self._digest(evaluation)
+        )
+        return next(current, None) or next((run for run in runs if not run.finished), None)
+
+    def _digest(self, evaluation: Evaluation) -> str:
+        if (key := evaluation.manifest.identity[DATA]) not in self.digests:
+            self._read_ahead = True
+            self.digests[key] = present_digest(evaluation, evaluation.batch_size)
+        return self.digests[key]
+
+    def _new_folder(self, checkpoint: str) -> Path:
+        name = (
+            re.sub(r"[^\w.=+-]+", "-", _SUFFIX.sub("", checkpoint)).strip(".-")[:100]
+            or "checkpoint"
+        )
+        folder, number = self.state.folder / name, 1
+        while not is_vacant(folder):
+            number += 1
+            folder = self.state.folder / f"{name}~{number}"
+        return folder

@@ -1,0 +1,96 @@
+"""Running a sweep, and putting its result together from what it has left on disk."""
+
+import re
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trackeval.commands.job import Job
+from trackeval.commands.run import registration_target, run_job
+from trackeval.commands.sweep.curve import SweepCurve, training_step
+from trackeval.commands.sweep.state import SweepState, read_sweep_state
+from trackeval.commands.sweep.targets import Target, Watcher, expand
+from trackeval.config.pipeline import Pipeline
+from trackeval.config.reader import ResolvedConfig
+from trackeval.distributed.group import ProcessGroup
+from trackeval.distributed.torchrun import worker_rank
+from trackeval.gating.leaderboard import leaderboard
+from trackeval.runs.run import StoredRun
+from trackeval.tracking.session import tracking
+from trackeval.utils.files import home
+from trackeval.utils.progress import Progress
+
+
+def run_sweep(
+    config: ResolvedConfig[Pipeline],
+    arguments: list[str],
+    out: Path | None,
+    progress: Progress,
+    *,
+    watch: bool,
+    cache_bytes: float,
+    registry_uri: str | None,
+) -> dict[str, Any] | None:
+    """Of torchrun's workers, only the first gets the result. Ctrl-C is how a watch ends."""
+    name = re.sub(r"[^\w.-]+", "-", config.stored()["name"]).strip(".")
+    folder, rank = (out or home() / "sweeps" / name).absolute(), worker_rank()
+    job = Job(config, folder, registry_uri, as_worker=rank is not None, cache_bytes=cache_bytes)
+    try:
+        run_job(partial(_sweep, arguments, watch), job, progress)
+    except KeyboardInterrupt:
+        if not watch:
+            raise
+    return None if rank else _result(folder, watch)
+
+
+def _sweep(
+    arguments: list[str], watch: bool, job: Job, group: ProcessGroup, progress: Progress
+) -> None:
+    """The results are in the state file under `job.out`, also if this is interrupted."""
+    config, folder = job.config, job.out
+    assert folder is not None
+    registration_target(job)
+    targets = [] if watch else expand(arguments, job.uris)
+    with tracking(config, progress) as trackers, ExitStack() as stack:
+        from trackeval.commands.sweep.checkpoints import CheckpointScorer  # The first torch.
+
+        trackers.check()
+        state = stack.enter_context(SweepState(folder, continued=watch))
+        # An uploader follows one run at a time, and a watched curve never ends.
+        curve_trackers = stack.enter_context(tracking(config, progress)) if watch else trackers
+        curve = stack.enter_context(SweepCurve(folder, config, curve_trackers))
+        scorer = CheckpointScorer(job, group, trackers, state, progress)
+        for target in targets:
+            scorer.score(target)
+        watcher = Watcher(arguments, job.uris)
+        while watch:
+            scorer.digests.clear()
+            for target in watcher.wait():
+                scorer.score(target)
+                curve.extend(state)
+        curve.extend(state)
+
+
+def _result(folder: Path, watched: bool) -> dict[str, Any]:
+    state = read_sweep_state(folder)
+    runs, shown = [StoredRun(folder / name) for name in state["runs"]], []
+    for run, entry in zip(runs, state["runs"].values(), strict=True):
+        run.version = entry["registered"]
+        known = {name: entry[name] for name in ("checkpoint", "reused")}
+        shown.append(run.to_dict() | known | {"step": training_step(run)})
+    # A trainer deletes its worse checkpoints, sometimes while they are being read.
+    failed = [e for e in state["failed"] if not (watched and Target(e["checkpoint"]).is_gone)]
+    metric, places = leaderboard(runs)
+    by_id = {each["id"]: each for each in shown}
+    board = [
+        {name: by_id[place["id"]][name] for name in ("checkpoint", "step", "path")} | place
+        for place in places
+    ]
+    return {
+        "path": str(folder),
+        "runs": shown,
+        "failed": failed,
+        "metric": metric,
+        "leaderboard": board,
+    }

@@ -1,0 +1,201 @@
+"""The keys of a pipeline file."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+
+from trackeval.config.documents import Section
+from trackeval.utils.usercode import is_code_reference
+
+
+def expecting(description: str) -> WrapValidator:
+    """Report one plain expectation for a union, not one failure for each of its members."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {description}") from None
+
+    return WrapValidator(validate)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | None) else [value]
+
+
+def _digit(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _auto_is_on(value: Any) -> Any:
+    return True if value == "auto" else value
+
+
+def _names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+NonEmpty = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[NonEmpty], BeforeValidator(_names)]
+Count = Annotated[PositiveInt | Literal["auto"], expecting("a positive whole number or `auto`")]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Side = Annotated[int, Field(gt=0, le=16384)]
+
+
+class Load(Section):
+    """The checkpoint, and how a model is made of it."""
+
+    checkpoint: NonEmpty
+    passage_checkpoint: NonEmpty | None = None
+    architecture: NonEmpty | None = None
+    args: dict[str, Any] = {}
+    weights: NonEmpty = "auto"
+    allow_pickle: bool = False
+
+
+class ImagePreprocess(Section):
+    """How images are prepared. Each key left out keeps the checkpoint's own value."""
+
+    size: Annotated[Side | tuple[Side, Side] | None, expecting("pixels, or [height, width]")] = None
+    resize: Literal["crop", "squash", "none"] | None = None
+    crop_pct: Annotated[float, Field(ge=0.1, le=2)] | None = None
+    interpolation: Interpolation | None = None
+    channels: Annotated[Literal[1, 3] | None, BeforeValidator(_digit), expecting("1 or 3")] = None
+    mean: Annotated[list[float] | None, BeforeValidator(_listed)] = None
+    std: Annotated[list[PositiveFloat] | None, BeforeValidator(_listed)] = None
+    exif: bool = False
+
+
+class ColumnNames(Section):
+    """The columns of a table that hold the input, the label and the id."""
+
+    input: Annotated[
+        NonEmpty | Annotated[list[NonEmpty], Field(min_length=1, max_length=2)] | None,
+        expecting("a column, or a pair of columns"),
+    ] = None
+    label: NonEmpty | None = None
+    id: NonEmpty | None = None
+
+
+class DataOptions(Section):
+    """The keys of `data` that every task takes. Each task adds its own in a subclass."""
+
+    path_keys: ClassVar[tuple[str, ...]] = ()
+    """The task's keys whose values are paths, which start from the pipeline's folder."""
+
+    source: NonEmpty
+    limit: PositiveInt | None = None
+    on_error: Literal["fail", "skip"] = "fail"
+
+
+class Parallel(Section):
+    processes: Count = "auto"
+    tensor: PositiveInt = 1
+    pipeline: PositiveInt = 1
+    timeout: Annotated[float, Field(ge=2, le=86400)] = 600
+
+
+class Evaluate(Section):
+    """Where and how the model runs."""
+
+    batch_size: Count = "auto"
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    device: str = "auto"
+    parallel: Parallel = Parallel()
+    callbacks: Names = []
+    optimize: Annotated[bool, BeforeValidator(_auto_is_on), expecting("`auto` or `off`")] = True
+    compile: bool = False
+    gpu_decode: bool = False
+
+    @field_validator("callbacks")
+    @classmethod
+    def _references(cls, callbacks: list[str]) -> list[str]:
+        if not all(map(is_code_reference, callbacks)):
+            raise ValueError("each should be written as file.py:name")
+        return callbacks
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+            raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+        return device
+
+
+class Summarize(Section):
+    """The metrics and the slices to compute."""
+
+    metrics: Annotated[Names, Field(min_length=1)] | None = None
+    slices: Names = []
+
+
+class MlflowSettings(Section):
+    """Where in MLflow a run is tracked."""
+
+    uri: NonEmpty | None = None
+    experiment: NonEmpty | None = None
+
+
+class WandbSettings(Section):
+    """Where in W&B a run is tracked."""
+
+    project: NonEmpty | None = None
+    entity: NonEmpty | None = None
+    mode: Literal["online", "offline"] | None = None
+
+
+class Track(Section):
+    """The trackers that a run is sent to."""
+
+    mlflow: MlflowSettings | None = None
+    wandb: WandbSettings | None = None
+    run_name: NonEmpty | None = None
+    tags: dict[str, str] = {}
+    timeout: PositiveFloat = 30
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthands(cls, value: Any) -> Any:
+        """Accept `none`, `wandb` and `[mlflow, wandb]`, and fall back on MLflow."""
+        if value in ("none", "off", "false", False):
+            value = {"mlflow": "none"}
+        elif isinstance(value, str | list):
+            value = {} if value == "auto" else {str(name): {} for name in _names(value)}
+        if not isinstance(value, dict):
+            return value
+        named = {name: value[name] for name in ("mlflow", "wandb") if name in value}
+        trackers = {
+            name: None if settings == "none" else settings or {} for name, settings in named.items()
+        }
+        return value | (trackers or {"mlflow": {}})
+
+
+class Register(Section):
+    model: NonEmpty
+
+
+class Pipeline(Section):
+    """Everything that a pipeline file can say."""
+
+    name: NonEmpty = "trackeval"
+    task: NonEmpty = "image-classification"
+    load: Load
+    data: SerializeAsAny[DataOptions]
+    evaluate: Evaluate = Evaluate()
+    summarize: Summarize = Summarize()
+    track: Track = Track()
+    # `register` is taken: every class inherits it from ABCMeta.
+    registration: Register | None = Field(None, alias="register")

@@ -1,0 +1,204 @@
+"""The one reader of tables: CSV, TSV, JSON Lines and Parquet."""
+
+import json
+import math
+import re
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from trackeval.data.delimited import find_header, header_key, read_rows
+from trackeval.errors import TrackevalError, brief, listing
+from trackeval.utils.text import MAX_TEXT_BYTES, check_size, parse_json, stream_lines
+
+MAX_CELLS = 250_000_000
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+@dataclass(frozen=True)
+class DataTable:
+    """A user's table, with every cell as text."""
+
+    path: Path
+    columns: dict[str, list[str]]
+    lines: Sequence[int]
+    """The line on which each row starts; for Parquet, its number."""
+    lists: dict[str, list[list[Any]]] = field(default_factory=dict)
+    """The columns of JSON Lines or Parquet whose cells are lists, as lists."""
+
+    def find(self, names: Iterable[str]) -> str | None:
+        """Return the header for the first of `names` present, ignoring case and separators."""
+        headers = {header_key(header): header for header in self.columns}
+        for name in names:
+            if found := (name if name in self.columns else headers.get(header_key(name))):
+                return found
+        return None
+
+    def require(self, role: str, names: Sequence[str], remedy: str) -> str:
+        if found := self.find(names):
+            return found
+        raise TrackevalError(
+            f"{self.path}: no {role} column; looked for {listing(names, 8)} among "
+            f"{listing(self.columns, 12)}. {remedy}"
+        )
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
+
+    def filled(self, header: str) -> list[str]:
+        """Return a column without surrounding spaces, refusing empty cells."""
+        values = [value.strip() for value in self.columns[header]]
+        if "" in values:
+            raise TrackevalError(
+                f"{self.where(values.index(''))}: {header} is empty. Fill it in or remove the row."
+            )
+        return values
+
+    def unique(self, header: str) -> list[str]:
+        values = self.filled(header)
+        first: dict[str, int] = {}
+        for row, value in enumerate(values):
+            if first.setdefault(value, row) != row:
+                raise TrackevalError(
+                    f"{self.where(row)}: {header} {value!r} is also on line "
+                    f"{self.lines[first[value]]}. Give each sample its own {header}."
+                )
+        return values
+
+    def numbers(self, header: str) -> list[float]:
+        """Return a column as numbers, with NaN for a cell that is none or could be two."""
+        cells = self.filled(header)
+        telling = (cell for cell in cells if not _GROUPED.fullmatch(cell))
+        marks = {mark for cell in telling for mark in ".," if mark in cell}
+        return [parse_number(cell, "," if marks == {","} else ".") for cell in cells]
+
+
+def parse_number(text: str, decimal_mark: str = ".") -> float:
+    """Either mark is taken, but in `1,234` and `1.234` only `decimal_mark`. Otherwise NaN."""
+    if (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal_mark:
+        return math.nan
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def read_table(path: Path, expected: Iterable[str]) -> DataTable:
+    """Read a table by its content. A header row is one that has a name from `expected`."""
+    if _is_parquet(path):
+        table = _read_parquet(path)
+    else:
+        lines = list(stream_lines(path, MAX_TEXT_BYTES, allow_zeros=True))
+        start = "".join(islice((line for line in lines if not line.isspace()), 2))
+        if re.match(r"\s*\[\s*\{", start):
+            raise TrackevalError(f"{path}: is a JSON list. Write JSON Lines, one object a line.")
+        if re.match(r"\s*\{", start):
+            table = _read_json_lines(path, lines)
+        else:
+            table = _read_delimited(path, lines, expected)
+    if not table.lines:
+        raise TrackevalError(f"{path}: the table has no rows. Check that it is the right file.")
+    return table
+
+
+def json_objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the objects of JSON Lines, each with its line."""
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        try:
+            # Files that were joined with `cat` may each have begun with a byte-order mark.
+            if not isinstance(entry := parse_json(line.removeprefix("\ufeff")), dict):
+                raise ValueError("not an object")
+        except ValueError as error:
+            raise TrackevalError(
+                f"{path}, line {number}: not valid JSON Lines ({getattr(error, 'msg', error)}). "
+                "Write one whole JSON object on each line."
+            ) from None
+        yield number, entry
+
+
+def _read_delimited(path: Path, lines: list[str], expected: Iterable[str]) -> DataTable:
+    header, rows = read_rows(path, lambda: iter(lines), find_header(lines, expected))
+    columns: list[list[str]] = [[] for _ in header]
+    starts = array("q")
+    for line, cells in rows:
+        starts.append(line)
+        for column, cell in zip(columns, cells, strict=False):
+            column.append(sys.intern(cell))  # Most columns have few distinct values.
+    named = {name: column for name, column in zip(header, columns, strict=True) if name}
+    return DataTable(path, named, starts)
+
+
+def _read_json_lines(path: Path, lines: list[str]) -> DataTable:
+    """Not with pyarrow's reader, which refuses mixed types and takes some texts for dates."""
+    entries, starts, names = [], array("q"), dict[str, None]()
+    for line, entry in json_objects(path, lines):
+        entries.append(entry)
+        starts.append(line)
+        names |= dict.fromkeys(entry)
+        _check_cells(path, len(starts) * len(names))
+    return _from_values(
+        path, {name: [each.get(name) for each in entries] for name in names}, starts
+    )
+
+
+def _is_parquet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _read_parquet(path: Path) -> DataTable:
+    try:
+        metadata, schema = pq.read_metadata(path), pq.read_schema(path)
+        if len(set(schema.names)) < len(schema):
+            raise TrackevalError(f"{path}: two columns have the same name. Rename one.")
+        # Not the columns' own metadata: where that is damaged, pyarrow aborts the process.
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        _check_cells(path, sum(group.num_rows for group in groups) * metadata.num_columns)
+        check_size(path, sum(group.total_byte_size for group in groups))
+        # As dictionaries, so that the size of their texts is known before they are spelled out.
+        kinds = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+        texts = [each.name for each in schema if each.type in kinds]
+        table = pq.ParquetFile(path, read_dictionary=texts, page_checksum_verification=True).read()
+        table.validate(full=True)
+        chunks = (chunk for name in texts for chunk in table[name].chunks)
+        sizes = (pc.sum(pc.binary_length(each.dictionary).take(each.indices)) for each in chunks)
+        check_size(path, sum(size.as_py() or 0 for size in sizes))
+        values = table.to_pydict()
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise TrackevalError(f"{path}: damaged Parquet ({brief(error)}). Save it again.") from None
+    return _from_values(path, values, range(1, table.num_rows + 1))
+
+
+def _from_values(path: Path, values: dict[str, list[Any]], lines: Sequence[int]) -> DataTable:
+    texts = {name: [_as_text(cell) for cell in cells] for name, cells in values.items()}
+    lists = {n: cells for n, cells in values.items() if all(isinstance(c, list) for c in cells)}
+    return DataTable(path, texts, lines, lists)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:  # pandas writes a missing value as NaN.
+        return ""
+    return json.dumps(value, ensure_ascii=False, default=str).strip('"')
+
+
+def _check_cells(path: Path, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise TrackevalError(
+            f"{path}: has more than the limit of {MAX_CELLS:,} cells. "
+            "Leave out the columns that the evaluation does not need."
+        )

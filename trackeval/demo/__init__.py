@@ -1,1 +1,0 @@
-"""A self-contained tour on scikit-learn's handwritten digits."""

@@ -1,0 +1,1 @@
+"""Evaluating in several processes: starting them, and all that they exchange."""

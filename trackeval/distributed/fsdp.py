@@ -1,0 +1,35 @@
+"""An FSDP model gathers its weights in every forward pass, so all ranks must make as many."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from trackeval.distributed.group import ProcessGroup
+from trackeval.errors import ProcessError
+
+
+class FsdpJoin:
+    """A rank with nothing left to score repeats its last pass, and drops the result."""
+
+    def __init__(self, group: ProcessGroup) -> None:
+        self._team = group
+        self._last: Callable[[], Any] | None = None
+
+    def forward(self, forward: Callable[[], Any]) -> Any:
+        self._team.gather(lambda: True, any)
+        self._last = forward
+        return forward()
+
+    @contextmanager
+    def uneven_passes(self) -> Iterator[None]:
+        broken = False
+        try:
+            yield
+        except (ProcessError, KeyboardInterrupt):
+            broken = True
+            raise
+        finally:
+            while not broken and self._team.gather(lambda: False, any):
+                if self._last is None:
+                    raise ProcessError("This rank has no sample to run the sharded model on.")
+                self._last()

@@ -1,0 +1,186 @@
+"""Starting several processes on this machine, with torchrun's own launcher."""
+
+import logging
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from trackeval.distributed.group import Layout, ProcessGroup, Result
+from trackeval.errors import ProcessError, TrackevalError, brief
+from trackeval.runs.provenance import cores
+from trackeval.utils.forking import hiding_garbage
+from trackeval.utils.progress import Progress, log
+from trackeval.utils.signals import interrupt_once
+from trackeval.utils.waiting import wait_for
+
+Work = Callable[[ProcessGroup, Progress], Result]
+_NOTICE_SECONDS = 5
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's and WSL's.
+
+
+def launch(
+    work: Work[Result],
+    layout: Layout,
+    device: str,
+    timeout: float,
+    progress: Progress,
+    *,
+    fresh: bool,
+) -> Result:
+    """Run the work in every process, and return rank 0's result.
+
+    A `fresh` process has run nothing with torch yet.
+    """
+    with tempfile.TemporaryDirectory(prefix="trackeval-") as scratch, _as_it_was():
+        arguments = (work, layout, device, timeout, progress, Path(scratch))
+        with hiding_garbage():
+            outcome = _outcome(
+                arguments, layout, _start_method(layout, device, fresh), Path(scratch)
+            )
+    if isinstance(outcome, TrackevalError | KeyboardInterrupt):
+        raise outcome
+    result: Result = outcome
+    return result
+
+
+def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scratch: Path) -> Any:
+    """Errors are returned: one raised here would keep the launcher's server and thread alive."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+    from torch.numa.binding import AffinityMode, NumaOptions
+
+    config = LaunchConfig(
+        min_nodes=1,
+        max_nodes=1,
+        nproc_per_node=layout.processes,
+        run_id="trackeval",
+        rdzv_backend="c10d",
+        rdzv_endpoint="127.0.0.1:0",
+        rdzv_configs={"is_host": True},
+        local_addr="127.0.0.1",
+        max_restarts=0,
+        start_method=start_method,
+        logs_specs=DefaultLogsSpecs(log_dir=str(scratch)),
+        numa_options=NumaOptions(AffinityMode.NODE),  # For its default, it would ask for GPUs.
+    )
+    config.numa_options = None
+    try:
+        return elastic_launch(config, _worker)(*arguments)[0]
+    except SignalException:
+        return KeyboardInterrupt()
+    except ChildFailedError as failure:
+        return _cause(failure, scratch)
+
+
+def _start_method(layout: Layout, device: str, fresh: bool) -> str:
+    """Forking shares one import of torch, but neither CUDA nor OpenMP's threads survive it.
+
+    Torch is not asked about GPUs, since the question alone makes CUDA unusable in a fork.
+    """
+    may_use_gpu = device != "cpu" and any(Path(name).exists() for name in _GPU_DRIVERS)
+    no_threads = fresh or cores() < 2 * layout.processes
+    return "fork" if sys.platform == "linux" and no_threads and not may_use_gpu else "spawn"
+
+
+def _worker(
+    work: Work[Any], layout: Layout, device: str, timeout: float, progress: Progress, scratch: Path
+) -> Any:
+    from trackeval.distributed.rendezvous import join_workers
+
+    interrupt_once(signal.SIGINT, signal.SIGTERM)
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    is_main = os.environ["RANK"] == "0"
+    log.disabled = not is_main
+    try:
+        _await_siblings(scratch, layout.processes, timeout)
+        with redirect_stdout(sys.stderr if progress.owns_stdout else sys.stdout):
+            result = work(
+                join_workers(layout, device, timeout), progress if is_main else Progress()
+            )
+            return result if is_main else None
+    except KeyboardInterrupt as error:
+        _leave_note(error, scratch)
+    except ProcessError as error:
+        _leave_note(error, scratch)
+        _let_the_dead_be_found(scratch)
+    except TrackevalError as error:
+        return error  # Every process has it, so all return.
+    except Exception as error:
+        if os.environ.get("TRACKEVAL_DEBUG"):
+            log.exception("A process failed")
+        message = f"Process {os.environ['RANK']}: unexpected {brief(error)}."
+        _leave_note(ProcessError(message), scratch)
+    os._exit(1)  # The others notice only once the connections close.
+
+
+def _leave_note(failure: BaseException, scratch: Path) -> None:
+    (scratch / f"{os.environ['RANK']}.failure").write_bytes(pickle.dumps(failure))
+
+
+def _await_siblings(scratch: Path, processes: int, timeout: float) -> None:
+    """A worker forked while the launcher's store accepts another may inherit a held lock."""
+    (scratch / f"{os.getpid()}.started").touch()
+    wait_for(lambda: len(list(scratch.glob("*.started"))) == processes, timeout)
+
+
+def _let_the_dead_be_found(scratch: Path) -> None:
+    """The launcher reports one exit, so a survivor must not leave before it has seen the cause."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    siblings = [int(path.stem) for path in scratch.glob("*.started")]
+    wait_for(lambda: any(map(_is_reaped, siblings)), _NOTICE_SECONDS)
+
+
+def _is_reaped(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return True
+    return False
+
+
+def _cause(failure: Any, scratch: Path) -> BaseException:
+    """The first process to fail takes the others with it, so what they say is only an echo."""
+    rank, first = failure.get_first_failure()
+    if first.exitcode == 1 and (note := scratch / f"{rank}.failure").exists():
+        error: BaseException = pickle.loads(note.read_bytes())
+        return error
+    ending = first.signal_name() if first.exitcode < 0 else f"exit code {first.exitcode}"
+    return ProcessError(
+        f"Process {rank} died ({ending}). If memory ran out, use fewer processes; then repeat the "
+        "command with --resume."
+    )
+
+
+@contextmanager
+def _as_it_was() -> Iterator[None]:
+    """The launcher logs each failure with a traceback, and leaves its signal handlers behind."""
+    import torch.distributed.launcher.api  # noqa: F401 - its loggers must exist
+
+    kinds = [kind for kind in signal.Signals if kind.name[3:] in ("INT", "TERM", "HUP", "QUIT")]
+    handlers, environment = {kind: signal.getsignal(kind) for kind in kinds}, dict(os.environ)
+    loggers = [
+        logger
+        for name, logger in logging.root.manager.loggerDict.items()
+        if name.startswith(("torch.distributed.elastic", "torch.multiprocessing"))
+        and isinstance(logger, logging.Logger)
+        and not logger.disabled
+    ]
+    for logger in loggers:
+        logger.disabled = True
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.disabled = False
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        for kind, handler in handlers.items():
+            if signal.getsignal(kind) is not handler:
+                signal.signal(kind, handler)

@@ -1,0 +1,64 @@
+"""How many processes there are to be, and who starts them. Nothing here imports torch early."""
+
+import os
+import sys
+from pathlib import Path
+
+from trackeval.config.pipeline import Evaluate
+from trackeval.distributed.group import Layout, ProcessGroup, Result
+from trackeval.distributed.launcher import Work, launch
+from trackeval.errors import UsageError, listing
+from trackeval.utils.progress import Progress
+
+
+def run_in_group(
+    work: Work[Result], settings: Evaluate, progress: Progress, *, as_worker: bool
+) -> Result:
+    """Run the work in this process, in new ones or, `as_worker`, beside torchrun's others."""
+    parallel = settings.parallel
+    started = int(os.environ["WORLD_SIZE"]) if as_worker else None
+    fresh = "torch" not in sys.modules
+    layout = choose_layout(settings, started)
+    if layout.processes == 1:
+        return work(ProcessGroup(), progress)
+    if not as_worker:
+        return launch(work, layout, settings.device, parallel.timeout, progress, fresh=fresh)
+    from trackeval.distributed.rendezvous import join_workers
+
+    return work(join_workers(layout, settings.device, parallel.timeout), progress)
+
+
+def choose_layout(settings: Evaluate, started: int | None) -> Layout:
+    parallel = settings.parallel
+    asked, per_replica = parallel.processes, parallel.tensor * parallel.pipeline
+    if started and asked not in ("auto", started):
+        raise UsageError(
+            f"evaluate.parallel.processes is {asked}, but torchrun started {started}. Remove the "
+            "setting, or start that many."
+        )
+    if asked == "auto":
+        asked = started or max(1, _gpus(settings.device) // per_replica) * per_replica
+    if asked % per_replica:
+        fitting = [
+            f"{tensor}x{stages}"
+            for tensor in range(1, asked + 1)
+            for stages in range(1, asked // tensor + 1)
+            if asked % (tensor * stages) == 0
+        ]
+        raise UsageError(
+            f"evaluate.parallel: tensor {parallel.tensor} x pipeline {parallel.pipeline} does not "
+            f"divide {asked} process(es). Use a multiple of {per_replica} processes, or one of "
+            f"these (tensor x pipeline): {listing(fitting, 16)}."
+        )
+    return Layout(asked, parallel.tensor, parallel.pipeline)
+
+
+def _gpus(device: str) -> int:
+    """Once a program has imported torch, new processes would run its main module again."""
+    if device not in ("auto", "cuda") or "torch" in sys.modules:
+        return 1
+    if len(list(Path("/dev").glob("nvidia[0-9]*"))) < 2:
+        return 1
+    import torch
+
+    return torch.cuda.device_count()

@@ -1,1 +1,0 @@
-"""The evaluation loop, devices and precision."""

@@ -1,0 +1,109 @@
+"""A new run's manifest, from its settings, its predictor and its data."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from trackeval.config.pipeline import Pipeline
+from trackeval.config.reader import ResolvedConfig
+from trackeval.config.yaml import flow
+from trackeval.errors import UsageError
+from trackeval.evaluation.dataset import DataInfo
+from trackeval.evaluation.predictor import Predictor
+from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo
+from trackeval.utils.files import file_sha256, json_digest
+from trackeval.utils.secrets import ENV_REFERENCE
+from trackeval.utils.settings import ResolvedSetting
+from trackeval.utils.usercode import is_file_reference
+
+
+def describe_run(
+    config: ResolvedConfig[Pipeline], predictor: Predictor, info: DataInfo
+) -> Manifest:
+    pipeline, stored, runtime = config.settings, config.stored(), predictor.runtime
+    _refuse_unused_settings(pipeline, predictor, info)
+    asked, layout = pipeline.evaluate.batch_size, runtime.group.layout
+    execution = Execution(
+        batch_size=info.batch_size if asked == "auto" else asked,
+        precision=runtime.precision,
+        device=runtime.describe(),
+    )
+    data = DataIdentity(source=stored["data"]["source"], **info.data)
+    if info.image_root:
+        data.root = config.mask(str(info.image_root))
+        execution.decoder = "nvJPEG" if runtime.gpu_decode else "Pillow"
+    how = f"{execution.device}, {execution.precision}, batches of {execution.batch_size}"
+    device = ResolvedSetting(
+        "device", f"{how}, {layout}" if layout.processes > 1 else how, "evaluate"
+    )
+    model = _describe_model(config, predictor)
+    return Manifest(
+        name=stored["name"],
+        task=stored["task"].rpartition(":")[2],
+        pipeline=stored,
+        pipeline_file=config.file and config.mask(config.file),
+        command=[] if predictor.model.is_live else _command(config, model.source),
+        guesses=[*predictor.model.settings, *predictor.settings, *info.settings, device],
+        model=model,
+        data=data,
+        protocol=info.protocol,
+        layout=asdict(layout),
+        evaluate=execution,
+        **info.manifest,
+    )
+
+
+def _refuse_unused_settings(pipeline: Pipeline, predictor: Predictor, info: DataInfo) -> None:
+    given = pipeline.data.model_dump(exclude_defaults=True).get("preprocess", {})
+    if unused := [name for name in given if name not in predictor.recipe.preprocess]:
+        raise UsageError(
+            f"data.preprocess.{unused[0]} would have no effect on this task and data. Remove it; "
+            "a data set of tensors must prepare them itself."
+        )
+    can_decode = predictor.runtime.device.type == "cuda" and info.image_root
+    if pipeline.evaluate.gpu_decode and not can_decode:
+        raise UsageError("evaluate.gpu_decode needs image files and a CUDA device. Remove it.")
+
+
+def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> ModelInfo:
+    model, recipe, written = predictor.model, predictor.recipe, config.stored()["load"]
+    reference = written["checkpoint"]
+    as_written = ENV_REFERENCE.search(reference) and model.source == config.settings.load.checkpoint
+    info = ModelInfo(
+        name=reference.rstrip("/").replace("\\", "/").rpartition("/")[2],
+        format=model.checkpoint.format,
+        weights=model.weights_key,
+        step=model.checkpoint.step,
+        digest=model.digest,
+        recipe=recipe.model_copy(update={"args": model.args | written["args"]}),
+        code=_code_hash(config.settings.load.architecture),
+        recipe_digest=json_digest(recipe.to_dict()),
+        bytes=model.stored_bytes,
+        source=reference if as_written or model.is_live else config.mask(model.source),
+        path=None if model.is_live else config.mask(str(model.checkpoint.path)),
+        files=model.hashes,
+        parameters=model.parameters,
+    )
+    if model.bytes_held:
+        info.bytes_held = model.bytes_held
+    return info
+
+
+def _code_hash(architecture: str | None) -> str | None:
+    """Not part of the recipe, since a comment would make a new model, but shown by `compare`."""
+    if architecture and is_file_reference(architecture):
+        return file_sha256(Path(architecture.rpartition(":")[0]))[:12]
+    return None
+
+
+def _command(config: ResolvedConfig[Pipeline], checkpoint: str) -> list[str]:
+    """The command that gives the same result with no pipeline file, and tracks nothing."""
+    given = config.given()
+    given["load"]["checkpoint"] = checkpoint
+    settings = {
+        f"{section}.{key}": value
+        for section in ("load", "data", "evaluate", "summarize")
+        for key, value in given.get(section, {}).items()
+    }
+    if "task" in given:
+        settings["task"] = given["task"]
+    return ["trackeval", "run", *(f"{key}={flow(v)}" for key, v in settings.items()), "track=none"]

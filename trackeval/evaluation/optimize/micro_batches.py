@@ -1,0 +1,66 @@
+"""Small pieces of a batch side by side, each on its own core.
+
+A piece stays in its core's cache, and no core waits for another at the end of every layer.
+"""
+
+import copy
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import nn
+
+from trackeval.evaluation.optimize.calls import Call, concatenated
+from trackeval.evaluation.optimize.first_token import cut_last_block
+
+Runner = Callable[[Call], Any]
+
+MOST_WORKERS = 8  # More would wait for the interpreter's lock; further cores go to each worker.
+
+
+class MicroBatches:
+    """Runs a batch as micro-batches in a pool of threads."""
+
+    def __init__(self, make: Callable[[], Runner], cores: int, piece: Callable[[Call], int]):
+        """`make` gives each worker its runner; `piece` tells how many samples it takes."""
+        self.count = min(cores, MOST_WORKERS)
+        self._make, self._piece, self._threads = make, piece, cores // self.count
+        self._local = threading.local()
+        self._pool = ThreadPoolExecutor(self.count, "trackeval-micro-batch")
+
+    def __call__(self, call: Call) -> Any:
+        size, threads = min(self._piece(call), -(-len(call) // self.count)), torch.get_num_threads()
+        # As many pieces for each worker, and all of nearly one size.
+        pieces = min(len(call), self.count * -(-len(call) // (size * self.count)))
+        cuts = [len(call) * n // pieces for n in range(pieces + 1)]
+        try:
+            return concatenated(list(self._pool.map(self._run, map(call.rows, cuts, cuts[1:]))))
+        finally:
+            torch.set_num_threads(
+                threads
+            )  # A worker's setting is also the default for new threads.
+
+    def _run(self, call: Call) -> Any:
+        if not hasattr(self._local, "runner"):
+            torch.get_num_threads()  # A thread's first call would overwrite its own setting.
+            torch.set_num_threads(self._threads)
+            self._local.runner = self._make()
+        with torch.no_grad():
+            return self._local.runner(call)
+
+
+def replica(model: nn.Module, *, channels_last: bool, first_token: bool) -> Runner:
+    """The same weights in modules of its own, since a module may keep state during a pass."""
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    copied = copy.deepcopy(model, shared)
+    if first_token:
+        cut_last_block(copied)
+    if not channels_last:
+        return lambda call: call.on(copied)
+    return lambda call: call.mapped(to_channels_last).on(copied)
+
+
+def to_channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor

@@ -1,0 +1,117 @@
+"""What must be unchanged for a run to be resumed, and finding the run to resume."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from trackeval.errors import ChangedError, TrackevalError, listing
+from trackeval.evaluation.evaluation import Evaluation
+from trackeval.loading.architectures import is_library
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.records import Records, data_digest, joined
+from trackeval.runs.run import StoredRun, runs_in
+from trackeval.runs.writer import ResumingWriter, is_vacant
+from trackeval.utils.files import file_sha256, json_digest
+from trackeval.utils.imports import source_files
+from trackeval.utils.usercode import is_code_reference
+
+DATA = "the data"
+_DESCRIPTIONS = (".json", ".txt", ".model")
+_IDENTIFYING = ("id", "label_name", "hash")
+
+
+def identity_of(evaluation: Evaluation) -> dict[str, str]:
+    """Digests of all that decides a run's result, under the names that an error gives them."""
+    pipeline, manifest = evaluation.config.settings, evaluation.manifest
+    metrics = pipeline.summarize.metrics or []
+    named = (pipeline.task, pipeline.load.architecture, pipeline.data.source, *metrics)
+    code = [file for name in named if name and _is_code(name) for file in source_files(name)]
+    files = evaluation.predictor.model.checkpoint.files
+    described = [p for p in files if p.suffix in _DESCRIPTIONS and not p.match("*.index.json")]
+    facts = {
+        "the weights": manifest.model.digest,
+        "the architecture, classes or preprocessing": manifest.model.recipe_digest,
+        "the checkpoint's configuration or tokenizer": sorted(map(file_sha256, described)),
+        "your code": sorted(map(file_sha256, code)),
+        DATA: str(evaluation.data.fingerprint()),
+        "the task": [manifest.task, manifest.protocol],
+        "data.limit": pipeline.data.limit,
+        "data.on_error": pipeline.data.on_error,
+        "evaluate.precision": pipeline.evaluate.precision,
+        "evaluate.gpu_decode": pipeline.evaluate.gpu_decode,
+        "summarize.metrics": [name.rpartition(":")[2] for name in metrics],
+        "summarize.slices": pipeline.summarize.slices,
+    }
+    return {name: json_digest(value)[3:19] for name, value in facts.items()}
+
+
+def _is_code(name: str) -> bool:
+    return is_code_reference(name) and not is_library(name) and not name.startswith("python:")
+
+
+def changes_since(run: StoredRun, manifest: Manifest) -> list[str]:
+    return [
+        name for name, now in manifest.identity.items() if run.manifest.identity.get(name) != now
+    ]
+
+
+def find_resumable(out: Path | None, manifest: Manifest, *, asked: bool) -> StoredRun | None:
+    """Without `out`, take the latest unfinished run of the pipeline. None means: start afresh.
+
+    If the user `asked`, that may be one that has changed, so that they are told why.
+    """
+    if out:
+        return None if is_vacant(out) else StoredRun(out)
+    runs = runs_in(Path(".trackeval/runs"))
+    unfinished = [run for run in runs if not run.finished and run.manifest.name == manifest.name]
+    if matching := [run for run in unfinished if not changes_since(run, manifest)]:
+        return matching[-1]
+    return unfinished[-1] if unfinished and asked else None
+
+
+def check_settings_unchanged(run: StoredRun, evaluation: Evaluation) -> None:
+    """With the batch size `auto`, the run's own holds."""
+    if not run.manifest.identity or not run.manifest.evaluate:
+        raise TrackevalError(
+            f"{run.path}: was not made by `run` of a version that can resume. Choose another --out."
+        )
+    changed = changes_since(run, evaluation.manifest)
+    if evaluation.config.settings.evaluate.batch_size not in (
+        "auto",
+        run.manifest.evaluate.batch_size,
+    ):
+        changed.append("evaluate.batch_size")
+    if changed:
+        raise _refusal(run.path, changed)
+
+
+def check_samples_unchanged(writer: ResumingWriter, evaluation: Evaluation) -> None:
+    """Compare the samples that were scored with those that are there now."""
+    stored = writer.manifest
+    assert stored.evaluate is not None
+    if writer.finished:
+        parts, digest = None, stored.data.digest
+    elif writer.records is not None:
+        parts = writer.position["tally"]["parts"]
+        digest = data_digest(writer.records, stored.data.context)
+    else:
+        return
+    if digest != present_digest(evaluation, stored.evaluate.batch_size, parts):
+        raise _refusal(writer.path, [DATA])
+
+
+def present_digest(evaluation: Evaluation, batch_size: int, parts: int | None = None) -> str:
+    """The data digest that the first `parts` batches, or all, would have now. No model runs."""
+    tables = [
+        pa.table({name: [row[name] for row in rows] for name in _IDENTIFYING if name in rows[0]})
+        for rows in evaluation.data.scan(batch_size, parts)
+        if rows
+    ]
+    return data_digest(Records(joined(tables)), evaluation.manifest.data.context) if tables else ""
+
+
+def _refusal(folder: Path, changed: list[str]) -> ChangedError:
+    return ChangedError(
+        f"{folder}: cannot be resumed, since these have changed: {listing(changed, 12)}. "
+        "Restore them, or start afresh with another --out."
+    )

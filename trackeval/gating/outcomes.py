@@ -1,0 +1,117 @@
+"""What `compare`, `gate` and `promote` find, as they print it with `--json`."""
+
+from typing import Any
+
+from trackeval.errors import EXIT_CODES
+from trackeval.utils.models import JsonModel
+
+
+class RunReference(JsonModel):
+    """One side of a comparison."""
+
+    id: str
+    reference: str
+    model_digest: str | None
+
+
+class ChangedSetting(JsonModel):
+    """Something that differs between two runs besides their weights."""
+
+    name: str
+    baseline: Any
+    candidate: Any
+
+
+class Change(JsonModel):
+    """A metric in two runs. The difference is candidate minus baseline."""
+
+    baseline: float | None = None
+    candidate: float | None = None
+    difference: float | None = None
+    interval: list[float] | None = None
+    higher_is_better: bool = True
+
+
+class SliceChange(Change):
+    """The headline metric's change within one slice."""
+
+    column: str
+    value: str
+    samples: int
+    metric: str
+
+
+class ComparisonResult(JsonModel):
+    """The fields of `trackeval.Comparison`."""
+
+    baseline: RunReference
+    candidate: RunReference
+    samples: int
+    metrics: dict[str, Change]
+    fixed: int
+    broken: int
+    slices: list[SliceChange]
+    differences: list[ChangedSetting]
+    notes: list[str]
+
+
+class Finding(Change):
+    """A check's answer on the whole data or on one slice."""
+
+    verdict: str = ""
+    """`pass`, `fail`, `inconclusive` or `skipped`."""
+    value: str | None = None
+    """The slice's value, where a check is made on each."""
+    samples: int | None = None
+    method: str | None = None
+    reason: str | None = None
+    samples_needed: int | None = None
+    margin_that_would_pass: float | None = None
+    values: list["Finding"] = []
+    """Where a check is made on each slice, all of them; the other fields are then the worst's."""
+
+
+class CheckResult(Finding):
+    """A check as the policy states it, and its answer."""
+
+    rule: str
+    level: str
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    max_regression: float | None = None
+    min_improvement: float | None = None
+    slice: str | dict[str, str] | None = None
+    blocking: bool
+
+
+class GateResult(JsonModel):
+    """The fields of `trackeval.Verdict`."""
+
+    verdict: str
+    checks: list[CheckResult]
+    objections: list[str]
+    confidence: float
+    candidate: RunReference
+    baseline: RunReference | None
+    differences: list[ChangedSetting]
+    notes: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+
+class Promotion(GateResult):
+    """A gate's result, and what became of the alias."""
+
+    alias: str
+    store: str
+    previous: str | None
+    """The version that held the alias before."""
+    promoted: bool
+    forced: bool
+    reason: str | None = None
+    already_holder: bool
+    version: str
+    reference: str

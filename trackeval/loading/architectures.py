@@ -1,0 +1,116 @@
+"""Building an untrained model from a library's name for it, or from the user's code."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from trackeval.errors import TrackevalError, UsageError, suggestion
+from trackeval.loading.formats.megatron import building
+from trackeval.loading.formats.trainers import timm_preprocess, torchvision_preprocess
+from trackeval.loading.meta_init import ZeroInit
+from trackeval.utils.usercode import blamed_on, is_code_reference, is_file_reference, load_object
+
+_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|file|url|hub")
+
+Built = tuple[nn.Module, dict[str, Any]]
+
+
+def is_library(architecture: str) -> bool:
+    return architecture.startswith(("timm:", "torchvision:", "megatron:"))
+
+
+def portable_name(architecture: str) -> str:
+    """Drop the folder from `…/net.py:build`, which differs from machine to machine."""
+    return Path(architecture).name if is_file_reference(architecture) else architecture
+
+
+def is_storable(name: str, value: Any) -> bool:
+    return _is_plain(value) and not (value and _LOADS_SOMETHING.search(str(name)))
+
+
+def check_stored_args(args: Mapping[str, Any], path: Path) -> None:
+    """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
+    for name, value in args.items():
+        if not is_storable(name, value):
+            raise TrackevalError(
+                f"{path}: asks for the model argument {name}={value!r:.80}, and only plain sizes "
+                f"and switches are taken from a checkpoint. Set load.args.{name} yourself."
+            )
+
+
+def build(architecture: str, args: Mapping[str, Any], size: Any = None) -> Built:
+    """Return the model and its usual preprocessing. `size` is the input size it was trained at."""
+    library, _, name = architecture.partition(":")
+    with blamed_on(f"Building {architecture}", "Check load.architecture and load.args."):
+        if library == "timm":
+            return _timm(name, args, size)
+        if library == "torchvision":
+            return _torchvision(name, args)
+        if library == "megatron":
+            return building.build(name, args)
+        if not is_code_reference(architecture):
+            raise UsageError(
+                f"load.architecture: {architecture!r} is none of timm:NAME, torchvision:NAME or "
+                f"file.py:name. For a timm model, write timm:{architecture}."
+            )
+        made = load_object(architecture)
+        model = made if isinstance(made, nn.Module) else made(**args)
+    if not isinstance(model, nn.Module):
+        raise TrackevalError(
+            f"{architecture} returned {type(model).__name__}. It must return a torch.nn.Module."
+        )
+    return model, {}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(not isinstance(item, list | tuple) and _is_plain(item) for item in value)
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[\w-]{0,40}", value))
+    return isinstance(value, int | float | None)
+
+
+def _timm(name: str, args: Mapping[str, Any], size: Any) -> Built:
+    import timm
+
+    # The pattern keeps out `hf-hub:` and `local-dir:`, which timm would follow.
+    if not re.fullmatch(r"[\w.-]+", name) or not timm.is_model(name):
+        raise TrackevalError(
+            f"timm has no model {name!r}. {suggestion(name, timm.list_models())} "
+            "Set load.architecture."
+        )
+    options = {"pretrained": False, **args}
+    usual = timm.get_pretrained_cfg(name)
+    if size and usual and usual.fixed_input_size and "img_size" not in args:
+        sides = (size, size) if isinstance(size, int) else tuple(size)
+        options["pretrained_cfg_overlay"] = {"input_size": (usual.input_size[0], *sides)}
+    with ZeroInit():
+        model = timm.create_model(name, **options)
+    preprocess = timm_preprocess(timm.data.resolve_model_data_config(model))
+    return model, preprocess | timm_preprocess(args)
+
+
+def _torchvision(name: str, args: Mapping[str, Any]) -> Built:
+    from torchvision import models
+
+    known = models.list_models(module=models)
+    if name not in known:
+        raise TrackevalError(
+            f"torchvision has no classifier {name!r}. {suggestion(name, known)} "
+            "Set load.architecture."
+        )
+    if name in ("googlenet", "inception_v3") and "transform_input" not in args:
+        raise UsageError(
+            f"torchvision:{name} rescales its input or not, and the weights do not tell which. "
+            "Set load.args.transform_input: true if training began from torchvision's weights."
+        )
+    with warnings.catch_warnings(action="ignore"), ZeroInit():
+        model = models.get_model(name, **{"weights": None, **args})
+    preset = next(iter(models.get_model_weights(name))).transforms()
+    return model, torchvision_preprocess(
+        preset.crop_size[0], preset.resize_size[0], preset.interpolation.value
+    )

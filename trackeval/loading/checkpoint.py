@@ -1,0 +1,79 @@
+"""What a checkpoint says about itself, and the model that is made from it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from trackeval.utils.settings import ResolvedSetting
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a checkpoint's files are to be read."""
+
+    allow_pickle: bool = False
+    code: ModuleType | None = None
+    """Supplies the classes of a whole pickled module."""
+    lazy: bool = False
+    """Leave the tensors on disk, as `LazyTensor`. The readers of shards always do."""
+    verify: bool = True
+    """Read whole files to check their checksums."""
+
+
+@dataclass
+class Checkpoint:
+    """Everything here came from the files, so it is data: shown and checked, never followed."""
+
+    format: str
+    path: Path
+    files: list[Path]
+    """The files that make up the model; a trainer's optimizer files are not among them."""
+    tree: Any
+    """What the weights file holds."""
+    architecture: str | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] | None = None
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    weights: str = "auto"
+    step: int | None = None
+    digest: str | None = None
+    """The digest that the weights are recorded to have."""
+    settings: list[ResolvedSetting] = field(default_factory=list)
+
+    def named_files(self) -> dict[str, Path]:
+        """The files by their names within the checkpoint, as runs and versions record them."""
+        root = self.path if self.path.is_dir() else self.path.parent
+        return {file.relative_to(root).as_posix(): file for file in self.files}
+
+
+@dataclass
+class LoadedModel:
+    """A module in eval mode, with its identity and what its checkpoint says of its use."""
+
+    module: nn.Module
+    checkpoint: Checkpoint
+    architecture: str
+    args: dict[str, Any]
+    weights_key: str
+    digest: str
+    stored_bytes: int
+    settings: list[ResolvedSetting]
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    """The architecture's usual image preprocessing, for what the checkpoint leaves unsaid."""
+    hashes: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each of the checkpoint's files, by name."""
+    program: str | None = None
+    """For a checkpoint that holds its own code, a digest of its files."""
+    source: str = ""
+    """The checkpoint's reference, pinned where it can be."""
+    parameters: int = 0
+    bytes_held: list[int] | None = None
+    """For a split model, the bytes of weights in each process."""
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the caller passed the module itself, in place of a checkpoint."""
+        return self.checkpoint.format == "live"

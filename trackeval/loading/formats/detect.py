@@ -1,0 +1,99 @@
+"""Telling what a file or folder is, by its content."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from trackeval.errors import TrackevalError, listing
+from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.formats import (
+    dcp,
+    deepspeed,
+    encoders,
+    huggingface,
+    indexed,
+    markers,
+    registered,
+)
+from trackeval.loading.formats.discovery import find_checkpoints
+from trackeval.loading.formats.megatron import iterations, nemo
+from trackeval.loading.formats.onnx import OnnxModel
+from trackeval.loading.formats.single_file import file_kind, read_file
+from trackeval.loading.formats.trainers import class_names, describe_file
+from trackeval.runs.run import CARD
+from trackeval.utils.files import natural_key
+from trackeval.utils.text import read_json
+
+_Format = Callable[[Path, Reading], Checkpoint | None]
+_TRAINING_FORMATS: tuple[_Format, ...] = (
+    deepspeed.read_folder,
+    iterations.read_folder,
+    dcp.read_folder,
+    nemo.read_folder,
+)
+_FOLDER_FORMATS: tuple[_Format, ...] = (
+    encoders.read_folder,
+    huggingface.read_folder,
+    registered.read_mlflow_model,
+    indexed.read_folder,
+)
+
+
+def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
+    if path.is_file() and (path.name == markers.DCP_METADATA or path.match(markers.INDEX)):
+        path = path.parent
+    if path.is_dir() and len(inside := list(path.iterdir())) == 1 and inside[0].is_dir():
+        # Registries and archives often wrap a checkpoint in one more folder.
+        path = path if markers.has_rank_folders(path) else inside[0]
+    checkpoint = _read_files(path, reading)
+    has_card = (path / CARD).is_file()
+    return registered.apply_card(checkpoint, path, reading) if has_card else checkpoint
+
+
+def _read_files(path: Path, reading: Reading) -> Checkpoint:
+    folder = path if path.is_dir() else path.parent
+    if path.is_dir() or path.name in markers.WEIGHT_FILES:
+        # A trainer may export the whole model beside its own shards, and that is then the model.
+        exported = markers.has_weights_file(folder)
+        for read in _FOLDER_FORMATS if exported else (*_TRAINING_FORMATS, *_FOLDER_FORMATS):
+            checkpoint = read(folder, reading)
+            if checkpoint and (path.is_dir() or path in checkpoint.files):
+                return checkpoint
+    file = _only_weights_file(path) if path.is_dir() else path
+    if markers.is_archive(file):
+        return nemo.read_archive(file, reading)
+    deepspeed.refuse_zero_3(file)
+    tree = read_file(file, reading)
+    if isinstance(tree, OnnxModel):
+        config = folder / "config.json"
+        classes = class_names(read_json(config)) if config.is_file() else None
+        return Checkpoint("ONNX", file, list(tree.files), tree, classes=classes)
+    kind = "safetensors" if file_kind(file) == "safetensors" else "torch"
+    checkpoint = describe_file(file, tree, kind)
+    if path.is_dir() and (folder / "configuration.json").is_file():
+        _describe_modelscope(checkpoint, folder)
+    return checkpoint
+
+
+def _only_weights_file(folder: Path) -> Path:
+    entries = sorted(folder.iterdir(), key=lambda path: natural_key(path.name))
+    visible = [path for path in entries if not path.name.startswith(".")]
+    files = [path for path in visible if path.is_file() and file_kind(path)]
+    files = files or [path for path in visible if path.is_file() and markers.is_archive(path)]
+    files = [path for path in files if path.name in markers.WEIGHT_FILES][:1] or files
+    if len(files) == 1:
+        return files[0]
+    configured = [path for path in visible if (path / "config.json").is_file()]
+    if inside := files or configured or [p for p in find_checkpoints(folder) if p != folder]:
+        raise TrackevalError(
+            f"{folder}: holds several checkpoints. Name one of: {listing(p.name for p in inside)}."
+        )
+    raise TrackevalError(f"{folder}: holds no checkpoint. Name the weights file itself.")
+
+
+def _describe_modelscope(checkpoint: Checkpoint, folder: Path) -> None:
+    configuration = read_json(folder / "configuration.json")
+    checkpoint.format, checkpoint.path = "ModelScope", folder
+    checkpoint.files.append(folder / "configuration.json")
+    sections = (configuration, configuration.get("model"), configuration.get("dataset"))
+    found = (class_names(section) for section in sections if isinstance(section, dict))
+    checkpoint.classes = checkpoint.classes or next(filter(None, found), None)

@@ -1,0 +1,138 @@
+"""Reading one weights file, recognised by its content and checked for damage."""
+
+import pickle
+import warnings
+import zipfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from trackeval.errors import TrackevalError
+from trackeval.loading.checkpoint import Reading
+from trackeval.loading.formats.exported import read_exported
+from trackeval.loading.formats.onnx import OnnxModel, is_onnx
+from trackeval.loading.io.contents import ZIP, check_sums, list_safetensors, list_torch
+from trackeval.loading.io.spans import INCOMPLETE, Span, damaged
+from trackeval.loading.io.unpickle import is_module, load_inert, pickle_module
+from trackeval.loading.weights import weight_sets
+from trackeval.utils.text import check_expansion, refuse_lfs_pointer
+from trackeval.utils.user_modules import search_also
+from trackeval.utils.usercode import blamed_on
+
+
+def file_kind(path: Path) -> str | None:
+    """Return `safetensors`, `zip`, `pickle`, `onnx`, or None for anything else."""
+    with path.open("rb") as file:
+        head = file.read(512)
+    refuse_lfs_pointer(path, head)
+    if head.startswith(ZIP):
+        return "zip"
+    if head[8:9] == b"{" and head[5:8] == b"\0\0\0":
+        return "safetensors"
+    oldest_torch = head[257:262] == b"ustar" and b"PaxHeader" in head[:100]
+    if head[:1] == b"\x80" or oldest_torch:
+        return "pickle"
+    return "onnx" if is_onnx(head) else None
+
+
+def read_file(path: Path, reading: Reading) -> Any:
+    """Return what the file holds."""
+    kind = file_kind(path)
+    if kind is None and path.stat().st_size < 16:
+        raise TrackevalError(f"{path}: the file is empty or cut short. {INCOMPLETE}")
+    if kind is None:
+        raise TrackevalError(
+            f"{path}: not a checkpoint: the content is neither safetensors nor a torch file. "
+            "If it is an archive, unpack it; otherwise check load.checkpoint."
+        )
+    if kind == "onnx":
+        return OnnxModel(path)
+    if kind == "safetensors":
+        try:
+            if reading.lazy:
+                return list_safetensors(Span.of(path))
+            # Copied out of the file's memory map, which a trainer may overwrite at any moment.
+            return {name: tensor.clone() for name, tensor in load_file(path).items()}
+        except SafetensorError as error:
+            raise damaged(path, error) from None
+    members = _members(path, reading.verify) if kind == "zip" else set()
+    if "models/model.json" in members:
+        return read_exported(path, trusted=reading.allow_pickle)
+    if "constants.pkl" in members:
+        _require_opt_in(path, "a TorchScript program", reading.allow_pickle)
+        with blamed_on(f"Loading {path}"), warnings.catch_warnings(action="ignore"):
+            return torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    tree = _read_inert(path, lazy=reading.lazy and kind == "zip")
+    if is_module(tree) or (isinstance(tree, dict) and _only_modules(tree)):
+        _require_opt_in(path, "a whole pickled module", reading.allow_pickle)
+        return _read_trusted(path, reading.code)
+    return tree
+
+
+def _only_modules(tree: dict[Any, Any]) -> bool:
+    """A pickled loss function beside a state dict is no reason to run code."""
+    return any(map(is_module, tree.values())) and not weight_sets(tree)
+
+
+def _require_opt_in(path: Path, what: str, allow_pickle: bool) -> None:
+    if not allow_pickle:
+        raise TrackevalError(
+            f"{path}: holds {what}, and loading one runs code from the file. If you trust it, "
+            "set load.allow_pickle=true; better, save `model.state_dict()` instead."
+        )
+
+
+def _members(path: Path, verify: bool) -> set[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2] for name in archive.namelist()}
+            if not names & {"data.pkl", "models/model.json"}:
+                raise TrackevalError(
+                    f"{path}: a zip archive, but not one that torch.save wrote. "
+                    "Unpack it and name the checkpoint inside."
+                )
+            unpacked = sum(member.file_size for member in archive.infolist())
+            check_expansion(path, path.stat().st_size, unpacked)
+            if verify:
+                check_sums(archive)
+    except TrackevalError:
+        raise
+    except Exception as error:  # zipfile and its codecs raise many kinds on damaged files.
+        raise damaged(path, error) from None
+    return names
+
+
+def _read_inert(path: Path, *, lazy: bool) -> Any:
+    try:
+        if lazy:
+            return list_torch(Span.of(path), verify=False)
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            return load_inert(file)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        if "NEWOBJ" in str(error):  # cloudpickle stored a class itself, not only its name.
+            return torch.nn.Module()
+        if "magic number" in str(error):
+            raise TrackevalError(
+                f"{path}: a pickle, but not one that torch.save wrote. Save the weights with "
+                "torch.save(model.state_dict(), …) or as safetensors."
+            ) from None
+        raise error if isinstance(error, TrackevalError) else damaged(path, error) from None
+
+
+def _read_trusted(path: Path, code: ModuleType | None) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if module == "__main__" and hasattr(code, name):
+                return getattr(code, name)
+            return super().find_class(module, name)
+
+    search_also(Path.cwd())
+    remedy = "Name the file that defines its classes, as in load.architecture=net.py:Net."
+    with blamed_on(f"Unpickling {path}", remedy):
+        return torch.load(
+            path, map_location="cpu", weights_only=False, pickle_module=pickle_module(Unpickler)
+        )

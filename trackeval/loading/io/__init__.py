@@ -1,0 +1,1 @@
+"""Reading tensors and pickles from files without running any code that they name."""

@@ -1,0 +1,77 @@
+"""Models whose parameters hold no values, each knowing the stored tensor that would fill it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from trackeval.errors import TrackevalError
+from trackeval.loading.io.lazy_tensor import read
+
+_STORED = "_trackeval_stored"
+
+
+@contextmanager
+def without_values() -> Iterator[None]:
+    """Put new parameters on the meta device. Buffers, which a file may lack, are still computed."""
+
+    def emptied(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+        real = type(parameter) is nn.Parameter and not parameter.is_meta
+        return _like(parameter) if real else None
+
+    register: Any = nn.modules.module.register_module_parameter_registration_hook
+    with register(emptied), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+class ZeroInit(TorchFunctionMode):
+    """Start parameters at zero. Drawing random ones takes seconds, and all are then overwritten."""
+
+    _DRAWS = ("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        if isinstance(target, nn.Parameter) and getattr(func, "__name__", "") in self._DRAWS:
+            target.data.zero_()
+            return target
+        return func(*args, **kwargs)
+
+
+def link(module: nn.Module, weights: dict[str, Tensor]) -> None:
+    """Leave the parameters that `weights` names empty, and read the buffers that it names."""
+    current = module.state_dict(keep_vars=True)
+    linked: dict[int, nn.Parameter] = {}
+    for name, stored in weights.items():
+        if isinstance(own := current.get(name), nn.Parameter):
+            linked[id(own)] = _like(own)
+            setattr(linked[id(own)], _STORED, stored)
+        elif isinstance(own, Tensor):
+            replace(module, name, read(stored).to(own.dtype))
+    for name, own in list(module.named_parameters(remove_duplicate=False)):
+        if id(own) in linked:  # Tied parameters stay tied.
+            replace(module, name, linked[id(own)])
+
+
+def values_of(tensor: Tensor, name: str) -> Tensor:
+    """Return the tensor, perhaps lazy, that has a parameter's or a buffer's values."""
+    stored: Tensor | None = getattr(tensor, _STORED, None) if tensor.is_meta else tensor.detach()
+    if stored is None:
+        raise TrackevalError(
+            f"The model's {name} is computed from its weights as it is built or loaded, so they "
+            "cannot be read in parts. Leave evaluate.parallel.tensor and pipeline at 1."
+        )
+    return stored
+
+
+def replace(module: nn.Module, name: str, value: Tensor) -> None:
+    owner, _, attribute = name.rpartition(".")
+    setattr(module.get_submodule(owner), attribute, value)
+
+
+def _like(tensor: Tensor) -> nn.Parameter:
+    return nn.Parameter(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"), False)

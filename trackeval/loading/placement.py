@@ -1,0 +1,51 @@
+"""Choosing a device, and putting a model on it."""
+
+import torch
+
+from trackeval.config.pipeline import Evaluate
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.loading.checkpoint import LoadedModel
+from trackeval.loading.formats.onnx import OnnxModel
+
+
+def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:
+    """Return the device that the model is on."""
+    if isinstance(model.module, OnnxModel):
+        if settings.precision != "fp32" or settings.device not in ("auto", "cpu"):
+            raise UsageError(
+                "An ONNX model runs on the CPU, in the types that it was exported with. Remove "
+                "evaluate.precision and evaluate.device."
+            )
+        return torch.device("cpu")
+    try:
+        model.module.to(device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise TrackevalError(
+            f"The weights do not fit the memory of {device}. Split the model with "
+            "evaluate.parallel.tensor or evaluate.parallel.pipeline."
+        ) from None
+    return device
+
+
+def choose_device(device: str, local_rank: int, processes: int) -> torch.device:
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = present if device != "cpu" and torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if processes == 1 and torch.backends.mps.is_available() else ["cpu"]
+    name = {"auto": present[0], "cuda": "cuda:0"}.get(device, device)
+    if name == "cuda:0" and device != name:
+        name = f"cuda:{local_rank}"
+    if name not in present:
+        raise TrackevalError(
+            f"evaluate.device is {device}, but torch finds only {', '.join(present)} here. "
+            "Choose one of those, or `auto`."
+        )
+    return torch.device(name)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(text in str(error) for text in ("out of memory", "can't allocate memory"))
+    )

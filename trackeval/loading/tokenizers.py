@@ -1,0 +1,105 @@
+"""A checkpoint's tokenizer, checked against its model, and turning texts into a batch."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.loading.quiet import quiet_transformers
+from trackeval.utils.usercode import blamed_on
+
+Text = str | tuple[str, str]
+
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_UNKNOWN = "{} text(s) are mostly tokens that the tokenizer does not know. Is it the model's own?"
+_NO_LIMIT = 1 << 20  # A tokenizer with no limit of its own reports 1e30.
+_REMEDY = "Save the model's own there: `tokenizer.save_pretrained(folder)`."
+
+
+class Tokenizer:
+    """Turns texts into a model's batch of tokens."""
+
+    def __init__(self, tokenizer: Any, model: nn.Module, max_length: int | None) -> None:
+        self._tokenizer = tokenizer
+        self._check_vocabulary(model)
+        limit = _positions(model)
+        if max_length and max_length > limit:
+            raise UsageError(
+                f"data.preprocess.max_length is {max_length}, but the model has {limit} positions. "
+                "Lower it."
+            )
+        self.max_length = int(max_length or min(limit, tokenizer.model_max_length))
+        self._truncated = f"{{}} text(s) were cut to {self.max_length} tokens."
+        own_padding = getattr(getattr(model, "config", None), "pad_token_id", 0)
+        self.can_pad = tokenizer.pad_token_id is not None and own_padding is not None
+        """Without a padding token that the model knows, texts must go one at a time."""
+
+    @classmethod
+    def of(cls, folder: Path, model: nn.Module, max_length: int | None) -> "Tokenizer":
+        folder = folder.parent if folder.is_file() else folder
+        # Without these files transformers makes up a tokenizer of five tokens, and says nothing.
+        if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+            raise TrackevalError(f"{folder}: has no tokenizer files. {_REMEDY}")
+        with quiet_transformers() as transformers, blamed_on(f"Reading the tokenizer in {folder}"):
+            found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return cls(found, model, max_length)
+
+    def __call__(self, texts: Sequence[Text], notes: Counter[str]) -> dict[str, Tensor]:
+        """Pad on the right, where padding cannot shift a position. Counts what is cut."""
+        with quiet_transformers():
+            batch = self._tokenizer(
+                list(texts),
+                padding=len(texts) > 1,
+                padding_side="right",
+                truncation=True,
+                max_length=self.max_length,
+                return_attention_mask=True,
+                return_tensors="pt",
+            )
+            lengths = batch["attention_mask"].sum(1)
+            full = [text for text, n in zip(texts, lengths, strict=True) if n >= self.max_length]
+            uncut = self._tokenizer(full)["input_ids"] if full else []
+        notes.update(self._truncated for ids in uncut if len(ids) > self.max_length)
+        self._count_unknown(batch, notes)
+        return dict(batch)
+
+    def _count_unknown(self, batch: Mapping[str, Tensor], notes: Counter[str]) -> None:
+        if (unknown := self._tokenizer.unk_token_id) is not None:
+            counts = ((batch["input_ids"] == unknown) * batch["attention_mask"]).sum(1)
+            notes.update(_UNKNOWN for most in 2 * counts > batch["attention_mask"].sum(1) if most)
+
+    def _check_vocabulary(self, model: nn.Module) -> None:
+        rows = getattr(getattr(model, "config", None), "vocab_size", None)
+        tokens = len(self._tokenizer)
+        # Embedding tables are often padded a little, but the cased and uncased BERT differ by 5%.
+        if rows and not 0 <= rows - tokens <= max(8, 0.02 * rows):
+            raise TrackevalError(
+                f"{self._tokenizer.name_or_path}: the tokenizer has {tokens:,} tokens, but the "
+                f"model has {rows:,}, so they do not belong together. {_REMEDY}"
+            )
+
+    def lengths(self, texts: Sequence[Text]) -> list[int]:
+        """Count each text's tokens, up to the limit."""
+        lengths: list[int] = []
+        with quiet_transformers():
+            for start in range(0, len(texts), 4096):
+                part = list(texts[start : start + 4096])
+                tokens = self._tokenizer(part, truncation=True, max_length=self.max_length)
+                lengths += map(len, tokens["input_ids"])
+        return lengths
+
+
+def _embeddings(model: Any) -> Any:
+    """Return a transformers model's block of embeddings, if it has the usual one."""
+    found = (each for each in model.modules() if hasattr(each, "word_embeddings"))
+    return next(found, None)
+
+
+def _positions(model: Any) -> int:
+    table = getattr(_embeddings(model), "position_embeddings", None)
+    if isinstance(table, nn.Embedding):  # RoBERTa's positions start after its padding index.
+        return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
+    return int(getattr(getattr(model, "config", None), "max_position_embeddings", _NO_LIMIT))

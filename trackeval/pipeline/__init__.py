@@ -1,1 +1,0 @@
-"""The stages in sequence: load, evaluate, summarize, register."""

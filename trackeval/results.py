@@ -1,0 +1,85 @@
+"""What the Python functions return. Each can draw itself in Jupyter."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from trackeval.errors import EXIT_CODES
+from trackeval.runs.run import StoredRun
+
+
+class Run(StoredRun):
+    """A stored evaluation, as it stood when it was opened.
+
+    The supported members are `id`, `path`, `status`, `task`, `samples`, `metrics`, `intervals`,
+    `classes`, `records()` and `to_dict()`.
+    """
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status} {self.metrics}>"
+
+    def _repr_html_(self) -> str:
+        from trackeval.report.notebook import show_run
+
+        return show_run(self)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A gate's answer. It is true only if the candidate passed."""
+
+    verdict: str
+    """`pass`, `fail` or `inconclusive`."""
+    checks: list[dict[str, Any]]
+    """One result for each check, in the policy's order."""
+    objections: list[str]
+    """Reasons to fail that no check states: a partial run, or skipped samples."""
+    confidence: float
+    candidate: dict[str, Any]
+    baseline: dict[str, Any] | None
+    differences: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _repr_html_(self) -> str:
+        from trackeval.report.notebook import show_verdict
+
+        return show_verdict(self.to_dict())
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One candidate against the baseline. Differences are candidate minus baseline."""
+
+    baseline: dict[str, Any]
+    candidate: dict[str, Any]
+    samples: int
+    metrics: dict[str, dict[str, Any]]
+    """For each metric: `baseline`, `candidate`, `difference` and its 95% `interval`."""
+    fixed: int
+    broken: int
+    slices: list[dict[str, Any]]
+    """The slices whose headline metric moved most clearly."""
+    differences: list[dict[str, Any]]
+    """What differs besides the weights."""
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _repr_html_(self) -> str:
+        from trackeval.report.notebook import show_comparison
+
+        return show_comparison(self.to_dict())

@@ -1,0 +1,134 @@
+"""`run.json`: what was evaluated, on what, and how."""
+
+from typing import Any
+
+from trackeval.utils.models import JsonModel
+from trackeval.utils.settings import ResolvedSetting
+
+
+class Recipe(JsonModel):
+    """All that decides a model's answers besides its weights. A task may add fields."""
+
+    architecture: str | None = None
+    args: dict[str, Any] = {}
+    program: str | None = None
+    """For a checkpoint that holds its own code, a digest of its files."""
+    classes: list[str] | None = None
+    preprocess: dict[str, Any] = {}
+
+
+class ModelCard(JsonModel):
+    """What is needed to load the same model again: a version's `trackeval.json` holds one."""
+
+    digest: str | None = None
+    """Of the weights. Imported predictions have none."""
+    recipe: Recipe = Recipe()
+    recipe_digest: str | None = None
+    weights: str | None = None
+    """The key of the weights within the checkpoint."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each of the checkpoint's files, by name."""
+
+
+class ModelInfo(ModelCard):
+    """The model that a run evaluated, and where it came from."""
+
+    name: str
+    source: str
+    path: str | None = None
+    format: str | None = None
+    step: Any = None
+    """The training step, as the checkpoint gives it."""
+    code: str | None = None
+    """A hash of the user's architecture file."""
+    bytes: int | None = None
+    parameters: int | None = None
+    bytes_held: list[int] | None = None
+    """For a split model, the bytes of weights in each process."""
+
+
+class DataIdentity(JsonModel):
+    """The data that a run scored. A task may add fields."""
+
+    source: str
+    digest: str | None = None
+    """Known once the last sample has been scored."""
+    context: str | None = None
+    """A digest of whatever else the samples' results depend on, such as a corpus."""
+    root: str | None = None
+    """The folder that the paths in the records' `image` column start from."""
+
+
+class Execution(JsonModel):
+    """How the model was run."""
+
+    batch_size: int
+    precision: str
+    device: str
+    decoder: str | None = None
+
+
+class Provenance(JsonModel):
+    """The software and the machine that made a run."""
+
+    versions: dict[str, str] = {}
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+class MetricDefinition(JsonModel):
+    """What a run keeps of a custom metric."""
+
+    higher_is_better: bool
+    bounds: list[float | None]
+    stored: bool
+    """Whether it is a mean whose values are in the records, as `metric.<name>`."""
+
+
+class Attachment(JsonModel):
+    """An image that a callback attached to the run."""
+
+    name: str
+    step: int
+    thumbnail: str
+
+
+class Manifest(JsonModel):
+    """A run's description. A task may add fields. The writer fills in those up to `name`."""
+
+    format: int = 0
+    id: str = ""
+    status: str = ""
+    created: str = ""
+    provenance: Provenance = Provenance()
+    name: str
+    task: str
+    pipeline: dict[str, Any] = {}
+    """The pipeline's keys as they were resolved, without the environment's values."""
+    pipeline_file: str | None = None
+    command: list[str] = []
+    guesses: list[ResolvedSetting] = []
+    model: ModelInfo
+    data: DataIdentity
+    protocol: dict[str, Any]
+    """How records are scored. Runs that differ in it are not comparable."""
+    layout: dict[str, int] = {}
+    evaluate: Execution | None = None
+    classes: list[str] = []
+    own_metrics: dict[str, MetricDefinition] = {}
+    identity: dict[str, str] = {}
+    """Digests of all that must be unchanged for the run to be resumed."""
+    records: dict[str, str] | None = None
+    """The SHA-256 of each part, once the run has finished."""
+    pictures: list[Attachment] = []
+    pictures_dropped: int = 0
+    attempts: list[dict[str, Any]] = []
+    error: str | None = None
+    derived_from: str | None = None
+    series: str = "eval"
+    """The prefix of the journal's values in a tracker."""
+
+    @property
+    def kind(self) -> str:
+        """The kind of records, which tells the task that can read them."""
+        return str(self.protocol["kind"])

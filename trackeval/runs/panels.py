@@ -1,0 +1,83 @@
+"""`panels.json`: what a task shows of a run, in forms that terminal, report and trackers draw."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from trackeval.utils.files import write_json
+from trackeval.utils.models import JsonModel
+from trackeval.utils.text import read_json
+
+PANELS = "panels.json"
+
+
+class _Panel(BaseModel):
+    name: str
+    """In lower case with underscores: a tracker's key, and the id of the report's section."""
+    title: str = ""
+    note: str = ""
+
+
+class Table(_Panel):
+    """Rows under named columns. Where there is little room, the first rows are shown."""
+
+    kind: Literal["table"] = "table"
+    columns: list[str]
+    rows: list[list[Any]]
+
+    @classmethod
+    def of(cls, name: str, rows: Sequence[Mapping[str, Any]], title: str = "") -> "Table":
+        cells = [list(row.values()) for row in rows]
+        return cls(name=name, title=title, columns=list(rows[0]) if rows else [], rows=cells)
+
+    def as_table(self) -> "Table":
+        return self
+
+
+class Matrix(_Panel):
+    """Counts of pairs of names, such as labels and predictions. The diagonal is agreement."""
+
+    kind: Literal["matrix"] = "matrix"
+    axes: tuple[str, str]
+    """What the rows stand for, and what the columns do."""
+    names: list[str]
+    cells: list[tuple[int, int, int]]
+    """The row, the column and the count of each cell that is not empty."""
+
+    def as_table(self) -> Table:
+        """The commonest disagreements come first."""
+        cells = sorted(self.cells, key=lambda cell: (cell[0] == cell[1], -cell[2]))
+        rows = [[self.names[row], self.names[column], count] for row, column, count in cells]
+        return Table(name=self.name, title=self.title, columns=[*self.axes, "count"], rows=rows)
+
+
+class Curve(_Panel):
+    """A line within the unit square."""
+
+    kind: Literal["curve"] = "curve"
+    axes: tuple[str, str]
+    points: list[tuple[float, float, int]]
+    """Each point's x and y, and the number of samples behind it."""
+
+    def as_table(self) -> Table:
+        rows = [list(point) for point in self.points]
+        return Table(name=self.name, title=self.title, columns=[*self.axes, "samples"], rows=rows)
+
+
+Panel = Table | Matrix | Curve
+
+
+class _PanelFile(JsonModel):
+    panels: list[Panel]
+
+
+def write_panels(folder: Path, panels: Sequence[Panel]) -> None:
+    write_json(folder / PANELS, {"panels": [panel.model_dump() for panel in panels]})
+
+
+def read_panels(folder: Path) -> list[Panel] | None:
+    """Return None for a run that has no such file, as those of release 0.1.0 do not."""
+    path = folder / PANELS
+    return _PanelFile.parse(read_json(path), path).panels if path.is_file() else None

@@ -1,0 +1,50 @@
+"""`summary.json`: a finished run's results."""
+
+from typing import Any
+
+from trackeval.utils.models import JsonModel
+
+
+class Scores(JsonModel):
+    """The metrics of a run or of one slice. An undefined value is None."""
+
+    samples: int = 0
+    metrics: dict[str, float | None] = {}
+    intervals: dict[str, list[float]] = {}
+
+
+class FastPathUse(JsonModel):
+    """Which backend ran the model, how far it was from the plain one, and why others did not."""
+
+    used: str = "plain"
+    checked: int = 0
+    difference: float = 0
+    refused: list[str] = []
+
+
+class Draws(JsonModel):
+    """A metric's bootstrap draws, by which two runs are compared without the metric's code."""
+
+    weights: str
+    """A hash of the draws' weights. Two runs' draws are paired only if it is the same."""
+    values: list[float | None]
+    resolution: float | None
+    bias: float
+
+
+class Summary(Scores):
+    """A run's results. A task may add fields."""
+
+    format: int = 0
+    higher_is_better: dict[str, bool] = {}
+    slices: dict[str, dict[str, Scores]] = {}
+    """By column, and then by value."""
+    warnings: list[str] = []
+    correct: int | None = None
+    """How many samples are right, for a task in which each is right or wrong."""
+    skipped: list[dict[str, str]] = []
+    seconds: float | None = None
+    throughput: float | None = None
+    fast_path: FastPathUse = FastPathUse()
+    mistakes: list[dict[str, Any]] = []
+    draws: dict[str, Draws] = {}

@@ -1,0 +1,1 @@
+"""Metrics as pure functions of records and weights, with their intervals and paired bounds."""

@@ -1,0 +1,146 @@
+"""What a metric is: a pure function of records and one weight for each record.
+
+A slice is 0/1 weights, a bootstrap draw is counts, and a paired comparison is the same weights
+on two runs.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.errors import UsageError
+from trackeval.stats.sums import OfSums
+
+Columns = Mapping[str, NDArray[Any]]
+Floats = NDArray[np.float64]
+
+
+SHARE = (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score of a run. Give `per_sample` for a mean over samples, or else `compute`.
+
+    `per_sample(records)` returns one number for each sample. `compute(records, weights)` returns
+    one number, counting each sample as often as its weight says. `records` maps the names in
+    `columns` to NumPy arrays.
+    """
+
+    name: str
+    columns: Sequence[str]
+    _: KW_ONLY
+    higher_is_better: bool
+    per_sample: Callable[[Columns], NDArray[Any]] | None = None
+    compute: Callable[[Columns, Floats], float] | None = None
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    """The least and the most that the metric can be. Known bounds make a gate sharper."""
+    coarseness: Callable[[Columns], float] | None = None
+    """For `compute`: how much one sample can move the metric, if more than its equal share."""
+    bias: Callable[[Columns], float] | None = None
+    """For `compute`: the most that the metric is off on average, at this number of samples."""
+
+    def __post_init__(self) -> None:
+        if (
+            (self.per_sample is None) == (self.compute is None)
+            or isinstance(self.columns, str)
+            or not self.columns
+        ):
+            raise UsageError(
+                f"The metric {self.name} needs a list of columns, and per_sample or compute."
+            )
+
+    @classmethod
+    def mean(
+        cls,
+        name: str,
+        column: str | None = None,
+        *,
+        higher_is_better: bool,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+    ) -> "Metric":
+        """The mean of one column, by default the one with the metric's name."""
+        read = column or name
+        values = itemgetter(read)
+        return cls(
+            name, (read,), per_sample=values, higher_is_better=higher_is_better, bounds=bounds
+        )
+
+    @classmethod
+    def from_sums(
+        cls,
+        name: str,
+        columns: Sequence[str],
+        finish: Callable[[Mapping[str, Any]], float],
+        *,
+        higher_is_better: bool,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+    ) -> "Metric":
+        """A function of the columns' sums over the samples, such as perplexity or F1.
+
+        `finish` gets the sums by column; that of a vector column is a vector.
+        """
+        of_sums = OfSums(finish, columns)
+        return cls(
+            name,
+            columns,
+            compute=of_sums,
+            coarseness=of_sums.largest_step,
+            higher_is_better=higher_is_better,
+            bounds=bounds,
+        )
+
+    @property
+    def of_sums(self) -> OfSums | None:
+        """What `from_sums` was given, if it made this metric."""
+        return self.compute if isinstance(self.compute, OfSums) else None
+
+    def applies_to(self, records: Columns) -> bool:
+        return all(name in records for name in self.columns)
+
+    def resolution(self, records: Columns) -> float:
+        """Unless the metric knows better, one sample's share of its range, or of its value."""
+        if self.coarseness is not None:
+            return self.coarseness(records)
+        width = self.bounds[1] - self.bounds[0]
+        scale = width if math.isfinite(width) else abs(self(records))
+        return scale / len(records[self.columns[0]])
+
+    def values(self, records: Columns) -> Floats:
+        assert self.per_sample is not None
+        values = np.asarray(self.per_sample(records))
+        if values.dtype == object and all(np.size(each) == 1 for each in values):
+            values = np.hstack(list(values))  # A ragged column with one number for each sample.
+        return values.astype(np.float64, copy=False)
+
+    def sample_values(self, records: Columns) -> Floats:
+        """The metric of each sample alone; NaN where that is undefined, as for `compute`."""
+        if self.per_sample is not None:
+            return self.values(records)
+        if self.of_sums is not None:
+            return self.of_sums.each(records)
+        return np.full(len(records[self.columns[0]]), math.nan)
+
+    def __call__(self, records: Columns, weights: Floats | None = None) -> float:
+        if weights is None:
+            weights = np.ones(len(records[self.columns[0]]))
+        total = weights.sum()
+        if total == 0:
+            return math.nan  # Zero would look like a score.
+        if self.compute is not None:
+            value = self.compute({name: records[name] for name in self.columns}, weights)
+            return float(np.asarray(value).item())
+        return float((weights * self.values(records)).sum() / total)
+
+    def subset(self, records: Columns, rows: NDArray[np.intp]) -> Columns:
+        return {name: records[name][rows] for name in self.columns}
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN, so an undefined value is stored as null."""
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,156 @@
+"""One-sided confidence bounds for the paired difference of a metric, candidate minus baseline.
+
+The danger on few samples is the damage that the sample happens not to show: a bootstrap of
+outputs that all agree claims certainty. So each method allows for one more sample than it has
+seen, as bad as a sample can plausibly be. `benchmarks/gate_error_rates.py` simulates them all.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from statistics import NormalDist
+
+import numpy as np
+
+from trackeval.stats.intervals import DRAWS, distinct_rows, is_binary, resamples
+from trackeval.stats.metric import Columns, Floats, Metric
+
+_UNSEEN_RANGES = 1.25  # An unbounded metric's worst sample, in ranges of the values seen.
+_LARGE_SAMPLE = 5000
+_UNSEEN_DEVIATIONS = 40
+
+Bounds = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A metric in two runs, and bounds for the change between them."""
+
+    baseline: float
+    candidate: float
+    samples: int
+    method: str
+    bounds: Callable[[float], Bounds]
+    """The lower and the upper bound, each at the given confidence. Infinite if there are none."""
+
+    @property
+    def value(self) -> float:
+        return self.candidate - self.baseline
+
+
+def paired_difference(metric: Metric, baseline: Columns, candidate: Columns) -> Difference:
+    """Both sets of columns hold the same samples in the same order."""
+    before, after = metric(baseline), metric(candidate)
+    samples = len(candidate[metric.columns[0]])
+    if not math.isfinite(after - before):
+        return Difference(before, after, samples, "none", unbounded)
+    if metric.per_sample is None:
+        bounds = _resampled(metric, baseline, candidate, after - before)
+        return Difference(before, after, samples, "bootstrap", bounds)
+    old, new = metric.values(baseline), metric.values(candidate)
+    if is_binary(metric, old) and is_binary(metric, new):
+        score = partial(tango, int((new > old).sum()), int((new < old).sum()), samples)
+        return Difference(before, after, samples, "tango", score)
+    return Difference(before, after, samples, "gaffke", _mean(new - old, _reach(metric, old, new)))
+
+
+def tango(gained: float, lost: float, samples: int, confidence: float) -> Bounds:
+    """Tango's score interval (1998) for a difference of paired proportions."""
+
+    def score(supposed: float) -> float:
+        linear = (2 * samples - gained + lost) * supposed - gained - lost
+        constant = -lost * supposed * (1 - supposed)
+        share = (math.sqrt(max(0, linear**2 - 8 * samples * constant)) - linear) / (4 * samples)
+        variance = samples * (2 * share + supposed * (1 - supposed))
+        return (gained - lost - samples * supposed) / math.sqrt(max(variance, 1e-300))
+
+    def solve(target: float, low: float, high: float) -> float:
+        for _ in range(60):  # The score falls as the supposed difference grows.
+            middle = (low + high) / 2
+            low, high = (middle, high) if score(middle) > target else (low, middle)
+        return (low + high) / 2
+
+    z, measured = NormalDist().inv_cdf(confidence), (gained - lost) / samples
+    return solve(z, -1, measured), solve(-z, measured, 1)
+
+
+def unbounded(_confidence: float) -> Bounds:
+    return -math.inf, math.inf
+
+
+def _reach(metric: Metric, old: Floats, new: Floats) -> float:
+    """How far one sample could differ between the runs."""
+    low, high = metric.bounds
+    reach = high - low
+    if not math.isfinite(reach):
+        low = low if math.isfinite(low) else min(old.min(), new.min())
+        high = high if math.isfinite(high) else max(old.max(), new.max())
+        reach = _UNSEEN_RANGES * float(high - low)
+    if len(old) < _LARGE_SAMPLE:
+        return reach
+    # So many samples that all differ little are evidence in themselves. Without this limit, two
+    # nearly identical models could never prove a margin that suits their tiny differences.
+    change = new - old
+    seen = max(_UNSEEN_DEVIATIONS * change.std(), _UNSEEN_RANGES * np.abs(change).max())
+    return min(reach, float(seen))
+
+
+def _mean(differences: Floats, reach: float) -> Callable[[float], Bounds]:
+    """Gaffke's bound (2005): a quantile of the Bayesian bootstrap with one extreme sample added.
+
+    That distribution's first three cumulants have a closed form, so nothing is drawn.
+    """
+
+    def cumulants(extreme: float) -> tuple[float, float, float]:
+        points = np.append(differences, extreme)
+        count, centred = len(points), points - points.mean()
+        squares = centred * centred
+        variance = squares.sum() / (count * (count + 1))
+        third = 2 * (squares * centred).sum() / (count * (count + 1) * (count + 2))
+        return float(points.mean()), float(variance), float(third)
+
+    return partial(_between, cumulants(-reach), cumulants(reach))
+
+
+def _resampled(
+    metric: Metric, baseline: Columns, candidate: Columns, measured: float
+) -> Callable[[float], Bounds]:
+    unseen = max(metric.resolution(side) for side in (baseline, candidate))
+    if not math.isfinite(unseen):
+        return unbounded
+    rows, counts = distinct_rows(
+        [s[name] for s in (baseline, candidate) for name in metric.columns]
+    )
+    old, new = metric.subset(baseline, rows), metric.subset(candidate, rows)
+    draws = np.array([metric(new, each) - metric(old, each) for each in resamples(counts, DRAWS)])
+    bias = max(map(metric.bias, (baseline, candidate))) if metric.bias else 0
+    return bootstrap_bounds(draws, measured, unseen, bias)
+
+
+def bootstrap_bounds(
+    draws: Floats, measured: float, unseen: float, bias: float
+) -> Callable[[float], Bounds]:
+    """A paired bootstrap's spread, plus an exponential term for what one more sample could do."""
+    if np.isfinite(draws).mean() < 0.95 or not math.isfinite(unseen):
+        return unbounded
+    variance = float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
+    shift = unseen + bias
+    lower = (measured - shift, variance, -2 * unseen**3)
+    return partial(_between, lower, (measured + shift, variance, 2 * unseen**3))
+
+
+def _between(
+    lower: tuple[float, float, float], upper: tuple[float, float, float], confidence: float
+) -> Bounds:
+    z = NormalDist().inv_cdf(confidence)
+    return _quantile(*lower, -z), _quantile(*upper, z)
+
+
+def _quantile(mean: float, variance: float, third: float, z: float) -> float:
+    """Of the gamma distribution with these cumulants, by Wilson and Hilferty's approximation."""
+    deviation = math.sqrt(variance)
+    skew = third / deviation**3 if deviation**3 else 0
+    if abs(skew) > 1e-6:
+        z = 2 / skew * (max(0, 1 + skew * z / 6 - skew**2 / 36) ** 3 - 1)
+    return mean + deviation * z

@@ -1,0 +1,53 @@
+"""A metric that is a function of sums over the samples, as perplexity, F1 and IoU are."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.errors import UsageError
+
+_Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class OfSums:
+    """A metric's `compute`, whose sums can be added up step by step."""
+
+    finish: Callable[[Mapping[str, Any]], float]
+    columns: Sequence[str]
+
+    def __call__(self, records: _Arrays, weights: NDArray[np.float64]) -> float:
+        return self.value(self.sums(records, weights))
+
+    def sums(self, records: _Arrays, weights: NDArray[np.float64] | None = None) -> dict[str, Any]:
+        if ragged := [name for name in self.columns if records[name].dtype == object]:
+            raise UsageError(
+                f"The column {ragged[0]} has no sum. Give numbers, or vectors of one size."
+            )
+        if weights is None:
+            return {name: records[name].sum(0, np.float64) for name in self.columns}
+        return {name: np.tensordot(weights, records[name], 1) for name in self.columns}
+
+    def value(self, sums: Mapping[str, Any]) -> float:
+        """`finish` gets NumPy's numbers, so that 0/0 is NaN and not an error."""
+        with np.errstate(all="ignore"):
+            return float(self.finish({name: np.float64(each) for name, each in sums.items()}))
+
+    def each(self, records: _Arrays) -> NDArray[np.float64]:
+        """The value for each sample alone."""
+        rows = zip(*(records[name] for name in self.columns), strict=True)
+        return np.array([self.value(dict(zip(self.columns, row, strict=True))) for row in rows])
+
+    def largest_step(self, records: _Arrays) -> float:
+        """How far the value moves if one of the most extreme samples counts once more."""
+        sums, samples = self.sums(records), len(records[self.columns[0]])
+        flat = np.hstack([records[name].reshape(samples, -1) for name in self.columns])
+        value = self.value(sums)
+        steps = [
+            abs(self.value({name: sums[name] + records[name][row] for name in sums}) - value)
+            for row in {*flat.argmax(0), *flat.argmin(0)}
+        ]
+        return max(abs(value) / samples, *steps)

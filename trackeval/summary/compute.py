@@ -1,0 +1,78 @@
+"""From records to the numbers in `summary.json`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.runs.records import Records
+from trackeval.runs.summary import Scores, Summary
+from trackeval.stats.intervals import interval
+from trackeval.stats.metric import Columns, Metric, finite
+from trackeval.summary.custom_metrics import bootstrap_draws
+from trackeval.summary.scoring import Scoring
+from trackeval.summary.slices import MAX_SLICE_VALUES, slice_column, slices_of
+from trackeval.utils.files import natural_key
+from trackeval.utils.usercode import blamed_on
+
+_MOST_RESAMPLED_SLICES = 1000
+
+
+def summarize_records(
+    records: Records, scoring: Scoring, metrics: Sequence[Metric], slices: Sequence[str]
+) -> Summary:
+    details: dict[str, Any] = {"warnings": []} | scoring.details(records)
+    summary = Summary(
+        **_scores(metrics, records, records.rows, metrics).to_dict(),
+        higher_is_better={metric.name: metric.higher_is_better for metric in metrics},
+        slices={},
+        **details,
+    )
+    for metric in metrics:
+        if metric.name in scoring.manifest.own_metrics and not metric.per_sample:
+            with _blamed(metric):
+                summary.draws = summary.draws | {metric.name: bootstrap_draws(metric, records)}
+    for name in slices:
+        groups = slices_of(records, slice_column(name, records))
+        if len(groups) > MAX_SLICE_VALUES:
+            summary.warnings.append(
+                f"Not sliced on {name}: it has {len(groups):,} values, and the limit is "
+                f"{MAX_SLICE_VALUES:,}."
+            )
+        else:
+            summary.slices[name] = _slice_scores(records, metrics, groups)
+    return summary
+
+
+def _slice_scores(
+    records: Records, metrics: Sequence[Metric], groups: Mapping[str, NDArray[np.intp]]
+) -> dict[str, Scores]:
+    """A bootstrap for every slice would take long, so only sums get one, and not for very many."""
+    few = len(groups) <= _MOST_RESAMPLED_SLICES
+    with_intervals = [metric for metric in metrics if metric.per_sample or (metric.of_sums and few)]
+    names = {name for metric in metrics for name in metric.columns}
+    scores = {}
+    for value in sorted(groups, key=natural_key):
+        rows = groups[value]
+        columns = {name: records[name][rows] for name in names}
+        scores[value] = _scores(metrics, columns, len(rows), with_intervals)
+    return scores
+
+
+def _scores(
+    metrics: Sequence[Metric], records: Columns, samples: int, with_intervals: Sequence[Metric]
+) -> Scores:
+    scores = Scores(samples=samples, metrics={}, intervals={})
+    for metric in metrics:
+        with _blamed(metric):
+            value = metric(records)
+            scores.metrics[metric.name] = finite(value)
+            if metric in with_intervals and (bounds := interval(metric, records, value)):
+                scores.intervals[metric.name] = bounds
+    return scores
+
+
+def _blamed(metric: Metric) -> AbstractContextManager[None]:
+    return blamed_on(f"The metric {metric.name}", f"It sees the columns {list(metric.columns)}.")

@@ -1,0 +1,131 @@
+"""How a kind of records is scored and shown, and finding its metrics by name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.errors import UsageError, suggestion
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.panels import Panel
+from trackeval.runs.records import Records
+from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
+from trackeval.summary.slices import slices_of
+from trackeval.utils.text import composed
+from trackeval.utils.usercode import is_code_reference
+
+
+class Scoring:
+    """All that summaries, gates and reports know about a task's records. It needs no model.
+
+    A task overrides `metrics`, and whichever of the methods up to `slice_rows` it needs.
+    """
+
+    group_column: str | None = None
+    """The column by whose values a report groups the samples that it shows, such as the class."""
+    context = "the context that they were scored in"
+    """What the manifest's `data.context` is a digest of."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+
+    def metrics(self) -> Sequence[Metric]:
+        """The metrics of a run that names none. The first is the headline."""
+        return []
+
+    def metric(self, name: str) -> Metric | None:
+        return next((metric for metric in self.metrics() if metric.name == name), None)
+
+    def names(self) -> Sequence[str]:
+        """The names to offer in an error message, which a custom metric may not take."""
+        return [metric.name for metric in self.metrics()]
+
+    def streamed(self) -> Sequence[str]:
+        """The metrics that are reported at every step: means, and functions of sums."""
+        return [metric.name for metric in self.metrics() if metric.per_sample or metric.of_sums]
+
+    def sample_score(self, records: Columns) -> Floats:
+        """How good each sample is, for fixed and broken; higher is better, and NaN is unknown."""
+        if (metric := self.headline) is None:
+            return np.full(len(records["id"]), np.nan)
+        values = metric.sample_values(records)
+        return values if metric.higher_is_better else -values
+
+    def severity(self, records: Columns) -> Floats:
+        """How wrong each sample is, for the worst mistakes; 0 for one that is right."""
+        score = self.sample_score(records)
+        known = np.isfinite(score)
+        return np.where(known, score.max(initial=-np.inf, where=known) - score, 0)
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        """What was `expected` of one sample and what the model `got`, in words."""
+        return {
+            "expected": _short(row.get("label_name", "")),
+            "got": _short(row.get("prediction", "")),
+        }
+
+    def details(self, records: Columns) -> dict[str, Any]:
+        """Further fields of the summary, such as `warnings`."""
+        return {}
+
+    def panels(self, records: Columns) -> list[Panel]:
+        """Tables and plots for the terminal, the report and the trackers."""
+        return []
+
+    def slice_rows(self, records: Records, column: str, value: str) -> NDArray[np.intp] | None:
+        """The rows of the slice that a policy names, or None if there are none."""
+        slices = {composed(name): rows for name, rows in slices_of(records, column).items()}
+        return slices.get(composed(value))
+
+    @property
+    def stored_means(self) -> list[Metric]:
+        """The run's custom metrics whose values are in its records."""
+        defined = self.manifest.own_metrics
+        return [stored_mean(name, each) for name, each in defined.items() if each.stored]
+
+    @property
+    def headline(self) -> Metric | None:
+        """None if each of the run's metrics needs the user's code."""
+        return next(iter([*self.metrics(), *self.stored_means]), None)
+
+    def known_metric(self, name: str) -> Metric | None:
+        """A built-in metric or a stored mean: one that can be computed from the records alone."""
+        if name in self.manifest.own_metrics:
+            return next((metric for metric in self.stored_means if metric.name == name), None)
+        return self.metric(name)
+
+
+def find_metric(scoring: Scoring, name: str, also: Sequence[str] = ()) -> Metric:
+    """`name` is the user's own word, so it may be a reference to their code."""
+    if is_code_reference(name):
+        return load_metric(name)
+    if metric := scoring.known_metric(name):
+        return metric
+    if name in scoring.manifest.own_metrics:
+        raise UsageError(f"{name} is not a mean, so it needs its code. Name it as file.py:name.")
+    names = [*scoring.names(), *scoring.manifest.own_metrics, *also]
+    raise UsageError(f"Unknown metric {name!r}. {suggestion(name, names)}")
+
+
+def choose_metrics(
+    scoring: Scoring, names: Sequence[str] | None, given: Sequence[Metric] = ()
+) -> tuple[list[Metric], list[Metric]]:
+    """Return the metrics to summarize and the custom ones, which it defines in the manifest."""
+    loaded = {name: load_metric(name) for name in names or () if is_code_reference(name)}
+    custom = list({id(metric): metric for metric in (*given, *loaded.values())}.values())
+    if custom:
+        manifest = scoring.manifest
+        manifest.own_metrics = manifest.own_metrics | definitions(custom, scoring.names())
+    by_name = {metric.name: metric for metric in custom} | loaded
+    usual = (metric.name for metric in (*scoring.metrics(), *scoring.stored_means, *custom))
+    wanted = names or dict.fromkeys(usual)
+    return [by_name.get(name) or find_metric(scoring, name) for name in wanted], custom
+
+
+def _short(value: Any) -> str:
+    try:
+        return f"{float(value):.6g}"
+    except (TypeError, ValueError):
+        return str(value)[:200]

@@ -1,0 +1,44 @@
+"""Naming a column to slice on, and finding its slices."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.data.delimited import header_key
+from trackeval.errors import UsageError, suggestion
+from trackeval.runs.records import Records
+from trackeval.utils.text import composed
+
+MAX_SLICE_VALUES = 25_000
+
+
+def sliceable(columns: Iterable[str]) -> dict[str, str]:
+    """Map the names that users slice by to the columns of the records."""
+    columns = list(columns)
+    names = {name.removeprefix("data."): name for name in columns if name.startswith("data.")}
+    return ({"label": "label_name"} if "label_name" in columns else {}) | {
+        name if name != "label" else column: column for name, column in names.items()
+    }
+
+
+def slice_column(name: str, columns: Iterable[str]) -> str:
+    known = sliceable(columns)
+    if name in known or name in known.values():
+        return known.get(name, name)
+    for candidate, column in known.items():
+        if header_key(candidate) == header_key(name):
+            return column
+    raise UsageError(f"The data has no column {name!r} to slice on. {suggestion(name, known)}")
+
+
+def slices_of(records: Records, column: str) -> dict[str, NDArray[np.intp]]:
+    """Return the rows of each value. An accent is one letter, however it is encoded."""
+    groups, spellings = records.groups(column), defaultdict(list)
+    for value in groups:
+        spellings[composed(value)].append(value)
+    for name, values in spellings.items():
+        if len(values) > 1:
+            groups[name] = np.sort(np.concatenate([groups.pop(value) for value in values]))
+    return groups

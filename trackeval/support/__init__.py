@@ -1,1 +1,0 @@
-"""Plumbing that every stage shares: files, tables, YAML, secrets and the user's code."""

@@ -1,0 +1,56 @@
+"""Classification of images, texts or tensors into one of several classes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trackeval.errors import UsageError
+from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.predictor import Predictor
+from trackeval.tasks.classification.imported import read_predictions
+from trackeval.tasks.classification.options import ClassificationOptions
+from trackeval.tasks.classification.scoring import ClassificationScoring
+from trackeval.tasks.spec import Imported, TaskSpec
+
+if TYPE_CHECKING:
+    from trackeval.data.items import Items
+    from trackeval.evaluation.device import Runtime
+    from trackeval.loading.checkpoint import LoadedModel
+
+_AUTO_CLASSES = {
+    "images": "AutoModelForImageClassification",
+    "texts": "AutoModelForSequenceClassification",
+}
+
+
+class Classification(TaskSpec):
+    """The three built-in tasks differ in what they expect as input."""
+
+    Options = ClassificationOptions
+    scorings = {"classification": ClassificationScoring}
+
+    def __init__(self, takes: str) -> None:
+        self._takes, self.auto_class = takes, _AUTO_CLASSES.get(takes)
+
+    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
+        from trackeval.tasks.classification.predictor import Classifier
+
+        return Classifier(model, options.preprocess, runtime, self._takes)
+
+    def dataset(self, options: Any, predictor: Any) -> Dataset:
+        from trackeval.tasks.classification.files import LabelledImages, LabelledTexts
+
+        if self._takes == "tensors":
+            raise UsageError(
+                "The task classification takes a data set, as file.py:name. Check `task`."
+            )
+        return (LabelledImages if self._takes == "images" else LabelledTexts)(options, predictor)
+
+    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
+        from trackeval.tasks.classification.items import LabelledItems
+
+        return LabelledItems(items, options, predictor)
+
+    def import_predictions(self, path: Path, truth: Path | None) -> Imported:
+        return read_predictions(path)

@@ -1,0 +1,246 @@
+"""Matching the data's labels to the model's outputs, by name wherever there are names."""
+
+import io
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from trackeval.data.delimited import find_header
+from trackeval.data.samples import Samples
+from trackeval.data.tables import read_table
+from trackeval.errors import TrackevalError, listing
+from trackeval.utils.files import natural_key
+from trackeval.utils.settings import ResolvedSetting
+from trackeval.utils.text import parse_json, read_text
+
+MAX_CLASS_LIST_BYTES = 64 << 20
+_INDEX_HEADERS = ("index", "idx", "id", "classid", "labelid")
+_NAME_HEADERS = ("name", "classname", "labelname", "class", "label")
+_WORDNET_ID = re.compile(r"n\d{8}")
+_INDEX = re.compile(r"[0-9]{1,9}(?:\.0+)?")
+_REMEDY = "Set data.classes to the class names in the model's output order."
+
+
+@dataclass
+class DataLabels:
+    """The labels that the data has."""
+
+    source: object
+    first_samples: dict[str, str]
+    """The id of each label's first sample."""
+    folders: list[str] | None = None
+    """The names of the class folders, empty ones included, if the labels came from folders."""
+
+    @classmethod
+    def of(cls, samples: Samples) -> "DataLabels":
+        first: dict[str, str] = {}
+        for label, sample in zip(samples.column("label_name"), samples.column("id"), strict=True):
+            first.setdefault(label, sample)
+        return cls(samples.source, first, samples.folders)
+
+
+@dataclass
+class Classes:
+    """A model's classes, and which of them each label means."""
+
+    names: list[str]
+    """In the model's output order."""
+    index: dict[str, int]
+    """The output for each label of the data."""
+    settings: list[ResolvedSetting]
+    titles: list[str] | None = None
+    """Readable names, where `names` are ImageNet ids."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def match_classes(
+    found: DataLabels, outputs: int | None, given: str | list[str] | None, stored: list[str] | None
+) -> Classes:
+    """`given` is `data.classes`; `stored` are the checkpoint's own names.
+
+    `outputs` is None for a model that does not show them; the names then go unchecked.
+    """
+    labels = sorted(found.first_samples, key=natural_key)
+    if given is not None:
+        names = read_class_list(Path(given)) if isinstance(given, str) else given
+        source, guessed = "data.classes", False
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            names = _imagenet_ids_for(names) or []
+            if not names:
+                raise TrackevalError(f"data.classes lists {repeated[0]!r} twice. Rename one.")
+    elif stored is not None:
+        names, source, guessed = stored, "the checkpoint", False
+    else:
+        names, source = _guess_names(found, labels, outputs)
+        guessed = True
+    outputs = outputs or len(names)
+    if len(names) != outputs:
+        raise TrackevalError(
+            f"The model has {outputs} outputs, but {source} names {len(names)} classes "
+            f"({listing(names, 3)}). {_REMEDY}"
+        )
+    names = _imagenet_ids_for(names) or names
+    titles = imagenet()[1] if outputs == 1000 and names == imagenet()[0] else None
+    settings = [ResolvedSetting("classes", f"{outputs}: {listing(names, 4)}", source, guessed)]
+    classes = Classes(names, _by_name(labels, names, titles), settings, titles)
+    if not classes.index and _are_indices(found, labels, names):
+        classes.index = {label: int(float(label)) for label in labels}
+        if names != [str(index) for index in range(outputs)]:
+            settings.append(
+                ResolvedSetting("labels", "output indices", "they are numbers", guessed=True)
+            )
+    if unmatched := [label for label in labels if label not in classes.index]:
+        first = found.first_samples[unmatched[0]]
+        raise TrackevalError(
+            f"{found.source}: these labels match no single class of "
+            f"the model: {listing(unmatched)} (first at sample {first}). The classes, from "
+            f"{source}, are {listing(names)}. Correct the labels, or list the model's classes in "
+            "output order in data.classes."
+        )
+    if given and stored and names != stored and sorted(names) == sorted(stored):
+        classes.warnings.append(
+            "data.classes has the checkpoint's own class names in another order; it was followed."
+        )
+    return classes
+
+
+def read_class_list(path: Path) -> list[str]:
+    """Read one name on each line, a table of indices and names, or a JSON list or mapping."""
+    text = read_text(path, MAX_CLASS_LIST_BYTES)
+    lines = io.StringIO(text, newline=None).readlines()
+    header = find_header(lines, _INDEX_HEADERS + _NAME_HEADERS)
+    if isinstance(parsed := _as_json(path, text.strip()), list | dict):
+        names = _names_in_json(path, parsed)
+    elif not any(map(header.names.isdisjoint, (_INDEX_HEADERS, _NAME_HEADERS))):
+        names = _names_in_table(path)
+    else:
+        names = [line.strip() for line in lines if line.strip()]
+        if all(re.match(r"n\d{8}\s", name) for name in names):
+            names = [name[:9] for name in names]
+    if not names:
+        raise TrackevalError(f"{path}: names no class. Write one name on each line.")
+    return names
+
+
+def _as_json(path: Path, text: str) -> Any:
+    """Brackets can be class names too, so only what is plainly meant as JSON must parse."""
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        if not re.fullmatch(r"""[\[{][\[\s]*["'\d][^,]*,.*[\]}]""", text, re.DOTALL):
+            return None
+        raise TrackevalError(
+            f"{path}: not valid JSON ({error}). Fix it, or write one name on each line."
+        ) from None
+
+
+def _names_in_json(path: Path, parsed: list[Any] | dict[str, Any]) -> list[str]:
+    if isinstance(parsed, dict):
+        inverted = all(type(value) is int for value in parsed.values())
+        parsed = _by_index({str(v): k for k, v in parsed.items()} if inverted else parsed, parsed)
+    names = [name[0] if isinstance(name, list) and name else name for name in parsed]
+    return _complete(path, names)
+
+
+def _names_in_table(path: Path) -> list[str]:
+    table = read_table(path, _INDEX_HEADERS + _NAME_HEADERS)
+    indices, names = (
+        table.filled(table.require(role, headers, "Write the header index,name."))
+        for role, headers in (("index", _INDEX_HEADERS), ("name", _NAME_HEADERS))
+    )
+    return _complete(path, _by_index(dict(zip(indices, names, strict=True)), names))
+
+
+def _by_index(names: Mapping[str, Any], entries: Sized) -> list[Any]:
+    return [names.get(str(index)) for index in range(len(entries))]
+
+
+def _complete(path: Path, names: list[Any]) -> list[str]:
+    if not all(type(name) in (str, int) for name in names):
+        raise TrackevalError(f"{path}: expected one class name for each index from 0. Fix it.")
+    return [str(name) for name in names]
+
+
+@cache
+def imagenet() -> tuple[list[str], list[str]]:
+    """Return ImageNet-1k's WordNet ids and their descriptions, in the usual output order."""
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo("imagenet-1k")
+    return list(info.label_names()), list(info.label_descriptions())
+
+
+def _imagenet_ids_for(names: list[str]) -> list[str] | None:
+    """Recognise ImageNet's descriptions, which publishers spell a little differently."""
+    if len(names) != 1000:
+        return None
+    ids, titles = imagenet()
+    ours, theirs = ([_loose(name.partition(",")[0]) for name in each] for each in (titles, names))
+    differing = [b for a, b in zip(ours, theirs, strict=True) if a != b]
+    # A name that belongs to another position is another order, not another spelling.
+    return ids if len(differing) <= 10 and set(ours).isdisjoint(differing) else None
+
+
+def _guess_names(
+    found: DataLabels, labels: list[str], outputs: int | None
+) -> tuple[list[str], str]:
+    if found.folders is None and all(re.fullmatch(r"-?[0-9.]+", label) for label in labels):
+        if outputs is None:
+            raise TrackevalError(f"The model does not show how many classes it has. {_REMEDY}")
+        return [str(index) for index in range(outputs)], "the labels, read as output indices"
+    names = found.folders or labels
+    if outputs == 1000:
+        ids, titles = imagenet()
+        own_ids = len(names) == 1000 and all(map(_WORDNET_ID.fullmatch, names))
+        by_id = all(label in ids for label in labels)
+        by_title = not own_ids and len(names) != 1000 and _by_name(labels, ids, titles)
+        if by_id or by_title:
+            return ids, "ImageNet-1k, since the model has 1000 outputs"
+    what = "class folders" if found.folders else "labels"
+    if outputs not in (None, len(names)):
+        raise TrackevalError(
+            f"{found.source}: has {len(names)} {what} ({listing(names)}), but the model has "
+            f"{outputs} outputs and no class names to match them by. {_REMEDY}"
+        )
+    if sorted(names) != sorted(names, key=natural_key):
+        raise TrackevalError(
+            f"{found.source}: the order of the {what} is ambiguous: torchvision sorts them as "
+            f"{listing(sorted(names))}, timm as {listing(sorted(names, key=natural_key))}. "
+            + _REMEDY
+        )
+    return sorted(names), f"the sorted {what}"
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_/-]+", " ", unicodedata.normalize("NFC", name).casefold())
+
+
+def _by_name(labels: Sequence[str], names: list[str], titles: list[str] | None) -> dict[str, int]:
+    """Match exactly, or else apart from case and separators, if that leaves one class."""
+    spellings: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
+    exact, loose, short = spellings
+    for index, name in enumerate(names):
+        exact[name].add(index)
+        loose[_loose(name)].add(index)
+        if titles:
+            short[_loose(titles[index])].add(index)
+            short[_loose(titles[index].partition(",")[0])].add(index)
+    matches = {
+        label: exact.get(label) or loose.get(_loose(label)) or short.get(_loose(label)) or set()
+        for label in labels
+    }
+    return {label: min(found) for label, found in matches.items() if len(found) == 1}
+
+
+def _are_indices(found: DataLabels, labels: list[str], names: list[str]) -> bool:
+    if not all(_INDEX.fullmatch(label) and float(label) < len(names) for label in labels):
+        return False
+    if any(_INDEX.fullmatch(name) and float(name) != index for index, name in enumerate(names)):
+        return False  # The names are numbers themselves, so a number could mean either.
+    # A few numbered folders more likely belong to another data set than to a large model.
+    return found.folders is None or len(found.folders) == len(names)

@@ -1,0 +1,92 @@
+"""Predictions that another framework made, as records."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trackeval.data.samples import ID_HEADERS, LABEL_HEADERS
+from trackeval.data.tables import DataTable, read_table
+from trackeval.errors import TrackevalError, listing
+from trackeval.tasks.spec import Imported
+from trackeval.utils.files import natural_key
+from trackeval.utils.progress import log
+from trackeval.utils.text import composed
+
+_PREDICTION_HEADERS = ("prediction", "predicted", "pred", "y_pred", "predicted_label")
+_RANGES = {"loss": (0, math.inf), "confidence": (0, 1), "rank": (1, math.inf)}
+
+
+def read_predictions(path: Path) -> Imported:
+    roles = {
+        "id": (*ID_HEADERS, "path", "file", "filename"),
+        "label": (*LABEL_HEADERS, "y_true"),
+        "prediction": _PREDICTION_HEADERS,
+    }
+    table = read_table(path, [name for names in roles.values() for name in names])
+    remedy = "Write the header id,label,prediction; for a TREC run, give --qrels."
+    headers = {role: table.require(role, names, remedy) for role, names in roles.items()}
+    ids = table.unique(headers["id"])
+    labels, predictions = table.filled(headers["label"]), table.filled(headers["prediction"])
+    spelled = {name: composed(name) for name in {*labels, *predictions}}
+    classes = _classes(path, *({spelled[n] for n in set(each)} for each in (labels, predictions)))
+    position = {name: number for number, name in enumerate(classes)}
+    index = {name: position[same] for name, same in spelled.items()}
+    columns: dict[str, Any] = {
+        "id": ids,
+        "label_name": labels,
+        "label": [index[name] for name in labels],
+        "prediction": [index[name] for name in predictions],
+    }
+    for name, limits in _RANGES.items():
+        headers[name] = header = table.find([name]) or ""
+        values = _numbers(table, header, limits) if header else [None] * len(ids)
+        columns[name] = pa.array(values, pa.float64())
+    if len(classes) == 2 and headers["confidence"]:
+        confidence = np.asarray(columns["confidence"])
+        columns["score"] = pa.array(np.where(columns["prediction"], confidence, 1 - confidence))
+    for header, cells in table.columns.items():
+        if header not in headers.values():
+            columns[f"data.{header}"] = [cell.strip() for cell in cells]
+    if text := table.find(["text", "sentence"]):
+        columns["text"] = table.columns[text]
+    return Imported(pa.table(columns), "classification", {"classes": classes})
+
+
+def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
+    """Names are text as written, so two spellings of one class would score as mistakes."""
+    if len(labels) > 1 and not labels & predictions:
+        raise TrackevalError(
+            f"{path}: no prediction ({listing(sorted(predictions))}) is spelled like any label "
+            f"({listing(sorted(labels))}). Write both columns with the same names."
+        )
+    known = {_folded(name): name for name in labels}
+    if twins := sorted(name for name in labels if known[_folded(name)] != name):
+        # Only a warning, since `a` and `A` can well be two classes.
+        log.warning(f"{path}: {twins[0]!r} and {known[_folded(twins[0])]!r} count as two classes.")
+    for name in sorted(predictions - labels):
+        if twin := known.get(_folded(name)):
+            raise TrackevalError(
+                f"{path}: has the prediction {name!r} but the label {twin!r}. Spell them alike."
+            )
+    return sorted(labels | predictions, key=lambda name: (natural_key(name), name))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"(?<=\d)[.,]0+$", "", name.casefold())
+
+
+def _numbers(table: DataTable, header: str, limits: tuple[float, float]) -> list[float]:
+    values = table.numbers(header)
+    for row, value in enumerate(values):
+        if not limits[0] <= value <= limits[1]:
+            upper = f" to {limits[1]}" if math.isfinite(limits[1]) else ""
+            raise TrackevalError(
+                f"{table.where(row)}: {header} is {table.columns[header][row].strip()!r}. Write a "
+                f"plain number from {limits[0]}{upper}, with a decimal point in every row and no "
+                "mark between thousands."
+            )
+    return values

@@ -1,0 +1,81 @@
+"""The kinds of input besides images, and how a batch of each reaches a classifier."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch.utils.data import default_collate
+
+from trackeval.data.collating import Collator
+from trackeval.data.items import take_apart
+from trackeval.errors import UsageError
+from trackeval.evaluation.predictor import Predictor
+from trackeval.loading.tokenizers import Tokenizer
+from trackeval.utils.settings import ResolvedSetting
+
+
+class BatchMaker(Protocol):
+    """Turns samples into what a model is called with."""
+
+    def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
+        """Return one input for all the samples or, if they cannot go together, one for each."""
+
+
+class TensorInputs:
+    """Inputs that the data set has prepared itself."""
+
+    def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
+        tensors = [_as_tensors(each) for each in inputs]
+        try:
+            return [_collated(tensors)]
+        except RuntimeError:  # Their shapes differ, and only the user knows how to pad them.
+            return [_collated([each]) for each in tensors]
+
+
+@dataclass
+class CollatedInputs:
+    """Whatever the user's collate function makes of whole samples."""
+
+    function: Collator
+
+    def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
+        return [take_apart(piece).inputs for piece in self.function.pieces(inputs)]
+
+
+class TextInputs:
+    """Texts or pairs of texts, for the checkpoint's tokenizer."""
+
+    def __init__(self, predictor: Predictor, max_length: int | None) -> None:
+        model = predictor.model
+        if model.is_live:
+            raise UsageError(
+                "A live model has no tokenizer. Give tokenized samples (`input_ids`, "
+                "`attention_mask` and `label`), or a DataLoader whose collate function tokenizes."
+            )
+        length = max_length or model.checkpoint.preprocess.get("max_length")
+        self.tokenizer = Tokenizer.of(model.checkpoint.path, model.module, length)
+        predictor.recipe.preprocess = {"max_length": self.tokenizer.max_length}
+        most = f"at most {self.tokenizer.max_length} tokens"
+        source = "data.preprocess" if max_length else "the checkpoint"
+        predictor.settings.append(ResolvedSetting("length", most, source))
+
+    def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
+        groups = [inputs] if self.tokenizer.can_pad else [[text] for text in inputs]
+        return [self.tokenizer(group, notes) for group in groups]
+
+
+def _as_tensors(value: Any) -> Any:
+    """Hugging Face datasets give lists of numbers, which would otherwise be collated crosswise."""
+    if isinstance(value, Mapping):
+        return {name: _as_tensors(item) for name, item in value.items() if item is not None}
+    if isinstance(value, tuple):
+        return tuple(map(_as_tensors, value))
+    numbers = isinstance(value, list) and not any(isinstance(item, str) for item in value)
+    return torch.tensor(value) if numbers else value
+
+
+def _collated(inputs: list[Any]) -> Any:
+    batch = default_collate(inputs)
+    return tuple(batch) if isinstance(inputs[0], tuple) else batch

@@ -1,0 +1,136 @@
+"""A classifier's metrics by name, its scores for each class, and its panels."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.errors import UsageError
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.panels import Curve, Matrix, Panel, Table
+from trackeval.runs.records import Records
+from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.summary.scoring import Scoring
+from trackeval.tasks.classification.metrics import (
+    METRICS,
+    calibration_bins,
+    class_counts,
+    top_k_accuracy,
+)
+from trackeval.tasks.classification.sanity_checks import sanity_warnings
+from trackeval.utils.text import composed
+
+
+class ClassificationScoring(Scoring):
+    """Records with a `label` and a `prediction`, which index the manifest's `classes`."""
+
+    group_column = "label_name"
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        self._classes, titles = manifest.classes, manifest.extra("class_titles")
+        self._titles = [title.partition(",")[0] for title in titles] if titles else self._classes
+
+    def metrics(self) -> list[Metric]:
+        metrics = [m for m in METRICS.values() if m.name != "roc_auc" or len(self._classes) == 2]
+        if len(self._classes) > 5:
+            metrics.insert(1, top_k_accuracy(5))
+        return metrics
+
+    def metric(self, name: str) -> Metric | None:
+        count = len(self._classes)
+        if name == "roc_auc" and count != 2:
+            raise UsageError(f"roc_auc needs two classes, but the model has {count}. Remove it.")
+        if match := re.fullmatch(r"top([1-9]\d{0,8})_accuracy", name):
+            if int(match[1]) >= count:
+                raise UsageError(f"{name} is always 1 with {count} classes. Use a smaller k.")
+            return top_k_accuracy(int(match[1]))
+        return METRICS.get(name)
+
+    def names(self) -> list[str]:
+        return [*METRICS, "top5_accuracy"]
+
+    def streamed(self) -> list[str]:
+        return ["loss", "accuracy"]
+
+    def severity(self, records: Columns) -> Floats:
+        wrong = records["label"] != records["prediction"]
+        return np.where(wrong, 1 + records["loss"] if "loss" in records else 1.0, 0.0)
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        confidence = "" if row.get("confidence") is None else f" ({row['confidence']:.0%})"
+        return {
+            "expected": self._titles[row["label"]],
+            "got": self._titles[row["prediction"]] + confidence,
+        }
+
+    def details(self, records: Columns) -> dict[str, Any]:
+        return {
+            "correct": int((records["label"] == records["prediction"]).sum()),
+            "per_class": self._per_class(records),
+            "confusion": self._confusion(records),
+            "warnings": sanity_warnings(records, self._titles),
+        }
+
+    def panels(self, records: Columns) -> list[Panel]:
+        weakest = sorted(self._per_class(records), key=lambda row: (not row["samples"], row["f1"]))
+        if all(row["label_name"] in (None, row["class"]) for row in weakest):
+            weakest = [{k: v for k, v in row.items() if k != "label_name"} for row in weakest]
+        panels: list[Panel] = [
+            Table.of("per_class", weakest, "Classes, the weakest first"),
+            Matrix(
+                name="confusion",
+                title="Confusion",
+                axes=("label", "prediction"),
+                names=self._titles,
+                cells=self._confusion(records),
+            ),
+        ]
+        if "confidence" in records:
+            bins = zip(*calibration_bins(records, np.ones(len(records["label"]))), strict=True)
+            calibration = Curve(
+                name="calibration",
+                title="Calibration",
+                note="Below the diagonal is overconfident.",
+                axes=("confidence", "accuracy"),
+                points=[(sure / n, right / n, int(n)) for n, sure, right in bins if n],
+            )
+            panels.append(calibration)
+        return panels
+
+    def slice_rows(self, records: Records, column: str, value: str) -> NDArray[np.intp] | None:
+        """The data may spell one class in several ways, or give it by its index."""
+        written = super().slice_rows(records, column, value)
+        if column != "label_name":
+            return written
+        if written is not None:
+            return np.flatnonzero(records["label"] == records["label"][written[0]])
+        names = list(map(composed, self._classes))
+        if composed(value) not in names:
+            return None
+        return np.flatnonzero(records["label"] == names.index(composed(value)))
+
+    def _per_class(self, records: Columns) -> list[dict[str, Any]]:
+        counts = class_counts(records, np.ones(len(records["label"])))
+        hits, support, predicted = (each.tolist() for each in counts)
+        labelled, first = np.unique(records["label"], return_index=True)
+        written = dict(zip(labelled.tolist(), records["label_name"][first], strict=True))
+        return [
+            {
+                "class": self._classes[index],
+                "label_name": written.get(index),
+                "samples": int(support[index]),
+                "precision": hits[index] / predicted[index] if predicted[index] else None,
+                "recall": hits[index] / support[index] if support[index] else None,
+                "f1": 2 * hits[index] / (support[index] + predicted[index]),
+            }
+            for index in range(len(hits))
+            if support[index] or predicted[index]
+        ]
+
+    def _confusion(self, records: Columns) -> list[Any]:
+        size = len(self._classes)
+        pairs = records["label"].astype(np.int64) * size + records["prediction"]
+        cells, counts = np.unique(pairs, return_counts=True)
+        return list(np.column_stack([cells // size, cells % size, counts]).tolist())

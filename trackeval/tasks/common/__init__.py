@@ -1,0 +1,1 @@
+"""Data sets and preprocessing that several tasks build on."""

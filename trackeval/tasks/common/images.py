@@ -1,0 +1,134 @@
+"""A predictor's image preprocessing, and a data set of image files that it reads ahead."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from trackeval.config.pipeline import DataOptions, ImagePreprocess
+from trackeval.data.fingerprints import Fingerprint, file_size
+from trackeval.data.image_reader import ImageReader, file_hash
+from trackeval.data.images import UnreadableSampleError, decode
+from trackeval.data.preprocess import Processor, choose_input
+from trackeval.data.samples import Samples
+from trackeval.data.shards import Shard
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.dataset import Batch
+from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.predictor import Predictor
+from trackeval.loading.checkpoint import LoadedModel
+from trackeval.loading.quiet import quiet_transformers
+from trackeval.tasks.common.samples import SampleDataset
+from trackeval.utils.text import read_json
+from trackeval.utils.usercode import blamed_on
+
+_SMALL_FILE = 8192  # Decoding so few bytes is mostly Python's own work.
+
+
+class ImagePreprocessor:
+    """From a path, a file's bytes or a PIL image to a model's input."""
+
+    def __init__(self, predictor: Predictor, given: ImagePreprocess) -> None:
+        """Lays `given` over the checkpoint's settings, and notes the result in the recipe."""
+        model, self._runtime = predictor.model, predictor.runtime
+        layers = [
+            (f"{model.architecture}'s defaults", model.preprocess),
+            ("the checkpoint", model.checkpoint.preprocess),
+        ]
+        self.steps, setting = choose_input(given, layers, _processor(model), model.checkpoint.path)
+        predictor.recipe.preprocess = self.steps.recipe()
+        predictor.settings.append(setting)
+        device = self._runtime.device if self._runtime.gpu_decode else None
+        self.reader = ImageReader(self.steps, self._runtime.cache, device)
+
+    def pixels(self, image: Any) -> Tensor:
+        """A tensor is taken to have come from `reader`, and is returned as it is."""
+        if isinstance(image, Tensor):
+            return image
+        if isinstance(image, Image.Image):
+            return self.steps.prepare(image.convert("RGB" if self.steps.channels == 3 else "L"))
+        content = image if isinstance(image, bytes) else Path(image).read_bytes()
+        return self.steps.prepare(decode(content, self.steps.channels, self.steps.exif, Counter()))
+
+    def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
+        """Return one batch on the device or, if the images differ in size, one for each."""
+        pixels = [self.pixels(image) for image in inputs]
+        alike = len({each.shape for each in pixels}) == 1
+        groups = [pixels] if alike else [[each] for each in pixels]
+        return [self.steps.finish(self._runtime.stack(group)) for group in groups]
+
+
+class ImageFiles(SampleDataset):
+    """Gives each image's pixels, and records its path and its hash."""
+
+    def __init__(
+        self,
+        everything: Samples,
+        options: DataOptions,
+        kind: str,
+        images: ImagePreprocessor,
+        runtime: Runtime,
+    ) -> None:
+        super().__init__(everything, options.limit, kind)
+        self._reader, self._skips = images.reader, options.on_error == "skip"
+        self.example = self._first_readable()
+        values, largest = self.example.numel(), max(map(file_size, islice(self.files(), 16)))
+        self.info.light = max(values, largest) < _SMALL_FILE and runtime.device.type == "cpu"
+        self.info.batch_size, self.info.image_root = runtime.batch_size_for(values), everything.root
+
+    def read(self, part: Sequence[int]) -> Batch:
+        listed, batch = super().read(part), Batch()
+        images = self._reader.read(map(self._path, listed.inputs), batch.notes)
+        for name, row, found in zip(listed.inputs, listed.rows, images, strict=True):
+            if isinstance(found, UnreadableSampleError):
+                batch.unreadable.append({"id": row["id"], "reason": str(found)})
+            else:
+                batch.inputs.append(found.pixels)
+                shown = os.fsdecode(name).encode(errors="replace").decode()
+                batch.rows.append(row | {"image": shown, "hash": found.hash})
+        return batch
+
+    def fingerprint(self) -> Fingerprint:
+        return super().fingerprint().add_all(map(file_size, self.files()))
+
+    def files(self) -> Iterable[str]:
+        return map(self._path, self.samples.column("input"))
+
+    def scan(self, batch_size: int, parts: int | None) -> Iterator[list[dict[str, Any]]]:
+        """Nothing need be decoded, unless that is how samples come to be left out."""
+        if self._skips:
+            yield from super().scan(batch_size, parts)
+            return
+        for part in islice(self.batches(batch_size, Shard()), parts):
+            rows = self.samples.rows(part)
+            yield [row | {"hash": file_hash(self._path(row["input"]))} for row in rows]
+
+    def _path(self, name: str | bytes) -> str:
+        return os.path.join(self.samples.root, os.fsdecode(name))  # noqa: PTH118
+
+    def _first_readable(self) -> Tensor:
+        problems = []
+        for path in self.files():
+            if not isinstance(found := self._reader.read([path], Counter())[0], Exception):
+                return found.pixels
+            problems.append(found)
+        raise TrackevalError(
+            f"None of the {len(problems)} images can be used. The first is {problems[0]}. "
+            "Check data.source; paths in a table start from the table's folder."
+        )
+
+
+def _processor(model: LoadedModel) -> Processor | None:
+    folder = model.checkpoint.path
+    paths = (folder / "preprocessor_config.json", folder / "processor_config.json")
+    path = next((path for path in paths if path in model.checkpoint.files), None)
+    if path is None or model.checkpoint.format != "transformers":
+        return None
+    with quiet_transformers() as transformers, blamed_on(f"Reading {path}"):
+        found = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    return Processor(found, read_json(path))

@@ -1,0 +1,33 @@
+"""A data set of the samples of a folder or a table."""
+
+from collections.abc import Iterable, Sequence
+
+from trackeval.data.fingerprints import Fingerprint
+from trackeval.data.samples import Samples
+from trackeval.data.shards import Shard
+from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
+
+
+class SampleDataset(Dataset):
+    """Gives each sample's input as the listing has it, in the listing's order."""
+
+    def __init__(self, everything: Samples, limit: int | None, kind: str) -> None:
+        self.samples = everything.limited(limit)
+        self.info = DataInfo(
+            len(self.samples),
+            {"kind": kind},
+            partial=len(self.samples) < len(everything),
+            columns=everything.sliceable,
+            settings=list(everything.settings),
+            warnings=list(everything.warnings),
+        )
+
+    def batches(self, batch_size: int, shard: Shard) -> Iterable[Sequence[int]]:
+        return shard.of(in_batches(range(len(self.samples)), batch_size))
+
+    def read(self, part: Sequence[int]) -> Batch:
+        rows = self.samples.rows(part)
+        return Batch([row.pop("input") for row in rows], rows)
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint().add_all(self.samples.content())

@@ -1,0 +1,10 @@
+"""The keys of `data` that a custom task takes."""
+
+from trackeval.config.pipeline import ColumnNames, DataOptions, ImagePreprocess
+
+
+class CustomOptions(DataOptions):
+    """They apply to images; without them, a table's rows reach the task as text."""
+
+    columns: ColumnNames = ColumnNames()
+    preprocess: ImagePreprocess = ImagePreprocess()

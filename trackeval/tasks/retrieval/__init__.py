@@ -1,0 +1,43 @@
+"""Retrieval with a dual encoder: over a whole corpus, or among each question's candidates."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.predictor import Predictor
+from trackeval.tasks.retrieval.imported import read_rankings
+from trackeval.tasks.retrieval.metrics import CandidateScoring, CorpusScoring
+from trackeval.tasks.retrieval.options import RetrievalOptions
+from trackeval.tasks.spec import Imported, TaskSpec
+
+if TYPE_CHECKING:
+    from trackeval.evaluation.device import Runtime
+    from trackeval.loading.checkpoint import LoadedModel
+
+
+class Retrieval(TaskSpec):
+    """A folder is a corpus with its queries and judgments; a file is DPR's list of questions."""
+
+    Options = RetrievalOptions
+    scorings = {"retrieval": CorpusScoring, "candidates": CandidateScoring}
+    auto_class = "AutoModel"
+
+    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
+        from trackeval.tasks.retrieval.predictor import Encoder
+
+        return Encoder(model, options.preprocess, runtime)
+
+    def dataset(self, options: Any, predictor: Any) -> Dataset:
+        from trackeval.tasks.retrieval.candidates import CandidatePools
+        from trackeval.tasks.retrieval.full_corpus import FullCorpus
+
+        if not (source := Path(options.source)).exists():
+            raise TrackevalError(f"{source}: no such folder or file. Check data.source or --data.")
+        return (FullCorpus if source.is_dir() else CandidatePools)(options, predictor)
+
+    def import_predictions(self, path: Path, truth: Path | None) -> Imported:
+        assert truth is not None
+        return read_rankings(path, truth)

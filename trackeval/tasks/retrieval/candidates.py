@@ -1,0 +1,119 @@
+"""Ranking each question's positive passage among a pool's candidates. A step is one pool."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trackeval.data.fingerprints import Fingerprint
+from trackeval.data.samples import seeded_sample
+from trackeval.data.shards import Shard
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
+from trackeval.evaluation.predictor import Predictions
+from trackeval.tasks.retrieval.corpora import Passage
+from trackeval.tasks.retrieval.options import RetrievalOptions
+from trackeval.tasks.retrieval.predictor import Encoder
+from trackeval.tasks.retrieval.questions import Question, read_questions
+from trackeval.utils.files import content_hash
+from trackeval.utils.settings import ResolvedSetting
+
+_TIED = "{} positive passage(s) tied with another candidate; a tie counts against the positive."
+
+
+class CandidatePools(Dataset):
+    """DPR's questions, in pools whose passages are each other's negatives."""
+
+    def __init__(self, settings: RetrievalOptions, encoder: Encoder) -> None:
+        self._path = Path(settings.source)
+        everything = read_questions(self._path, settings.negatives, settings.hard_negatives)
+        ids = [question.id for question in everything]
+        kept = [
+            everything[r] for r in seeded_sample(ids, [""] * len(ids), settings.limit or len(ids))
+        ]
+        self._pools = list(in_batches(kept, settings.pool))
+        most = max(len(_candidates(pool)) for pool in self._pools)
+        if most < 2:
+            raise TrackevalError(
+                f"{self._path}: has no negatives to rank against. Raise data.pool."
+            )
+        encoder.probe(kept[0].text)
+        protocol = settings.model_dump(include={"pool", "negatives", "hard_negatives"})
+        pools = f"pools of {settings.pool} question(s), up to {most} passages"
+        self.info = DataInfo(
+            len(kept),
+            {"kind": "candidates", **protocol},
+            partial=len(kept) < len(everything),
+            columns=list(kept[0].columns),
+            manifest={"candidates": most},
+            settings=[ResolvedSetting("candidates", pools, "data.pool")],
+            model_inputs=most * len(self._pools),
+            whole_steps=True,
+        )
+
+    def first_pass(
+        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, trial: bool = False
+    ) -> None:
+        predictor.batch_size = batch_size
+
+    def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:
+        """The batch size only divides the encoding; it never changes who competes with whom."""
+        return shard.of(self._pools)
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint().add_all(
+            (q.id, q.text, q.columns, [(p.title, p.text) for p in _candidates([q])])
+            for pool in self._pools
+            for q in pool
+        )
+
+    def read(self, part: list[Question]) -> Batch:
+        batch, pool = Batch(), _candidates(part)
+        context = content_hash(json.dumps(sorted((p.title, p.text) for p in pool)).encode())
+        for question in part:
+            if (positive := question.positive) is None:
+                reason = f"{self._path}, question {question.id}: has no positive passage"
+                batch.unreadable.append({"id": question.id, "reason": reason})
+                continue
+            content = json.dumps([question.text, positive.title, positive.text, context])
+            batch.inputs.append(question)
+            batch.rows.append(
+                {"id": question.id, "label_name": _label(positive), "text": question.text}
+                | {"hash": content_hash(content.encode()), **question.columns}
+            )
+        return batch
+
+    def predict(self, predictor: Encoder, batch: Batch) -> Predictions:
+        questions, pool = batch.inputs, _candidates(batch.inputs)
+        distinct = {passage: place for place, passage in enumerate(dict.fromkeys(pool))}
+        embedded = (
+            predictor.predict(list(distinct)),
+            predictor.predict([each.text for each in questions], batch.ids),
+        )
+        passages, queries = (each.columns["embedding"].cpu().double() for each in embedded)
+        # Rounded to fp32, so that equal vectors tie whatever order their sums were taken in.
+        scores = (queries @ passages.T * predictor.scale).float().double()
+        own = torch.tensor([distinct[each.positive] for each in questions])[:, None]
+        # A second copy of a question's own positive is no rival to it.
+        copies = torch.bincount(torch.tensor([distinct[each] for each in pool]))
+        counts = copies.repeat(len(questions), 1).scatter(1, own, 1)
+        positive, notes = scores.gather(1, own), embedded[0].notes + embedded[1].notes
+        notes.update(_TIED for tied in (scores == positive).sum(1) > 1 if tied)
+        names = [_label(passage) for passage in distinct]
+        columns = {
+            "rank": (counts * (scores >= positive)).sum(1).numpy(),
+            "loss": ((scores + counts.double().log()).logsumexp(1) - positive[:, 0]).numpy(),
+            "candidates": counts.sum(1).numpy(),
+            "top": [names[place] for place in scores.argmax(1).tolist()],
+        }
+        return Predictions(columns, scores, notes)
+
+
+def _candidates(pool: Iterable[Question]) -> list[Passage]:
+    return [each for q in pool if q.positive for each in (q.positive, *q.negatives)]
+
+
+def _label(passage: Passage) -> str:
+    return f"{passage.title}: {passage.text}".removeprefix(": ")[:100]

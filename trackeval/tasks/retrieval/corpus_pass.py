@@ -1,0 +1,110 @@
+"""One pass over a corpus: the processes encode its documents, and rank 0 keeps the best."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from trackeval.evaluation.dataset import in_batches
+from trackeval.runs.records import PART_SECONDS
+from trackeval.tasks.retrieval.corpora import Passage
+from trackeval.tasks.retrieval.predictor import Encoder
+from trackeval.tasks.retrieval.search import BestDocuments
+from trackeval.utils.files import replacing
+
+_WINDOW = 4096  # So many documents are sorted by length, which saves padding.
+_CHUNK = 1024
+_STATE = "corpus.pt"
+
+_Embedded = tuple[list[str], Tensor, Counter[str]]
+
+
+class CorpusPass:
+    """A `FirstPass` that saves itself every few seconds under `scratch`."""
+
+    name, unit = "corpus", "documents"
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        queries: Mapping[str, str],
+        passages: Iterable[Passage],
+        total: int,
+        depth: int,
+        scratch: Path | None,
+    ) -> None:
+        self._encoder, self._queries, self._passages, self._depth = (
+            encoder,
+            queries,
+            passages,
+            depth,
+        )
+        self._size = (
+            encoder.batch_size
+        )  # Its own shrinks where memory is short; the parts must not.
+        self._device, self._file = encoder.runtime.device, scratch and scratch / _STATE
+        self._waiting: list[_Embedded] = []
+        self._parts = self._documents = 0
+        self._due = time.monotonic() + PART_SECONDS
+        self.total, self.done, self.notes = total, 0, Counter[str]()
+        self.best: BestDocuments
+
+    def restore(self) -> int | None:
+        if not self._file or not self._file.is_file():
+            return None
+        try:
+            state = torch.load(self._file, self._device, weights_only=True)
+        except Exception:  # A damaged file only costs the time to do its work again.
+            return None
+        self._parts, self._documents, notes, best = state
+        self.done, self.notes, self.best = (
+            self._documents,
+            Counter(notes),
+            BestDocuments.restored(best),
+        )
+        return int(self._parts)
+
+    def start(self) -> None:
+        queries = self._encoder.predict(list(self._queries.values()), list(self._queries))
+        self.best, self.notes = (
+            BestDocuments(queries.columns["embedding"], self._depth),
+            queries.notes,
+        )
+
+    def parts(self) -> Iterator[list[Passage]]:
+        stream = iter(self._passages)
+        while window := list(islice(stream, _WINDOW)):
+            window.sort(key=lambda passage: -len(passage.title) - len(passage.text))
+            yield from map(list, in_batches(window, self._size))
+
+    def compute(self, part: list[Passage]) -> _Embedded:
+        found = self._encoder.predict(part)
+        return [passage.id for passage in part], found.columns["embedding"].cpu(), found.notes
+
+    def collect(self, results: list[_Embedded]) -> None:
+        self._waiting += results
+        self.done += sum(len(ids) for ids, _, _ in results)
+        saving = time.monotonic() >= self._due or not results
+        if saving or self.done - self._documents >= _CHUNK:
+            self._search()
+        if saving:
+            self._save()
+
+    def _search(self) -> None:
+        if self._waiting:
+            ids, vectors, notes = zip(*self._waiting, strict=True)
+            flat = [name for part in ids for name in part]
+            self.best.add(flat, torch.cat(vectors).to(self._device))
+            self._parts, self._documents = self._parts + len(ids), self._documents + len(flat)
+            self.notes, self._waiting = sum(notes, self.notes), []
+
+    def _save(self) -> None:
+        if self._file:
+            state = (self._parts, self._documents, dict(self.notes), vars(self.best))
+            with replacing(self._file) as temporary, temporary.open("wb") as file:
+                torch.save(state, file)
+        self._due = time.monotonic() + PART_SECONDS

@@ -1,0 +1,35 @@
+"""A TREC run that another system made, as records."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from trackeval.errors import TrackevalError, listing
+from trackeval.tasks.retrieval.corpora import read_qrels, read_trec_run, refuse_respelled
+from trackeval.tasks.retrieval.metrics import judgments_text, ranking_columns
+from trackeval.tasks.spec import Imported
+
+
+def read_rankings(path: Path, qrels: Path) -> Imported:
+    """Score every judged query, as `trec_eval -c` does: one that the run lacks scores 0."""
+    scores, judged = read_trec_run(path), read_qrels(qrels)
+    both = [(judged[query].keys(), scores[query].keys()) for query in judged if query in scores]
+    for wanted, given in [(judged.keys(), scores.keys()), *both]:
+        refuse_respelled(path, wanted - given, given - wanted)
+    if len(absent := [name for name in judged if name not in scores]) == len(judged):
+        raise TrackevalError(f"{path}: has none of the queries in {qrels}. Check --qrels.")
+    rankings = [
+        # trec_eval compares scores in single precision.
+        [
+            name
+            for _, name in sorted(
+                ((float(np.float32(s)), n) for n, s in scores.get(query, {}).items()), reverse=True
+            )
+        ]
+        for query in judged
+    ]
+    labels = {"id": list(judged), "label_name": [judgments_text(each) for each in judged.values()]}
+    table = pa.table(labels | ranking_columns(rankings, list(judged.values())))
+    missing = f"{len(absent)} judged queries are not in the run and score 0: {listing(absent, 3)}."
+    return Imported(table, "retrieval", warnings=[missing] if absent else [])

@@ -1,0 +1,59 @@
+"""What a task is. Nothing here imports torch, since stored runs are scored without it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from trackeval.config.pipeline import DataOptions
+from trackeval.errors import UsageError
+from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.predictor import Predictor
+from trackeval.summary.scoring import Scoring
+
+if TYPE_CHECKING:
+    from trackeval.data.items import Items
+    from trackeval.evaluation.device import Runtime
+    from trackeval.loading.checkpoint import LoadedModel
+
+
+@dataclass
+class Imported:
+    """Records made from another system's predictions."""
+
+    table: pa.Table
+    kind: str
+    manifest: dict[str, Any] = field(default_factory=dict)
+    """Further fields of `run.json`, for the task's scoring."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class TaskSpec(ABC):
+    """One kind of evaluation: its options, its predictor, its data and its scoring."""
+
+    Options: type[DataOptions] = DataOptions
+    """The keys of `data` that the task takes. Another task's key is an error."""
+    scorings: Mapping[str, type[Scoring]]
+    """How its records are scored and shown, by the `kind` that its data sets give them."""
+    auto_class: str | None = None
+    """The transformers `AutoModel…` class; None for the class that a checkpoint was saved as."""
+
+    @abstractmethod
+    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor: ...
+
+    @abstractmethod
+    def dataset(self, options: Any, predictor: Any) -> Dataset:
+        """Open the folder or file that `data.source` names."""
+
+    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
+        """Wrap a data set that the user's code has made."""
+        raise UsageError("This task takes a path for its data, not a data set. Check `task`.")
+
+    def import_predictions(self, path: Path, truth: Path | None) -> Imported:
+        """`truth` is the file with the right answers, if they are not beside the predictions."""
+        raise UsageError("This task's predictions cannot be imported.")

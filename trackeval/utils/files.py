@@ -1,0 +1,70 @@
+"""Writing files that survive a kill, hashing them, and naming them."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def home() -> Path:
+    """Return `.trackeval/` in the working directory, created and hidden from git."""
+    folder = Path.cwd() / ".trackeval"
+    folder.mkdir(exist_ok=True)
+    if not (ignore := folder / ".gitignore").exists():
+        ignore.write_text("*\n")
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write to, and rename it to `path` once it is whole on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_digest(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+    return "v1:" + hashlib.sha256(text.encode()).hexdigest()
+
+
+def natural_key(text: str) -> list[Any]:
+    """Sort numbers by value and ignore case, as timm orders class folders."""
+    parts = re.split(r"([0-9]{1,30})", text.lower())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def content_hash(content: bytes) -> str:
+    """Identify one sample's raw bytes."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def short_path(path: str | Path) -> str:
+    """From the working directory, if it lies below. An address stays as it is."""
+    inside = Path(path).is_relative_to(Path.cwd())
+    return str(Path(path).relative_to(Path.cwd()) if inside else path)

@@ -1,0 +1,32 @@
+"""How the library tells a front end what it is doing. This base class stays silent."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from trackeval.utils.settings import ResolvedSetting
+
+log = logging.getLogger("trackeval")
+
+
+class Progress:
+    """Receives the phases of a command and the work done in them."""
+
+    owns_stdout = False
+    """Whether what the user's code prints must go to stderr, since stdout is for results."""
+
+    def heading(self, text: str) -> None:
+        """Begin on the next of several checkpoints."""
+
+    def decided(self, settings: Sequence[ResolvedSetting]) -> None:
+        """Show the settings that were worked out, before the evaluation starts."""
+
+    @contextmanager
+    def phase(
+        self, name: str, total: int | None = None, unit: str = "", done: int = 0
+    ) -> Iterator[None]:
+        """Enclose a piece of work. Without a unit it is a wait that has no measure."""
+        yield
+
+    def advance(self, count: int, running: Mapping[str, float] | None = None) -> None:
+        """Count work done in the current phase."""

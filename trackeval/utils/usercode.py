@@ -1,0 +1,81 @@
+"""References to the user's own code: `file.py:name` or `module:name`.
+
+Only a pipeline, a policy or the command line may supply one, never a checkpoint or a stored run.
+"""
+
+import importlib
+import inspect
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trackeval.errors import TrackevalError, brief, suggestion
+from trackeval.utils import user_modules
+from trackeval.utils.user_modules import search_also
+
+_REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
+
+
+def is_code_reference(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(text))
+
+
+def is_file_reference(text: str) -> bool:
+    return is_code_reference(text) and text.rpartition(":")[0].endswith(".py")
+
+
+def is_library_file(name: str) -> bool:
+    ours, standard = Path(__file__).parents[1], Path(os.__file__).parent
+    return any(part in name for part in ("site-packages", "dist-packages", "<frozen")) or any(
+        Path(name).is_relative_to(folder) for folder in (ours, standard)
+    )
+
+
+def load_module(reference: str) -> ModuleType:
+    source = reference.rpartition(":")[0]
+    with blamed_on(f"Importing {source}"):
+        if source.endswith(".py"):
+            return _import_file(Path(source).absolute())
+        search_also(Path.cwd())
+        return importlib.import_module(source)
+
+
+def load_object(reference: str) -> Any:
+    module = load_module(reference)
+    source, _, name = reference.rpartition(":")
+    if not hasattr(module, name):
+        public = [key for key in vars(module) if not key.startswith("_")]
+        raise TrackevalError(f"{source} does not define {name!r}. {suggestion(name, public)}")
+    return getattr(module, name)
+
+
+def make_object(reference: str) -> Any:
+    """A reference may name the object itself, or a class or function that makes it."""
+    found = load_object(reference)
+    with blamed_on(f"Calling {reference}"):
+        return found() if inspect.isclass(found) or inspect.isroutine(found) else found
+
+
+@contextmanager
+def blamed_on(action: str, remedy: str = "") -> Iterator[None]:
+    """Turn an exception from foreign code into one line that points into the user's file."""
+    try:
+        yield
+    except TrackevalError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not is_library_file(frame.filename)]
+        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        raise TrackevalError(f"{action} failed{place}: {brief(error)}. {remedy}".strip()) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise TrackevalError(f"{path}: no such file. Check the path before the colon.")
+    return importlib.import_module(user_modules.name_for(path))
