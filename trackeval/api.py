@@ -119,7 +119,7 @@ def gate(
     baselines = Baselines(
         Progress(), registry_uri, Reevaluation.of(Path(reevaluate) if reevaluate else None)
     )
-    loaded = LoadedRun.of(open_any(candidate, registry_uri, Progress()), "judge")
+    loaded = LoadedRun.of(open_any(candidate, registry_uri, Progress()), "compare or gate")
     named = None if baseline is None else _named(baseline)
     result, _ = gating.gate(loaded, rules, named, baselines, allow_no_baseline=allow_no_baseline)
     return Verdict(**result.to_dict())

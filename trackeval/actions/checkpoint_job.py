@@ -98,7 +98,7 @@ class CheckpointJob:
         alias = self.inputs.champion
         if not self.inputs.promote or candidate.superseded:
             verdict, paired = gate(
-                LoadedRun.of(run, "judge"),
+                LoadedRun.of(run, "compare or gate"),
                 self.policy.settings,
                 str(alias),
                 baselines,

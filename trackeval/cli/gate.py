@@ -49,7 +49,7 @@ def gate(
         words = ["gate", candidate, "--baseline", str(baseline), "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):
             verdict, _ = gating.gate(
-                LoadedRun.of(run, "judge"),
+                LoadedRun.of(run, "compare or gate"),
                 rules,
                 baseline,
                 baselines,

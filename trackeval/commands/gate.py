@@ -38,6 +38,6 @@ def compare(
     baseline: str | StoredRun, candidate: str | StoredRun, baselines: Baselines
 ) -> ComparisonResult:
     run = open_any(candidate, baselines.registry_uri, baselines.progress)
-    paired = baselines.resolve(baseline, LoadedRun.of(run, "judge"))
+    paired = baselines.resolve(baseline, LoadedRun.of(run, "compare or gate"))
     assert isinstance(paired, Pair)
     return compare_pair(paired)

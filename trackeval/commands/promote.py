@@ -37,7 +37,7 @@ def promote(
     checkpoint: Path | None = None,
 ) -> tuple[Promotion, Pair | None]:
     """Also return the pair that was gated, whose baseline may be the holder no longer."""
-    candidate, rules = LoadedRun.of(run, "judge"), policy.settings
+    candidate, rules = LoadedRun.of(run, "compare or gate"), policy.settings
     with open_registry(alias, baselines.uris(candidate), create=True) as registry:
         history = read_history(registry, alias)
         confirm(registry, history)

@@ -28,7 +28,7 @@ def write_report(
     *,
     allow_no_baseline: bool = False,
 ) -> dict[str, Any]:
-    candidate = LoadedRun.of(run, "judge")
+    candidate = LoadedRun.of(run, "compare or gate")
     if out.suffix.lower() not in _FORMS:
         raise UsageError(f"{out}: end the report's name in .html or .md.")
     verdict = paired = None

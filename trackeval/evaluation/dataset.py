@@ -133,7 +133,7 @@ class Dataset(ABC):
         """Prepare to keep what the pipeline's metrics need."""
 
     def first_pass(
-        self, predictor: Any, batch_size: int, scratch: Path | None, *, trial: bool = False
+        self, predictor: Any, batch_size: int, scratch: Path | None, *, dry_run: bool = False
     ) -> FirstPass | None:
         """Called before the steps. A resumed run finds the files in `scratch` again."""
         return None

@@ -70,7 +70,7 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
     """Read and score the first batch, keep nothing, and return its size."""
     data, size = evaluation.data, evaluation.batch_size
     with group.stage(TRY_ONE_BATCH):
-        if first_pass := data.first_pass(evaluation.predictor, size, None, trial=True):
+        if first_pass := data.first_pass(evaluation.predictor, size, None, dry_run=True):
             _run_first_pass(first_pass, group, Progress())
 
         def score() -> int:

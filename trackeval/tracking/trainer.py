@@ -30,7 +30,7 @@ def log_finals(
     for tracker, send in runs.items():
         try:
             send(name, values, step)
-        except Exception as error:  # Training must go on.
+        except Exception as error:  # Training must continue.
             log.warning(
                 redact(f"The results did not reach the open {tracker} run: {brief(error)}.")
             )

@@ -1,1 +1,1 @@
-"""Faster ways to run a model, each checked against the plain one before it is used."""
+"""Faster backends for a model, each checked against the plain one before it is used."""

@@ -1,4 +1,4 @@
-"""Choosing a faster way to run a model, and checking it against the plain one on real samples."""
+"""Choosing a faster backend for a model, and checking it against the plain one on real samples."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

@@ -54,7 +54,7 @@ class CandidatePools(Dataset):
         )
 
     def first_pass(
-        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, trial: bool = False
+        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, dry_run: bool = False
     ) -> None:
         predictor.batch_size = batch_size
 

@@ -70,11 +70,11 @@ class FullCorpus(Dataset):
         self.info.manifest["depth"] = self._depth if self._depth < self._digest.count else None
 
     def first_pass(
-        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, trial: bool = False
+        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, dry_run: bool = False
     ) -> CorpusPass:
         predictor.batch_size = batch_size
-        self._ids = self._ids[:batch_size] if trial else self._ids
-        passages = itertools.islice(self._passages(), batch_size if trial else None)
+        self._ids = self._ids[:batch_size] if dry_run else self._ids
+        passages = itertools.islice(self._passages(), batch_size if dry_run else None)
         queries = {name: self._texts[name] for name in self._ids}
         depth = self._depth + 1 if self._skip_itself else self._depth
         self._pass = CorpusPass(predictor, queries, passages, self._digest.count, depth, scratch)
