@@ -132,6 +132,11 @@ def forked(function, *arguments):
         process.join()
 
 
+def start_workers_by(method, monkeypatch):
+    """Forked workers inherit a test's patches; spawned ones start afresh."""
+    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: method)
+
+
 def ended(process, seconds=120):
     process.join(seconds)
     assert process.exitcode is not None, "the process hangs"

@@ -1,5 +1,6 @@
 """A project small enough to score by hand: a model that names an image's strongest colour."""
 
+import contextlib
 import csv
 import json
 import subprocess
@@ -7,12 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+import typer
 from PIL import Image
 from typer.testing import CliRunner
 
 import trackeval
 from trackeval.cli.app import app
 
+PROGRAM = typer.main.get_command(app)
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 FASHION_CLASSES = (
     *("t-shirt", "trouser", "pullover", "dress", "coat"),
@@ -36,6 +40,12 @@ class Net(torch.nn.Module):
             time.sleep(0.05)
         return self.head(images.mean((2, 3)))
 """
+LINEAR = """
+from torch import nn
+
+def build(**arguments):
+    return nn.Sequential(nn.Flatten(), nn.Linear(3, {outputs}))
+"""
 PIPELINE = """\
 load:
   checkpoint: model.pt
@@ -57,6 +67,17 @@ def weights(scale=2.0, prefix=""):
 def paint(path, colour, size=(4, 4)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, COLOURS.get(colour, colour)).save(path)
+
+
+def write_linear_model(path, outputs, classes=None):
+    """Save a model for images of one pixel, and return its `load.architecture`."""
+    import torch
+
+    code = Path(path).with_name("linear.py")
+    code.write_text(LINEAR.format(outputs=outputs))
+    state = torch.nn.Linear(3, outputs).state_dict(prefix="1.")
+    torch.save({"state_dict": state, "classes": classes}, path)
+    return f"{code}:build"
 
 
 class Project:
@@ -90,6 +111,14 @@ def used(run):
     return {guess["name"]: guess["value"] for guess in run.to_dict()["guesses"]}
 
 
+@contextlib.contextmanager
+def wrong_usage(message):
+    """Expect the error that makes a command exit with 2."""
+    with pytest.raises(trackeval.TrackevalError, match=message) as caught:
+        yield
+    assert caught.value.exit_code == 2
+
+
 def cli(*arguments, code=0):
     """Run a command in this process."""
     result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
@@ -115,7 +144,7 @@ def journal_steps(folder):
 
 
 def empty_machine(monkeypatch):
-    """Go on in an empty working folder, with nothing cached."""
+    """Continue in an empty working folder, with nothing cached."""
     folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
     monkeypatch.setenv("TRACKEVAL_CACHE", str(folder / ".cache"))
     monkeypatch.chdir(folder)

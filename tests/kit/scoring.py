@@ -1,6 +1,7 @@
-"""A task's scoring without a run, for tests of statistics on many made-up records."""
+"""A task's private metrics, for what no run shows: weights, per-query values and simulations."""
 
 from trackeval.runs.manifest import Manifest
+from trackeval.runs.records import Records
 from trackeval.tasks import scoring_for
 
 
@@ -12,3 +13,8 @@ def scoring(kind, **fields):
 
 def classification(classes):
     return scoring("classification", classes=list(classes))
+
+
+def columns_of(run):
+    """A run's records as a metric takes them."""
+    return Records(run.records())

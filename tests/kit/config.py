@@ -1,0 +1,15 @@
+"""The private readers and models of pipelines and policies, for checks that must run nothing."""
+
+from trackeval.commands.pipeline_file import pipeline_schema, read_pipeline
+from trackeval.config.policy import Check, Policy, read_policy
+from trackeval.config.reader import TOP_LEVEL_KEYS, split_arguments
+
+__all__ = [
+    "TOP_LEVEL_KEYS",
+    "Check",
+    "Policy",
+    "pipeline_schema",
+    "read_pipeline",
+    "read_policy",
+    "split_arguments",
+]
