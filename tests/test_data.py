@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -11,21 +12,33 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.kit.project import paint, used
+import trackeval
+from tests.kit.project import paint, used, write_linear_model
 from trackeval import TrackevalError
-from trackeval.data.samples import seeded_sample
 from trackeval.runs import records
 from trackeval.runs.stored import StoredRecords
-from trackeval.tasks.classification.classes import DataLabels, imagenet, match_classes
 
 
 def data_digest(run):
     return run.to_dict()["data"]["digest"]
 
 
-def classes_of(labels, outputs, *, folders=True, given=None, stored=None):
-    samples = DataLabels("val", {label: label for label in labels}, labels if folders else None)
-    return match_classes(samples, outputs, given, stored)
+def run_on(labels, outputs, *, folders=True, given=None, stored=None):
+    """Evaluate one image for each label, in class folders or in a table."""
+    root = Path(tempfile.mkdtemp(dir="."))
+    for label in labels:
+        paint(root / "val" / label / "0.png", "red", (1, 1))
+    rows = "".join(f"val/{label}/0.png,{label}\n" for label in labels)
+    (root / "val.csv").write_text(f"path,label\n{rows}", "utf-8")
+    architecture = write_linear_model(root / "model.pt", outputs, classes=stored)
+    settings = {"load.architecture": architecture, "track": "none"}
+    settings |= {"data.classes": given, "data.preprocess.resize": "none"}
+    data = root / ("val" if folders else "val.csv")
+    return trackeval.run(settings, checkpoint=root / "model.pt", data=data)
+
+
+def indices(run):
+    return {row["label_name"]: row["label"] for row in run.records().to_pylist()}
 
 
 def test_an_absent_class_shifts_nothing(project):
@@ -75,24 +88,25 @@ def test_sorted_folders_are_a_marked_guess(project):
 )
 def test_labels_that_cannot_be_matched_safely_name_the_key(labels, outputs, options, message):
     with pytest.raises(TrackevalError, match=message) as caught:
-        classes_of(labels, outputs, **options)
+        run_on(labels, outputs, **options)
     assert "data.classes" in str(caught.value)
 
 
 def test_labels_match_by_name_before_index():
-    assert classes_of(["10", "2"], 3, stored=["1", "10", "2"]).index == {"2": 2, "10": 1}
+    assert indices(run_on(["10", "2"], 3, stored=["1", "10", "2"])) == {"2": 2, "10": 1}
     stored = ["T-shirt/top", "Café"]
-    assert classes_of(["t-shirt_top", "cafe\u0301"], 2, stored=stored).index == {
-        "t-shirt_top": 0,
-        "cafe\u0301": 1,
-    }
-    assert classes_of(["1"], 2, folders=False, stored=["no", "yes"]).index == {"1": 1}
+    labels = ["t-shirt_top", "cafe\u0301"]
+    in_a_table = run_on(labels, 2, folders=False, stored=stored)
+    assert indices(in_a_table) == {"t-shirt_top": 0, "cafe\u0301": 1}
+    assert indices(run_on(labels, 2, stored=stored)) == {"t-shirt_top": 0, "caf\u00e9": 1}
+    assert indices(run_on(["1"], 2, folders=False, stored=["no", "yes"])) == {"1": 1}
 
 
 def test_imagenet_is_known_by_id_and_by_name(shared):
-    assert imagenet()[0] == (shared / "imagenet-200/classes.txt").read_text().split()
-    assert classes_of(["n01443537"], 1000).index == {"n01443537": 1}
-    assert classes_of(["goldfish"], 1000).index == {"goldfish": 1}
+    run = run_on(["n01443537"], 1000)
+    assert run.classes == (shared / "imagenet-200/classes.txt").read_text().split()
+    assert indices(run) == {"n01443537": 1}
+    assert indices(run_on(["goldfish"], 1000)) == {"goldfish": 1}
 
 
 @pytest.mark.parametrize(
@@ -123,7 +137,7 @@ def test_class_list_files(project, content):
 def test_a_bad_class_list_is_named(content, message):
     Path("classes.txt").write_text(content)
     with pytest.raises(TrackevalError, match=message):
-        classes_of(["0"], 3, given="classes.txt")
+        run_on(["0"], 3, given="classes.txt")
 
 
 def test_a_table_with_a_column_to_slice_on(project):
@@ -167,11 +181,17 @@ def test_a_limit_makes_the_run_partial(project):
     assert project.run("data.limit=10").status == "complete"
 
 
-def test_a_limited_sample_keeps_the_classes_shares_whatever_the_row_order():
-    ids, labels = [f"s{n}" for n in range(1000)], ["a"] * 700 + ["b"] * 200 + ["c"] * 100
-    rows = seeded_sample(ids, labels, 100)
-    assert Counter(labels[row] for row in rows) == {"a": 70, "b": 20, "c": 10}
-    assert {999 - row for row in seeded_sample(ids[::-1], labels[::-1], 100)} == set(rows)
+def test_a_limited_sample_keeps_the_classes_shares_whatever_the_row_order(project):
+    def sample(lines):
+        Path("val.csv").write_text("id,path,label\n" + "".join(lines))
+        run = project.run("data.limit=100", "data.classes=[a, b, c]", data="val.csv")
+        return {row["id"]: row["label_name"] for row in run.records().to_pylist()}
+
+    labels = ["a"] * 700 + ["b"] * 200 + ["c"] * 100
+    lines = [f"s{n},val/red/0.png,{label}\n" for n, label in enumerate(labels)]
+    chosen = sample(lines)
+    assert Counter(chosen.values()) == {"a": 70, "b": 20, "c": 10}
+    assert sample(lines[::-1]) == chosen
 
 
 @pytest.mark.parametrize("content", [b"", b"not an image", "half"])

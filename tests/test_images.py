@@ -1,7 +1,7 @@
 """Decoding and preprocessing, against timm's."""
 
 import io
-from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,16 +10,44 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.kit.project import paint, used
+import trackeval
+from tests.kit.project import cli_json, paint, used, weights
 from trackeval import TrackevalError
-from trackeval.data.images import UnreadableSampleError, decode
-from trackeval.data.preprocess import Transform
-from trackeval.loading.formats.trainers import torchvision_preprocess
 
 
 def encoded(image, kind="PNG", **options):
     image.save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()
+
+
+class Watching(torch.nn.Linear):
+    """Keeps the last image that any instance was given."""
+
+    seen = None
+
+    def __init__(self, **_arguments):
+        super().__init__(1, 1)
+
+    def forward(self, images):
+        Watching.seen = images[-1]
+        return torch.zeros(len(images), 2)
+
+
+def model_input(content, checkpoint=None, **preprocess):
+    """Evaluate one image file, and return what the model got and the run."""
+    Path("image").write_bytes(content)
+    Path("table.csv").write_text("path,label\nimage,0\n")
+    torch.save({"state_dict": Watching().state_dict(), **(checkpoint or {})}, "watching.pt")
+    settings = {"load.architecture": f"{__name__}:Watching", "data.preprocess": preprocess}
+    settings |= {"summarize.metrics": ["accuracy"], "track": "none"}
+    run = trackeval.run(settings, checkpoint="watching.pt", data="table.csv")
+    return Watching.seen, run
+
+
+def decoded(content, **preprocess):
+    """Return an image's pixels, by row, column and channel, and the run's warnings."""
+    seen, run = model_input(content, resize="none", mean=0, std=1, **preprocess)
+    return (seen * 255).round().permute(1, 2, 0).numpy(), run.to_dict()["warnings"]
 
 
 @given(
@@ -35,18 +63,23 @@ def test_pixels_are_identical_to_timms(shape, size, crop_pct, mode, interpolatio
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
     shared = {"crop_pct": crop_pct, "interpolation": interpolation}
     shared |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-    ours = Transform(size=size, resize=mode.replace("center", "crop"), **shared)
+    arguments = {"input_size": [3, *size], "crop_mode": mode, **shared}
+    ours, _ = model_input(encoded(image), {"arch": "resnet18", "version": 2, "args": arguments})
     timms = create_transform((3, *size), crop_mode=mode, **shared)
 
-    assert torch.equal(ours.finish(ours.prepare(image)[None])[0], timms(image))
+    assert torch.equal(ours, timms(image))
 
 
-@given(st.integers(16, 600), st.integers(0, 100))
-def test_torchvisions_resize_size_survives_as_a_crop_ratio(crop, extra):
-    assert (
-        int(crop / torchvision_preprocess(crop, crop + extra, "bilinear")["crop_pct"])
-        == crop + extra
-    )
+@given(crop=st.integers(16, 600), extra=st.integers(0, 100))
+def test_torchvisions_resize_size_survives_as_a_crop_ratio(project, crop, extra):
+    arguments = {"model": "resnet18", "val_crop_size": crop, "val_resize_size": crop + extra}
+    project.save({"model": weights(), "args": arguments})
+    settings = ["load.architecture=net.py:Net", "data.classes=[red, green, blue]", "data.limit=1"]
+    given = ["--checkpoint", "model.pt", "--data", "val", "track=none", *settings]
+
+    preprocess = cli_json("run", *given, "--dry-run")["model"]["recipe"]["preprocess"]
+
+    assert int(crop / preprocess["crop_pct"]) == crop + extra
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -54,34 +87,32 @@ def test_unusual_images_decode_as_in_timm(shared):
     paths = [p for p in (shared / "odd-images").glob("*/*") if p.name != "LICENSE"]
     assert len(paths) > 20
     for path in paths:
-        ours, notes = np.asarray(decode(path.read_bytes(), 3, False, notes := Counter())), notes
+        ours, warnings = decoded(path.read_bytes())
         if Image.open(path).mode.startswith("I;16"):
-            assert "16-bit" in next(iter(notes)), path
+            assert "16-bit" in warnings[0], path
         else:
             assert (ours == np.asarray(Image.open(path).convert("RGB"))).all(), path
-    deep = decode(
-        (shared / "odd-images/go/video-001-gray-16bit.tiff").read_bytes(), 3, False, Counter()
-    )
-    assert np.asarray(deep).mean() == pytest.approx(106.7, abs=0.6)
+    deep, _ = decoded((shared / "odd-images/go/video-001-gray-16bit.tiff").read_bytes())
+    assert deep.mean() == pytest.approx(106.7, abs=0.6)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled(kind):
     content = encoded(Image.fromarray(np.array([[1000, 30000, 65535]], np.uint16)), kind)
-    assert np.asarray(decode(content, 1, False, Counter())).tolist() == [[4, 117, 255]]
+    assert decoded(content, channels=1)[0].tolist() == [[[4], [117], [255]]]
 
 
 def test_floating_point_pixels_are_refused():
-    with pytest.raises(UnreadableSampleError, match="no known range"):
-        decode(encoded(Image.new("F", (2, 2)), "TIFF"), 3, False, Counter())
+    with pytest.raises(TrackevalError, match="no known range"):
+        decoded(encoded(Image.new("F", (2, 2)), "TIFF"))
 
 
 def test_exif_rotation_is_a_switch_and_is_counted(project):
     exif = Image.Exif()
     exif[0x0112] = 6
     content = encoded(Image.new("RGB", (8, 4), "red"), "JPEG", exif=exif)
-    assert decode(content, 3, False, Counter()).size == (8, 4)
-    assert decode(content, 3, True, Counter()).size == (4, 8)
+    assert decoded(content)[0].shape == (4, 8, 3)
+    assert decoded(content, exif=True)[0].shape == (8, 4, 3)
 
     (project.root / "val/red/turned.jpg").write_bytes(content)
     assert project.run().to_dict()["warnings"][0].startswith("1 image(s) have an EXIF rotation")

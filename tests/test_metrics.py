@@ -1,7 +1,6 @@
 import math
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -10,27 +9,29 @@ from scipy import special, stats
 from sklearn import metrics as sk
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from tests.kit.scoring import classification
-from trackeval.errors import UsageError
-from trackeval.evaluation.dataset import Batch
-from trackeval.runs.records import Records
+import trackeval
+from tests.kit.project import wrong_usage
+from tests.kit.scoring import classification, columns_of
 from trackeval.stats.intervals import interval
-from trackeval.summary.compute import summarize_records
-from trackeval.summary.scoring import find_metric
-from trackeval.tasks.classification.logits import classification_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 
-def scored(logits, labels, **columns):
-    rows = [{"id": str(i), "label": int(y), "label_name": f"c{y}"} for i, y in enumerate(labels)]
-    scores = classification_columns(torch.tensor(logits), Batch(rows=rows))
-    family = classification([f"c{index}" for index in range(len(logits[0]))])
-    return Records(pa.table(pa.Table.from_pylist(rows).to_pydict() | scores | columns)), family
+def scored(logits, labels, metrics=None, **slices):
+    """Evaluate a model that returns its input."""
+    samples = [
+        {"input": torch.tensor(row), "label": int(labels[n])}
+        | {name: values[n] for name, values in slices.items()}
+        for n, row in enumerate(logits)
+    ]
+    overrides = {"summarize.slices": list(slices)}
+    model = torch.nn.Identity()
+    return trackeval.evaluate(model, samples, metrics=metrics, track=None, overrides=overrides)
 
 
-def summarize(*arguments):
-    return summarize_records(*arguments).to_dict()
+def weighted(run, name, weights):
+    """The metric as a bootstrap draw computes it."""
+    return classification(run.classes).metric(name)(columns_of(run), weights)
 
 
 def random_case(seed, samples, classes):
@@ -46,7 +47,7 @@ cases = st.builds(random_case, st.integers(0, 10**6), st.integers(1, 80), st.int
 @given(cases)
 def test_weighted_metrics_equal_scikit_learn(case):
     logits, y, weights = case
-    records, family = scored(logits, y)
+    run = scored(logits, y, ["accuracy"])
     predicted, every, w = logits.argmax(1), range(logits.shape[1]), {"sample_weight": weights}
     macro = {"average": "macro", "zero_division": 0, **w}
     expected = {
@@ -58,39 +59,36 @@ def test_weighted_metrics_equal_scikit_learn(case):
         "recall_macro": sk.recall_score(y, predicted, **macro),
         "f1_macro": sk.f1_score(y, predicted, **macro),
     }
-    ours = {name: find_metric(family, name)(records, weights) for name in expected}
+    ours = {name: weighted(run, name, weights) for name in expected}
     assert ours == pytest.approx(expected)
 
 
 @given(cases)
 def test_calibration_error_equals_torchmetrics(case):
     logits, labels, _ = case
-    records, family = scored(logits, labels)
+    run = scored(logits, labels, ["calibration_error"])
     probabilities = torch.tensor(logits).softmax(1)
     expected = multiclass_calibration_error(
         probabilities, torch.tensor(labels), logits.shape[1], 15
     )
-    assert family.metric("calibration_error")(records) == pytest.approx(float(expected), abs=1e-5)
+    assert run.metrics["calibration_error"] == pytest.approx(float(expected), abs=1e-5)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 60))
 def test_roc_auc_with_ties_and_huge_logits_equals_scikit_learn(seed, samples):
     logits, labels, weights = random_case(seed, samples, 2)
     logits, labels[:2] = logits.round() * 50, (0, 1)
-    records, family = scored(logits, labels)
+    run = scored(logits, labels, ["accuracy"])
     expected = sk.roc_auc_score(labels, logits[:, 1] - logits[:, 0], sample_weight=weights)
-    assert family.metric("roc_auc")(records, weights) == pytest.approx(expected)
+    assert weighted(run, "roc_auc", weights) == pytest.approx(expected)
 
 
 @given(cases)
 def test_classes_confusion_and_slices_equal_scikit_learn(case):
     logits, labels, group = case
-    records, family = scored(
-        logits, labels, **{"data.site": pa.array(group.astype(int).astype(str))}
-    )
     predicted = logits.argmax(1)
 
-    summary = summarize(records, family, [family.metric("accuracy")], ["site"])
+    summary = scored(logits, labels, ["accuracy"], site=[str(int(n)) for n in group]).to_dict()
 
     expected = sk.precision_recall_fscore_support(labels, predicted, zero_division=0)
     for name, column in zip(("precision", "recall", "f1", "samples"), expected, strict=True):
@@ -106,13 +104,13 @@ def test_classes_confusion_and_slices_equal_scikit_learn(case):
 @given(cases)
 def test_intervals_equal_scipy(case):
     logits, labels, _ = case
-    records, family = scored(logits, labels)
-    summary = summarize(records, family, [family.metric("accuracy"), family.metric("loss")], [])
+    run = scored(logits, labels, ["accuracy", "loss"])
+    summary = run.to_dict()
 
     wilson = stats.binomtest(summary["correct"], len(labels)).proportion_ci(method="wilson")
     assert summary["intervals"]["accuracy"] == pytest.approx(list(wilson))
     if len(labels) > 1:
-        low, high = stats.ttest_1samp(records["loss"], 0).confidence_interval()
+        low, high = stats.ttest_1samp(run.records()["loss"].to_numpy(), 0).confidence_interval()
         assert summary["intervals"]["loss"] == pytest.approx([max(0, low), high])
 
 
@@ -132,26 +130,25 @@ def test_the_macro_f1_interval_covers_the_truth():
 
 
 def test_a_perfect_score_on_few_samples_is_not_certain():
-    records, family = scored(np.eye(3)[[0, 1, 2] * 3], [0, 1, 2] * 3)
-    assert interval(family.metric("f1_macro"), records, 1.0)[0] < 0.75
+    run = scored(np.eye(3)[[0, 1, 2] * 3], [0, 1, 2] * 3)
+    assert run.metrics["f1_macro"] == 1
+    assert run.intervals["f1_macro"][0] < 0.75
 
 
 def test_tied_logits_follow_one_rule():
-    records, _ = scored(np.zeros((3, 10)), [0, 4, 8])
-    assert list(records["prediction"]) == [0, 0, 0]
-    assert list(records["rank"]) == [1, 5, 9]
+    records = scored(np.zeros((3, 10)), [0, 4, 8]).records()
+    assert records["prediction"].to_pylist() == [0, 0, 0]
+    assert records["rank"].to_pylist() == [1, 5, 9]
 
 
 def test_undefined_metrics_are_not_zero():
-    records, family = scored(np.eye(2)[[0, 0]], [0, 0])
-    assert math.isnan(family.metric("accuracy")(records, np.zeros(2)))
-    assert summarize(records, family, [family.metric("roc_auc")], [])["metrics"] == {
-        "roc_auc": None
-    }
+    run = scored(np.eye(2)[[0, 0]], [0, 0], ["roc_auc"])
+    assert run.metrics == {"roc_auc": None}
+    assert math.isnan(weighted(run, "accuracy", np.zeros(2)))
 
 
 def test_top5_needs_more_than_five_classes():
-    assert "top5_accuracy" in [each.name for each in classification("abcdef").metrics()]
-    assert "top5_accuracy" not in [each.name for each in classification("abcde").metrics()]
-    with pytest.raises(UsageError, match="always 1"):
-        classification("abcde").metric("top5_accuracy")
+    assert "top5_accuracy" in scored(np.eye(6), range(6)).metrics
+    assert "top5_accuracy" not in scored(np.eye(5), range(5)).metrics
+    with wrong_usage("always 1"):
+        scored(np.eye(5), range(5), ["top5_accuracy"])

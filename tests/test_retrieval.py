@@ -17,11 +17,8 @@ from hypothesis import strategies as st
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.project import PIPELINES, cli, cli_json, write_policy
-from tests.kit.scoring import scoring
+from tests.kit.scoring import columns_of, scoring
 from trackeval import TrackevalError
-from trackeval.commands.import_run import import_run
-from trackeval.runs.records import Records
-from trackeval.tasks.retrieval.corpora import read_qrels
 from trackeval.tasks.retrieval.search import BestDocuments
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -36,7 +33,7 @@ MEAN = "data.preprocess.pooling=mean"
 
 
 def per_query(run, name):
-    records = Records(run.records())
+    records = columns_of(run)
     return dict(zip(records["id"], scoring("retrieval").metric(name).values(records), strict=True))
 
 
@@ -73,7 +70,8 @@ def test_metrics_equal_pytrec_eval_with_ties_and_grades(seed, k):
         "".join(f"{q} Q0 {d} 1 {s} x\n" for q in scores for d, s in scores[q].items())
     )
 
-    run = import_run(folder / "run", folder / "qrels", [], folder / "out")
+    cli("import", folder / "run", "--qrels", folder / "qrels", "--out", folder / "out")
+    run = trackeval.open_run(folder / "out")
 
     measures = {f"{measure}.{k}" for measure in MEASURES.values()} | {"recip_rank"}
     expected = pytrec_eval.RelevanceEvaluator(qrels, measures).evaluate(scores)
@@ -489,14 +487,18 @@ def test_the_dpr_example_on_natural_questions(shared, sqlite_uri):
 )
 def test_judgments_as_people_save_them(text):
     Path("qrels").write_text(text, "utf-16")
-    assert read_qrels(Path("qrels")) == {"q1": {"007": 1}, "q2": {"d2": 2}}
+    Path("run").write_text("q1 Q0 007 1 1 x\n")
+    cli("import", "run", "--qrels", "qrels", "--out", "out")
+    records = trackeval.open_run("out").records().to_pylist()
+    judged = {row["id"]: dict(json.loads(row["label_name"])) for row in records}
+    assert judged == {"q1": {"007": 1}, "q2": {"d2": 2}}
 
 
 @pytest.mark.parametrize("first", ["q1 0 d1 n/a", "query-id,corpus-id,score\nq1,d1,n/a"])
 def test_a_bad_first_judgment_is_not_taken_for_a_header(first):
     Path("qrels").write_text(first + "\n")
-    with pytest.raises(TrackevalError, match="whole-number grade"):
-        read_qrels(Path("qrels"))
+    Path("run").write_text("q1 Q0 d1 1 1 x\n")
+    assert "whole-number grade" in cli_json("import", "run", "--qrels", "qrels", code=1)["error"]
 
 
 def test_queries_and_questions_can_be_sliced(beir, questions):

@@ -38,8 +38,10 @@ def test_rotated_labels_are_pointed_out_once_and_never_put_right():
 def test_two_swapped_classes_among_ten_are_named():
     label, prediction = model(2000, 10, 0.9)
     swapped = np.array([0, 1, 7, 3, 4, 5, 6, 2, 8, 9])[prediction]
-    assert "'c7' as 'c2'" in said(label, swapped, 10)
-    assert said(label, swapped, 10) == said(label[::-1], swapped[::-1], 10)
+    rows = [(n, f"c{a}", f"c{b}") for n, (a, b) in enumerate(zip(label, swapped, strict=True))]
+    warnings = imported("run", rows).to_dict()["warnings"]
+    assert "'c7' as 'c2'" in " ".join(warnings)
+    assert imported("reversed", rows[::-1]).to_dict()["warnings"] == warnings
 
 
 @pytest.mark.parametrize(("samples", "classes"), [(60, 2), (50_000, 1000), (500_000, 20_000)])
