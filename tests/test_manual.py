@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-import typer
 from pydantic import BaseModel
 
 import trackeval
+from tests.kit.config import (
+    TOP_LEVEL_KEYS,
+    Check,
+    Policy,
+    pipeline_schema,
+    read_pipeline,
+    read_policy,
+)
 from tests.kit.github import ACTION, ROOT
-from tests.kit.project import cli
-from trackeval.cli.app import app
-from trackeval.commands.pipeline_file import pipeline_schema, read_pipeline
-from trackeval.config.policy import Check, Policy, read_policy
-from trackeval.config.reader import TOP_LEVEL_KEYS
+from tests.kit.project import PROGRAM, cli
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-PROGRAM = typer.main.get_command(app)
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 KEY = re.compile(rf"(?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.\w+)+(?=$|[=:])")

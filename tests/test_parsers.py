@@ -5,7 +5,7 @@ import io
 import json
 import struct
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -16,14 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save
 
+from tests.kit.config import read_pipeline, read_policy, split_arguments
 from tests.kit.project import weights
 from trackeval import TrackevalError
-from trackeval.commands.pipeline_file import read_pipeline
-from trackeval.config.policy import read_policy
-from trackeval.config.reader import split_arguments
 from trackeval.config.yaml import flow, parse_value
 from trackeval.data.tables import read_table
-from trackeval.errors import UsageError
 from trackeval.loading.checkpoint import Reading
 from trackeval.loading.formats.detect import read_checkpoint
 from trackeval.registry.references import parse
@@ -53,6 +50,15 @@ def damaged(draw, originals):
     return bytes(content)
 
 
+@contextmanager
+def or_wrong_usage():
+    try:
+        yield
+    except TrackevalError as error:
+        if error.exit_code != 2:
+            raise
+
+
 def saved(content):
     Path("file").write_bytes(content if isinstance(content, bytes) else content.encode())
     return Path("file")
@@ -63,7 +69,7 @@ def saved(content):
     made_of("name", "/", "@", ":", "v3", "007", "latest", "a b", "\n", "٣", most=5),
 )
 def test_a_reference_is_refused_or_reads_back_as_itself(start, rest):
-    with suppress(UsageError):
+    with or_wrong_usage():
         reference = parse(start + rest)
         assert not (reference.version and reference.alias)
         assert reference.name in start + rest
@@ -90,7 +96,7 @@ KEYS = st.sampled_from(
 
 @given(st.lists(st.tuples(KEYS, YAML).map("=".join), min_size=1, max_size=2))
 def test_overrides_give_settings_that_can_be_stored(arguments):
-    with suppress(UsageError):
+    with or_wrong_usage():
         assert split_arguments(arguments) == ([], arguments)
         config = read_pipeline({"load.checkpoint": "m.pt", "data.source": "val"}, arguments)
         json.dumps(config.stored(), allow_nan=False, ensure_ascii=False).encode()
@@ -99,7 +105,7 @@ def test_overrides_give_settings_that_can_be_stored(arguments):
 @given(st.sampled_from(["", "checks:\n- metric: a\n  ", "load:\n  args:\n    x: "]), YAML)
 def test_any_document_is_read_or_refused(start, rest):
     for read in (read_pipeline, read_policy):
-        with suppress(UsageError):
+        with or_wrong_usage():
             read(saved(start + rest))
 
 

@@ -1,39 +1,61 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
-from trackeval.commands.pipeline_file import read_pipeline
-from trackeval.config.reader import split_arguments
-from trackeval.errors import UsageError
+import trackeval
+from tests.kit.config import read_pipeline
+from tests.kit.project import cli_json, manifest_of, paint, write_linear_model, wrong_usage
 
 MINIMAL = "load:\n  checkpoint: m.pt\ndata:\n  source: val\n"
+RUNNABLE = ("load.architecture=linear.py:build", "data.preprocess.resize=none")
 
 
-def read(text, *overrides, **options):
+def write(text):
     path = Path("conf/nightly.yaml")
     path.parent.mkdir(exist_ok=True)
     path.write_text(text)
-    return read_pipeline(path, overrides, **options)
+    return path
 
 
-def test_paths_start_from_where_they_were_written(tmp_path):
+def write_model_and_data(folder, classes):
+    """What `MINIMAL` and `RUNNABLE` name: a model, and one image of its first class."""
+    paint(Path(folder, "val", classes[0], "0.png"), "red", (1, 1))
+    write_linear_model("m.pt", len(classes))
+    Path("m.pt").rename(Path(folder, "m.pt"))
+
+
+def resolved(path, *overrides, **options):
+    """The pipeline as `run.json` has it."""
+    return manifest_of(trackeval.run(path, [*RUNNABLE, *overrides], **options))["pipeline"]
+
+
+def test_paths_start_from_where_they_were_written(tmp_path, sqlite_uri):
+    write_model_and_data("conf", ["a", "b"])
+    Path("conf/val").rename("other")
+    Path("conf/c.txt").write_text("a\nb\n")
+    shutil.copy(sqlite_uri.removeprefix("sqlite:///"), "conf/m.db")
     text = MINIMAL + "  classes: c.txt\ntrack: {mlflow: {uri: 'sqlite:///m.db'}}"
-    pipeline = read(text, "load.architecture=net.py:build", data="other").settings
 
-    assert pipeline.name == "nightly"
-    assert pipeline.load.checkpoint == str(tmp_path / "conf/m.pt")
-    assert pipeline.data.classes == str(tmp_path / "conf/c.txt")
-    assert pipeline.track.mlflow.uri == f"sqlite:///{tmp_path}/conf/m.db"
-    assert pipeline.load.architecture == f"{tmp_path}/net.py:build"
-    assert pipeline.data.source == str(tmp_path / "other")
+    pipeline = resolved(write(text), data="other")
+
+    assert pipeline["name"] == "nightly"
+    assert pipeline["load"]["checkpoint"] == str(tmp_path / "conf/m.pt")
+    assert pipeline["data"]["classes"] == str(tmp_path / "conf/c.txt")
+    assert pipeline["track"]["mlflow"]["uri"] == f"sqlite:///{tmp_path}/conf/m.db"
+    assert pipeline["load"]["architecture"] == f"{tmp_path}/linear.py:build"
+    assert pipeline["data"]["source"] == str(tmp_path / "other")
 
 
 def test_class_names_stay_text_and_arguments_get_types():
-    text = MINIMAL + "  classes: [no, yes, 010, null, 1e-3, 1.50]\n"
-    pipeline = read(text, "load.args={lr: 1e-3, n: 3, on: true, word: no, id: '7'}").settings
+    write_model_and_data("conf", classes := ["no", "yes", "010", "null", "1e-3", "1.50"])
+    path = write(MINIMAL + "  classes: [no, yes, 010, null, 1e-3, 1.50]\n")
+    arguments = "load.args={lr: 1e-3, n: 3, on: true, word: no, id: '7'}"
 
-    assert pipeline.data.classes == ["no", "yes", "010", "null", "1e-3", "1.50"]
-    assert pipeline.load.args == {"lr": 0.001, "n": 3, "on": True, "word": "no", "id": "7"}
+    pipeline = resolved(path, arguments, "track=none")
+
+    assert pipeline["data"]["classes"] == classes
+    assert pipeline["load"]["args"] == {"lr": 0.001, "n": 3, "on": True, "word": "no", "id": "7"}
 
 
 @pytest.mark.parametrize(
@@ -48,17 +70,20 @@ def test_class_names_stay_text_and_arguments_get_types():
         (["track=none", "track.mlflow.experiment=e"], {"mlflow"}),
     ],
 )
-def test_which_trackers_are_on(overrides, trackers):
-    track = read(MINIMAL, *overrides).settings.track
-    assert {name for name in ("mlflow", "wandb") if getattr(track, name)} == trackers
+def test_which_trackers_are_on(overrides, trackers, sqlite_uri, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    write_model_and_data("conf", ["a", "b"])
+    settings = [*RUNNABLE, "data.classes=[a, b]", *overrides]
+    assert set(cli_json("run", write(MINIMAL), *settings, "--dry-run")["trackers"]) == trackers
 
 
 def test_the_environment_is_read_and_never_stored(monkeypatch):
+    """Only read, since a run would contact the host."""
     monkeypatch.setenv("HOST", "inner.example")
     monkeypatch.setenv("SIZE", "32")
-    config = read(
-        MINIMAL + "track: {mlflow: {uri: https://${env:HOST}}}", "evaluate.batch_size=${env:SIZE}"
-    )
+    path = write(MINIMAL + "track: {mlflow: {uri: https://${env:HOST}}}")
+    config = read_pipeline(path, ["evaluate.batch_size=${env:SIZE}"])
 
     assert config.settings.track.mlflow.uri == "https://inner.example"
     assert config.settings.evaluate.batch_size == 32
@@ -68,16 +93,17 @@ def test_the_environment_is_read_and_never_stored(monkeypatch):
 
 def test_only_a_top_level_key_starts_an_override():
     arguments = ["epoch=4-step=9.ckpt", "track=none", "data.limit=3", "data/a=b.yaml"]
-    assert split_arguments(arguments) == (arguments[::3], arguments[1:3])
-    with pytest.raises(UsageError, match="Did you mean 'evaluate'"):
-        split_arguments(["evalute.batch_size=3"])
+    error = cli_json("run", *arguments, code=2)["error"]
+    assert error == "Expected one pipeline file, but got epoch=4-step=9.ckpt, data/a=b.yaml."
+    assert "Did you mean 'evaluate'" in cli_json("run", "evalute.batch_size=3", code=2)["error"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_pipeline_saved_on_windows(encoding):
     text = MINIMAL + '  classes: [café, "\\ud83d\\ude00"]\n'
     Path("pipeline.yaml").write_text(text, encoding, newline="\r\n")
-    assert read_pipeline("pipeline.yaml").settings.data.classes == ["café", "😀"]
+    write_model_and_data(".", ["café", "😀"])
+    assert resolved("pipeline.yaml", "track=none")["data"]["classes"] == ["café", "😀"]
 
 
 @pytest.mark.parametrize(
@@ -105,5 +131,5 @@ def test_a_pipeline_saved_on_windows(encoding):
     ids=lambda value: value[-30:],
 )
 def test_a_bad_pipeline_is_named_with_its_line(text, message):
-    with pytest.raises(UsageError, match=message):
-        read(text)
+    with wrong_usage(message):
+        trackeval.run(write(text))

@@ -11,16 +11,11 @@ import os
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-import typer
 from pydantic import BaseModel
 
 import trackeval
-from tests.kit.project import cli_json, paired_runs, weights, write_policy
-from trackeval.cli.app import app
-from trackeval.cli.terminal import INTERRUPTED
-from trackeval.commands.pipeline_file import pipeline_schema
-from trackeval.config.policy import Policy
-from trackeval.errors import EXIT_CODES, UsageError
+from tests.kit.config import Policy, pipeline_schema
+from tests.kit.project import PROGRAM, cli, cli_json, paired_runs, weights, write_policy
 
 LIST = Path(__file__).parent / "fixtures/public-surface.txt"
 RUN_MEMBERS = "id path status task samples metrics intervals classes records to_dict"
@@ -55,7 +50,7 @@ def python_names(run):
 
 
 def commands():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in PROGRAM.commands.items():
         yield f"command {name}"
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         for place, each in enumerate(arguments, 1):
@@ -63,10 +58,25 @@ def commands():
         for each in command.params:
             for flag in (*each.opts, *each.secondary_opts) if each not in arguments else ():
                 yield f"command {name} {flag}{' VALUE' * (not each.is_flag)}"
-    yield f"exit {trackeval.TrackevalError.exit_code} error"
-    yield f"exit {UsageError.exit_code} usage"
-    yield f"exit {INTERRUPTED} interrupted"
-    yield from (f"exit {code} {verdict}" for verdict, code in EXIT_CODES.items())
+
+
+def exit_codes(project):
+    """Runs `old` and `new` must exist; the second breaks 20 of 100 samples."""
+
+    def gate(margin):
+        policy = write_policy({"metric": "accuracy", "max_regression": margin})
+        return "gate", "new", "--baseline", "old", "--policy", policy
+
+    Path("stop.py").write_text("def stop(step):\n    raise KeyboardInterrupt\n")
+    for code, meaning, arguments in [
+        (1, "error", ["show", "absent"]),
+        (2, "usage", ["run", project.pipeline, "evaluate.batch_size=0"]),
+        (130, "interrupted", ["run", project.pipeline, "evaluate.callbacks=stop.py:stop"]),
+    ]:
+        cli(*arguments, code=code)
+        yield f"exit {code} {meaning}"
+    for code, margin in [(0, 0.5), (3, 0.01), (4, 0.21)]:
+        yield f"exit {code} {cli_json(*gate(margin), code=code)['verdict']}"
 
 
 def keys(prefix, section):
@@ -132,7 +142,7 @@ def printed_documents(project, uri):
 def test_nothing_released_is_gone_and_everything_new_is_listed(project, sqlite_uri):
     found = set(printed_documents(project, sqlite_uri))
     run = trackeval.open_run("first")
-    found |= {*python_names(run), *commands()}
+    found |= {*python_names(run), *commands(), *exit_codes(project)}
     found |= {*keys("pipeline ", pipeline_schema()), *keys("policy ", Policy)}
     found |= {f"records {name}" for name in run.records().column_names}
     found |= {f"metric {name}" for name in run.metrics}

@@ -6,13 +6,12 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
+import trackeval
 from tests.kit.project import PIPELINES, cli
 from trackeval import TrackevalError
-from trackeval.commands.init.schemas import write_schemas
-from trackeval.commands.pipeline_file import read_pipeline
-from trackeval.config.policy import read_policy
 
 SCHEMAS = PIPELINES.with_name("schemas")
+SETTINGS = ["load.architecture=net.py:Net", "data.preprocess.resize=none"]
 
 
 def complaints(schema, text):
@@ -27,14 +26,15 @@ def complaints_by_its_own_schema(path):
     return complaints(path.parent / named[1], text)
 
 
-def test_the_schemas_are_current():
-    for path in write_schemas(Path()):
-        assert path.read_text() == (SCHEMAS / path.name).read_text(), "run `make generated`"
+def test_the_schemas_are_current(project):
+    cli("init", "model.pt", "val", *SETTINGS)
+    for name in ("trackeval-pipeline.json", "trackeval-policy.json"):
+        written = Path(".schemas", name).read_text()
+        assert written == (SCHEMAS / name).read_text(), "run `make generated`"
 
 
 def test_the_examples_and_what_init_writes_fit_the_schemas_that_they_name(project):
-    settings = ["load.architecture=net.py:Net", "data.preprocess.resize=none"]
-    cli("init", "model.pt", "val", *settings, "--out", "conf/p.yaml")
+    cli("init", "model.pt", "val", *SETTINGS, "--out", "conf/p.yaml")
     for path in [*PIPELINES.glob("*.yaml"), Path("conf/p.yaml"), Path("conf/policy.yaml")]:
         assert not complaints_by_its_own_schema(path), path
 
@@ -66,12 +66,11 @@ def test_an_editor_and_the_reader_agree(text, valid, monkeypatch):
     monkeypatch.setenv("SIZE", "8")
     Path("file.yaml").write_text(text)
     kind = "policy" if text.startswith("checks") else "pipeline"
-    try:
+    # A valid file gets as far as the folder, which is no run and is not vacant.
+    with pytest.raises(TrackevalError) as caught:
         if kind == "policy":
-            read_policy("file.yaml")
+            trackeval.gate(".", "file.yaml")
         else:
-            read_pipeline("file.yaml", checkpoint="a", data="b")
-        accepted = True
-    except TrackevalError:
-        accepted = False
+            trackeval.run("file.yaml", checkpoint="a", data="b", out=".")
+    accepted = bool(re.search("not a run folder|already exists", str(caught.value)))
     assert (not complaints(SCHEMAS / f"trackeval-{kind}.json", text)) == accepted == valid

@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 
 from tests.kit.github import ACTION, ROOT, commit, git
 from tests.kit.project import cli, cli_json
-from trackeval.commands.init.workflow import PLACEHOLDER
 
+PLACEHOLDER = "OWNER/trackeval@" + "0" * 40
 TEMPLATES = sorted((ROOT / ".github/templates").glob("*.yml"))
 SETTINGS = ["load.architecture=net.py:Net", "data.preprocess.resize=none"]
 
