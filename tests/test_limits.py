@@ -16,42 +16,60 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from trackeval.config.yaml import read_document
-from trackeval.data.tables import read_table
+import trackeval
+from tests.kit.probe import samples_of
+from tests.kit.processes import corpus_project
+from tests.kit.project import paint, write_linear_model
+from trackeval import TrackevalError
 
 MIB = 1 << 20
 CAPPED = """
-import json, resource, sys, time
-from collections import Counter
+import io, json, resource, runpy, sys, time
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
+import trackeval
 from trackeval import TrackevalError
-from trackeval.loading.checkpoint import Reading
-from trackeval.loading.formats.single_file import read_file
-from trackeval.commands.pipeline_file import read_pipeline as pipeline
-from trackeval.tasks.retrieval.corpora import read_passages
-from trackeval.data.images import UnreadableSampleError, decode
-from trackeval.tasks.classification.classes import read_class_list as classes
-from trackeval.tasks.classification.imported import read_predictions as table
-from trackeval.data.preprocess import Transform
-from trackeval.tasks.retrieval.questions import read_questions
 from trackeval.registry.results import _unpack
 
-checkpoint = lambda path: read_file(path, Reading())
-corpus = lambda path: sum(1 for _ in read_passages(path))
-questions = lambda path: read_questions(path, 1, 1)
-image = lambda path: Transform(size=224).prepare(decode(path.read_bytes(), 3, False, Counter()))
+def run(*overrides, **options):
+    trackeval.run("colours.yaml", overrides, **options)
+
+def retrieve(data):
+    settings = ["task=retrieval", "track=none", "data.preprocess.pooling=mean"]
+    trackeval.run(None, settings, checkpoint="encoder", data=data)
+
+def table(path):
+    sys.argv = ["trackeval", "import", str(path), "--json"]
+    with redirect_stdout(io.StringIO()) as printed, suppress(SystemExit):
+        runpy.run_module("trackeval", run_name="__main__")
+    if error := json.loads(printed.getvalue()).get("error"):
+        raise TrackevalError(error)
+
+def corpus(path):
+    path.rename("set/corpus.jsonl")
+    retrieve("set")
+
+def image(path):
+    Path("images.csv").write_text(f"path\\tlabel\\n{path}\\tred")
+    run("data.preprocess={size: 224}", data="images.csv")
+
+pipeline = trackeval.run
+classes = lambda path: run(f"data.classes={path}")
+checkpoint = lambda path: run(checkpoint=path)
+questions = retrieve
 evidence = lambda path: _unpack(path, Path("unpacked"), path.name)
 
+run(), retrieve("set")  # The libraries are loaded before the cap.
 used = int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0]) << 10
 resource.setrlimit(resource.RLIMIT_DATA, (used + (1 << 30),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
-for path in Path(sys.argv[1]).iterdir():
+for path in sorted(Path(sys.argv[1]).iterdir()):
     started = time.process_time()
     try:
         globals()[path.name.partition(",")[0]](path)
         outcome = "accepted"
-    except (TrackevalError, UnreadableSampleError) as error:
+    except TrackevalError as error:
         outcome = str(error)
     except Exception as error:
         outcome = f"crashed with {type(error).__name__}"
@@ -130,7 +148,8 @@ CASES = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
-def test_input_past_each_limit_is_refused_within_a_gibibyte_and_seconds():
+def test_input_past_each_limit_is_refused_within_a_gibibyte_and_seconds(project):
+    corpus_project()
     Path("cases").mkdir()
     for name, (make, _) in CASES.items():
         with Path("cases", name).open("wb") as file:
@@ -150,20 +169,30 @@ def test_input_past_each_limit_is_refused_within_a_gibibyte_and_seconds():
 
 
 def test_large_but_ordinary_input_is_within_the_limits():
-    Path("classes.yaml").write_text(f"classes: [{', '.join(f'n{n:08}' for n in range(1000))}]")
-    assert len(read_document(Path("classes.yaml")).tree["classes"]) == 1000
+    paint(Path("val/n00000000/0.png"), "red", (1, 1))
+    classes = ", ".join(f"n{n:08}" for n in range(1000))
+    Path("classes.yaml").write_text(f"data: {{classes: [{classes}], preprocess: {{resize: none}}}}")
+    settings = [f"load.architecture={write_linear_model('model.pt', 1000)}", "track=none"]
+    run = trackeval.run("classes.yaml", settings, checkpoint="model.pt", data="val")
+    assert len(run.classes) == 1000
     rows = b"".join(b"%d,%s\n" % (n, b"a long text that repeats " * 120) for n in range(12_000))
     Path("table.gz").write_bytes(gzip.compress(b"id,text\n" + rows, 1))
-    assert len(read_table(Path("table.gz"), ["id"]).lines) == 12_000
+    assert len(samples_of("table.gz")) == 12_000
 
 
-def test_a_transformers_processor_is_spared_a_sliver():
-    from transformers import ConvNextImageProcessor
+def test_a_transformers_processor_is_spared_a_sliver(capsys):
+    import transformers
 
-    from trackeval.data.images import UnreadableSampleError
-    from trackeval.data.preprocess import Processor
+    config = transformers.ConvNextConfig(num_stages=1, hidden_sizes=[4], depths=[1])
+    transformers.ConvNextForImageClassification(config).save_pretrained("model")
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 224}).save_pretrained("model")
+    Path("val.csv").write_text("path,label\nimage.png,0\n")
+    Path("note.py").write_text("def shape(step):\n    print(list(step.inputs[0].shape))")
+    settings = ["track=none", "evaluate.callbacks=note.py:shape"]
 
-    processor = Processor(ConvNextImageProcessor(size={"shortest_edge": 224}), {})
-    assert processor.prepare(Image.new("RGB", (300, 10))).shape == (3, 224, 224)
-    with pytest.raises(UnreadableSampleError, match="past the limit"):
-        processor.prepare(Image.new("RGB", (3500, 1)))
+    paint(Path("image.png"), "black", (300, 10))
+    assert trackeval.run(None, settings, checkpoint="model", data="val.csv").samples == 1
+    assert capsys.readouterr().out == "[3, 224, 224]\n"
+    paint(Path("image.png"), "black", (3500, 1))
+    with pytest.raises(TrackevalError, match="past the limit"):
+        trackeval.run(None, settings, checkpoint="model", data="val.csv")

@@ -27,6 +27,7 @@ from tests.kit.processes import (
     losses_of,
     noise,
     noise_project,
+    start_workers_by,
 )
 from tests.kit.project import cli, journal_steps, manifest_of
 from tests.kit.servers import wait_until
@@ -159,7 +160,7 @@ def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus
         return encode(self, tower, prompt, texts, notes)
 
     monkeypatch.setattr(Encoder, "_encode", cramped)
-    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
+    start_workers_by("fork", monkeypatch)
     run = trackeval.run("corpus.yaml", [TWO])
 
     assert_same_run(run, alone)
@@ -168,7 +169,7 @@ def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus
 
 def test_new_processes_can_also_be_started_afresh(monkeypatch):
     expected = noise_project(samples=40)
-    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "spawn")
+    start_workers_by("spawn", monkeypatch)
     cli("run", "noise.yaml", TWO, "--out", "out")
     assert losses_of(trackeval.open_run("out")) == pytest.approx(expected, abs=1e-5)
 
@@ -215,7 +216,7 @@ def test_a_stall_inside_a_split_model_ends_the_job_too(axis, monkeypatch):
         return forward(self, *arguments)
 
     monkeypatch.setattr(Runtime, "_forward", stalling)
-    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
+    start_workers_by("fork", monkeypatch)
     with pytest.raises(TrackevalError, match=r"process 0.*(?i:timed out|timeout)"):
         noise(*vit, f"evaluate.parallel={{{axis}: 2, timeout: 8}}")
 
@@ -395,7 +396,7 @@ def test_a_file_that_differs_between_machines_only_in_its_content(monkeypatch):
     )
     # Relative from here on, so that each process finds its own copy.
     monkeypatch.setattr("trackeval.config.reader._anchor", lambda value, *_: value)
-    monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
+    start_workers_by("fork", monkeypatch)
 
     with pytest.raises(TrackevalError, match=r"Process 1 sees other data.*same files"):
         trackeval.run("0/noise.yaml", [TWO])

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -21,20 +22,17 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import trackeval
-from tests.kit import megatron
+from tests.kit import megatron, probe
+from tests.kit.loading import load_directly, weights_digest
 from tests.kit.project import cli_json, manifest_of, paint, used, weights
 from tests.kit.transformers import WORDS
-from trackeval.commands import register
-from trackeval.config.pipeline import Load
-from trackeval.errors import TrackevalError
+from trackeval import TrackevalError
 from trackeval.loading.checkpoint import Reading
 from trackeval.loading.formats.discovery import find_checkpoints, is_finished
 from trackeval.loading.formats.single_file import read_file
 from trackeval.loading.io import archives, spans
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.meta_init import values_of
-from trackeval.loading.model import load_model
-from trackeval.loading.weights import weights_digest
 from trackeval.runs.manifest import ModelCard
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -49,8 +47,10 @@ QUERY = [-3.99569, -3.98698, 1.18831, -0.35770, 0.59951, -1.06782, -0.44406, -0.
 CONTEXT = [3.14634, 2.08122, -0.72824, -0.70592, -1.91405, 0.94652, -6.01097, 0.88898]
 
 
-def load(path, head=None, lazy=False, digest=True, **settings):
-    return load_model(Path(path), Load(checkpoint="x", **settings), head, lazy=lazy, digest=digest)
+def load(path, **settings):
+    """The `module` that a run of the checkpoint gets, and the fields of the run's `model`."""
+    run, module = probe.loaded(path, **settings)
+    return SimpleNamespace(module=module, **manifest_of(run)["model"])
 
 
 def logits(path, **settings):
@@ -80,7 +80,7 @@ def test_megatron_vit_gives_megatrons_answers_from_any_layout_and_order(tp, pp, 
     assert logits("out") == pytest.approx(LOGITS, abs=1e-4)
     loaded = load("out/iter_0000100")
     assert loaded.digest == weights_digest(megatron.vit())
-    assert (loaded.checkpoint.step, len(loaded.checkpoint.files)) == (100, tp * pp)
+    assert (loaded.step, len(loaded.files)) == (100, tp * pp)
 
 
 @pytest.mark.parametrize(("tp", "pp", "vp"), [(1, 2, 2), (2, 2, 3), (1, 3, 2), (1, 6, 1)])
@@ -99,7 +99,7 @@ def old_text_names(key):
 )
 def test_megatron_biencoder_gives_megatrons_answers(layout):
     megatron.save_megatron("out", megatron.biencoder(), **layout)
-    loaded = load("out", "AutoModel")
+    loaded = load("out")
 
     assert vector(loaded.module.query).tolist() == pytest.approx(QUERY, abs=1e-4)
     assert vector(loaded.module.passage).tolist() == pytest.approx(CONTEXT, abs=1e-4)
@@ -137,7 +137,11 @@ def test_the_vit_of_2021_has_other_names_one_class_token_and_its_own_preprocessi
 
     loaded = load("out")
     torch.testing.assert_close(dict(loaded.module.state_dict()), expected, rtol=0, atol=0)
-    assert {"resize": "crop", "mean": [0.5]}.items() <= loaded.checkpoint.preprocess.items()
+    paint(Path("image.png"), "red")
+    Path("val.csv").write_text("path,label\nimage.png,0\n")
+    run = trackeval.run(None, BRIEF, checkpoint="out", data="val.csv")
+    preprocess = manifest_of(run)["model"]["recipe"]["preprocess"]
+    assert (preprocess["resize"], preprocess["mean"]) == ("crop", [0.5] * 3)
 
 
 def test_the_distributed_optimizers_folders_are_not_stages():
@@ -305,6 +309,7 @@ def test_an_archive_writes_nothing_and_its_links_are_not_followed(mode, tmp_path
     load("vit.nemo")
     refused("linked.nemo", "lacks the shard model_weights.ckpt")
 
+    shutil.rmtree(".trackeval")  # The run's own folder.
     assert set(tmp_path.rglob("*")) == before
     assert not list(Path(os.environ["TRACKEVAL_CACHE"]).rglob("*"))
 
@@ -353,17 +358,18 @@ def test_an_earlier_run_is_repeated_on_its_own_iteration():
     megatron.save_megatron("out", megatron.biencoder(), iteration=200)
 
     model = manifest_of(run)["model"]
-    again = load_model(Path(model["path"]), Load(checkpoint="x"), "AutoModel", ModelCard(**model))
+    again = load_directly(model["path"], "AutoModel", ModelCard(**model))
     assert (again.checkpoint.step, again.digest) == (100, model["digest"])
 
 
 def test_the_biencoder_needs_its_own_vocabulary_and_task():
     megatron.save_megatron("out", megatron.biencoder(), vocab_file="/data/bert-vocab.txt")
-    refused("out", "Set `task` to retrieval", head="AutoModelForImageClassification")
+    with pytest.raises(TrackevalError, match="Set `task` to retrieval"):
+        trackeval.run(None, BRIEF, checkpoint="out", data="val")
     Path("out/vocab.txt").write_text("\n".join([*WORDS, *map(str, range(100))]))
     refused("out", "has 168 tokens, but the model has 128")
     Path("out/vocab.txt").unlink()
-    refused("out", r"\(/data/bert-vocab.txt\) to out/vocab.txt")
+    refused("out", re.escape(f"(/data/bert-vocab.txt) to {Path.cwd()}/out/vocab.txt"))
 
 
 def save_dcp(folder="dcp", **others):
@@ -415,9 +421,9 @@ def test_dcp_runs_no_code_and_reads_no_file_outside(project):
     metadata.storage_meta = Touch()
     (folder / ".metadata").write_bytes(pickle.dumps(metadata))
 
-    loaded = load(folder, architecture="net.py:Net", weights="ema")
-    assert loaded.digest == weights_digest(weights(5.0))
-    assert loaded.checkpoint.classes == ["red", "green", "blue"]
+    run = project.run("load.weights=ema", "data.classes=null", checkpoint=folder)
+    assert manifest_of(run)["model"]["digest"] == weights_digest(weights(5.0))
+    assert run.classes == ["red", "green", "blue"]
     assert not Path("ran").exists()
     for place in metadata.storage_data.values():
         place.relative_path = "../model.pt"
@@ -465,9 +471,8 @@ def test_indexed_shards_must_all_be_there_and_agree_with_the_index():
     refused(folder, "lacks the shard model-00002-of-00002.safetensors")
 
 
-def test_every_format_is_the_same_after_it_was_registered(project):
-    """A registry keeps a version's folder as it gets it, which the registry contract tests."""
-    Path(os.environ["TRACKEVAL_CACHE"]).mkdir()
+def test_every_format_is_the_same_after_it_was_registered(project, sqlite_uri):
+    store = ("--registry-uri", sqlite_uri)
     root, members = project.root, megatron.nemo_members(megatron.vit(), tp=2)
     for number in range(5):
         paint(root / f"five/{number}/image.png", (50 * number, 99, 200), (20, 30))
@@ -482,11 +487,8 @@ def test_every_format_is_the_same_after_it_was_registered(project):
     }
     for number, (path, given) in enumerate(cases.items()):
         first = cli_json("run", *given, "--checkpoint", root / path)
-        registry = SimpleNamespace(
-            uri=None, create=lambda folder, *_, n=number: shutil.copytree(folder, f"v{n}")
-        )
-        version = register._create(registry, trackeval.open_run(first["path"]), None)
-        again = cli_json("run", *given, "--checkpoint", version)
+        cli_json("register", first["path"], "--model", f"models:/m{number}", *store)
+        again = cli_json("run", *given, "--checkpoint", f"models:/m{number}/1", *store)
 
         assert again["metrics"] == first["metrics"], path
         models = [each["model"] for each in (first, again)]
@@ -516,11 +518,11 @@ def test_megatrons_normalisation_is_a_guess_and_nemos_is_known():
 def test_a_lazy_load_reads_no_weights_and_a_slice_reads_only_its_shard(monkeypatch):
     expected = {key: value.bfloat16() for key, value in megatron.vit().items()}
     path, opened, window = nemo(expected, tp=2, pp=2), [], spans._Window
-    loaded = load(path, lazy=True, digest=False)
+    loaded = load_directly(path, lazy=True, digest=False)
 
     assert loaded.digest == ""
     assert all(parameter.is_meta for parameter in loaded.module.parameters())
-    assert load(path, lazy=True).digest == weights_digest(expected)
+    assert load_directly(path, lazy=True).digest == weights_digest(expected)
     name = "backbone.transformer.layers.1.mlp.dense_h_to_4h.weight"
     stored = values_of(loaded.module.get_parameter(name), name)
     monkeypatch.setattr(spans, "_Window", lambda *given: opened.append(given[2]) or window(*given))

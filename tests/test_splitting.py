@@ -15,16 +15,15 @@ from torch.distributed.fsdp import fully_shard
 from tests.kit import megatron
 from tests.kit import transformers as tiny
 from tests.kit.forked import on_ranks
-from trackeval.config.pipeline import Load
+from tests.kit.loading import load_directly, weights_digest
+from tests.kit.project import wrong_usage
+from trackeval import TrackevalError
 from trackeval.distributed.parallel.layouts import check_layout
 from trackeval.distributed.parallel.split import split
-from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.loading.formats.encoders import DualEncoder
-from trackeval.loading.model import load_model
 from trackeval.loading.placement import is_out_of_memory
 from trackeval.loading.tokenizers import Tokenizer
-from trackeval.loading.weights import weights_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -102,7 +101,7 @@ def saved_models(root):
     megatron.save_megatron(root / "megatron", megatron.vit(4), tp=2, pp=2, vp=2, version=0)
     megatron.save_megatron(root / "biencoder", megatron.biencoder())
     for name in ("nemo", "megatron", "biencoder"):  # Unsplit, these give Megatron's known answers.
-        yield name, {}, None, load_model(root / name, Load(checkpoint=name), None).module
+        yield name, {}, None, load_directly(root / name).module
 
 
 def outputs(module, precision="fp32", batches=BATCHES):
@@ -131,8 +130,7 @@ def batches_for(name):
 
 
 def split_model(root, name, settings, head, mesh):
-    load = Load(checkpoint=name, **settings)
-    loaded = load_model(root / name, load, head, lazy=name != "eager", digest=False)
+    loaded = load_directly(root / name, head, lazy=name != "eager", digest=False, **settings)
     whole = sum(parameter.numel() for parameter in loaded.module.parameters())
     return loaded.module, whole, split(loaded, mesh, CPU)
 
@@ -175,7 +173,7 @@ def work(root, cases):
 
 def fsdp(root, cases):
     """Shard a live model, hash it, and save it with torch's own writer."""
-    model = load_model(root / "eager", Load(checkpoint="eager", **cases["eager"][0]), None).module
+    model = load_directly(root / "eager", **cases["eager"][0]).module
     for part in (*model.blocks, model):
         fully_shard(part, mesh=init_device_mesh("cpu", (4,)))
     dcp.save({"app": {"model": model.state_dict(), "step": 7}}, checkpoint_id=root / "fsdp")
@@ -268,7 +266,7 @@ def test_one_process_is_never_invited_to_retry_with_a_smaller_batch(ran):
 
 def test_a_live_fsdp_model_and_its_checkpoint_have_the_unsharded_digest(ran):
     root, cases, models, ranks = ran
-    loaded = load_model(root / "fsdp", Load(checkpoint="fsdp", **cases["eager"][0]), None)
+    loaded = load_directly(root / "fsdp", **cases["eager"][0])
 
     assert loaded.digest == weights_digest(models["eager"])
     assert {found["digest"] for found in ranks} == {loaded.digest}
@@ -276,7 +274,7 @@ def test_a_live_fsdp_model_and_its_checkpoint_have_the_unsharded_digest(ran):
     assert_close(outputs(loaded.module), outputs(models["eager"]), 0)
     Path(root, "fsdp/__2_0.distcp").unlink()
     with pytest.raises(TrackevalError, match=r"lacks the shard __2_0\.distcp"):
-        load_model(root / "fsdp", Load(checkpoint="fsdp", **cases["eager"][0]), None)
+        load_directly(root / "fsdp", **cases["eager"][0])
 
 
 @pytest.mark.parametrize(
@@ -296,7 +294,7 @@ def test_a_live_fsdp_model_and_its_checkpoint_have_the_unsharded_digest(ran):
 )
 def test_layouts_that_do_not_fit_are_refused_with_those_that_do(layout, extra, message):
     model = timm.create_model("vit_tiny_patch16_224", **TIMM, **extra)
-    with pytest.raises(UsageError, match=message):
+    with wrong_usage(message):
         check_layout(model, *layout)
 
 
@@ -307,8 +305,8 @@ def test_other_models_are_refused_only_if_they_are_to_be_split():
     config = transformers.BertConfig(**tiny.SIZES, vocab_size=8)
     check_layout(Mine(config), 4, 1, 1)
     check_layout(transformers.BertModel(config), 4, 2, 1)
-    with pytest.raises(UsageError, match="Mine cannot be split"):
+    with wrong_usage("Mine cannot be split"):
         check_layout(Mine(config), 4, 2, 1)
     config.is_decoder = True
-    with pytest.raises(UsageError, match="sets is_decoder"):
+    with wrong_usage("sets is_decoder"):
         check_layout(transformers.BertModel(config), 4, 2, 1)
