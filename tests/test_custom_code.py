@@ -1,4 +1,4 @@
-"""The user's own tasks, metrics, data sets and callbacks."""
+"""Custom tasks, metrics, data sets and callbacks."""
 
 import json
 import runpy
@@ -105,7 +105,7 @@ def test_the_regression_example_goes_through_run_gate_and_report():
     assert "needs its code" in cli("gate", *arguments, code=2).stderr
 
 
-def test_own_metrics_on_a_built_in_task_need_no_code_later(own):
+def test_custom_metrics_on_a_built_in_task_need_no_code_later(own):
     run = own.run("summarize.metrics=[accuracy, own.py:sure]", "summarize.slices=label")
     later = cli_json("summarize", run.path, "summarize.metrics=[own.py:worst]")
     Path("own.py").unlink()
@@ -133,7 +133,7 @@ def test_a_faulty_metric_is_named(own, name, message):
         own.run(f"summarize.metrics=[own.py:{name}]")
 
 
-def test_a_callbacks_pictures_reach_the_report_and_the_tracker(own, wandb_server):
+def test_a_callbacks_images_reach_the_report_and_the_tracker(own, wandb_server):
     run = own.run("evaluate.callbacks=[own.py:mistakes]", "evaluate.batch_size=4", "track=wandb")
 
     assert manifest_of(run)["pictures"] == [

@@ -71,7 +71,7 @@ def test_half_precision_is_used_and_the_loss_is_not_kept_in_it(project, precisio
 @pytest.mark.parametrize(
     "output", ["{'logits': y}", "(y.sum(), y)", "(y, images)", "y[:, :, None, None]", "y.squeeze()"]
 )
-def test_ways_to_return_logits(project, output):
+def test_each_form_of_logits(project, output):
     change_forward(
         "return self.head(images.mean((2, 3)))",
         f"y = self.head(images.mean((2, 3))); return {output}",

@@ -123,7 +123,7 @@ def test_one_rank_may_evaluate_while_the_others_wait(monkeypatch):
     in_a_trainer(trainer)
 
 
-def test_ranks_that_differ_all_get_the_error_and_can_go_on():
+def test_ranks_that_differ_all_get_the_error_and_can_continue():
     def trainer(rank):
         with pytest.raises(TrackevalError, match="Process 1 sees other data"):
             evaluate(network(), SAMPLES[rank::2])

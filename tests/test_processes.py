@@ -63,7 +63,7 @@ class Spread:
     def score(self, model, batch):
         return {"spread": model(batch[0]).std(1)}
 
-def picture(step):
+def attach_image(step):
     step.attach(f"step {step.index}", Image.new("L", (2, 2)))
 """
 
@@ -108,11 +108,11 @@ def test_more_processes_than_batches_and_a_batch_with_nothing_readable():
 
 @pytest.mark.parametrize("source", ["rows", "stream"])
 @pytest.mark.parametrize("task", [["task=classification"], ["task=data.py:Spread"]])
-def test_data_sets_streams_own_tasks_and_callbacks(source, task):
+def test_data_sets_streams_custom_tasks_and_callbacks(source, task):
     noise_project(samples=3)
     Path("data.py").write_text(DATA)
     settings = [*task, f"data={{source: 'data.py:{source}'}}", "summarize=null"]
-    settings += ["evaluate.batch_size=10", "evaluate.callbacks=data.py:picture"]
+    settings += ["evaluate.batch_size=10", "evaluate.callbacks=data.py:attach_image"]
 
     run = noise(THREE, *settings)
 

@@ -87,7 +87,7 @@ def test_a_kill_or_a_full_disk_at_each_write(small_parts, monkeypatch):
         )
         command(*RESUME)
 
-    # The pictures of mistakes are written alike, so two stand for all.
+    # The images of mistakes are written alike, so two stand for all.
     monkeypatch.setattr("trackeval.commands.finish.WORST_MISTAKES", 2)
     for fault, code in (("kill", -signal.SIGKILL), ("full", 1)):
         for number in itertools.count():
@@ -182,12 +182,12 @@ def test_other_weights_data_or_settings_are_refused(small_parts):
     assert "the data" in cli_json(*RESUME, *moved, "data.source=edited", code=1)["error"]
 
 
-def test_a_stream_and_its_pictures(monkeypatch):
+def test_a_stream_and_its_images(monkeypatch):
     monkeypatch.setattr(records, "_PART_ROWS", 8)
     noise_project(samples=3)
     Path("data.py").write_text(DATA)
     settings = [KILLED, "task=classification", "data={source: 'data.py:stream'}"]
-    settings += ["evaluate.batch_size=4", "evaluate.callbacks=data.py:picture"]
+    settings += ["evaluate.batch_size=4", "evaluate.callbacks=data.py:attach_image"]
     killed(*RESUME, *settings)
 
     cli(*RESUME, *settings, "evaluate.parallel.processes=2")
@@ -197,7 +197,7 @@ def test_a_stream_and_its_pictures(monkeypatch):
     assert manifest_of(run)["pictures"] == manifest_of(whole)["pictures"]
 
 
-def test_a_corpus_pass_goes_on_from_where_it_was(monkeypatch):
+def test_a_corpus_pass_resumes_from_where_it_was(monkeypatch):
     corpus_project()
     whole, encoded, encode = trackeval.run("corpus.yaml"), [], embedding.Encoder.predict
     arguments = ("run", "corpus.yaml", "--out", "out", "--resume")

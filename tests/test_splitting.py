@@ -214,7 +214,7 @@ def test_every_process_gets_the_unsplit_outputs(ran, name):
 
 
 @pytest.mark.parametrize("name", MAIN)
-def test_each_way_alone_and_half_precision(ran, name):
+def test_each_axis_alone_and_half_precision(ran, name):
     _, _, models, ranks = ran
     for found in results(ranks, "tensor", name, 2) + results(ranks, "pipeline", name, 2):
         assert_close(found["outputs"], outputs(models[name]), 1e-5)
@@ -223,7 +223,7 @@ def test_each_way_alone_and_half_precision(ran, name):
 
 
 @pytest.mark.parametrize("layout", ["four stages", "four slices"])
-def test_four_ways(ran, layout):
+def test_four_processes_on_one_axis(ran, layout):
     _, _, models, ranks = ran
     for found in results(ranks, layout, "megatron", 4):
         assert_close(found["outputs"], outputs(models["megatron"]), 1e-5)

@@ -103,7 +103,7 @@ def test_the_folder_that_transformers_trainer_wrote():
     assert {run["step"]: run["metrics"]["loss"] for run in runs} == pytest.approx(theirs, abs=1e-5)
 
 
-def test_repeating_a_stopped_sweep_goes_on_with_the_unfinished_run():
+def test_repeating_a_stopped_sweep_resumes_the_unfinished_run():
     expected = noise_project(samples=200)
     settings = ("noise.yaml", "model.pt", "load.args={fault: SIGTERM, rank: 0}", "--out", "out")
     with forked(command, "sweep", *settings) as process:
@@ -142,7 +142,7 @@ def test_the_cache_tells_files_and_preprocessing_apart(project):
     project.pipeline.write_text(project.pipeline.read_text().replace("resize: none, ", ""))
     Path("net.py").write_text(Path("net.py").read_text().replace("mean((2, 3))", "sum((2, 3))"))
     Path("hook.py").write_text(
-        "import shutil\ndef mend(step):\n    shutil.copy('val/red/0.png', 'val/red/odd.png')"
+        "import shutil\ndef fix(step):\n    shutil.copy('val/red/0.png', 'val/red/odd.png')"
     )
     for size in (1, 2):
         args = {"img_size": size, "model": "x"}
@@ -151,7 +151,7 @@ def test_the_cache_tells_files_and_preprocessing_apart(project):
         )
     project.save(torch.load("s2.pt"), "s3.pt")
 
-    shown = cli_json("sweep", project.pipeline, "s?.pt", "evaluate.callbacks=hook.py:mend")
+    shown = cli_json("sweep", project.pipeline, "s?.pt", "evaluate.callbacks=hook.py:fix")
 
     assert [run["metrics"]["accuracy"] for run in shown["runs"]] == [0.9, 1, 1]
     assert shown["runs"][1]["metrics"] == project.run(checkpoint="s2.pt").metrics

@@ -171,7 +171,7 @@ def test_synced_is_claimed_only_after_reading_back(project, backend):
 
 
 @remote_only
-def test_an_interrupted_sync_goes_on_where_it_stopped(project, backend):
+def test_an_interrupted_sync_resumes_where_it_stopped(project, backend):
     project.run(SMALL_STEPS, out="out")
     # A long journal, so that it takes several requests.
     start, step, *_, end = Path("out/journal.jsonl").read_text().splitlines()

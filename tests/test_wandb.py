@@ -62,7 +62,7 @@ def test_an_offline_run_is_written_once_and_can_be_sent_later(project, wandb_ser
     assert len(wandb_server.history(shown["id"])) == 4
 
 
-def test_tables_and_pictures_arrive_and_the_users_own_run_is_left_alone(
+def test_tables_and_images_arrive_and_the_users_own_run_is_left_alone(
     project, wandb_server, monkeypatch
 ):
     import wandb
