@@ -53,6 +53,7 @@ def blind_to(*colours, scale=2.0):
     return weights(scale) | {"head.bias": bias}
 
 
+@pytest.mark.slow
 def test_a_model_is_promoted_a_worse_one_refused_and_a_better_one_promoted(
     project, runner, api, inputs, mlflow_server
 ):
@@ -106,6 +107,7 @@ def test_a_model_is_promoted_a_worse_one_refused_and_a_better_one_promoted(
     assert TOKEN not in worse.log + worse.summary + refused
 
 
+@pytest.mark.slow
 def test_one_comment_tells_of_every_checkpoint_and_the_worst_decides(project, runner, api, inputs):
     base = git("rev-parse", "HEAD")
     Path("checkpoints/1.pt").write_text("version https://git-lfs.github.com/spec/v1\n")
@@ -128,12 +130,14 @@ def test_one_comment_tells_of_every_checkpoint_and_the_worst_decides(project, ru
     assert "Nothing in the repository matches" in job.said("warning")
 
 
+@pytest.mark.slow
 def test_an_unrelated_pull_request_needs_no_login_and_gets_no_comment(runner, api, inputs):
     del os.environ["MLFLOW_TRACKING_URI"]
     job = runner.pull_request(commit(), **inputs, changed="*.pt")
     assert (job.code, job.commands(), api.comments) == (0, [], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trouble", "words"), [("fork", "HTTP 403"), ("outage", "502")])
 def test_without_a_comment_the_summary_has_the_report(runner, api, inputs, trouble, words):
     setattr(api, trouble, True)
@@ -151,6 +155,7 @@ def test_only_our_own_comment_for_this_pipeline_is_edited(api, user):
     assert api.ours() == ["<!-- a -->\n3", "<!-- b -->\n2"] and "What" in pasted["body"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "code", "words"),
     [
@@ -174,6 +179,7 @@ def test_a_wrong_input_fails_the_job(runner, inputs, given, code, words):
     assert words in job.said("error") and "ERROR" in job.summary
 
 
+@pytest.mark.slow
 def test_a_pull_request_cannot_promote_and_an_empty_address_is_no_registry(runner, inputs):
     job = runner.pull_request(commit(), **inputs, checkpoint="model.pt", promote="true")
     assert job.code == 2 and "may not promote" in job.said("error")
@@ -182,6 +188,7 @@ def test_a_pull_request_cannot_promote_and_an_empty_address_is_no_registry(runne
     assert job.code == 1 and "No MLflow server is named" in job.said("error")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ending", ["raise SystemExit(0)", "raise ValueError(os.environ['A_TOKEN'])"]
 )
@@ -196,6 +203,7 @@ def test_code_that_stops_fails_the_job_and_shows_no_secret(
     assert "ERROR" in api.ours()[0] and "hunter2" not in job.log + api.ours()[0]
 
 
+@pytest.mark.slow
 def test_a_killed_evaluation_leaves_a_report_that_says_so(runner, inputs):
     with Path("net.py").open("a") as file:
         file.write(
@@ -208,6 +216,7 @@ def test_a_killed_evaluation_leaves_a_report_that_says_so(runner, inputs):
     assert "\nerror\n" in Path("b").read_text() and "\npass\n" not in Path("b").read_text()
 
 
+@pytest.mark.slow
 @backends.only("wandb")
 def test_a_model_stands_for_its_versions_without_results(project, runner, backend):
     for number in range(3):

@@ -40,6 +40,7 @@ def assert_agrees(run, model, inputs, labels=(0, 0, 1, 1, 2, 2)):
     assert run.records()["loss"].to_pylist() == pytest.approx(losses.tolist(), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 def test_timm_training_checkpoint(photos, name):
     import timm
@@ -93,6 +94,7 @@ def test_a_checkpoint_cannot_point_elsewhere(photos, change):
         evaluate("hub")
 
 
+@pytest.mark.slow
 def test_torchvision_references_checkpoint(photos):
     from torchvision import models
     from torchvision.transforms._presets import ImageClassification
@@ -172,6 +174,7 @@ def vit():
     return transformers.ViTForImageClassification(config), processor
 
 
+@pytest.mark.slow
 def test_trainer_checkpoint(photos, vit):
     from transformers import Trainer, TrainingArguments
 

@@ -28,6 +28,7 @@ def test_help_and_show_import_nothing_heavy(project):
         assert "typer" in imported and not heavy & imported
 
 
+@pytest.mark.slow
 def test_an_untracked_run_imports_no_tracker(project):
     imported = modules_imported_by("run", project.pipeline)
     assert "torch" in imported and not {"mlflow", "wandb"} & imported
@@ -61,6 +62,7 @@ def test_class_names_are_not_markup(project):
     assert cli("show", run.path).stdout.count("[bold]:x:") == 3
 
 
+@pytest.mark.slow
 def test_progress_is_plain_lines_in_a_log_and_a_bar_on_a_terminal(project):
     logged = cli("run", project.pipeline).stderr
     assert "evaluate 10/10  loss 0.4395  accuracy 0.9000" in logged and "\x1b" not in logged
@@ -78,6 +80,7 @@ def test_progress_is_plain_lines_in_a_log_and_a_bar_on_a_terminal(project):
     assert all(text in drawn.decode() for text in ("━━━", "accuracy 0.9000", "/s", "left"))
 
 
+@pytest.mark.slow
 def test_a_dry_run_checks_everything_and_records_nothing(project, mlflow_server):
     from mlflow import MlflowClient
 

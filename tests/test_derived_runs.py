@@ -55,6 +55,7 @@ def test_bad_predictions_are_named_and_leave_no_run(text, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @each_service
 def test_an_import_can_be_synced_and_attached_but_makes_no_version(project, backend):
     run = imported("run", [(1, "a", "a"), (2, "b", "a")])

@@ -104,6 +104,7 @@ def test_a_gpu_is_chosen_and_agrees_with_the_cpu(project):
     assert run.metrics == pytest.approx(project.run("evaluate.device=cpu").metrics)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_is_readable_and_interrupted(project, stop):
     process = spawn(

@@ -59,6 +59,7 @@ def test_convolutions_go_to_onnx_runtime_unless_it_is_switched_off(eager):
     assert fast_path(noise("evaluate.precision=bf16"))["used"] == "plain"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "used", "reason"),
     [
@@ -123,6 +124,7 @@ def test_a_live_model_is_run_as_it_is(eager):
     assert fast_path(run)["used"] == "plain"
 
 
+@pytest.mark.slow
 def test_compile_is_checked_like_the_rest(monkeypatch):
     expected, compile = noise_project(samples=37), torch.compile
     monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend="eager"))
@@ -182,6 +184,7 @@ def test_the_cuda_path_agrees_with_timm(shared, setting):
     assert run.metrics["accuracy"] == pytest.approx(0.83, abs=0.02 * ("decode" in setting))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixed", [False, True])
 def test_an_onnx_export_is_gated_against_its_source(fixed, sqlite_uri):
     import onnx

@@ -24,6 +24,7 @@ def gate(*checks, candidate="new", baseline="old", **policy):
     return trackeval.gate(candidate, {"checks": list(checks), **policy}, baseline=baseline)
 
 
+@pytest.mark.slow
 def test_the_fashion_checkpoints(shared, fashion_images):
     for name in ("leakyrelu", "tanh", "swish"):
         checkpoint = shared / f"fashion-mnist/FashionMNIST_{name}.tar"
@@ -277,6 +278,7 @@ def test_the_printed_reevaluation_scores_the_baseline_with_its_own_recipe(projec
     assert [each["name"] for each in found["differences"]] == ["classes"]
 
 
+@pytest.mark.slow
 def test_deciding_imports_neither_torch_nor_a_tracker():
     paired_runs(1, 1, 100)
     policy = write_policy(FLOOR, {"metric": "accuracy", "max_regression": 0.2})

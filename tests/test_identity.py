@@ -42,6 +42,7 @@ def model_of(run):
     return run.to_dict()["model"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAVERS)
 def test_weights_outside_the_state_dict_are_in_the_digest(project, form):
     runs = []
@@ -65,6 +66,7 @@ def test_a_programs_code_is_in_its_recipe_and_its_weights_keep_their_digest(proj
     assert relu["recipe_digest"] != tanh["recipe_digest"]
 
 
+@pytest.mark.slow
 @only("mlflow-sqlite")
 @pytest.mark.parametrize("one_identity", [False, True], ids=["today", "as 0.1.0 stored them"])
 def test_the_alias_goes_to_the_model_that_passed(project, backend, one_identity):

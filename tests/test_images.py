@@ -50,6 +50,7 @@ def decoded(content, **preprocess):
     return (seen * 255).round().permute(1, 2, 0).numpy(), run.to_dict()["warnings"]
 
 
+@pytest.mark.slow
 @given(
     shape=st.tuples(st.integers(20, 90), st.integers(20, 90)),
     size=st.sampled_from([(32, 32), (33, 33), (24, 40)]),
@@ -70,6 +71,7 @@ def test_pixels_are_identical_to_timms(shape, size, crop_pct, mode, interpolatio
     assert torch.equal(ours, timms(image))
 
 
+@pytest.mark.slow
 @given(crop=st.integers(16, 600), extra=st.integers(0, 100))
 def test_torchvisions_resize_size_survives_as_a_crop_ratio(project, crop, extra):
     arguments = {"model": "resnet18", "val_crop_size": crop, "val_resize_size": crop + extra}
@@ -82,6 +84,7 @@ def test_torchvisions_resize_size_survives_as_a_crop_ratio(project, crop, extra)
     assert int(crop / preprocess["crop_pct"]) == crop + extra
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_unusual_images_decode_as_in_timm(shared):
     paths = [p for p in (shared / "odd-images").glob("*/*") if p.name != "LICENSE"]

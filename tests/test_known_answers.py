@@ -10,6 +10,8 @@ from PIL import Image
 import trackeval
 from tests.kit.project import PIPELINES, cli_json, used
 
+pytestmark = pytest.mark.slow
+
 
 def test_resnet18_gives_timms_prediction_for_every_image(shared):
     folder = shared / "imagenet-200"

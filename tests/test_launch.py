@@ -40,6 +40,7 @@ def killing(rank):
     return job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", range(3))
 def test_a_launcher_that_looks_late_still_names_the_process_that_died(rank, monkeypatch):
     slow = functools.partial(api.LaunchConfig, monitor_interval=1)
@@ -48,6 +49,7 @@ def test_a_launcher_that_looks_late_still_names_the_process_that_died(rank, monk
         start(killing(rank), 3)
 
 
+@pytest.mark.slow
 def test_a_death_prints_no_traceback():
     noise_project(samples=200)
     settings = ["evaluate.parallel.processes=2", "load.args={fault: SIGKILL}"]
@@ -61,6 +63,7 @@ def test_a_death_prints_no_traceback():
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_failed_launch_does_not_keep_the_launchers_server_alive():
     def servers():
         names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
@@ -103,6 +106,7 @@ def in_a_loader():
     return next(load_rows(Collecting(), [[0, 1]], like))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forking", [in_workers, in_a_loader])
 @pytest.mark.parametrize("caller_froze", [False, True])
 def test_a_fork_does_not_collect_its_parents_garbage(forking, caller_froze):
@@ -140,6 +144,7 @@ def test_by_default_each_gpu_gets_a_process(gpus, settings, processes, monkeypat
     assert layouts.choose_layout(Evaluate.model_validate(settings), None).processes == processes
 
 
+@pytest.mark.slow
 def test_a_forked_worker_can_still_start_cuda():
     noise_project(samples=40)
     with Path("net.py").open("a") as file:
@@ -175,6 +180,7 @@ def loader():
 """
 
 
+@pytest.mark.slow
 def test_a_spawned_loader_worker_finds_the_users_file(project):
     Path("code").mkdir()
     Path("code/beside.py").write_text("import torch\nCOLOURS = torch.eye(3)\n")

@@ -22,6 +22,8 @@ from tests.kit.processes import corpus_project
 from tests.kit.project import paint, write_linear_model
 from trackeval import TrackevalError
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 CAPPED = """
 import io, json, resource, runpy, sys, time

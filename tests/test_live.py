@@ -127,6 +127,7 @@ def test_a_transformers_model_with_a_padding_collator():
         )
 
 
+@pytest.mark.slow
 def test_an_image_folder_is_matched_by_name_and_the_saved_model_can_be_registered(
     project, sqlite_uri
 ):
@@ -208,6 +209,7 @@ def process_group():
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "failing", "ddp", "compiled"])
 def test_training_ends_with_identical_weights(kind, request):
     wrappers = {
@@ -254,6 +256,7 @@ def test_an_open_mlflow_run_gets_only_the_finals_and_its_errors_only_warn(
     assert len(backend.runs()) == 1 and run.to_dict()["trackers"] == {}
 
 
+@pytest.mark.slow
 def test_an_open_wandb_run_keeps_its_own_step(wandb_server):
     import wandb
 

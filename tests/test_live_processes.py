@@ -89,6 +89,7 @@ def test_ddp_ranks_share_the_work_and_the_result():
     assert len(list(Path(".trackeval/runs").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_fsdp_with_unequal_batch_counts_trains_on_as_if_nothing_had_happened():
     def sharded():
         model, mesh = network(), init_device_mesh("cpu", (2,))

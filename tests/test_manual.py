@@ -209,6 +209,7 @@ def stand_ins(project, sqlite_uri, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_the_documented_commands_run(stand_ins):
     for page in RUN:
         assert commands(page), page

@@ -44,6 +44,7 @@ def random_case(seed, samples, classes):
 cases = st.builds(random_case, st.integers(0, 10**6), st.integers(1, 80), st.integers(3, 12))
 
 
+@pytest.mark.slow
 @given(cases)
 def test_weighted_metrics_equal_scikit_learn(case):
     logits, y, weights = case
@@ -63,6 +64,7 @@ def test_weighted_metrics_equal_scikit_learn(case):
     assert ours == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @given(cases)
 def test_calibration_error_equals_torchmetrics(case):
     logits, labels, _ = case
@@ -74,6 +76,7 @@ def test_calibration_error_equals_torchmetrics(case):
     assert run.metrics["calibration_error"] == pytest.approx(float(expected), abs=1e-5)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(2, 60))
 def test_roc_auc_with_ties_and_huge_logits_equals_scikit_learn(seed, samples):
     logits, labels, weights = random_case(seed, samples, 2)
@@ -83,6 +86,7 @@ def test_roc_auc_with_ties_and_huge_logits_equals_scikit_learn(seed, samples):
     assert weighted(run, "roc_auc", weights) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @given(cases)
 def test_classes_confusion_and_slices_equal_scikit_learn(case):
     logits, labels, group = case
@@ -101,6 +105,7 @@ def test_classes_confusion_and_slices_equal_scikit_learn(case):
         assert entry["metrics"]["accuracy"] == pytest.approx((labels == predicted)[rows].mean())
 
 
+@pytest.mark.slow
 @given(cases)
 def test_intervals_equal_scipy(case):
     logits, labels, _ = case
@@ -114,6 +119,7 @@ def test_intervals_equal_scipy(case):
         assert summary["intervals"]["loss"] == pytest.approx([max(0, low), high])
 
 
+@pytest.mark.slow
 def test_the_macro_f1_interval_covers_the_truth():
     # With four equal classes and errors spread evenly, macro F1 is the accuracy.
     random, metric, covered = np.random.default_rng(0), classification("abcd").metric("f1_macro"), 0

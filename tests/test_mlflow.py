@@ -12,6 +12,7 @@ from tests.kit.project import cli, cli_json, journal_steps, spawn
 from trackeval import TrackevalError
 
 
+@pytest.mark.slow
 def test_the_embedded_store_holds_every_step_and_the_results(project):
     result = cli(
         "run",
@@ -43,6 +44,7 @@ def test_the_embedded_store_holds_every_step_and_the_results(project):
     assert not Path("mlruns").exists() and not Path("mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_four_runs_at_once_on_a_new_embedded_store(project):
     runs = [project.run() for _ in range(4)]
     track = "track={mlflow: {}, timeout: 200}"
@@ -73,6 +75,7 @@ def test_mlflows_variables_are_followed_and_an_open_run_is_left_alone(
     )
 
 
+@pytest.mark.slow
 def test_what_can_never_work_is_reported_before_the_evaluation(project, mlflow_server, monkeypatch):
     monkeypatch.setattr("trackeval.tracking.session._CONTACT_SECONDS", 60)  # For a busy machine.
     client = MlflowClient(mlflow_server)
@@ -88,6 +91,7 @@ def test_what_can_never_work_is_reported_before_the_evaluation(project, mlflow_s
         assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @only("mlflow-server")
 def test_an_address_from_the_environment_is_not_stored_but_sync_finds_it(
     project, backend, monkeypatch

@@ -81,6 +81,7 @@ def test_it_runs_and_streams_a_ratio_of_sums(tokens):
         }
 
 
+@pytest.mark.slow
 def test_it_resumes_and_runs_in_several_processes(monkeypatch):
     monkeypatch.setattr("trackeval.runs.records._PART_ROWS", 32)
     monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")
@@ -121,6 +122,7 @@ def test_it_is_compared_gated_and_reported_with_its_panel(tokens):
         assert all(f"{recall:.4f}" in panel for recall in recalls)
 
 
+@pytest.mark.slow
 @each_service
 def test_its_values_and_its_panel_reach_the_trackers(backend, tokens):
     run = trackeval.run("tagging.yaml", backend.track)

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 import trackeval
@@ -11,6 +12,7 @@ from tests.kit.project import PIPELINES, imported
 NOTEBOOKS = PIPELINES.with_name("notebooks")
 
 
+@pytest.mark.slow
 def test_the_notebooks_run_from_top_to_bottom_and_show_what_they_say(monkeypatch, tmp_path):
     for name in ("TMPDIR", "IPYTHONDIR", "JUPYTER_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path))

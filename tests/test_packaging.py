@@ -11,6 +11,8 @@ import pytest
 import trackeval
 from tests.kit.github import OFFLINE_PIP, ROOT, borrowing_environment, commit
 
+pytestmark = pytest.mark.slow
+
 
 class Installation:
     def __init__(self, folder):

@@ -82,6 +82,7 @@ def started(command, **options):
             process.terminate()
 
 
+@pytest.mark.slow
 def test_one_two_and_three_processes_give_the_same_records():
     expected = noise_project()
     alone = noise()
@@ -94,6 +95,7 @@ def test_one_two_and_three_processes_give_the_same_records():
     assert len(list(Path(".trackeval/runs").iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_more_processes_than_batches_and_a_batch_with_nothing_readable():
     noise_project(samples=9)
     assert_same_run(noise(THREE), noise())
@@ -106,6 +108,7 @@ def test_more_processes_than_batches_and_a_batch_with_nothing_readable():
     assert (run.samples, len(run.to_dict()["skipped"]), len(journal_steps(run.path))) == (6, 3, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["rows", "stream"])
 @pytest.mark.parametrize("task", [["task=classification"], ["task=data.py:Spread"]])
 def test_data_sets_streams_custom_tasks_and_callbacks(source, task):
@@ -123,6 +126,7 @@ def test_data_sets_streams_custom_tasks_and_callbacks(source, task):
     ]
 
 
+@pytest.mark.slow
 def test_text_and_both_kinds_of_retrieval():
     corpus_project()
     tiny.save("classifier", "BertForSequenceClassification")
@@ -148,6 +152,7 @@ def test_text_and_both_kinds_of_retrieval():
         assert_same_run(split, alone)
 
 
+@pytest.mark.slow
 def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus(monkeypatch):
     from trackeval.tasks.retrieval.predictor import Encoder
 
@@ -167,6 +172,7 @@ def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus
     assert len((run.path / "run.trec").read_text().splitlines()) == 9 * 90
 
 
+@pytest.mark.slow
 def test_new_processes_can_also_be_started_afresh(monkeypatch):
     expected = noise_project(samples=40)
     start_workers_by("spawn", monkeypatch)
@@ -186,6 +192,7 @@ def vit_project():
     return [*vit, f"load.args={json.dumps(sizes)}"]
 
 
+@pytest.mark.slow
 def test_tensor_and_pipeline_layouts_match_one_process():
     vit = vit_project()
     alone = noise(*vit)
@@ -205,6 +212,7 @@ def test_tensor_and_pipeline_layouts_match_one_process():
         noise(*vit, "evaluate.parallel.tensor=2", THREE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", ["tensor", "pipeline"])
 def test_a_stall_inside_a_split_model_ends_the_job_too(axis, monkeypatch):
     """The mesh's groups have timeouts of their own, by default of half an hour."""
@@ -221,6 +229,7 @@ def test_a_stall_inside_a_split_model_ends_the_job_too(axis, monkeypatch):
         noise(*vit, f"evaluate.parallel={{{axis}: 2, timeout: 8}}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", ["megatron", "nemo"])
 def test_shards_are_evaluated_in_a_layout_other_than_trainings(writer):
     noise_project(samples=37)
@@ -240,6 +249,7 @@ def test_shards_are_evaluated_in_a_layout_other_than_trainings(writer):
     assert manifest_of(split)["layout"] == {"processes": 4, "tensor": 2, "pipeline": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["other_rows", "other_stream", "split_stream"])
 def test_processes_that_see_different_data_are_an_error(source):
     noise_project(samples=3)
@@ -257,6 +267,7 @@ def test_an_error_in_one_process_is_the_runs_error():
     assert (run.status, run.samples) == ("failed", 96)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -282,6 +293,7 @@ def test_a_dead_or_stalled_process_ends_the_job_and_another_number_resumes_it(fa
     assert [each["layout"]["processes"] for each in run.to_dict()["attempts"]] == [2, 3]
 
 
+@pytest.mark.slow
 def test_sigterm_to_the_command_saves_what_its_processes_have_done():
     expected = noise_project(samples=400)
     settings = ("run", "noise.yaml", TWO, "load.args={pause: 0.3}", "--out", "out")
@@ -297,6 +309,7 @@ def test_sigterm_to_the_command_saves_what_its_processes_have_done():
     assert losses_of(trackeval.open_run("out")) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_and_resumes_into_one_tracker_run(sqlite_uri):
     expected, backend = noise_project(samples=200), Mlflow(sqlite_uri)
     command = torchrun("--standalone", "--nproc-per-node", 2, "--max-restarts", 1)
@@ -347,6 +360,7 @@ def on_machines(names, *arguments):
         yield processes
 
 
+@pytest.mark.slow
 def test_a_machine_that_falls_silent_ends_the_job_and_the_other_resumes_alone(machines):
     expected, _ = (noise_project(Path(name), 400) for name in machines)
     settings, out = ("load.args={pause: 0.5}", "evaluate.parallel.timeout=20"), f"{machines[0]}/out"
@@ -365,6 +379,7 @@ def test_a_machine_that_falls_silent_ends_the_job_and_the_other_resumes_alone(ma
     assert [step["step"] for step in journal_steps(out)] == list(range(25))
 
 
+@pytest.mark.slow
 def test_two_machines_that_share_no_folder(machines):
     """Each has its own copy of the project. One sweep shows agreement and then disagreement."""
     expected, _ = (noise_project(Path(name)) for name in machines)
@@ -384,6 +399,7 @@ def test_two_machines_that_share_no_folder(machines):
     assert_same_run(run, trackeval.run(f"{machines[0]}/noise.yaml"))
 
 
+@pytest.mark.slow
 def test_a_file_that_differs_between_machines_only_in_its_content(monkeypatch):
     from trackeval.distributed import rendezvous as joining
 

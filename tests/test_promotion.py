@@ -10,6 +10,8 @@ import torch
 from tests.kit.backends import each_service, only, remote_only
 from tests.kit.project import cli, cli_json, empty_machine, paint, weights, write_policy
 
+pytestmark = pytest.mark.slow
+
 CHECKS = ({"metric": "accuracy", "min": 0.2}, {"metric": "accuracy", "max_regression": 0.25})
 PROMOTED, OUTSIDE = "promote", "moved outside trackeval"
 

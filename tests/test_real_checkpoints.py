@@ -12,6 +12,8 @@ import pytest
 
 import trackeval
 
+pytestmark = pytest.mark.slow
+
 TOLERANCE = 1e-4
 CLASSIFIERS = [
     *(f"megatron-23.04-vit-{n}" for n in ("tp1", "tp2", "tp2pp2", "pp4vp2", "distopt", "options")),

@@ -17,6 +17,7 @@ def register(run, target, *options, code=0):
     return cli_json("register", run.path, "--model", target, *options, code=code)
 
 
+@pytest.mark.slow
 def test_a_version_carries_its_results_and_all_that_is_needed_to_evaluate_it(
     project, backend, monkeypatch
 ):
@@ -51,6 +52,7 @@ def test_a_version_carries_its_results_and_all_that_is_needed_to_evaluate_it(
     assert again.to_dict()["model"]["recipe_digest"] == run.to_dict()["model"]["recipe_digest"]
 
 
+@pytest.mark.slow
 @each_service
 def test_the_same_weights_and_recipe_never_make_a_second_version(project, backend):
     first = project.run()
@@ -71,6 +73,7 @@ def test_the_same_weights_and_recipe_never_make_a_second_version(project, backen
     assert backend.count_versions() == 2
 
 
+@pytest.mark.slow
 @each_service
 def test_someone_elses_version_gets_results_and_keeps_its_own_words(project, backend):
     Path("theirs").mkdir()
@@ -90,6 +93,7 @@ def test_someone_elses_version_gets_results_and_keeps_its_own_words(project, bac
     assert backend.count_versions() == 1
 
 
+@pytest.mark.slow
 @remote_only
 def test_unfinished_runs_and_changed_files_are_refused(project, backend):
     run = project.run()
@@ -106,6 +110,7 @@ def test_unfinished_runs_and_changed_files_are_refused(project, backend):
     assert register(run, backend.model, "--checkpoint", "moved.pt")["created"]
 
 
+@pytest.mark.slow
 @remote_only
 def test_a_lost_reply_makes_no_second_version(project, backend):
     lost = []
@@ -121,6 +126,7 @@ def test_a_lost_reply_makes_no_second_version(project, backend):
     assert lost and backend.count_versions() == 1
 
 
+@pytest.mark.slow
 @remote_only
 def test_a_refusal_is_an_error_and_the_evaluation_is_kept(project, backend):
     backend.proxy.fault = lambda _: 403
@@ -129,6 +135,7 @@ def test_a_refusal_is_an_error_and_the_evaluation_is_kept(project, backend):
     assert trackeval.open_run("out").status == "complete"
 
 
+@pytest.mark.slow
 @only("mlflow-server")
 def test_changed_evidence_is_refused_and_the_logged_model_has_the_metrics(project, backend):
     run = project.run(f"register.model={backend.model}", *backend.track)
@@ -142,6 +149,7 @@ def test_changed_evidence_is_refused_and_the_logged_model_has_the_metrics(projec
     assert "changed in the registry" in cli("show", backend.version(0), code=1).stderr
 
 
+@pytest.mark.slow
 @only("mlflow-server")
 def test_a_server_without_logged_models(project, backend):
     backend.proxy.fault = lambda request: 404 if "logged-models" in request.split()[1] else None

@@ -80,6 +80,7 @@ def test_a_stored_run_is_read_summarized_gated_and_reported(name):
         assert f"{value:.4f}" in Path(report).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_the_same_inputs_give_the_same_digests_and_records(name, monkeypatch):
     old, then = trackeval.open_run(f"runs/{name}"), SHOWN[f"runs/{name}"]
@@ -168,6 +169,7 @@ def test_mlflow_keeps_its_history_and_a_stored_run_is_delivered_and_promoted(bac
     assert_promotes_the_second_version(folder, model)
 
 
+@pytest.mark.slow
 @only("wandb")
 def test_wandb_keeps_its_history_and_knows_the_same_weights_evaluated_today(backend):
     assert_same_answers(model := replay_wandb())

@@ -28,6 +28,7 @@ def export(model, batch=2):
     torch.export.save(torch.export.export(model, (torch.ones(batch, 3, 4, 4),)), "model.pt2")
 
 
+@pytest.mark.slow
 def test_s3_is_cached_by_content_and_a_broken_download_is_not_kept(
     project, monkeypatch, tmp_path_factory
 ):
@@ -66,6 +67,7 @@ def test_s3_is_cached_by_content_and_a_broken_download_is_not_kept(
             project.run(checkpoint="s3://models/absent.pt")
 
 
+@pytest.mark.slow
 @only("mlflow-server")
 def test_run_artifacts_single_file_versions_and_a_damaged_cache(project, backend, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", backend.uri)
@@ -83,6 +85,7 @@ def test_run_artifacts_single_file_versions_and_a_damaged_cache(project, backend
     assert project.run(checkpoint=backend.version(0)).metrics["accuracy"] == 0.1
 
 
+@pytest.mark.slow
 @only("mlflow-server")
 def test_what_mlflow_pytorch_logs(project, backend, monkeypatch):
     import mlflow
@@ -111,6 +114,7 @@ def test_what_mlflow_pytorch_logs(project, backend, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_real_networks_pass_the_screening_and_a_fixed_batch_size_is_padded(project):
     import timm
 

@@ -89,6 +89,7 @@ def test_the_page_tells_the_verdict_in_order_and_shows_the_broken_samples(refuse
     assert again["metrics"] == cli_json("show", "new")["metrics"]
 
 
+@pytest.mark.slow
 def test_light_dark_and_a_phone(refused, visit):
     cli(*refused, "report.html")
     pages = [
@@ -142,6 +143,7 @@ def test_names_and_text_stay_text(visit):
     )
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_and_fifty_thousand_samples_stay_small():
     random = np.random.default_rng(0)
     labels = np.arange(50_000) % 1000

@@ -50,6 +50,7 @@ def killed(*arguments):
     return trackeval.open_run("out")
 
 
+@pytest.mark.slow
 def test_killed_at_random_moments_with_any_number_of_processes(small_parts):
     noise_project()
     chance, slow, kills = random.Random(0), "load.args.pause=0.04", 0
@@ -68,6 +69,7 @@ def test_killed_at_random_moments_with_any_number_of_processes(small_parts):
     assert not list(Path("out").glob("**/.*.tmp")) and not Path("out/.resume").exists()
 
 
+@pytest.mark.slow
 def test_a_kill_or_a_full_disk_at_each_write(small_parts, monkeypatch):
     noise_project(samples=40)
     whole = noise()
@@ -103,6 +105,7 @@ def test_a_kill_or_a_full_disk_at_each_write(small_parts, monkeypatch):
         assert number >= 14
 
 
+@pytest.mark.slow
 def test_a_limit_on_file_size_that_tears_a_journal_line():
     noise_project(samples=200)
     one = "evaluate.batch_size=1"
@@ -119,6 +122,7 @@ def test_a_limit_on_file_size_that_tears_a_journal_line():
     assert_same_run(trackeval.open_run("out"), noise(one))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["torn line", "part", "position", "nothing"])
 def test_what_is_damaged_is_scored_again(damage, small_parts):
     noise_project(samples=200)
@@ -182,6 +186,7 @@ def test_other_weights_data_or_settings_are_refused(small_parts):
     assert "the data" in cli_json(*RESUME, *moved, "data.source=edited", code=1)["error"]
 
 
+@pytest.mark.slow
 def test_a_stream_and_its_images(monkeypatch):
     monkeypatch.setattr(records, "_PART_ROWS", 8)
     noise_project(samples=3)
@@ -197,6 +202,7 @@ def test_a_stream_and_its_images(monkeypatch):
     assert manifest_of(run)["pictures"] == manifest_of(whole)["pictures"]
 
 
+@pytest.mark.slow
 def test_a_corpus_pass_resumes_from_where_it_was(monkeypatch):
     corpus_project()
     whole, encoded, encode = trackeval.run("corpus.yaml"), [], embedding.Encoder.predict
@@ -220,6 +226,7 @@ def test_a_corpus_pass_resumes_from_where_it_was(monkeypatch):
     assert "configuration or tokenizer" in cli_json(*arguments, code=1)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["mlflow-sqlite", "wandb"], indirect=True)
 def test_the_tracker_has_one_run_and_no_step_twice(backend):
     noise_project(samples=200)
@@ -275,6 +282,7 @@ class Large(torch.utils.data.Dataset):
         return torch.eye(2)[row % 2, :, None].repeat(1, 100_000), row % 2
 
 
+@pytest.mark.slow
 def test_a_loader_worker_that_dies_and_little_shared_memory():
     model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool1d(1), torch.nn.Flatten())
     loader = torch.utils.data.DataLoader(Large(fatal=7), 2, num_workers=1)
@@ -311,6 +319,7 @@ def test_a_checkpoint_that_is_replaced_while_it_loads_or_later():
     )
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_module_that_the_code_imports_is_refused():
     noise_project(samples=40)
     Path("parts").mkdir()

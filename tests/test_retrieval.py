@@ -149,6 +149,7 @@ def assert_scores(run, beir, expected):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pooling", "include_prompt", "similarity"),
     [
@@ -187,6 +188,7 @@ def test_a_sentence_transformers_model_is_used_as_its_library_uses_it(
     assert_scores(evaluate("beir", "evaluate.batch_size=7"), beir, expected)
 
 
+@pytest.mark.slow
 def test_minilm_on_part_of_scifact_equals_the_reference_scores(shared):
     folder = shared / "scifact-1k"
     with (folder / "reference/all-MiniLM-L6-v2.top100.run").open() as file:
@@ -215,6 +217,7 @@ def embed(model, texts, pool):
         return torch.cat([pool(model(**each)) for each in inputs]).double()
 
 
+@pytest.mark.slow
 def test_dpr_towers_given_apart_are_one_model_that_can_be_registered(beir, sqlite_uri):
     question, context = (
         tiny.save("q", "DPRQuestionEncoder"),
@@ -402,6 +405,7 @@ def questions():
     return entries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", [1, 3])
 def test_candidates_equal_a_direct_computation_at_any_batch_size(questions, pool):
     model = tiny.save("model")
@@ -462,6 +466,7 @@ def test_no_question_is_dropped_silently(questions):
     assert len(evaluate("dev.json", MEAN, "data.on_error=skip").to_dict()["skipped"]) == 1
 
 
+@pytest.mark.slow
 def test_the_dpr_example_on_natural_questions(shared, sqlite_uri):
     from mlflow import MlflowClient
 

@@ -13,6 +13,7 @@ from trackeval.utils.secrets import redact, without_credentials
 HALVES = ("Xy7q", "k9QzLm2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["environment", "pipeline"])
 @pytest.mark.parametrize(
     "address",

@@ -188,6 +188,7 @@ def test_missing_and_mixed_megatron_shards_are_refused():
     refused("short", "hold 2 layers, but num_layers is 4")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize(("tp", "pp", "mode"), [(1, 1, "w"), (2, 1, "w:gz"), (2, 2, "w")])
 def test_nemo_packed_or_not_is_the_same_model_as_megatrons(tp, pp, mode, legacy):
@@ -239,6 +240,7 @@ def test_nemos_later_options_against_timm():
     assert logits(nemo(state, tp=2, pp=2, **config)) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_real_vit_as_a_nemo_in_four_shards_gives_transformers_predictions(shared, tmp_path):
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
@@ -471,6 +473,7 @@ def test_indexed_shards_must_all_be_there_and_agree_with_the_index():
     refused(folder, "lacks the shard model-00002-of-00002.safetensors")
 
 
+@pytest.mark.slow
 def test_every_format_is_the_same_after_it_was_registered(project, sqlite_uri):
     store = ("--registry-uri", sqlite_uri)
     root, members = project.root, megatron.nemo_members(megatron.vit(), tp=2)

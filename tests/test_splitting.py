@@ -25,7 +25,7 @@ from trackeval.loading.formats.encoders import DualEncoder
 from trackeval.loading.placement import is_out_of_memory
 from trackeval.loading.tokenizers import Tokenizer
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:torch.distributed is disabled")]
 
 CPU = torch.device("cpu")
 LAYOUTS = {"tensor": (2, 1, 2), "pipeline": (2, 2, 1), "both": (1, 2, 2)}  # dp, pp, tp

@@ -65,6 +65,7 @@ def test_macro_metrics_over_tiny_classes_have_no_bounds():
     assert found.bounds(0.95) == (-math.inf, math.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: f"{each.metric}, {each.name}")
 def test_a_short_simulation_of_a_model_worse_by_the_margin(scenario):
     trials = 1000 if scenario.metric in ("accuracy", "loss") else 60
@@ -72,6 +73,7 @@ def test_a_short_simulation_of_a_model_worse_by_the_margin(scenario):
     assert stats.binomtest(int(passes), trials, 0.065, "greater").pvalue > 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("samples", [200, 10_000])
 def test_an_equal_model_passes_inits_margin_about_nine_times_in_ten(samples):
     draws = np.random.default_rng(0).multinomial(samples, [0.05, 0.05, 0.9], 1000)

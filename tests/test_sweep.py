@@ -43,6 +43,7 @@ def names(shown, reused=None):
     return [Path(run["path"]).name for run in shown["runs"] if reused in (None, run["reused"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [["ckpt"], ["ckpt/e*.pt"], ["ckpt/e10.pt", "ckpt/e?.pt", "ckpt"]])
 def test_natural_order_and_the_scores_of_single_runs(project, training, given):
     shown = cli_json(*training, *given)
@@ -158,6 +159,7 @@ def test_the_cache_tells_files_and_preprocessing_apart(project):
     assert [place["rank"] for place in shown["leaderboard"]] == [1, 1, None]
 
 
+@pytest.mark.slow
 def test_the_leaderboard_on_published_checkpoints(shared, fashion_images):
     """Against leakyrelu, swish breaks 259 and fixes 240 images; tanh breaks 414 and fixes 281."""
     for name in ("leakyrelu", "swish", "tanh"):
@@ -179,6 +181,7 @@ def test_the_leaderboard_on_published_checkpoints(shared, fashion_images):
     ]
 
 
+@pytest.mark.slow
 def test_a_lower_loss_leads_and_two_processes_can_sweep(training):
     text = cli(
         *training, "ckpt", "summarize.metrics=[loss]", "evaluate.parallel.processes=2"
@@ -188,6 +191,7 @@ def test_a_lower_loss_leads_and_two_processes_can_sweep(training):
     assert rows[0][1:4] == ["e2", "best", "200"]
 
 
+@pytest.mark.slow
 @only("mlflow-sqlite", "wandb")
 def test_the_trackers_get_each_run_and_a_curve(training, backend):
     arguments = (*training, "ckpt", *backend.track, "track.timeout=200")
@@ -207,6 +211,7 @@ def test_the_trackers_get_each_run_and_a_curve(training, backend):
     assert len(backend.runs()) == 4
 
 
+@pytest.mark.slow
 def test_a_registrys_unscored_versions(project, training, sqlite_uri):
     registry, uri = Mlflow(sqlite_uri), ("--registry-uri", sqlite_uri)
     shutil.copytree("val", "other", ignore=shutil.ignore_patterns("odd.png"))
@@ -224,6 +229,7 @@ def test_a_registrys_unscored_versions(project, training, sqlite_uri):
     assert cli_json(*training, registry.model, *uri, "--out", "elsewhere")["runs"] == []
 
 
+@pytest.mark.slow
 @only("mlflow-sqlite", "wandb")
 def test_a_watch_scores_a_registrys_versions_as_they_appear(project, backend, monkeypatch):
     def add_version(epoch):
@@ -254,6 +260,7 @@ def test_a_watch_scores_a_registrys_versions_as_they_appear(project, backend, mo
     assert cli_json("sweep", project.pipeline, backend.model, "--out", "again")["runs"] == []
 
 
+@pytest.mark.slow
 def test_a_watch_waits_for_writes_and_survives_deletions_and_its_restart(project, monkeypatch):
     monkeypatch.setattr(targets, "POLL_SECONDS", 0.1)
     watch = ("sweep", project.pipeline, "ckpt", "--watch", "--out", "out", "--json")

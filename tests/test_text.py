@@ -53,6 +53,7 @@ def losses(run):
     return list(records.set_index(records.id.astype(int)).sort_index().loss)
 
 
+@pytest.mark.slow
 def test_distilbert_gives_its_published_score_on_sst2(shared):
     shown = cli_json(
         "run", PIPELINES / "sst2.yaml", "--data", shared / "sst2/dev.tsv", "track=none"
@@ -126,6 +127,7 @@ def test_a_missing_or_foreign_tokenizer_is_refused(model, frame):
         evaluate("a.csv")
 
 
+@pytest.mark.slow
 def test_text_is_streamed_registered_gated_and_reported(model, frame, sqlite_uri):
     frame.to_csv("a.csv", index=False)
     run = evaluate(

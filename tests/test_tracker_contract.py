@@ -15,6 +15,8 @@ from tests.kit.backends import HOSTED, each_service, only, remote_only
 from tests.kit.project import cli, cli_json, journal_steps, spawn
 from tests.kit.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 SMALL_STEPS = "evaluate.batch_size=2"
 PATIENT = "track.timeout=200"
 HELD = "load.args.hold_after=3"  # Two steps, and then the model waits for a file named `go`.

@@ -102,6 +102,7 @@ def test_what_can_never_work_is_reported_before_the_evaluation(project, monkeypa
     assert project.run("track=wandb").to_dict()["trackers"] == {}
 
 
+@pytest.mark.slow
 @only("mlflow-server")
 def test_both_trackers_at_once_and_no_secret_anywhere(project, backend, wandb_server, monkeypatch):
     password, token = "pass-w0rd-in-uri", "t0ken-from-the-environment"
