@@ -34,6 +34,7 @@ def read(content):
         CLEAN.replace("\n", "\n\n,\n"),
         CLEAN.replace("\n", ",,\n"),
         "text,label\nNA,007\n\ufefftext,label\ncafé,null\n",
+        "Labels, final version\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         '"text"\t"label"\n"NA"\t"007"\n"café"\t"null"\n',
         gzip.compress(CLEAN.encode(), mtime=0),
@@ -44,20 +45,6 @@ def read(content):
 )
 def test_a_table_as_people_save_it(content):
     assert read(content) == EXPECTED
-
-
-def test_a_title_that_starts_like_a_header():
-    tiny.save("model", "BertForSequenceClassification")
-    Path("table").write_text("Labels, final version\n\n" + CLEAN, "utf-8")
-    settings = ["task=text-classification", "track=none", "data.classes=[007, null]"]
-
-    records = (
-        trackeval.run(None, settings, checkpoint="model", data="table").records().sort_by("id")
-    )
-
-    found = {"text": records["text"].to_pylist(), "label": records["label_name"].to_pylist()}
-    assert found == EXPECTED
-    assert not [name for name in records.column_names if name.startswith("data.")]
 
 
 def test_quotes_in_plain_tsv_are_text():

@@ -13,7 +13,7 @@ from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.utils.files import content_hash
 
-_TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
+TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
 _PAIR_HEADERS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -29,7 +29,7 @@ _PAIR_HEADERS = (
 def list_texts(path: Path, named: ColumnNames) -> Samples:
     if path.is_dir():
         raise TrackevalError(f"{path}: is a folder. Name a CSV, TSV, JSONL or Parquet file.")
-    usual = [*_TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *LABEL_HEADERS]
+    usual = [*TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *LABEL_HEADERS]
     table = read_table(path, [*_given(named), *([named.label] if named.label else []), *usual])
     headers = text_keys(list(table.columns), named, path)
     texts = [[cell.strip() for cell in table.columns[header]] for header in headers]
@@ -49,11 +49,11 @@ def text_columns(text: str | Sequence[str]) -> dict[str, str]:
 def text_keys(present: list[str], named: ColumnNames, where: object = "the data") -> list[str]:
     """Return the one or two of the columns `present` that hold the text."""
     known, given = {header_key(name): name for name in present}, _given(named)
-    for option in [given] if given else [*_PAIR_HEADERS, *((name,) for name in _TEXT_HEADERS)]:
+    for option in [given] if given else [*_PAIR_HEADERS, *((name,) for name in TEXT_HEADERS)]:
         if all(header_key(name) in known for name in option):
             return [known[header_key(name)] for name in option]
     raise TrackevalError(
-        f"{where}: no text column; looked for {listing(given or _TEXT_HEADERS, 8)} among "
+        f"{where}: no text column; looked for {listing(given or TEXT_HEADERS, 8)} among "
         f"{listing(present, 12)}. Name it, or a pair of them, in data.columns.input."
     )
 

@@ -14,6 +14,7 @@ from trackeval.data.imagesets import is_image_name, list_images
 from trackeval.data.items import ID_KEYS, Items, SampleParts, scalar_text, take_apart
 from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import read_table
+from trackeval.data.texts import TEXT_HEADERS
 from trackeval.evaluation.dataset import Batch, Dataset
 from trackeval.evaluation.predictor import Predictions
 from trackeval.runs.records import Records
@@ -30,7 +31,7 @@ def open_files(options: CustomOptions, predictor: CustomPredictor) -> Dataset:
     path, named = Path(options.source), options.columns.input
     if path.is_dir() or options.preprocess.model_dump(exclude_defaults=True):
         return CustomImages(options, predictor)
-    table = read_table(path, [*LABEL_HEADERS, *ID_KEYS])
+    table = read_table(path, [*TEXT_HEADERS, *LABEL_HEADERS, *ID_KEYS])
     column = table.find([named]) if isinstance(named, str) else None
     if column and is_image_name(table.columns[column][0].strip()):
         return CustomImages(options, predictor)
