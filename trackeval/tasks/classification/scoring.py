@@ -75,8 +75,6 @@ class ClassificationScoring(Scoring):
 
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_class(records), key=lambda row: (not row["samples"], row["f1"]))
-        if all(row["label_name"] in (None, row["class"]) for row in weakest):
-            weakest = [{k: v for k, v in row.items() if k != "label_name"} for row in weakest]
         panels: list[Panel] = [
             Table.of("per_class", weakest, "Classes, the weakest first"),
             Matrix(
