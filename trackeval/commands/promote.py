@@ -44,25 +44,15 @@ def promote(
         _check_policy(rules, candidate, registry, history, force)
 
         version = _register(registry, history, run, baselines.progress, checkpoint)
-        is_holder = version.number == history.holder_number
-        baseline = (
-            NoBaseline()
-            if is_holder
-            else _resolve_baseline(registry, history, candidate, rules, baselines, force)
-        )
+        baseline = _resolve_baseline(registry, history, version, candidate, rules, baselines, force)
         verdict = decide(rules, candidate, baseline)
+        is_holder = version.number == history.holder_number
         promoted = not is_holder and (verdict.verdict == "pass" or force)
         override: dict[str, Any] = {"forced": force and promoted}
         if promoted:
             override |= {"reason": redact(reason)} if reason else {}
-            move_alias(
-                registry,
-                history,
-                version,
-                action="promote",
-                **_evidence(candidate, policy, verdict),
-                **override,
-            )
+            evidence = _evidence(candidate, policy, verdict)
+            move_alias(registry, history, version, action="promote", **evidence, **override)
 
     promotion = Promotion(
         **verdict.to_dict(),
@@ -113,6 +103,7 @@ def _register(
 def _resolve_baseline(
     registry: Registry,
     history: History,
+    version: Version,
     candidate: LoadedRun,
     policy: Policy,
     baselines: Baselines,
@@ -120,7 +111,7 @@ def _resolve_baseline(
 ) -> Pair | NoBaseline:
     if history.holder is None:
         return NoBaseline(_vacancy(registry, history))
-    if not policy.needs_baseline:
+    if version.number == history.holder_number or not policy.needs_baseline:
         return NoBaseline()
     try:
         return baselines.of_version(registry, history.holder, candidate, keep=True)

@@ -33,9 +33,8 @@ def run(job: Job, group: ProcessGroup, progress: Progress) -> StoredRun:
         predictor = load(job, group, progress)
         evaluation = open_data(job, predictor, group, progress)
         trackers.check()
-        with open_writer(
-            evaluation, job.out, _resumable(job, evaluation.manifest), progress
-        ) as writer:
+        earlier = _resumable(job, evaluation.manifest)
+        with open_writer(evaluation, job.out, earlier, progress) as writer:
             trackers.start(writer.path, writer.manifest)
             if not writer.finished:
                 totals = evaluate(evaluation, writer, group, progress)

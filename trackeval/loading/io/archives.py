@@ -38,8 +38,8 @@ def _expanded(path: Path) -> Span:
             if scratch.tell() + len(chunk) > limit:
                 scratch.close()
                 raise TrackevalError(
-                    f"{path}: expands to over {MAX_WEIGHTS_EXPANSION} times its size, which weights do "
-                    "not. If you trust it, unpack it and name the folder."
+                    f"{path}: expands to over {MAX_WEIGHTS_EXPANSION} times its size, which "
+                    "weights do not. If you trust it, unpack it and name the folder."
                 )
             scratch.write(chunk)
     return Span(str(path), scratch, 0, scratch.tell())
