@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from trackeval._version import __version__
-from trackeval.api import compare, evaluate, gate, open_run, run
+from trackeval.api import compare, evaluate, gate, load, open_run, run
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.callbacks import Step
 from trackeval.results import Comparison, Run, Verdict
@@ -31,6 +31,7 @@ __all__ = [
     "compare",
     "evaluate",
     "gate",
+    "load",
     "open_run",
     "run",
 ]

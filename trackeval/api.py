@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from trackeval.evaluation.callbacks import Step
+    from trackeval.serving.model import ServedModel
     from trackeval.stats.metric import Metric
     from trackeval.tasks.custom.interface import Task
 
@@ -86,6 +87,21 @@ def evaluate(
 def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run:
     """Open a run by its folder, its id, or a model version such as `models:/name@champion`."""
     return _public(open_any(reference, registry_uri, Progress()))
+
+
+def load(
+    reference: PathLike | Run, *, allow_code: bool = False, registry_uri: str | None = None
+) -> ServedModel:
+    """Load the predictor that was evaluated, from a model version or a run folder.
+
+    `predict(inputs)` takes paths, bytes, PIL images or texts, and returns one mapping for each.
+    The code that is stored with a model is run only with `allow_code`.
+    """
+    from trackeval.commands import load as loading
+    from trackeval.registry.stores import MlflowUris
+
+    text = reference.reference if isinstance(reference, Run) else os.fspath(reference)
+    return loading.load(text, MlflowUris(registry_uri), Progress(), allow_code=allow_code)
 
 
 def compare(

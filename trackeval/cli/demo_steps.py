@@ -4,6 +4,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
 from rich.text import Text
 
 from trackeval.cli.history import render_history
@@ -15,6 +16,7 @@ from trackeval.commands.alias import alias_history
 from trackeval.commands.baseline import Baselines
 from trackeval.commands.demo.project import TRAINING_IMAGES, claim_folder, train_models
 from trackeval.commands.job import Job
+from trackeval.commands.load import load
 from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.promote import promote
 from trackeval.commands.report import write_report
@@ -24,6 +26,7 @@ from trackeval.registry.references import parse_alias
 from trackeval.registry.stores import MlflowUris
 from trackeval.runs.run import StoredRun
 from trackeval.utils.numbers import number, span
+from trackeval.utils.progress import Progress
 
 _ALIAS = "models:/digits@champion"
 _STORE = "sqlite:///.trackeval/mlflow.db"  # Named, so that no MLFLOW_… variable redirects the demo.
@@ -80,11 +83,26 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
         console.print(Text(f"\n$ trackeval {command}", "cyan"), soft_wrap=True)
         worse, policy = StoredRun(Path("runs/worse")), Path("policy.yaml")
         report = write_report(worse, Path("report.html"), "runs/first", policy, Baselines(progress))
-    line(console, "report", f"open {folder / 'report.html'} in a browser")
-    render_trackers(console, runs[-1])
+        line(console, "report", f"open {folder / 'report.html'} in a browser")
+        render_trackers(console, runs[-1])
+        announce("5. Production loads the champion, and asks it about an image.")
+        prediction = _ask_champion(console)
     return {
         "path": str(folder.absolute()),
         "runs": runs,
         "promotions": promotions,
         "report": report["path"],
+        "prediction": prediction,
     }
+
+
+def _ask_champion(console: Console) -> dict[str, Any]:
+    image = min(Path("val/seven").iterdir()).as_posix()
+    call = f'trackeval.load("{_ALIAS}", allow_code=True).predict(["{image}"])'
+    console.print(Text(f">>> {call}", "cyan"), soft_wrap=True)
+    champion = load(_ALIAS, MlflowUris(_STORE), Progress(), allow_code=True)
+    (answer,) = champion.predict([image])
+    line(
+        console, "prediction", f"{answer['label']}, with confidence {number(answer['confidence'])}"
+    )
+    return {"image": image, **answer}

@@ -14,7 +14,7 @@ from trackeval.utils.numbers import number
 def history(
     reference: AliasArgument, registry_uri: RegistryUri = None, as_json: JsonFlag = False
 ) -> None:
-    """Show who held an alias, when, and on what evidence."""
+    """Show who held an alias, when and on what evidence, and who was refused."""
     with session(as_json) as terminal:
         from trackeval.commands import alias
         from trackeval.registry.stores import MlflowUris
@@ -28,14 +28,25 @@ def render_history(console: Console, history: dict[str, Any]) -> None:
     line(console, "holder", history["holder"] or "none")
     rows = [
         (
-            event.get("time", "")[:19].replace("T", " "),
+            _time(event),
             f"{event['previous'] or 'none'} → {event['version'] or 'none'}",
             event.get("by", ""),
             _what_happened(event),
         )
         for event in history["history"]
     ]
-    console.print("", grid(("time (UTC)", "version", "by", "what"), rows, left=4))
+    if rows:
+        console.print("", grid(("time (UTC)", "version", "by", "what"), rows, left=4))
+    refused = [
+        (_time(each), each["version"], each["by"], f"{each['verdict']}: {each['reasons'][0]}")
+        for each in history["refusals"]
+    ]
+    if refused:
+        console.print("", grid(("refused (UTC)", "version", "by", "why"), refused, left=4))
+
+
+def _time(event: dict[str, Any]) -> str:
+    return str(event.get("time", "")[:19].replace("T", " "))
 
 
 def _what_happened(event: dict[str, Any]) -> str:

@@ -31,6 +31,9 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Move it whatever the verdict.")] = False,
     reason: Reason = None,
     checkpoint: MovedCheckpoint = None,
+    allow_code: Annotated[
+        bool, typer.Option("--allow-code", help="Run the version's stored code to check it.")
+    ] = False,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -50,7 +53,14 @@ def promote(
         words = ["promote", reference, "--to", to, "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):
             done, _ = promoting.promote(
-                run, alias, rules, baselines, force=force, reason=reason, checkpoint=checkpoint
+                run,
+                alias,
+                rules,
+                baselines,
+                force=force,
+                reason=reason,
+                checkpoint=checkpoint,
+                allow_code=allow_code,
             )
         terminal.result(done.to_dict(), lambda console: render_promotion(console, done))
         raise typer.Exit(0 if force else done.exit_code)

@@ -84,6 +84,12 @@ def render_registered(console: Console, version: dict[str, Any]) -> None:
     if not version.get("verified", True):
         notes.append("unverified: imported predictions")
     line(console, "version", version["reference"], f"  ({', '.join(notes)})" if notes else "")
+    render_uploaded_code(console, version.get("uploaded_code", []))
+
+
+def render_uploaded_code(console: Console, names: list[str]) -> None:
+    if names:
+        line(console, "uploaded code", ", ".join(names), "  (load.upload_code=false declines)")
 
 
 def render_trackers(console: Console, run: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from trackeval.cli.render import grid, line
+from trackeval.cli.render import grid, line, render_uploaded_code
 from trackeval.gating.outcomes import Change, ComparisonResult, GateResult, Promotion
 from trackeval.report import wording
 from trackeval.utils.numbers import number
@@ -49,6 +49,9 @@ def render_verdict(console: Console, verdict: GateResult) -> None:
 def render_promotion(console: Console, outcome: Promotion) -> None:
     render_verdict(console, outcome)
     alias, version, previous = outcome.alias, outcome.version, outcome.previous
+    render_uploaded_code(console, outcome.uploaded_code)
+    if (check := outcome.load_check) and check["result"] == "reproduced":
+        line(console, "loaded afresh", f"version {version} reproduces {check['samples']} samples")
     if outcome.already_holder:
         line(console, "unchanged", f"version {version} already holds {alias}")
     elif outcome.promoted:

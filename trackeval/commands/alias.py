@@ -2,15 +2,20 @@
 
 from typing import Any
 
+from trackeval.commands.check_version import why_not_loadable
 from trackeval.errors import TrackevalError
-from trackeval.registry.history import confirm, move_alias, read_history
+from trackeval.registry.base import Entry, Registry, Version
+from trackeval.registry.history import History, read_history
+from trackeval.registry.moves import confirm, move_alias
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
-from trackeval.registry.versions import holdings
+from trackeval.registry.versions import holdings, is_loadable
 from trackeval.utils.secrets import redact
 
 
-def rollback(alias: Reference, uris: MlflowUris, reason: str | None) -> dict[str, Any]:
+def rollback(
+    alias: Reference, uris: MlflowUris, reason: str | None, *, force: bool = False
+) -> dict[str, Any]:
     with open_registry(alias, uris) as registry:
         history = read_history(registry, alias)
         confirm(registry, history)
@@ -26,21 +31,41 @@ def rollback(alias: Reference, uris: MlflowUris, reason: str | None) -> dict[str
                     f"{alias.at(number)}, the former holder, was deleted. "
                     "Promote the version that you want instead."
                 )
+            if not force:
+                _check_loadable(registry, history, history.versions[number])
             why = {"reason": redact(reason)} if reason else {}
             move = move_alias(registry, history, history.versions[number], action="rollback", **why)
         where = {"reference": str(alias.at(move["version"])), "store": registry.store}
     return {"alias": str(alias), "version": move["version"], "previous": move["previous"], **where}
 
 
+def _check_loadable(registry: Registry, history: History, former: Version) -> None:
+    holder = history.holder
+    if holder and is_loadable(registry, holder) and (why := why_not_loadable(registry, former)):
+        raise TrackevalError(
+            f"{history.alias} can be loaded now, but its former holder, version {former.number}, "
+            f"cannot: {why}. Promote a run of that model, which packs it to be served; or move "
+            "the alias all the same with --force."
+        )
+
+
 def alias_history(reference: Reference, uris: MlflowUris) -> dict[str, Any]:
-    """Return the moves of an alias, oldest first."""
+    """Return the moves of an alias and the refused promotions, oldest first."""
     with open_registry(reference, uris) as registry:
         history = read_history(registry, reference)
-        if not history.events:
+        if not history.events and not history.refusals:
             raise TrackevalError(
                 f"{reference} has never had a holder. {holdings(registry)} Check the reference."
             )
-    internal = ("format", "id", "sequence", "model", "alias")
-    events = [{k: v for k, v in event.items() if k not in internal} for event in history.events]
-    holder = history.holder_number
-    return {"alias": str(reference), "store": registry.store, "holder": holder, "history": events}
+    return {
+        "alias": str(reference),
+        "store": registry.store,
+        "holder": history.holder_number,
+        "history": [_public(event) for event in history.events],
+        "refusals": [_public(refusal) for refusal in history.refusals],
+    }
+
+
+def _public(entry: Entry) -> Entry:
+    internal = ("format", "id", "sequence", "attempt", "machine", "model", "alias")
+    return {name: value for name, value in entry.items() if name not in internal}

@@ -10,12 +10,16 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.pairing import NoBaseline, Pair, pair
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
-from trackeval.registry.lookup import comparable_result
+from trackeval.registry.errors import EvidenceGoneError
+from trackeval.registry.lookup import results_to_compare
+from trackeval.registry.references import Reference
 from trackeval.registry.results import open_result, result_key
 from trackeval.registry.stores import MlflowUris, open_registry
-from trackeval.registry.versions import holdings, resolve
+from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
+from trackeval.runs.card import VersionCard
+from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun, find_folder
-from trackeval.utils.progress import Progress
+from trackeval.utils.progress import Progress, log
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,12 @@ class Baselines:
             reference = references.parse(baseline)
             with open_registry(reference, self.uris(candidate)) as registry:
                 if may_be_absent and reference.names_a_version and not registry.find(reference):
-                    return NoBaseline(f"{reference} does not exist. {holdings(registry)}")
+                    versions = registry.versions()
+                    if not (staged := reference.alias and staged_holder(reference, versions)):
+                        why = f"{reference} does not exist. {holdings(registry, versions)}"
+                        return NoBaseline(why)
+                    log.warning(stage_note(reference, staged))
+                    return self.of_version(registry, staged, candidate)
                 return self.of_version(registry, resolve(registry, reference), candidate)
         if may_be_absent and not find_folder(baseline).exists():
             return NoBaseline(f"{Path(baseline).absolute()} does not exist.")
@@ -48,25 +57,34 @@ class Baselines:
         self, registry: Registry, version: Version, candidate: LoadedRun, *, keep: bool = False
     ) -> Pair:
         """With `keep`, a result that had to be evaluated first is attached to the version."""
-        results = version.of_kind("result")
-        entry = comparable_result(version, result_key(candidate.manifest)) or next(
-            reversed(results), None
-        )
-        stored = open_result(registry, version, entry, self.progress) if entry else None
+        stored = None
         try:
-            if stored is None:
-                raise NotComparableError(f"{version.reference} has no results.")
+            stored = self._stored_result(registry, version, candidate)
             return _pair(stored, candidate)
         except NotComparableError:
             if self.reevaluation is None:
                 raise
-        model, name = stored.manifest.model if stored else None, str(version.reference)
+        model: ModelCard | None = stored.manifest.model if stored else None
+        if version.identity and not (model and model.digest):
+            model = VersionCard.find(download_version(registry, version, self.progress))
+        name = str(version.reference)
         fresh = self.reevaluation.of_checkpoint(name, model, registry.uri, self.progress)
         fresh.origin = name
         paired = _pair_fresh(fresh, candidate)
         if keep:
             attach_results(registry, version, fresh)
         return paired
+
+    def _stored_result(
+        self, registry: Registry, version: Version, candidate: LoadedRun
+    ) -> StoredRun:
+        gone = []
+        for entry in results_to_compare(version, result_key(candidate.manifest)):
+            try:
+                return open_result(registry, version, entry, self.progress)
+            except EvidenceGoneError as error:
+                gone.append(error)
+        raise gone[0] if gone else NotComparableError(f"{version.reference} has no results.")
 
     def _of_run(self, baseline: StoredRun, candidate: LoadedRun) -> Pair:
         try:
@@ -77,6 +95,13 @@ class Baselines:
         return _pair_fresh(
             self.reevaluation.of_run(baseline, self.registry_uri, self.progress), candidate
         )
+
+
+def stage_note(alias: Reference, staged: Version) -> str:
+    return (
+        f"{alias} has no holder yet, so the baseline is version {staged.number}, which is in the "
+        f"stage {staged.stage}."
+    )
 
 
 def _pair(baseline: StoredRun, candidate: LoadedRun) -> Pair:

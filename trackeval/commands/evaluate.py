@@ -61,7 +61,8 @@ def evaluate_live(
     settings["track"] = track if track and is_first_rank() and not trainers else "none"
     config = read_pipeline(settings, overrides)
     given = [each for each in metrics or () if isinstance(each, Metric)]
-    live = LiveObjects(model, step, custom, None if is_path else data, given, callbacks)
+    made = None if is_path else data
+    live = LiveObjects(model, step, custom, made, given, callbacks, trainer.open_training_run())
     job = Job(config, out if is_first_rank() else None, live=live)
 
     with _join_trainer(config.settings.evaluate, model) as group, preserve_state(model):

@@ -14,7 +14,7 @@ from trackeval.distributed.torchrun import restarts_by_itself
 from trackeval.errors import TrackevalError, describe_os_error
 from trackeval.evaluation.callbacks import Callback
 from trackeval.registry.stores import MlflowUris
-from trackeval.runs.manifest import ModelCard
+from trackeval.runs.manifest import ModelCard, TrainingRun
 from trackeval.stats.metric import Metric
 from trackeval.tasks import find_task
 from trackeval.tasks.spec import TaskSpec
@@ -35,6 +35,7 @@ class LiveObjects:
     data: Any = None
     metrics: Sequence[Metric] = ()
     callbacks: Sequence[Callback] = ()
+    training_run: TrainingRun | None = None
 
 
 @dataclass

@@ -1,11 +1,16 @@
-"""`promote`: moving an alias to a run's model if it passes the gate."""
+"""`promote`: moving an alias to a run's model if it passes the gate and can be loaded."""
 
 import difflib
+import secrets
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.baseline import Baselines
-from trackeval.commands.register import existing_version, register_in
+from trackeval.commands.baseline import Baselines, stage_note
+from trackeval.commands.check_version import check_version
+from trackeval.commands.model_files import ModelSources
+from trackeval.commands.register import deliver_if_needed, register_loadable
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import NotComparableError
@@ -14,13 +19,20 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import GateResult, Promotion
 from trackeval.gating.pairing import NoBaseline, Pair
 from trackeval.gating.verdict import decide, require_absolute_check
-from trackeval.registry.base import Registry, Version
-from trackeval.registry.history import History, confirm, move_alias, read_history
+from trackeval.registry.base import Entry, Registry, Version
+from trackeval.registry.history import History, read_history
+from trackeval.registry.moves import confirm, move_alias, record_refusal
 from trackeval.registry.references import Reference
+from trackeval.registry.results import refresh_page
 from trackeval.registry.stores import open_registry
-from trackeval.registry.versions import holdings
+from trackeval.registry.versions import holdings, is_loadable
+from trackeval.report import wording
+from trackeval.report.content import ReportContent
+from trackeval.report.html import render_html
 from trackeval.runs.run import StoredRun
-from trackeval.utils.progress import Progress, log
+from trackeval.serving.check import LoadCheck
+from trackeval.utils.files import write_text
+from trackeval.utils.progress import log
 from trackeval.utils.secrets import redact
 
 _RECORDED_FIELDS = {"metric", "slice", "verdict", "candidate", "baseline", "interval", "value"}
@@ -35,24 +47,40 @@ def promote(
     force: bool = False,
     reason: str | None = None,
     checkpoint: Path | None = None,
+    allow_code: bool = False,
 ) -> tuple[Promotion, Pair | None]:
     """Also return the pair that was gated, whose baseline may be the holder no longer."""
     candidate, rules = LoadedRun.of(run, "compare or gate"), policy.settings
-    with open_registry(alias, baselines.uris(candidate), create=True) as registry:
+    uris, progress = baselines.uris(candidate), baselines.progress
+    with open_registry(alias, uris, create=True) as registry:
         history = read_history(registry, alias)
         confirm(registry, history)
         _check_policy(rules, candidate, registry, history, force)
 
-        version = _register(registry, history, run, baselines.progress, checkpoint)
-        baseline = _resolve_baseline(registry, history, version, candidate, rules, baselines, force)
-        verdict = decide(rules, candidate, baseline)
+        sources = ModelSources(run, checkpoint, uris, progress)
+        registered = register_loadable(registry, sources, history.holder_number)
+        version, loaded = registered.version, None
         is_holder = version.number == history.holder_number
+        baseline = _resolve_baseline(registry, history, version, candidate, rules, baselines, force)
+        paired = baseline if isinstance(baseline, Pair) else None
+        verdict = decide(rules, candidate, baseline)
+        if not is_holder and (verdict.verdict == "pass" or force):
+            with progress.phase(f"loading version {version.number} afresh"):
+                loaded = check_version(registry, version, run, allow_code=allow_code)
+            _add_load_check(verdict, loaded, registry, history, version)
+
         promoted = not is_holder and (verdict.verdict == "pass" or force)
         override: dict[str, Any] = {"forced": force and promoted}
-        if promoted:
-            override |= {"reason": redact(reason)} if reason else {}
-            evidence = _evidence(candidate, policy, verdict)
-            move_alias(registry, history, version, action="promote", **evidence, **override)
+        override |= {"reason": redact(reason)} if reason and promoted else {}
+        if not is_holder:
+            evidence = _evidence(candidate, policy, verdict, history.incumbent if paired else None)
+            content = ReportContent(paired.candidate if paired else candidate, paired, verdict)
+            evidence["report"] = _store_report(registry, version, run, content)
+            if promoted:
+                move_alias(registry, history, version, action="promote", **evidence, **override)
+            else:
+                record_refusal(registry, history, version, **evidence)
+        refresh_page(registry, version)
 
     promotion = Promotion(
         **verdict.to_dict(),
@@ -63,9 +91,11 @@ def promote(
         already_holder=is_holder,
         version=version.number,
         reference=str(version.reference),
+        uploaded_code=registered.uploaded_code,
+        load_check=loaded.model_dump() if loaded else None,
         **override,
     )
-    return promotion, baseline if isinstance(baseline, Pair) else None
+    return promotion, paired
 
 
 def _check_policy(
@@ -78,26 +108,9 @@ def _check_policy(
         return
     held = [name for version in history.versions.values() for name in version.aliases]
     if near := difflib.get_close_matches(str(history.alias.alias), held, n=1):
-        log.warning(
-            f"{history.alias} is a new alias, so nothing is compared. Did you mean {near[0]!r}?"
-        )
-    if not force:
+        log.warning(f"{history.alias} is a new alias. Did you mean {near[0]!r}?")
+    if not force and history.incumbent is None:
         require_absolute_check(policy, _vacancy(registry, history))
-
-
-def _register(
-    registry: Registry,
-    history: History,
-    run: StoredRun,
-    progress: Progress,
-    checkpoint: Path | None,
-) -> Version:
-    """The holder's own results are left as they are."""
-    version = existing_version(registry, run, progress)
-    if version and version.number == history.holder_number:
-        return version
-    target = version.reference if version else history.alias.model
-    return register_in(registry, run, target, progress, checkpoint)[0]
 
 
 def _resolve_baseline(
@@ -109,12 +122,20 @@ def _resolve_baseline(
     baselines: Baselines,
     force: bool,
 ) -> Pair | NoBaseline:
-    if history.holder is None:
+    if (incumbent := history.incumbent) is None:
         return NoBaseline(_vacancy(registry, history))
-    if version.number == history.holder_number or not policy.needs_baseline:
+    if history.holder is None:
+        log.warning(stage_note(history.alias, incumbent))
+    if version.number == incumbent.number or not policy.needs_baseline:
         return NoBaseline()
+    if version.identity.get("replaces") == incumbent.number:
+        with suppress(NotComparableError):
+            paired = baselines.of_version(registry, incumbent, candidate, keep=True)
+            if paired.improvements.any():  # Its code changed in a way that was not on record.
+                return paired
+        return NoBaseline(f"It is the model of version {incumbent.number}, packed to be served.")
     try:
-        return baselines.of_version(registry, history.holder, candidate, keep=True)
+        return baselines.of_version(registry, incumbent, candidate, keep=True)
     except NotComparableError as error:
         if not force:
             raise
@@ -127,13 +148,49 @@ def _vacancy(registry: Registry, history: History) -> str:
     )
 
 
+def _add_load_check(
+    verdict: GateResult, check: LoadCheck, registry: Registry, history: History, version: Version
+) -> None:
+    name, incumbent = f"Version {version.number}", history.incumbent
+    objection = None
+    if check.result == "failed":
+        objection = f"{name} does not load and answer as it was evaluated: {check.reason}."
+    elif check.result == "not_tried":
+        verdict.notes.append(f"{name} was not checked against the run's records: {check.reason}.")
+    elif check.result == "not_loadable" and incumbent and is_loadable(registry, incumbent):
+        objection = (
+            f"Version {incumbent.number} can be loaded, and its replacement cannot: "
+            f"{check.reason}. --force moves the alias all the same."
+        )
+    elif check.result == "not_loadable":
+        verdict.notes.append(f"{name} cannot be served: {check.reason}.")
+    if objection:
+        verdict.verdict = "fail"
+        verdict.objections.append(objection)
+
+
+def _store_report(
+    registry: Registry, version: Version, run: StoredRun, content: ReportContent
+) -> Entry:
+    deliver_if_needed(registry, run)
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, f"version-{version.number}-{secrets.token_hex(3)}.html")
+        write_text(report, render_html(content))
+        return registry.store_report(version, run, report)
+
+
 def _evidence(
-    candidate: LoadedRun, policy: ResolvedConfig[Policy], verdict: GateResult
+    candidate: LoadedRun,
+    policy: ResolvedConfig[Policy],
+    verdict: GateResult,
+    baseline: Version | None,
 ) -> dict[str, Any]:
     manifest = candidate.manifest
     return {
         "verdict": verdict.verdict,
+        "reasons": [text[:300] for text in (*wording.reasons(verdict)[:3], *verdict.notes[-2:])],
         "run": manifest.id,
+        "baseline_version": baseline and baseline.number,
         "baseline_run": verdict.baseline and verdict.baseline.id,
         "model_digest": manifest.model.digest,
         "baseline_digest": verdict.baseline and verdict.baseline.model_digest,

@@ -10,8 +10,9 @@ from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.run import run_pipeline
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.runs.manifest import ModelCard, Recipe
-from trackeval.runs.run import StoredRun
+from trackeval.runs.manifest import ModelCard, ModelInfo
+from trackeval.runs.run import CODE, StoredRun
+from trackeval.serving import trust
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
 
@@ -61,18 +62,33 @@ class Reevaluation:
         whole = pipeline.load.model_copy(update={"passage_checkpoint": None})
         changes: dict[str, Any] = {"registration": None, "load": whole}
         if model and model.digest:
-            changes["load"] = _recorded_load(pipeline.load, model.recipe)
+            changes["load"] = _recorded_load(pipeline.load, model)
             data = pipeline.data.model_dump(exclude_unset=True, exclude={"classes", "preprocess"})
             changes["data"] = pipeline.data.model_validate(data)
         config = replace(config, settings=pipeline.model_copy(update=changes))
         card = model if "data" in changes else None
-        return run_pipeline(Job(config, registry_uri=registry_uri, card=card), progress)
+        fresh = run_pipeline(Job(config, registry_uri=registry_uri, card=card), progress)
+        if card and not _has_code_of(card, fresh.manifest.model):
+            raise TrackevalError(
+                f"{checkpoint} was evaluated with other code than {card.recipe.architecture} has "
+                "now, so this would not be the baseline's result. To run the code that a version "
+                "stores, add load.allow_code=true; or name a copy of the old code with "
+                f"load.architecture=… (a run keeps one in {CODE}/)."
+            )
+        return fresh
 
 
-def _recorded_load(load: Load, recipe: Recipe) -> Load:
+def _has_code_of(earlier: ModelCard, now: ModelInfo) -> bool:
+    if earlier.user_code and now.user_code:
+        return earlier.user_code.files == now.user_code.files
+    return getattr(earlier, "code", None) in (None, now.code)
+
+
+def _recorded_load(load: Load, model: ModelCard) -> Load:
     """Take from the pipeline only what stored data may not supply: code, and unusual arguments."""
     from trackeval.loading.architectures import is_storable, portable_name
 
+    recipe = model.recipe
     named, recorded = load.architecture, recipe.architecture or ""
     # A live model's class was never named by a reference, so only the pipeline can build it.
     same_code = named and (portable_name(named) == recorded or recorded.startswith("live:"))
@@ -84,4 +100,7 @@ def _recorded_load(load: Load, recipe: Recipe) -> Load:
         if recorded.startswith("live:")
         else {n: load.args[n] for n in unusual if n in load.args},
         allow_pickle=load.allow_pickle,
+        allow_code=load.allow_code or trust.was_run_here(model),
+        upload_code=load.upload_code,
+        extra_files=load.extra_files if same_code else [],
     )

@@ -1,5 +1,6 @@
 """`summarize`: other metrics or slices from a stored run's records, as a new run."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from trackeval.errors import UsageError, listing
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
-from trackeval.runs.run import StoredRun
+from trackeval.runs.run import CODE, StoredRun
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import RunWriter
 from trackeval.stats.metric import Metric
@@ -49,6 +50,8 @@ def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> S
     metrics, table = usable_metrics(manifest, run.records(), settings)
     facts = Summary(**run.summary.model_dump(exclude_unset=True, include=_FACTS))
     with RunWriter(out, manifest) as writer:
+        if (run.path / CODE).is_dir():
+            shutil.copytree(run.path / CODE, writer.path / CODE)
         writer.add_records(table)
         for step in JournalReader(run.path).steps():
             writer.add_step(step["step"], step["samples"], step["metrics"])

@@ -39,12 +39,14 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
-from trackeval.runs.run import StoredRun
+from trackeval.runs.run import CODE, StoredRun
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
+from trackeval.serving import trust
 from trackeval.summary.scoring import choose_metrics, find_metric
 from trackeval.summary.slices import slice_column
 from trackeval.tasks import scoring_for
+from trackeval.utils.files import replacing
 from trackeval.utils.progress import Progress, log
 from trackeval.utils.usercode import blamed_on, is_code_reference, load_object, make_object
 
@@ -105,6 +107,11 @@ def open_writer(
                 check_samples_unchanged(writer, evaluation)
             if not writer.finished:
                 writer.resume()
+        for name, content in evaluation.predictor.model.code_files.items():
+            with replacing(writer.path / CODE / name) as temporary:
+                temporary.write_bytes(content)
+        if not evaluation.predictor.model.is_live:
+            trust.remember(evaluation.manifest.model)
         try:
             yield writer
         except KeyboardInterrupt:
@@ -175,7 +182,7 @@ def _load_checkpoint(
         model = load_model(
             located.path, pipeline.load, job.task.auto_class, job.card, lazy=split, digest=hashes
         )
-        model.source = located.source
+        model.source, model.training_run = located.source, located.training_run
         return model, device if split else place_model(model, settings, device)
 
     model, device = group.on_all(read)
@@ -194,7 +201,9 @@ def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[Loa
     if sharded_modules(module) and group.layout.processes > 1:
         runtime.join = FsdpJoin(group)
     broadcast_buffers(module, group)
-    return group.on_all(lambda: describe_live(module, job.live.step)), runtime
+    model = group.on_all(lambda: describe_live(module, job.live.step))
+    model.training_run = job.live.training_run
+    return model, runtime
 
 
 def _prepare(job: Job, predictor: Predictor) -> Evaluation:

@@ -64,6 +64,9 @@ class Load(Section):
     args: dict[str, Any] = {}
     weights: NonEmpty = "auto"
     allow_pickle: bool = False
+    allow_code: bool = False
+    upload_code: bool = True
+    extra_files: Names = []
 
 
 class ImagePreprocess(Section):

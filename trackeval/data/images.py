@@ -35,17 +35,7 @@ def decode(
         if preview:
             image.draft(None, (preview, preview))
         image.load()
-        deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-        if _orientation(image) in range(2, 9):
-            notes[ROTATED if exif else NOT_ROTATED] += 1
-            image = ImageOps.exif_transpose(image) if exif else image
-        if deep:
-            notes[SCALED] += 1
-            image = Image.fromarray(((np.asarray(image, np.uint32) + 128) // 257).astype(np.uint8))
-        elif image.mode in ("I", "F"):
-            raise UnreadableSampleError("32-bit pixels have no known range; save it in 8 or 16")
-        image.info.pop("transparency", None)  # Dropped either way; this spares Pillow's warning.
-        return image.convert("RGB" if channels == 3 else "L")
+        return to_channels(image, channels, exif, notes)
     except UnidentifiedImageError:
         if content.startswith(LFS_POINTER):
             raise UnreadableSampleError("a Git LFS pointer; run `git lfs pull`") from None
@@ -56,6 +46,30 @@ def decode(
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         raise UnreadableSampleError(f"a damaged image ({brief(error, 120)})") from None
+
+
+def to_channels(image: Image.Image, channels: int, exif: bool, notes: Counter[str]) -> Image.Image:
+    """Return an opened image as 8-bit RGB or grey."""
+    deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    if _orientation(image) in range(2, 9):
+        notes[ROTATED if exif else NOT_ROTATED] += 1
+        image = ImageOps.exif_transpose(image) if exif else image
+    if deep:
+        notes[SCALED] += 1
+        image = Image.fromarray(((np.asarray(image, np.uint32) + 128) // 257).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise UnreadableSampleError("32-bit pixels have no known range; save it in 8 or 16")
+    if "transparency" in image.info:  # Dropped either way; this spares Pillow's warning.
+        image = image.copy()
+        del image.info["transparency"]
+    return image.convert("RGB" if channels == 3 else "L")
+
+
+def example_image(height: int, width: int) -> bytes:
+    """A grey PNG file."""
+    file = io.BytesIO()
+    Image.new("RGB", (width, height), "grey").save(file, "PNG")
+    return file.getvalue()
 
 
 def check_resize(width: int, height: int, pixels: float) -> None:

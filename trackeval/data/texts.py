@@ -13,6 +13,7 @@ from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.utils.files import content_hash
 
+PAIR_SEPARATOR = " ‖ "
 TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
 _PAIR_HEADERS = (
     ("sentence1", "sentence2"),
@@ -42,7 +43,7 @@ def list_texts(path: Path, named: ColumnNames) -> Samples:
 
 def text_columns(text: str | Sequence[str]) -> dict[str, str]:
     """A text's, or a pair's, part of its record."""
-    shown = text if isinstance(text, str) else " ‖ ".join(text)
+    shown = text if isinstance(text, str) else PAIR_SEPARATOR.join(text)
     return {"text": shown, "hash": content_hash(json.dumps(text).encode())}
 
 

@@ -1,7 +1,6 @@
 """A new run's manifest, from its settings, its predictor and its data."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
@@ -9,11 +8,10 @@ from trackeval.config.yaml import flow
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo
-from trackeval.utils.files import file_sha256, json_digest
+from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, UserCode
+from trackeval.utils.files import json_digest
 from trackeval.utils.secrets import ENV_REFERENCE
 from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.usercode import is_file_reference
 
 
 def describe_run(
@@ -75,24 +73,30 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         step=model.checkpoint.step,
         digest=model.digest,
         recipe=recipe.model_copy(update={"args": model.args | written["args"]}),
-        code=_code_hash(config.settings.load.architecture),
+        code=_code_hash(model.user_code),
         recipe_digest=json_digest(recipe.to_dict()),
         bytes=model.stored_bytes,
         source=reference if as_written or model.is_live else config.mask(model.source),
         path=None if model.is_live else config.mask(str(model.checkpoint.path)),
         files=model.hashes,
         parameters=model.parameters,
+        **predictor.card.to_dict(),
     )
+    if model.user_code:
+        info.user_code = model.user_code
+    if trained := model.training_run:
+        link = trained.link or ""
+        shown = link if config.mask(link) == link else None  # The address may be a secret's value.
+        info.training_run = trained.model_copy(update={"link": shown or None})
     if model.bytes_held:
         info.bytes_held = model.bytes_held
     return info
 
 
-def _code_hash(architecture: str | None) -> str | None:
-    """Not part of the recipe, since a comment would make a new model, but shown by `compare`."""
-    if architecture and is_file_reference(architecture):
-        return file_sha256(Path(architecture.rpartition(":")[0]))[:12]
-    return None
+def _code_hash(code: UserCode | None) -> str | None:
+    """Of the architecture's own file. It is not part of the recipe, but shown by `compare`."""
+    file = str(code and code.architecture).rpartition(":")[0]
+    return code.files[file][:12] if code and file in code.files else None
 
 
 def _command(config: ResolvedConfig[Pipeline], checkpoint: str) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from trackeval.runs.manifest import Recipe
+from trackeval.runs.manifest import ModelCard, Recipe
 from trackeval.utils.settings import ResolvedSetting
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Predictor(ABC):
         self.recipe = Recipe(architecture=model.architecture, args=model.args)
         if model.program:
             self.recipe.program = model.program
+        self.card = ModelCard()
+        """What else the model's card must say for it to be served."""
         self.settings: list[ResolvedSetting] = []
         """What was worked out about the preprocessing, to show and to store."""
         self.warnings: list[str] = []

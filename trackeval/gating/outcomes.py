@@ -115,3 +115,7 @@ class Promotion(GateResult):
     already_holder: bool
     version: str
     reference: str
+    uploaded_code: list[str]
+    """The user's files that went into a new version."""
+    load_check: dict[str, Any] | None
+    """What became of loading the version afresh, if the alias was about to move."""

@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from trackeval.runs.card import VersionCard
+from trackeval.runs.manifest import TrainingRun, UserCode
 from trackeval.utils.settings import ResolvedSetting
 
 
@@ -42,6 +44,8 @@ class Checkpoint:
     digest: str | None = None
     """The digest that the weights are recorded to have."""
     settings: list[ResolvedSetting] = field(default_factory=list)
+    card: VersionCard | None = None
+    """Of the version that the files came from."""
 
     def named_files(self) -> dict[str, Path]:
         """The files by their names within the checkpoint, as runs and versions record them."""
@@ -69,6 +73,10 @@ class LoadedModel:
     """For a checkpoint that holds its own code, a digest of its files."""
     source: str = ""
     """The checkpoint's reference, pinned where it can be."""
+    training_run: TrainingRun | None = None
+    user_code: UserCode | None = None
+    code_files: dict[str, bytes] = field(default_factory=dict)
+    """The contents of those files, as they were when the model was built."""
     parameters: int = 0
     bytes_held: list[int] | None = None
     """For a split model, the bytes of weights in each process."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
 from trackeval.loading.io.lazy_tensor import read_all
 from trackeval.loading.io.spans import changed_meanwhile
+from trackeval.loading.stored_code import StoredCode
+from trackeval.loading.user_code import collect, watching_imports
 from trackeval.loading.weights import (
     StateDict,
     Weights,
@@ -33,6 +35,7 @@ from trackeval.loading.weights import (
     weight_sets,
     weights_digest,
 )
+from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import ModelCard
 from trackeval.utils.files import file_sha256, json_digest
 from trackeval.utils.settings import ResolvedSetting
@@ -53,10 +56,43 @@ def load_model(
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
     """
+    stored = _allowed_code(path, settings)
+    if stored:
+        settings = settings.model_copy(update={"architecture": stored.architecture})
+    named = settings.architecture
+    is_code = named and is_code_reference(named) and not architectures.is_library(named)
+    reference = named if is_code else None
+    with stored.importable() if stored else nullcontext(), watching_imports(reference):
+        loaded = _load(path, settings, head, card, reference, lazy, digest)
+    if stored:
+        loaded.user_code = stored.code
+        loaded.code_files = {n: (stored.folder / n).read_bytes() for n in stored.code.files}
+    else:
+        pickled = loaded.module.modules() if loaded.architecture.startswith("saved:") else ()
+        modules = {type(each).__module__ for each in pickled}
+        loaded.user_code, loaded.code_files = collect(reference, modules, settings)
+    return loaded
+
+
+def _allowed_code(path: Path, settings: Load) -> StoredCode | None:
+    card = VersionCard.find(path) if settings.allow_code else None
+    if card and card.user_code and card.user_code.uploaded:
+        return StoredCode(card.user_code, card.code_folder)
+    return None
+
+
+def _load(
+    path: Path,
+    settings: Load,
+    head: str | None,
+    card: ModelCard | None,
+    custom_code: str | None,
+    lazy: bool,
+    digest: bool,
+) -> LoadedModel:
     before = _stamps(path.rglob("*") if path.is_dir() else [path])
     named = settings.architecture
-    custom_code = named and is_code_reference(named) and not architectures.is_library(named)
-    code = load_module(named) if named and custom_code and settings.allow_pickle else None
+    code = load_module(custom_code) if custom_code and settings.allow_pickle else None
     reading = Reading(settings.allow_pickle, code, lazy, verify=digest)
     checkpoint = read_checkpoint(_as_evaluated(path, card), reading)
     checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
@@ -232,6 +268,8 @@ def _stored_architecture(checkpoint: Checkpoint) -> str:
         if stored
         else "holds weights but does not say which architecture they belong to"
     )
+    if checkpoint.card and (code := checkpoint.card.user_code) and code.uploaded:
+        said += " unasked. If you trust the version's own files, set load.allow_code=true"
     raise TrackevalError(
         f"{checkpoint.path}: {said}. Set load.architecture to timm:NAME, torchvision:NAME or "
         "your own file.py:name."

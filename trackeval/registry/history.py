@@ -2,23 +2,26 @@
 
 A move is written on its version before the alias is set, and marked done after. So whenever a
 process is killed, the registry tells whether the move took place: it did if it is marked done, or
-if it is the latest and the alias points at its version.
+if it is the latest that was not withdrawn and the alias points at its version.
 """
 
-import getpass
-import os
-import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from trackeval.errors import TrackevalError
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.references import Reference
-from trackeval.registry.results import timestamp
-from trackeval.runs.provenance import github_job
-from trackeval.runs.run import FORMAT
+from trackeval.registry.versions import staged_holder
 
 OUTSIDE = "moved outside trackeval"
+
+
+@dataclass(frozen=True)
+class Move:
+    """A move's entry, and the marks that were set on it."""
+
+    entry: Entry
+    done: bool
+    withdrawn: bool
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,22 @@ class History:
     """Oldest first: the moves that took place, and the holders that nothing explains."""
     unconfirmed: Entry | None
     """A move that took place but was not marked done."""
-    last_sequence: int
+
+    @property
+    def refusals(self) -> list[Entry]:
+        """Oldest first."""
+        entries = (entry for each in self.versions.values() for entry in each.of_kind("refusal"))
+        found = [entry for entry in entries if _concerns(entry, self.alias)]
+        return sorted(found, key=lambda entry: (entry["time"], entry["attempt"]))
 
     @property
     def holder_number(self) -> str | None:
         return self.holder.number if self.holder else None
+
+    @property
+    def incumbent(self) -> Version | None:
+        """What a new holder replaces: the present one, or else the version in a legacy stage."""
+        return self.holder or staged_holder(self.alias, self.versions.values())
 
     def former_holder(self) -> str | None:
         """A rollback undoes a move and is not one to return to, so the next goes further back."""
@@ -53,70 +67,34 @@ class History:
 
 def read_history(registry: Registry, alias: Reference) -> History:
     holder = registry.find(alias)
-    versions = {version.number: version for version in registry.versions()}
-    moves = [
-        (move, f"done_{move['id']}" in version.entries)
-        for version in versions.values()
-        for move in version.of_kind("move")
-        if move["alias"] == alias.alias and move["model"] == _short_name(alias)
-    ]
-    moves.sort(key=lambda pair: (pair[0]["sequence"], pair[0]["time"]))
-    effective = [move for move, done in moves if done]
-    number = holder.number if holder else None
+    while True:  # Until the holder and the entries are of one moment.
+        number = holder.number if holder else None
+        versions = {version.number: version for version in registry.versions()}
+        holder = registry.find(alias)
+        if (holder.number if holder else None) == number:
+            break
+    moves = moves_of(versions.values(), alias)
+    effective = [move.entry for move in moves if move.done]
     since = effective[-1]["sequence"] if effective else 0
-    later = (move for move, _ in reversed(moves) if move["sequence"] > since)
+    later = (m.entry for m in reversed(moves) if m.entry["sequence"] > since and not m.withdrawn)
     unconfirmed = next((move for move in later if move["version"] == number), None)
     events = _with_outside_moves(effective + ([unconfirmed] if unconfirmed else []), number)
-    last = moves[-1][0]["sequence"] if moves else 0
-    return History(alias, versions, holder, events, unconfirmed, last)
+    return History(alias, versions, holder, events, unconfirmed)
 
 
-def confirm(registry: Registry, history: History) -> None:
-    """Finish the record of a move whose process was killed after it had set the alias."""
-    if history.unconfirmed and history.holder:
-        _mark_done(registry, history.holder, history.unconfirmed)
+def moves_of(versions: Iterable[Version], alias: Reference) -> list[Move]:
+    """Every move of the alias that was begun, oldest first."""
+    moves = [
+        Move(move, f"done_{move['id']}" in each.entries, f"withdrawn_{move['id']}" in each.entries)
+        for each in versions
+        for move in each.of_kind("move")
+        if _concerns(move, alias)
+    ]
+    return sorted(moves, key=lambda move: (move.entry["sequence"], move.entry["time"]))
 
 
-def move_alias(registry: Registry, history: History, version: Version, **evidence: Any) -> Entry:
-    """Move the alias from the holder in `history`. Raises if anyone else moves it meanwhile."""
-    alias = history.alias
-    move = {
-        "version": version.number,
-        "previous": history.holder_number,
-        "time": timestamp(),
-        "by": _who(),
-        **github_job(),
-        **evidence,
-        "format": FORMAT,
-        "id": secrets.token_hex(4),
-        "sequence": history.last_sequence + 1,
-        "model": _short_name(alias),
-        "alias": alias.alias,
-    }
-    registry.add_entry(version, key := f"move_{move['id']}", move)
-    if not (stored := registry.find(version.reference)) or key not in stored.entries:
-        raise TrackevalError(
-            f"{version.reference}: the registry did not keep the record, so {alias} was not "
-            "moved. Check that your login may edit this version."
-        )
-    _expect_holder(registry, alias, history.holder_number, "so it was left alone")
-    registry.set_alias(version, str(alias.alias))
-    _expect_holder(registry, alias, version.number, "just as this command set it")
-    _mark_done(registry, version, move)
-    return move
-
-
-def _expect_holder(registry: Registry, alias: Reference, number: str | None, when: str) -> None:
-    holder = registry.find(alias)
-    if (found := holder.number if holder else None) != number:
-        raise TrackevalError(
-            f"Someone else moved {alias} to {found or 'no version'}, {when}. "
-            "Look at `trackeval history`, and repeat the command to decide against that holder."
-        )
-
-
-def _mark_done(registry: Registry, version: Version, move: Entry) -> None:
-    registry.add_entry(version, f"done_{move['id']}", {"format": FORMAT, "time": timestamp()})
+def _concerns(entry: Entry, alias: Reference) -> bool:
+    return (entry["alias"], entry["model"]) == (alias.alias_key, short_name(alias))
 
 
 def _with_outside_moves(moves: list[Entry], holder: str | None) -> list[Entry]:
@@ -131,13 +109,6 @@ def _with_outside_moves(moves: list[Entry], holder: str | None) -> list[Entry]:
     return events
 
 
-def _short_name(reference: Reference) -> str:
+def short_name(reference: Reference) -> str:
     """W&B shares an artifact's metadata among its collections, and the organisation is optional."""
     return "/".join(reference.name.split("/")[-2:])
-
-
-def _who() -> str:
-    try:
-        return os.environ.get("GITHUB_ACTOR") or getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "unknown"

@@ -23,8 +23,10 @@ def open_version(text: str, uris: MlflowUris, progress: Progress) -> StoredRun:
         return open_result(registry, version, results[-1], progress)
 
 
-def comparable_result(version: Version, key: str) -> Entry | None:
-    """Prefer the result that the version was last promoted on, then the latest with the key."""
-    results = {entry["run"]: entry for entry in version.of_kind("result") if entry["key"] == key}
-    promoted = [move["run"] for move in version.of_kind("move") if move.get("run") in results]
-    return results[(promoted or list(results))[-1]] if results else None
+def results_to_compare(version: Version, key: str) -> list[Entry]:
+    """Those with the key, or else the latest of all. First what it was last promoted on."""
+    results = version.of_kind("result")
+    comparable = {entry["run"]: entry for entry in results if entry["key"] == key}
+    promoted = [move["run"] for move in version.of_kind("move") if move.get("run") in comparable]
+    runs = dict.fromkeys([*reversed(promoted), *reversed(comparable)])
+    return [comparable[run] for run in runs] or results[-1:]

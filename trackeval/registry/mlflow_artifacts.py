@@ -1,31 +1,70 @@
-"""Downloading MLflow artifacts without touching the process-wide tracking address."""
+"""Downloading MLflow artifacts from whichever store has them."""
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from trackeval.registry.errors import registry_errors
-from trackeval.tracking.mlflow_store import bounded_requests, connect
+from trackeval.runs.manifest import TrainingRun
+from trackeval.tracking.mlflow_store import (
+    bounded_requests,
+    connect,
+    patient_transfers,
+    run_link,
+    unless_absent,
+)
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 
 
-def download_reference(reference: str, uri: str, progress: Progress) -> Path:
+def download_reference(
+    reference: str, uri: str, progress: Progress
+) -> tuple[Path, TrainingRun | None]:
     """Fetch `runs:/ID/path` or `models:/m-ID`. A run's files can change, so none is trusted."""
     with registry_errors(reference, uri), bounded_requests():
+        client, source, run_id = connect(uri), reference, reference.split("/")[1]
+        if reference.startswith("models:"):
+            logged = client.get_logged_model(run_id)
+            source, run_id = logged.artifact_location, logged.source_run_id
+        folder = cached(reference, None, lambda to: download(source, uri, to), progress)
+        if run := run_id and unless_absent(client.get_run, run_id):
+            link = run_link(uri, run.info.experiment_id, run_id)
+            return folder, TrainingRun(tracker="mlflow", id=run_id, link=link)
+        return folder, None
+
+
+def locate(source: str, run_id: str | None, stores: Sequence[str]) -> tuple[str, str] | None:
+    """Return where a source's files are, and the store that knows its logged model or run."""
+    for uri in stores:
         client = connect(uri)
-        return cached(reference, None, lambda to: download(client, uri, reference, to), progress)
+        if source.startswith("models:/m-"):
+            if logged := unless_absent(client.get_logged_model, source.split("/")[1]):
+                return logged.artifact_location, uri
+            continue
+        owner = source.split("/")[1] if source.startswith("runs:/") else run_id
+        if owner and unless_absent(client.get_run, owner):
+            return source, uri
+    return None
 
 
-def download(client: Any, uri: str, source: str, folder: Path) -> None:
+def names_in(source: str, uri: str) -> set[str]:
+    from mlflow.artifacts import list_artifacts
+
+    found = list_artifacts(source, tracking_uri=uri)
+    return {each.path.rpartition("/")[2] for each in found}
+
+
+def download(source: str, uri: str, folder: Path, registry_uri: str | None = None) -> None:
     """Put the source's files into the folder, whether it is a file or a folder itself."""
     from mlflow.artifacts import download_artifacts
 
-    if source.startswith("models:/m-"):
-        source = client.get_logged_model(source.split("/")[1]).artifact_location
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        arrived = Path(download_artifacts(source, dst_path=scratch, tracking_uri=uri))
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, patient_transfers():
+        arrived = Path(
+            download_artifacts(
+                source, dst_path=scratch, tracking_uri=uri, registry_uri=registry_uri
+            )
+        )
         for path in list(arrived.iterdir()) if arrived.is_dir() else [arrived]:
             if path.resolve().is_relative_to(Path(scratch).resolve()):
                 path.rename(folder / path.name)

@@ -1,65 +1,91 @@
-"""The MLflow Model Registry.
+"""The MLflow Model Registry, Unity Catalog included.
 
-Entries and the latest results are version tags. A version holds no files of its own, so the
-evidence is an artifact of the evaluation's run, on the registry's own server.
+Entries and the latest results are version tags. The version's files, the evidence and the reports
+belong to the evaluation's run, in `run_store`.
 """
 
-import json
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-import mlflow
-from mlflow.entities import Dataset, DatasetInput, LoggedModelInput, Metric
+from mlflow.entities import LoggedModelInput, Metric
 from mlflow.exceptions import MlflowException
 
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.registry import mlflow_artifacts
-from trackeval.registry.base import IDENTITY, Entry, Version
+from trackeval.registry.base import Entry, Version
+from trackeval.registry.mlflow_tags import Tags, UnityCatalogTags
+from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
+from trackeval.runs.card import MLMODEL
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import payloads
-from trackeval.tracking.destinations import states_in_store
-from trackeval.tracking.mlflow_store import connect, unless_absent
+from trackeval.tracking.destinations import sqlite_path, states_in_store
+from trackeval.tracking.mlflow_store import (
+    connect,
+    is_databricks,
+    is_unity_catalog,
+    patient_transfers,
+    process_wide,
+    unless_absent,
+)
+from trackeval.tracking.mlflow_tracker import dataset_of
+from trackeval.utils.progress import log
 from trackeval.utils.secrets import without_credentials
 
-_PLAIN = "trackeval_"
-_ENTRY = "trackevalrecord_"  # Sorts after the plain tags on the version's page.
+_EVIDENCE = re.compile(r"runs:/\w+/evidence/[\w.]+")  # No other address is followed.
 
 
 class MlflowRegistry:
-    """One registered model in MLflow."""
+    """One registered model in MLflow. `tracking_uri` is where others' versions have their files."""
 
-    def __init__(self, model: Reference, uri: str) -> None:
+    def __init__(self, model: Reference, uri: str, run_store: str, tracking_uri: str) -> None:
         self.model, self.store = model, without_credentials(uri)
-        self.uri, self._name = uri, model.name
-        self._client = connect(uri)
+        self.uri, self.run_store, self._name = uri, run_store, model.name
+        self._stores = list(dict.fromkeys([run_store, tracking_uri]))
+        self._client = connect(run_store, uri)
+        self._tags = Tags(self._client, model)
+        if is_unity_catalog(uri):
+            self._tags = UnityCatalogTags(self._client, model, run_store)
+            if self._name.count(".") != 2:
+                raise UsageError(f"{model}: Unity Catalog needs models:/CATALOG.SCHEMA.NAME.")
 
     def versions(self) -> list[Version]:
         if (aliases := self._aliases()) is None:
             return []
-        quote = '"' if "'" in self._name else "'"
-        if quote in self._name:
-            raise TrackevalError(f"{self.model}: MLflow cannot search a name with both quotes.")
-        found, token = [], None
+        found, token, unity = [], None, is_unity_catalog(self.uri)
         while True:
-            query = f"name = {quote}{self._name}{quote}"
-            page = self._client.search_model_versions(query, 1000, page_token=token)
-            found += [self._version(native, aliases) for native in page]
+            page = self._client.search_model_versions(self._query(), 1000, page_token=token)
+            found += [each for each in page if each.name == self._name or unity]
             if not (token := page.token):
-                return sorted(found, key=lambda version: int(version.number))
+                break
+        if unity:  # Its search leaves the tags out.
+            found = [self._client.get_model_version(self._name, each.version) for each in found]
+        ready = [self._version(each, aliases) for each in found if each.status == "READY"]
+        return sorted(ready, key=lambda version: int(version.number))
 
     def find(self, reference: Reference) -> Version | None:
+        if reference.is_stage:
+            if is_unity_catalog(self.uri):
+                raise UsageError(f"{reference}: Unity Catalog has no stages. Name an alias.")
+            staged = [each for each in self.versions() if each.stage == reference.alias]
+            return next(reversed(staged), None)
         if reference.version == "latest":
             return next(reversed(self.versions()), None)
+        if reference.alias and is_databricks(self.uri):
+            raise UsageError(
+                f"{reference}: {self.store} is Databricks' workspace registry, which has no "
+                f"aliases. Use Unity Catalog (databricks-uc), or a stage: {self.model}/Production."
+            )
         # An unset alias raises an error code that other mistakes share, so ask the model instead.
         aliases = self._aliases() or {}
-        if not (number := reference.version or aliases.get(str(reference.alias))):
+        alias = str(reference.alias).lower() if is_unity_catalog(self.uri) else reference.alias
+        if not (number := reference.version or aliases.get(str(alias))):
             return None
         native = unless_absent(self._client.get_model_version, self._name, number)
         return native and self._version(native, aliases)
@@ -68,6 +94,11 @@ class MlflowRegistry:
         return self._delivered(run) is None
 
     def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
+        if is_unity_catalog(self.uri) and not (folder / MLMODEL).is_file():
+            raise TrackevalError(
+                f"{self.model}: Unity Catalog takes only models that can be served, and this one "
+                f"cannot: {identity['not_loadable']}."
+            )
         run_id = str(self._tracked(run).run_id)
         source, model_id = self._upload(folder, run_id)
         try:
@@ -76,12 +107,12 @@ class MlflowRegistry:
             if self._aliases() is None:
                 raise
         try:
-            with _process_wide(self.uri):
+            with process_wide(self.run_store), patient_transfers():
                 native = self._client.create_model_version(
                     self._name,
                     source,
                     run_id,
-                    {_ENTRY + IDENTITY: json.dumps(identity)},
+                    self._tags.of_new_version(identity),
                     description=payloads.description(run),
                     model_id=model_id,
                 )
@@ -92,35 +123,67 @@ class MlflowRegistry:
         return self._version(native, {})
 
     def download(self, version: Version, folder: Path) -> None:
-        mlflow_artifacts.download(self._client, self.uri, self._source(version), folder)
+        with process_wide(self.run_store):
+            source, uri = self._files_of(version)
+            mlflow_artifacts.download(source, uri, folder, self.uri)
+
+    def has_mlmodel(self, version: Version) -> bool | None:
+        if self.uri.startswith("databricks"):  # It takes nothing else.
+            return True
+        with process_wide(self.run_store):
+            names = unless_absent(mlflow_artifacts.names_in, *self._files_of(version))
+        return MLMODEL in (names or ())
 
     def add_entry(self, version: Version, key: str, entry: Entry) -> None:
-        self._tag(version, _ENTRY + key, json.dumps(entry))
+        self._tags.add_entry(version.number, key, entry)
 
-    def show_result(self, version: Version, headline: Mapping[str, Any]) -> None:
-        tags = {_PLAIN + name: str(value) for name, value in headline.items()}
-        present = version.native.tags
-        for name, value in tags.items():
-            if present.get(name) != value:
-                self._tag(version, name, value)
-        earlier = {_PLAIN + name for each in version.of_kind("result") for name in each["metrics"]}
-        for name in earlier.intersection(present).difference(tags):
-            self._client.delete_model_version_tag(self._name, version.number, name)
+    def show_result(self, version: Version, page: Page) -> None:
+        earlier = {name for each in version.of_kind("result") for name in each["metrics"]}
+        self._tags.show(version.native, page.fields, earlier)
+        if (text := page.description(version.native.description)) != version.native.description:
+            self._client.update_model_version(self._name, version.number, text)
 
     def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
         state = self._tracked(run)
-        self._client.log_artifact(state.run_id, str(archive), "evidence")
+        with patient_transfers():
+            self._client.log_artifact(state.run_id, str(archive), "evidence")
         if (source := self._source(version)).startswith("models:/m-"):
             self._log_to_model(source.split("/")[1], str(state.run_id), run)
-        location = f"runs:/{state.run_id}/evidence/{archive.name}"
-        return {"location": location, "link": state.url or f"runs:/{state.run_id}"}
+        return {"location": f"runs:/{state.run_id}/evidence/{archive.name}", **self._links(state)}
+
+    def has_evidence(self, location: str) -> bool:
+        if not _EVIDENCE.fullmatch(location):
+            return False
+        folder, _, name = location.rpartition("/")
+        found = mlflow_artifacts.locate(folder, None, self._stores)
+        return found is not None and name in mlflow_artifacts.names_in(*found)
 
     def fetch_evidence(self, location: str, folder: Path) -> None:
-        if re.fullmatch(r"runs:/\w+/evidence/[\w.]+", location):  # No other address is followed.
-            mlflow_artifacts.download(self._client, self.uri, location, folder)
+        if found := mlflow_artifacts.locate(location, None, self._stores):
+            mlflow_artifacts.download(*found, folder)
 
-    def set_alias(self, version: Version, alias: str) -> None:
-        self._client.set_registered_model_alias(self._name, alias, version.number)
+    def store_report(self, version: Version, run: StoredRun, report: Path) -> Entry:
+        state = self._tracked(run)
+        with patient_transfers():
+            self._client.log_artifact(state.run_id, str(report), "promotions")
+        return self._links(state, f"promotions/{report.name}")
+
+    def set_alias(self, version: Version, alias: Reference) -> None:
+        if not alias.is_stage:
+            self._client.set_registered_model_alias(self._name, alias.alias, version.number)
+            return
+        with warnings.catch_warnings(action="ignore"):  # That stages are deprecated.
+            self._client.transition_model_version_stage(
+                self._name, version.number, alias.alias, archive_existing_versions=True
+            )
+
+    def _query(self) -> str:
+        """No quote can be escaped, so a name with both kinds is matched by a pattern."""
+        if "'" not in self._name:
+            return f"name = '{self._name}'"
+        if '"' not in self._name:
+            return f'name = "{self._name}"'
+        return "name LIKE '{}'".format(re.sub(r"\W", "_", self._name))
 
     def _aliases(self) -> dict[str, str] | None:
         model = unless_absent(self._client.get_registered_model, self._name)
@@ -128,22 +191,13 @@ class MlflowRegistry:
 
     def _version(self, native: Any, aliases: Mapping[str, str]) -> Version:
         reference = self.model.at(str(native.version))
-        try:
-            entries = {
-                name.removeprefix(_ENTRY): dict(json.loads(value))
-                for name, value in native.tags.items()
-                if name.startswith(_ENTRY)
-            }
-        except (TypeError, ValueError):
-            raise TrackevalError(
-                f"{reference}: a {_ENTRY}… tag is not the JSON that was written. Restore it."
-            ) from None
         return Version(
             reference,
             sorted(alias for alias, number in aliases.items() if number == reference.version),
-            entries,
+            self._tags.entries(native),
             native.source if native.source.startswith("models:/m-") else None,
-            native=native,
+            native.current_stage,
+            native,
         )
 
     def _source(self, version: Version) -> str:
@@ -155,11 +209,34 @@ class MlflowRegistry:
             source = self._client.get_model_version(*copied.groups()).source
         return source
 
-    def _tag(self, version: Version, name: str, value: str) -> None:
-        self._client.set_model_version_tag(self._name, version.number, name, value)
+    def _files_of(self, version: Version) -> tuple[str, str]:
+        """Return an address for MLflow's client, and the tracking store that it belongs to."""
+        if self.uri.startswith("databricks"):  # It keeps a copy of its own.
+            return str(version.reference), self.run_store
+        source = self._source(version)
+        if found := mlflow_artifacts.locate(source, version.native.run_id, self._stores):
+            return found
+        address = self._client.get_model_version_download_uri(self._name, version.number)
+        servers = [uri for uri in self._stores if uri.startswith("http")]
+        if address.startswith(("runs:", "models:")) or (_is_proxied(address) and not servers):
+            searched = " or ".join(map(without_credentials, self._stores))
+            raise TrackevalError(
+                f"{version.reference}: its files belong to {source}, which is not in {searched}. "
+                "If it was logged to another server, set MLFLOW_TRACKING_URI to that one."
+            )
+        return address, (servers or self._stores)[-1]
+
+    def _links(self, state: SyncState, artifact: str = "") -> Entry:
+        """A `link` for anywhere, and a `page` that works within the registry's own interface."""
+        within = f"/artifacts/{artifact}" if artifact else ""
+        link = state.url + within if state.url else f"runs:/{state.run_id}/{artifact}".rstrip("/")
+        if self.run_store != self.uri or is_databricks(self.uri):
+            return {"link": link, "page": None}
+        experiment = self._client.get_run(state.run_id).info.experiment_id
+        return {"link": link, "page": f"#/experiments/{experiment}/runs/{state.run_id}{within}"}
 
     def _delivered(self, run: StoredRun) -> SyncState | None:
-        for state in reversed(states_in_store(run.path, self.uri)):
+        for state in reversed(states_in_store(run.path, self.run_store)):
             remote = state.synced and unless_absent(self._client.get_run, state.run_id)
             if remote and remote.info.lifecycle_stage == "active":
                 return state
@@ -167,46 +244,43 @@ class MlflowRegistry:
 
     def _tracked(self, run: StoredRun) -> SyncState:
         if (state := self._delivered(run)) is None:
-            raise TrackevalError(f"{self.store} no longer has run {run.id}. Repeat the command.")
+            store = without_credentials(self.run_store)
+            raise TrackevalError(f"{store} no longer has run {run.id}. Repeat the command.")
         return state
 
     def _upload(self, folder: Path, run_id: str) -> tuple[str, str | None]:
-        experiment = self._client.get_run(run_id).info.experiment_id
+        info = self._client.get_run(run_id).info
+        if urlsplit(info.artifact_uri).scheme in ("", "file") and not sqlite_path(self.run_store):
+            log.warning(
+                f"MLflow keeps this experiment's files on the client's own disk, in "
+                f"{info.artifact_uri}, where other machines and later CI jobs may not find them. "
+                "Use a server that proxies artifacts, or an experiment with a shared location."
+            )
         name = re.sub(r"[^\w-]", "_", self._name)
         try:
-            model = self._client.create_logged_model(experiment, name, source_run_id=run_id)
+            model = self._client.create_logged_model(info.experiment_id, name, source_run_id=run_id)
         except MlflowException as error:
             if error.error_code != "ENDPOINT_NOT_FOUND":
                 raise
-            self._client.log_artifacts(run_id, str(folder), "checkpoint")  # A 2.x server.
+            with patient_transfers():  # A 2.x server.
+                self._client.log_artifacts(run_id, str(folder), "checkpoint")
             return f"runs:/{run_id}/checkpoint", None
-        self._client.log_model_artifacts(model.model_id, str(folder))
+        with patient_transfers():
+            self._client.log_model_artifacts(model.model_id, str(folder))
         self._client.finalize_logged_model(model.model_id, "READY")
         return f"models:/{model.model_id}", model.model_id
 
     def _log_to_model(self, model_id: str, run_id: str, run: StoredRun) -> None:
-        data = run.manifest.data
-        name, digest = Path(data.source).name[:200] or "data", str(data.digest)[3:35]
-        dataset = DatasetInput(Dataset(name, digest, "trackeval", "{}"))
-        self._client.log_inputs(run_id, [dataset], models=[LoggedModelInput(model_id)])
+        if unless_absent(self._client.get_logged_model, model_id) is None:
+            return  # It is in another store.
+        given = dataset_of(run)
+        self._client.log_inputs(run_id, [given], models=[LoggedModelInput(model_id)])
         ended = JournalReader(run.path).read()[-1]["time"]
-        where = {"model_id": model_id, "dataset_name": name, "dataset_digest": digest}
+        where = {"dataset_name": given.dataset.name, "dataset_digest": given.dataset.digest}
         finals = payloads.finals(run).items()
-        points = [Metric(key, value, ended, 0, **where) for key, value in finals]
+        points = [Metric(key, value, ended, 0, model_id, **where) for key, value in finals]
         self._client.log_batch(run_id, points, synchronous=True)
 
 
-@contextmanager
-def _process_wide(uri: str) -> Iterator[None]:
-    """An SQL store looks a logged model up through the process-wide address, not the client's."""
-    former = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    variable = os.environ.get("MLFLOW_TRACKING_URI")
-    mlflow.set_tracking_uri(uri)
-    try:
-        yield
-    finally:
-        mlflow.set_tracking_uri(None if former == variable else former)
-        with suppress(KeyError):
-            del os.environ["MLFLOW_TRACKING_URI"]
-        if variable is not None:
-            os.environ["MLFLOW_TRACKING_URI"] = variable
+def _is_proxied(address: str) -> bool:
+    return address.startswith("mlflow-artifacts:") and not urlsplit(address).netloc

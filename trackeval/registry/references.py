@@ -1,11 +1,12 @@
-"""`models:/name[/3|@alias]` and `wandb://[org/]project/collection[:v3|:alias]`."""
+"""`models:/name[/3|@alias|/Production]` and `wandb://[org/]project/collection[:v3|:alias]`."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from trackeval.errors import UsageError
 
 _MLFLOW = re.compile(r"models:/([^/:@\x00-\x1f]+)(?:/([0-9]{1,18}|latest)|@([\w-]+))?/?")
+_STAGE = re.compile(r"models:/([^/:@\x00-\x1f]+)/(?i:(staging|production|archived|none))/?")
 _WANDB = re.compile(r"wandb://((?:[^/:@]+/){1,2}[A-Za-z0-9_.-]{1,110})(?:[:@]([^/:@]+))?")
 
 
@@ -18,22 +19,31 @@ class Reference:
     version: str | None = None
     """As the registry writes it (`3`, `v3`), or `latest`."""
     alias: str | None = None
+    is_stage: bool = False
+    """Whether `alias` is one of MLflow's legacy stages, which are held and moved alike."""
 
     @property
     def model(self) -> "Reference":
-        return replace(self, version=None, alias=None)
+        return Reference(self.registry, self.name)
 
     @property
     def names_a_version(self) -> bool:
         return bool(self.version or self.alias)
 
+    @property
+    def alias_key(self) -> str | None:
+        """As a move records it. An alias may have the name of a stage."""
+        return f"stage {self.alias}" if self.is_stage else self.alias
+
     def at(self, version: str) -> "Reference":
-        return replace(self, version=version, alias=None)
+        return Reference(self.registry, self.name, version)
 
     def __str__(self) -> str:
         if self.registry == "wandb":
             selector = self.version or self.alias
             return f"wandb://{self.name}:{selector}" if selector else f"wandb://{self.name}"
+        if self.is_stage:
+            return f"models:/{self.name}/{self.alias}"
         selector = f"/{self.version}" if self.version else f"@{self.alias}" if self.alias else ""
         return f"models:/{self.name}{selector}"
 
@@ -57,6 +67,8 @@ def parse(text: str) -> Reference:
         if alias and re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
             raise UsageError(f"{text}: MLflow reserves that alias. Write models:/{name}/NUMBER.")
         return Reference("mlflow", name, version and (version.lstrip("0") or "0"), alias)
+    if match := _STAGE.fullmatch(text):
+        return Reference("mlflow", match[1], alias=match[2].title(), is_stage=True)
     if match := _WANDB.fullmatch(text):
         name, selector = match.groups()
         if selector and re.fullmatch(r"v[0-9]+|latest", selector):
@@ -73,4 +85,6 @@ def parse_alias(text: str) -> Reference:
     if not reference.alias:
         example = Reference(reference.registry, reference.name, alias="champion")
         raise UsageError(f"{text} names no alias. Write one, as in {example}.")
+    if reference.is_stage and reference.alias not in ("Staging", "Production"):
+        raise UsageError(f"{text}: of the stages, only Staging and Production have one holder.")
     return reference

@@ -6,11 +6,13 @@ import zipfile
 import zlib
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import Entry, Registry, Version
-from trackeval.runs.manifest import Manifest
+from trackeval.registry.errors import EvidenceGoneError
+from trackeval.registry.page import page_of
+from trackeval.registry.versions import resolve
+from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import FORMAT, StoredRun
 from trackeval.utils.cache import cached
 from trackeval.utils.files import file_sha256, json_digest
@@ -30,34 +32,56 @@ def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
     return json_digest([manifest.task, manifest.protocol, data_digest or manifest.data.digest])[:19]
 
 
-def entry_name(run: StoredRun) -> str:
-    return "result_" + run.id.replace("-", "_")
+def identity_of(model: ModelInfo) -> Entry:
+    """What tells two models apart: their weights, their recipes and the user's code."""
+    code = model.user_code
+    return {
+        "digest": model.digest,
+        "recipe_digest": model.recipe_digest,
+        "code": model.code,
+        "code_digest": code and json_digest([code.architecture, code.files]),
+    }
+
+
+def is_same_code(one: Entry, other: Entry) -> bool:
+    """Release 0.1.0 hashed the architecture's own file, and not what that imports."""
+    key = "code_digest" if one["code_digest"] and other["code_digest"] else "code"
+    return bool(one[key] == other[key])
 
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def attach(
-    registry: Registry, version: Version, run: StoredRun, *, verified: bool = True
-) -> Version:
-    """Add the run's results to the version, once, and return the version as read back."""
-    key = entry_name(run)
-    if key not in version.entries:
-        with tempfile.TemporaryDirectory() as folder:
-            archive = _pack(run, Path(folder, ARCHIVE))
-            evidence = registry.store_evidence(version, run, archive)
-            evidence["sha256"] = file_sha256(archive)
-        earlier = max((entry["sequence"] for entry in version.of_kind("result")), default=0)
-        entry = _entry(run) | {"sequence": earlier + 1, "verified": verified, "evidence": evidence}
-        registry.add_entry(version, key, entry)
+def is_attached(registry: Registry, version: Version, run: StoredRun) -> bool:
+    """Whether the version has the run's results, and the registry still has their records."""
+    entries = [entry for entry in version.of_kind("result") if entry["run"] == run.id]
+    return bool(entries) and registry.has_evidence(entries[-1]["evidence"]["location"])
+
+
+def attach(registry: Registry, version: Version, run: StoredRun) -> None:
+    """Add the run's results to the version."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = _pack(run, Path(folder, ARCHIVE))
+        evidence = registry.store_evidence(version, run, archive)
+        evidence["sha256"] = file_sha256(archive)
+    sequence = max((entry["sequence"] for entry in version.of_kind("result")), default=0) + 1
+    key = "result_" + run.id.replace("-", "_")
+    if key in version.entries:  # With evidence that has gone since.
+        key += f"_{sequence}"
+    registry.add_entry(version, key, _entry(run) | {"sequence": sequence, "evidence": evidence})
     stored = registry.find(version.reference)
     if stored is None or key not in stored.entries:
         raise TrackevalError(
             f"{version.reference}: the registry did not keep the results. Check that your login "
             "may edit this version, and in W&B its source project."
         )
-    registry.show_result(stored, _headline(stored.of_kind("result")[-1]))
+
+
+def refresh_page(registry: Registry, version: Version) -> Version:
+    """Make the version's page agree with its entries, and return the version as read back."""
+    stored = resolve(registry, version.reference)
+    registry.show_result(stored, page_of(stored))
     return stored
 
 
@@ -68,13 +92,16 @@ def open_result(
     evidence = entry["evidence"]
 
     def fetch(folder: Path) -> None:
+        records = f"{version.reference}: the records of run {entry['run']}"
+        remedy = "Register that run again, or evaluate the version and register the results."
+        if not registry.has_evidence(evidence["location"]):
+            raise EvidenceGoneError(
+                f"{records} are gone: {evidence['location']} was deleted or has expired. {remedy}"
+            )
         registry.fetch_evidence(evidence["location"], folder)
         archive = folder / ARCHIVE
         if not archive.is_file() or file_sha256(archive) != evidence["sha256"]:
-            raise TrackevalError(
-                f"{version.reference}: the records of run {entry['run']} are missing or were "
-                "changed in the registry. Evaluate the version again and register the results."
-            )
+            raise EvidenceGoneError(f"{records} were changed in the registry. {remedy}")
         _unpack(archive, folder, f"{version.reference}, the archive of run {entry['run']}")
         archive.unlink()
 
@@ -91,8 +118,12 @@ def open_result(
 
 def _entry(run: StoredRun) -> Entry:
     model, data = run.manifest.model, run.manifest.data
+    trained = {"training_run": model.training_run.to_dict()} if model.training_run else {}
     return {
         "metrics": run.metrics,
+        "intervals": {
+            name: [float(f"{x:.6g}") for x in ends] for name, ends in run.intervals.items()
+        },
         "samples": run.samples,
         "format": FORMAT,
         "run": run.id,
@@ -101,17 +132,9 @@ def _entry(run: StoredRun) -> Entry:
         "task": run.task,
         "status": run.status,
         "data": {"source": data.source[-300:], "digest": data.digest},
-        "model": {"digest": model.digest, "recipe_digest": model.recipe_digest},
-    }
-
-
-def _headline(entry: Entry) -> dict[str, Any]:
-    defined = {name: value for name, value in entry["metrics"].items() if value is not None}
-    return defined | {
-        "samples": entry["samples"],
-        "data": f"{entry['data']['source']} ({entry['data']['digest'][:15]})",
-        "status": entry["status"] + ("" if entry["verified"] else ", unverified"),
-        "run": entry["evidence"]["link"],
+        "model": identity_of(model),
+        "verified": bool(model.digest),
+        **trained,
     }
 
 

@@ -17,6 +17,7 @@ from trackeval.tracking.destinations import (
     remembered,
     sqlite_path,
 )
+from trackeval.tracking.mlflow_store import bounded_requests, is_databricks, is_unity_catalog
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,30 @@ class MlflowUris:
             return checked_mlflow_uri(
                 uri, "--registry-uri" if self.registry else "MLFLOW_REGISTRY_URI"
             )
-        return self.tracking_uri()
+        tracking = self.tracking_uri()  # On Databricks, MLflow's own default is Unity Catalog.
+        return tracking.replace("databricks", "databricks-uc", is_databricks(tracking))
+
+    def stores(self) -> tuple[str, str, str]:
+        """Return the registry, the store for our runs and files, and the one for other people's.
+
+        Ours go to the registry's own server, so that its address is all that a reader needs.
+        Unity Catalog and a bare database have no place for files.
+        """
+        registry = self.registry_uri()
+        named = self.tracking or os.environ.get("MLFLOW_TRACKING_URI")
+        tracking = self.tracking_uri() if named else registry
+        if (path := sqlite_path(tracking)) and not path.exists():
+            tracking = registry
+        if is_unity_catalog(registry):
+            if not tracking.startswith("http") and not is_databricks(tracking):
+                tracking = registry.replace("databricks-uc", "databricks")
+            return registry, tracking, tracking
+        is_database = registry.startswith(("postgresql", "mysql", "mssql"))
+        return (
+            registry,
+            tracking if is_database and tracking.startswith("http") else registry,
+            tracking,
+        )
 
     def tracking_uri(self) -> str:
         if uri := self.tracking or os.environ.get("MLFLOW_TRACKING_URI"):
@@ -79,14 +103,11 @@ def open_registry(
 
             yield WandbRegistry(reference.model)
         return
-    uri = uris.registry_uri()
+    uri, run_store, tracking = uris.stores()
     path = sqlite_path(uri)
     if path and not create and not path.exists() and path.parent != Path.cwd() / ".trackeval":
         raise TrackevalError(f"{path}: no MLflow store is there. Check --registry-uri.")
-    with registry_errors(reference, uri):
-        from trackeval.tracking.mlflow_store import bounded_requests
+    with registry_errors(reference, uri), bounded_requests():
+        from trackeval.registry.mlflow_registry import MlflowRegistry
 
-        with bounded_requests():
-            from trackeval.registry.mlflow_registry import MlflowRegistry
-
-            yield MlflowRegistry(reference.model, uri)
+        yield MlflowRegistry(reference.model, uri, run_store, tracking)

@@ -1,5 +1,6 @@
 """Finding a version and fetching its files."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, UsageError, listing
@@ -35,3 +36,16 @@ def download_version(registry: Registry, version: Version, progress: Progress) -
         lambda folder: registry.download(version, folder),
         progress,
     )
+
+
+def is_loadable(registry: Registry, version: Version) -> bool | None:
+    """Whether the version was made to be loaded as it is. None if the registry cannot tell."""
+    if "not_loadable" in version.identity:
+        return not version.identity["not_loadable"]
+    return registry.has_mlmodel(version)
+
+
+def staged_holder(alias: Reference, versions: Iterable[Version]) -> Version | None:
+    """What an alias without a holder takes over from: the stage of its name, else Production."""
+    by_stage = {version.stage: version for version in versions}
+    return by_stage.get(str(alias.alias).title()) or by_stage.get("Production")

@@ -7,7 +7,7 @@ takes no more files, so the evidence is an artifact of its own.
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import wandb
 
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import IDENTITY, Entry, Version
+from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
 from trackeval.runs.run import FORMAT, StoredRun
 from trackeval.runs.sync_state import latest_sync_states
@@ -32,6 +33,7 @@ class WandbRegistry:
     """One collection in the W&B Registry."""
 
     uri: str | None = None
+    run_store: str | None = None
 
     def __init__(self, model: Reference) -> None:
         self.model = model
@@ -39,13 +41,19 @@ class WandbRegistry:
         self.store = without_credentials(self._api.settings["base_url"])
 
     def versions(self) -> list[Version]:
-        if (latest := self._artifact("latest")) is None:
+        latest = self._artifact("latest")  # A collection may have versions without that alias.
+        try:
+            found = list(self._api.artifacts(latest.type if latest else "model", self.model.name))
+        except ValueError as error:
+            if latest or "Unable to parse" not in str(error):  # Its words for no such collection.
+                raise
             return []
-        found = map(self._version, self._api.artifacts(latest.type, self.model.name))
-        return sorted(found, key=lambda version: int(version.number[1:]))
+        return sorted(map(self._version, found), key=lambda version: int(version.number[1:]))
 
     def find(self, reference: Reference) -> Version | None:
         artifact = self._artifact(str(reference.version or reference.alias))
+        if artifact is None and reference.version == "latest":
+            return next(reversed(self.versions()), None)
         return None if artifact is None else self._version(artifact)
 
     def lacks_run(self, run: StoredRun) -> bool:
@@ -66,14 +74,19 @@ class WandbRegistry:
     def download(self, version: Version, folder: Path) -> None:
         self._existing(version.number).download(str(folder), skip_cache=True)
 
+    def has_mlmodel(self, version: Version) -> bool | None:
+        return None
+
     def add_entry(self, version: Version, key: str, entry: Entry) -> None:
         self._edit(version, lambda ours: ours | {"entries": {key: entry} | ours["entries"]})
 
-    def show_result(self, version: Version, headline: Mapping[str, Any]) -> None:
-        self._edit(version, lambda ours: {**headline, "format": FORMAT, "entries": ours["entries"]})
+    def show_result(self, version: Version, page: Page) -> None:
+        fields = page.fields | {"format": FORMAT}
+        self._edit(version, lambda ours: fields | {"entries": ours["entries"]}, page)
 
     def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
         artifact = wandb.Artifact(f"trackeval-{run.id}", "evaluation")
+        artifact.ttl = None  # Or the team's default would expire it, as it is in no registry.
         artifact.add_file(str(archive), skip_cache=True, policy="immutable")
         with self._uploading(run) as remote:
             remote.use_artifact(self._existing(version.number))
@@ -82,21 +95,45 @@ class WandbRegistry:
             link = (state and state.url) or without_credentials(remote.url)
         return {"location": logged.source_qualified_name, "link": link}
 
-    def fetch_evidence(self, location: str, folder: Path) -> None:
-        if re.fullmatch(r"[^/:]+/[^/:]+/trackeval-[\w-]+:v\d+", location):
-            self._api.artifact(location).download(str(folder), skip_cache=True)
+    def has_evidence(self, location: str) -> bool:
+        is_ours = re.fullmatch(r"[^/:]+/[^/:]+/trackeval-[\w-]+:v\d+", location)
+        artifact = self._unless_absent(location) if is_ours else None
+        return artifact is not None and artifact.state != "DELETED"
 
-    def set_alias(self, version: Version, alias: str) -> None:
+    def fetch_evidence(self, location: str, folder: Path) -> None:
+        self._api.artifact(location).download(str(folder), skip_cache=True)
+
+    def store_report(self, version: Version, run: StoredRun, report: Path) -> Entry:
+        with self._uploading(run, "promote") as remote:
+            remote.use_artifact(self._existing(version.number))
+            remote.log({"report": wandb.Html(str(report), inject=False)})
+            return {"link": without_credentials(remote.url), "page": None}
+
+    def set_alias(self, version: Version, alias: Reference) -> None:
         artifact = self._existing(version.number)
-        artifact.aliases.append(alias)
-        artifact.save()
+        artifact.aliases.append(alias.alias)
+        try:
+            artifact.save()
+        except Exception as error:
+            holder = self.find(alias)
+            if holder and holder.number == version.number:
+                return  # Aliases are sent first, and only what followed has failed.
+            if not re.search(r"(?i)\b403\b|permission|protected", f"{error} {error.__cause__}"):
+                raise
+            raise TrackevalError(
+                f"{alias}: W&B does not let your login move this alias. A protected alias needs a "
+                "user or service account with the registry's Admin role."
+            ) from None
 
     def _artifact(self, selector: str) -> Any:
+        return self._unless_absent(f"{self.model.name}:{selector}")
+
+    def _unless_absent(self, name: str) -> Any:
         try:
-            return self._api.artifact(f"{self.model.name}:{selector}")
-        except wandb.errors.CommError as error:
+            return self._api.artifact(name)
+        except (wandb.errors.CommError, ValueError) as error:  # The second with WANDB_DEBUG.
             # Only the wording tells an absent version from a refusal or a hidden registry.
-            if re.match(r"artifact membership .* not found", str(error)):
+            if re.match(r"artifact (membership )?'.* not found", str(error)):
                 return None
             raise
 
@@ -113,17 +150,21 @@ class WandbRegistry:
             f"{artifact.id} {artifact.digest}",
         )
 
-    def _edit(self, version: Version, change: Callable[[Entry], Entry]) -> None:
+    def _edit(
+        self, version: Version, change: Callable[[Entry], Entry], page: Page | None = None
+    ) -> None:
         """`save` sends the whole metadata, so fetch, edit and save in one breath."""
         artifact = self._existing(version.number)
         if len(artifact.metadata.keys() | {_KEY}) > _MAX_METADATA_KEYS:
             raise TrackevalError(f"{version.reference}: its metadata is full. Remove one key.")
-        if (changed := change(_ours(artifact))) != artifact.metadata.get(_KEY):
-            artifact.metadata[_KEY] = changed
+        changed = change(_ours(artifact))
+        description = page.description(artifact.description) if page else artifact.description
+        if (changed, description) != (artifact.metadata.get(_KEY), artifact.description):
+            artifact.metadata[_KEY], artifact.description = changed, description
             artifact.save()
 
     @contextmanager
-    def _uploading(self, run: StoredRun) -> Iterator[Any]:
+    def _uploading(self, run: StoredRun, job: str = "register") -> Iterator[Any]:
         """Artifacts need a run. It is a new one, so that a kill cannot mark the evaluation's."""
         state = latest_sync_states(run.path).get("wandb")
         settings = remembered(state).settings if state else {}
@@ -131,8 +172,8 @@ class WandbRegistry:
             f"{run.id}-{secrets.token_hex(2)}",
             project=settings.get("project") or os.environ.get("WANDB_PROJECT") or "trackeval",
             entity=settings.get("entity"),
-            name=f"register {run.manifest.model.name}",
-            job_type="register",
+            name=f"{job} {run.manifest.model.name}",
+            job_type=job,
             config={"evaluation": run.id},
         )
         with remote:

@@ -1,6 +1,8 @@
 """`run.json`: what was evaluated, on what, and how."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from trackeval.utils.models import JsonModel
 from trackeval.utils.settings import ResolvedSetting
@@ -17,6 +19,34 @@ class Recipe(JsonModel):
     preprocess: dict[str, Any] = {}
 
 
+class UserCode(JsonModel):
+    """The user's files that a model is built from."""
+
+    architecture: str | None = None
+    """`load.architecture`, from the files' folder."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each, by the path at which an import finds it."""
+    requirements: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*==[\w.!]+$")]] = []
+    """The installed libraries that they import."""
+    uploaded: bool = True
+    """False if the user keeps the files out of run folders and versions."""
+
+
+class TensorInput(JsonModel):
+    """One array of a sample that the user's data set prepared."""
+
+    dtype: str
+    shape: list[int]
+
+
+class TrainingRun(JsonModel):
+    """The tracker's run that trained a model."""
+
+    tracker: str
+    id: str
+    link: str | None = None
+
+
 class ModelCard(JsonModel):
     """What is needed to load the same model again: a version's `trackeval.json` holds one."""
 
@@ -28,6 +58,13 @@ class ModelCard(JsonModel):
     """The key of the weights within the checkpoint."""
     files: dict[str, str] = {}
     """The SHA-256 of each of the checkpoint's files, by name."""
+    user_code: UserCode | None = None
+    tensors: dict[str, TensorInput] = {}
+    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
+    raw_texts: bool = False
+    """True if texts kept the white space around them, as a table's cells do not."""
+    hides_scores: bool = False
+    """True if the model returns only its own loss and accuracy."""
 
 
 class ModelInfo(ModelCard):
@@ -45,6 +82,7 @@ class ModelInfo(ModelCard):
     parameters: int | None = None
     bytes_held: list[int] | None = None
     """For a split model, the bytes of weights in each process."""
+    training_run: TrainingRun | None = None
 
 
 class DataIdentity(JsonModel):

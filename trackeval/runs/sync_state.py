@@ -22,6 +22,8 @@ class SyncState:
     """When the destination was last named, in milliseconds."""
     cursor: int = 0
     """The number of steps that the tracker has accepted."""
+    files: int = 0
+    """The number of files that it has accepted, where they go one by one."""
     run_id: str | None = None
     url: str | None = None
     synced: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,10 @@ import pyarrow as pa
 from trackeval.config.pipeline import DataOptions
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.interface import Interface, NotServableError, Reproduction
 from trackeval.evaluation.predictor import Predictor
+from trackeval.runs.manifest import ModelCard
+from trackeval.runs.run import StoredRun
 from trackeval.summary.scoring import Scoring
 
 if TYPE_CHECKING:
@@ -57,3 +60,19 @@ class TaskSpec(ABC):
     def import_predictions(self, path: Path, truth: Path | None) -> Imported:
         """`truth` is the file with the right answers, if they are not beside the predictions."""
         raise UsageError("This task's predictions cannot be imported.")
+
+    def interface(self, card: ModelCard) -> Interface:
+        """Say what the model takes and returns when it is served, or why it cannot be."""
+        raise NotServableError("its task does not serve models")
+
+    def answer(
+        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """Return the interface's outputs for each row of its inputs. A row also has an `id`."""
+        raise NotImplementedError
+
+    def reproduce(
+        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
+    ) -> Reproduction:
+        """Predict a few of the run's samples again, if they are at hand, and compare."""
+        return Reproduction()

@@ -170,7 +170,8 @@ class Delivery:
         return lacking
 
     def _progress(self, uploader: _UploaderProcess, in_steps: bool) -> tuple[int, int]:
-        """The runs that have arrived whole, and perhaps the steps of the next."""
+        """The runs that have arrived whole, and perhaps the steps and files of the next."""
         done = uploader.delivered
         states = [uploader.destination.state(folder) for folder in self._folders[: done + 1]]
-        return sum(each.whole for each in states[:done]), states[-1].cursor if in_steps else 0
+        accepted = states[-1].cursor + states[-1].files
+        return sum(each.whole for each in states[:done]), accepted if in_steps else 0

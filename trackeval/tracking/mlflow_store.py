@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,15 @@ from filelock import FileLock
 
 from trackeval.errors import TrackevalError
 from trackeval.tracking.destinations import sqlite_path
+from trackeval.utils.environment import environment
+from trackeval.utils.secrets import without_credentials
 
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_REQUEST_SECONDS, _TRANSFER_SECONDS = "20", "3600"
 # MLflow's own defaults block for four minutes on a closed port, and print links to stdout.
 ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    _TIMEOUT: _REQUEST_SECONDS,
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
@@ -22,17 +26,46 @@ ENVIRONMENT = {
 }
 
 
-@contextmanager
-def bounded_requests() -> Iterator[None]:
+def bounded_requests() -> AbstractContextManager[None]:
     """Apply our defaults in this process for a while. No uploader retries here, so MLflow may."""
     defaults = ENVIRONMENT | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
-    added = {name: value for name, value in defaults.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
+    return environment(**{k: value for k, value in defaults.items() if k not in os.environ})
+
+
+def patient_transfers() -> AbstractContextManager[None]:
+    """A server that proxies artifacts answers only once it has passed the whole file on."""
+    is_ours = os.environ.get(_TIMEOUT, _REQUEST_SECONDS) == _REQUEST_SECONDS
+    return environment(**{_TIMEOUT: _TRANSFER_SECONDS}) if is_ours else nullcontext()
+
+
+@contextmanager
+def process_wide(uri: str) -> Iterator[None]:
+    """Parts of MLflow look a logged model up through the process-wide address, not the client's."""
+    import mlflow
+
+    former = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    variable = os.environ.get("MLFLOW_TRACKING_URI")
+    with environment(MLFLOW_TRACKING_URI=uri):
+        mlflow.set_tracking_uri(uri)
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(None if former == variable else former)
+
+
+def is_databricks(uri: str) -> bool:
+    """A workspace's tracking store, or its legacy registry."""
+    return uri.partition(":")[0] == "databricks"
+
+
+def is_unity_catalog(uri: str) -> bool:
+    return uri.partition(":")[0] == "databricks-uc"
+
+
+def run_link(uri: str, experiment: str, run_id: str) -> str:
+    """Without a server, the address within whichever interface shows the store."""
+    server = f"{without_credentials(uri)}/" if uri.startswith("http") else ""
+    return f"{server}#/experiments/{experiment}/runs/{run_id}"
 
 
 def unless_absent(get: Callable[..., Any], *identifier: str | None) -> Any:
@@ -42,7 +75,7 @@ def unless_absent(get: Callable[..., Any], *identifier: str | None) -> Any:
     try:
         return get(*identifier)
     except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
             raise
         return None
 
@@ -65,21 +98,27 @@ def check_writable(uri: str) -> None:
         ) from None
 
 
-def connect(uri: str) -> Any:
+def connect(uri: str, registry_uri: str | None = None) -> Any:
     from mlflow import MlflowClient
 
     if path := sqlite_path(uri):
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 _create_database(path)
-            return MlflowClient(uri, uri)
-    return MlflowClient(uri, uri)
+            return MlflowClient(uri, registry_uri or uri)
+    return MlflowClient(uri, registry_uri or uri)
+
+
+def experiment_name(uri: str, name: str) -> str:
+    """Databricks takes only paths in the workspace."""
+    return f"/Shared/{name}" if is_databricks(uri) and not name.startswith("/") else name
 
 
 def experiment_id(client: Any, uri: str, name: str) -> str:
     """Find or create an experiment. An SQLite store keeps its artifacts beside the database."""
     from mlflow.exceptions import MlflowException
 
+    name = experiment_name(uri, name)
     if (experiment := client.get_experiment_by_name(name)) is None:
         path = sqlite_path(uri)
         try:

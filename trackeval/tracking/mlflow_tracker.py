@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from trackeval.errors import TrackevalError
@@ -17,7 +17,6 @@ from trackeval.runs.run import MANIFEST, MEDIA, REPORT, SUMMARY, StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import mlflow_store, payloads
 from trackeval.tracking.base import Labels
-from trackeval.utils.secrets import without_credentials
 
 _STATUS = {"failed": "FAILED", "interrupted": "KILLED"}
 
@@ -41,7 +40,9 @@ class MlflowTracker:
                     "track.mlflow.experiment."
                 )
         else:
-            experiment = self._client.get_experiment_by_name(self._settings["experiment"])
+            experiment = self._client.get_experiment_by_name(
+                mlflow_store.experiment_name(self._uri, self._settings["experiment"])
+            )
         if experiment and experiment.lifecycle_stage == "deleted":
             raise TrackevalError(
                 f"The MLflow experiment {experiment.name!r} was deleted. Restore it, or set "
@@ -54,11 +55,11 @@ class MlflowTracker:
             self._client, self._uri, self._settings["experiment"]
         )
         self._id = self._find(run, experiment) or self._create(run, labels, experiment)
+        self._state = state
         if state.run_id != self._id:
             state.run_id, state.cursor = self._id, 0
         if self._uri.startswith("http") and "${env:" not in state.settings["uri"]:
-            server = without_credentials(self._uri)
-            state.url = f"{server}/#/experiments/{experiment}/runs/{self._id}"
+            state.url = mlflow_store.run_link(self._uri, experiment, self._id)
         if run.status == "running" and run.manifest.attempts:
             self._client.update_run(self._id, "RUNNING")
         # On their own, because a refused parameter would take a batch's metrics with it.
@@ -92,6 +93,8 @@ class MlflowTracker:
             tags=[RunTag(name, value[:5000]) for name, value in tags.items()],
             synchronous=True,
         )
+        if run.finished:
+            self._client.log_inputs(self._id, [dataset_of(run)])
         self._upload(run, tables)
         self._client.set_terminated(self._id, _STATUS.get(run.status, "FINISHED"), ended)
 
@@ -125,8 +128,10 @@ class MlflowTracker:
         return str(found[0].info.run_id) if found else None
 
     def _create(self, run: StoredRun, labels: Labels, experiment: str) -> str:
+        trained = run.manifest.model.training_run
         tags = {
             **labels.tags,
+            "trackeval.training_run": trained.id if trained else None,
             "trackeval.id": run.id,
             "trackeval.model_digest": run.manifest.model.digest,
             "mlflow.source.name": "trackeval",
@@ -138,17 +143,25 @@ class MlflowTracker:
         return str(self._client.create_run(experiment, started, tags, labels.run_name).info.run_id)
 
     def _upload(self, run: StoredRun, tables: Mapping[str, Any]) -> None:
-        for name in (MANIFEST, SUMMARY, REPORT):
-            if (run.path / name).is_file():
-                self._client.log_artifact(self._id, str(run.path / name))
-        if (run.path / MEDIA).is_dir():
-            self._client.log_artifacts(self._id, str(run.path / MEDIA), MEDIA)
-        with tempfile.TemporaryDirectory() as folder:
+        files: dict[Path, str | None] = {run.path / n: None for n in (MANIFEST, SUMMARY, REPORT)}
+        files |= dict.fromkeys(sorted(run.path.glob(f"{MEDIA}/*")), MEDIA)
+        with tempfile.TemporaryDirectory() as folder, mlflow_store.patient_transfers():
             for name, (columns, rows) in tables.items():
-                content = json.dumps({"columns": columns, "data": rows})
-                Path(folder, f"{name}.json").write_text(content)
-            if tables:
-                self._client.log_artifacts(self._id, folder, "tables")
+                files[path := Path(folder, f"{name}.json")] = "tables"
+                path.write_text(json.dumps({"columns": columns, "data": rows}))
+            for count, path in enumerate(filter(Path.is_file, files), 1):
+                self._client.log_artifact(self._id, str(path), files[path])
+                if count > self._state.files:
+                    self._state.files = count
+                    self._state.save(run.path)
+
+
+def dataset_of(run: StoredRun) -> Any:
+    """MLflow allows 36 characters for a digest."""
+    data = run.manifest.data
+    name, source = Path(data.source).name[:200] or "data", json.dumps({"uri": data.source[:1000]})
+    dataset = Dataset(name, str(data.digest)[3:35], "local", source)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "eval")])
 
 
 def _cell(column: str, value: Any) -> Any:

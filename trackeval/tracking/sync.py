@@ -64,8 +64,8 @@ def deliver(
     if lacking:
         causes = "; ".join(f"{state.tracker}: {state.error}" for _, state in lacking)
         raise TrackevalError(
-            f"{run.path} could not be delivered ({causes}). Nothing is lost. Check the address "
-            "and the login, and repeat the command; track.timeout gives it more seconds."
+            f"{run.path} could not be delivered ({causes}). Nothing is lost. Repeat the command "
+            "once that is resolved; with `sync`, track.timeout gives a slow server more seconds."
         )
 
 

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from trackeval.errors import brief
-from trackeval.tracking.mlflow_store import bounded_requests
+from trackeval.runs.manifest import TrainingRun
+from trackeval.tracking.mlflow_store import bounded_requests, run_link
 from trackeval.utils.progress import log
-from trackeval.utils.secrets import redact
+from trackeval.utils.secrets import redact, without_credentials
 
 Logger = Callable[[str, Mapping[str, float], int | None], None]
 
@@ -21,6 +22,19 @@ def open_runs() -> dict[str, Logger]:
     if run := getattr(sys.modules.get("wandb"), "run", None):
         found["wandb"] = partial(_to_wandb, run)
     return found
+
+
+def open_training_run() -> TrainingRun | None:
+    if (mlflow := sys.modules.get("mlflow")) and (active := mlflow.active_run()):
+        info = active.info
+        link = run_link(mlflow.get_tracking_uri().rstrip("/"), info.experiment_id, info.run_id)
+        return TrainingRun(tracker="mlflow", id=info.run_id, link=link)
+    if run := getattr(sys.modules.get("wandb"), "run", None):
+        address = None if run.offline or run.disabled else run.url
+        return TrainingRun(
+            tracker="wandb", id=run.id, link=address and without_credentials(address)
+        )
+    return None
 
 
 def log_finals(

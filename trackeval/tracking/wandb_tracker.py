@@ -6,6 +6,7 @@ On resuming, the client drops the rows that the server has, so every attempt rep
 
 import contextlib
 import re
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -42,8 +43,11 @@ class WandbTracker:
 
     def open(self, run: StoredRun, labels: Labels, state: SyncState) -> None:
         self._abandon()
+        if state.status and state.url and not self._find(str(state.run_id)):
+            # It was delivered once and has been deleted, and W&B never takes its id again.
+            state.run_id, state.status = f"{run.id}-{secrets.token_hex(2)}", None
         self._remote = wandb_session.start_run(
-            run.id,
+            state.run_id or run.id,
             project=self._settings["project"],
             entity=self._settings.get("entity"),
             mode="offline" if self._offline else "online",
@@ -56,7 +60,7 @@ class WandbTracker:
         series = run.manifest.series
         self._remote.define_metric(f"{series}/*", step_metric=f"{series}/step")
         self._entity = self._remote.entity
-        state.run_id, state.cursor = run.id, 0
+        state.run_id, state.cursor = self._remote.id, 0
         if not self._offline and "${env:" not in str(state.settings):
             state.url = without_credentials(self._remote.url)
 
@@ -81,7 +85,7 @@ class WandbTracker:
             return True
         for pause in _READ_BACK_PAUSES:
             time.sleep(pause)
-            if self._has(run, len(steps) + run.finished):
+            if self._has(run, state.run_id or run.id, len(steps) + run.finished):
                 return True
         return False
 
@@ -89,14 +93,18 @@ class WandbTracker:
         # The class tells nothing: a closed port also raises AuthenticationError.
         return bool(re.search(r"(error|status|HTTP) 40[13]\b|not logged in", str(error)))
 
-    def _has(self, run: StoredRun, rows: int) -> bool:
+    def _find(self, run_id: str) -> Any:
         api = wandb.Api(timeout=wandb_session.REQUEST_SECONDS)
         try:
             entity = self._entity or api.default_entity
-            remote = api.run(f"{entity}/{self._settings['project']}/{run.id}")
+            return api.run(f"{entity}/{self._settings['project']}/{run_id}")
         except (wandb.errors.CommError, RunNotFoundError) as error:
             if "Could not find run" not in str(error):
                 raise
+            return None
+
+    def _has(self, run: StoredRun, run_id: str, rows: int) -> bool:
+        if (remote := self._find(run_id)) is None:
             return False
         summary = remote.summary_metrics
         return (

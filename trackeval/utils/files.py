@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trackeval.errors import TrackevalError
+
 
 def home() -> Path:
     """Return `.trackeval/` in the working directory, created and hidden from git."""
@@ -41,6 +43,13 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def inside(folder: Path, name: str) -> Path:
+    """Join a name from stored data to its folder, which it may not leave."""
+    if Path(name).anchor or ".." in Path(name).parts:
+        raise TrackevalError(f"{folder}: names a file outside itself, {name!r}. Restore it.")
+    return folder / name
 
 
 def file_sha256(path: Path) -> str:

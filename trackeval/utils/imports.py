@@ -1,57 +1,91 @@
-"""The files that a reference to the user's code depends on, found by reading their imports."""
+"""The files that the user's code depends on, found by reading their imports. Nothing is run."""
 
 import ast
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from trackeval.utils.usercode import is_library_file
 
+Files = dict[str, Path]
+"""Source files, each under the relative path by which an import finds it: `models/blocks.py`."""
+
 
 def source_files(reference: str) -> list[Path]:
-    """Its own file, and whatever that imports apart from installed libraries. Nothing is run."""
+    """A reference's own file, and whatever that imports apart from installed libraries."""
+    found = with_imports(files_of(reference))
+    return list(dict.fromkeys(path.resolve() for path in found.values()))
+
+
+def files_of(reference: str) -> Files:
     source = reference.rpartition(":")[0]
-    pending = [Path(source)] if source.endswith(".py") else list(_module(source))
-    found: dict[Path, None] = {}
+    return {Path(source).name: Path(source)} if source.endswith(".py") else dict(_module(source))
+
+
+def with_imports(files: Mapping[str, Path]) -> Files:
+    """Add what the files import, and what that imports, apart from installed libraries."""
+    pending, found = list(files.items()), Files()
     while pending:
-        if (path := pending.pop().resolve()) not in found and path.is_file():
-            found[path] = None
-            pending += () if is_library_file(str(path)) else _imported_by(path)
-    return list(found)
+        name, path = pending.pop()
+        if name not in found and path.is_file():
+            found[name] = path
+            if not is_library_file(str(path)):
+                imported = _imported_by(name, path)
+                pending += (each for each in imported if not is_library_file(str(each[1])))
+    return found
 
 
-def _imported_by(path: Path) -> Iterator[Path]:
-    try:
-        tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):
-        return
-    for node in ast.walk(tree):
+def imported_packages(source: bytes) -> set[str]:
+    """The top-level names that the source imports, apart from the standard library."""
+    names: set[str] = set()
+    for node in _imports(source):
         if isinstance(node, ast.Import):
-            files = [file for each in node.names for file in _module(each.name)]
-        elif isinstance(node, ast.ImportFrom):
-            names = [".".join(filter(None, (node.module, each.name))) for each in node.names]
-            root = path.parents[min(node.level, len(path.parents)) - 1]
-            files = [f for n in names for f in (_under(root, n) if node.level else _module(n))]
-        else:
-            continue
-        yield from (file for file in files if not is_library_file(str(file)))
+            names.update(each.name for each in node.names)
+        elif node.module and not node.level:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
 
 
-def _module(name: str) -> Iterator[Path]:
+def _imports(source: bytes) -> list[ast.Import | ast.ImportFrom]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+def _imported_by(name: str, path: Path) -> Iterator[tuple[str, Path]]:
+    for node in _imports(path.read_bytes()):
+        for each in node.names:
+            if isinstance(node, ast.Import):
+                yield from _module(each.name)
+                continue
+            dotted = ".".join(filter(None, (node.module, each.name)))
+            if not node.level:
+                yield from _module(dotted)
+            elif node.level <= len(packages := PurePosixPath(name).parents):
+                folder = path.absolute().parents[node.level - 1]
+                yield from _under(packages[node.level - 1], folder, dotted)
+
+
+def _module(name: str) -> Iterator[tuple[str, Path]]:
     top, _, rest = name.partition(".")
     spec = None
     with suppress(ImportError, ValueError):
         spec = None if top in sys.stdlib_module_names else importlib.util.find_spec(top)
+    folders = (spec and spec.submodule_search_locations) or ()
     if spec and spec.origin:
-        yield Path(spec.origin)
-    for folder in (spec and spec.submodule_search_locations) or ():
-        yield from _under(Path(folder), rest)
+        origin = Path(spec.origin)
+        yield (f"{top}/{origin.name}" if folders else origin.name), origin
+    for folder in folders:
+        yield from _under(PurePosixPath(top), Path(folder), rest)
 
 
-def _under(folder: Path, name: str) -> Iterator[Path]:
+def _under(package: PurePosixPath, folder: Path, name: str) -> Iterator[tuple[str, Path]]:
     """Every file that importing the dotted name might run; some will not exist."""
     for part in filter(None, name.split(".")):
-        yield folder / f"{part}.py"
-        yield (folder := folder / part) / "__init__.py"
+        yield f"{package / part}.py", folder / f"{part}.py"
+        package, folder = package / part, folder / part
+        yield f"{package}/__init__.py", folder / "__init__.py"

@@ -19,7 +19,7 @@ from trackeval.loading.formats.megatron import iterations, nemo
 from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.loading.formats.single_file import file_kind, read_file
 from trackeval.loading.formats.trainers import class_names, describe_file
-from trackeval.runs.run import CARD
+from trackeval.runs.card import VersionCard
 from trackeval.utils.files import natural_key
 from trackeval.utils.text import read_json
 
@@ -44,9 +44,9 @@ def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
     if path.is_dir() and len(inside := list(path.iterdir())) == 1 and inside[0].is_dir():
         # Registries and archives often wrap a checkpoint in one more folder.
         path = path if markers.has_rank_folders(path) else inside[0]
-    checkpoint = _read_files(path, reading)
-    has_card = (path / CARD).is_file()
-    return registered.apply_card(checkpoint, path, reading) if has_card else checkpoint
+    if card := VersionCard.find(path):
+        return registered.apply_card(_read_files(card.checkpoint, reading), card, reading)
+    return _read_files(registered.as_hugging_face_folder(path), reading)
 
 
 def _read_files(path: Path, reading: Reading) -> Checkpoint:

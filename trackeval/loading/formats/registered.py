@@ -1,24 +1,32 @@
-"""Folders from a registry: a version that trackeval made, and MLflow's own PyTorch models."""
+"""Folders from a registry: a version that trackeval made, and models in MLflow's flavors.
 
+`MLmodel` names code and loaders. None of that is read; only the weights and their settings are.
+"""
+
+import shutil
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, Reading
 from trackeval.loading.formats.single_file import read_file
+from trackeval.runs.card import MLMODEL, VersionCard
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import CARD, check_format
+from trackeval.utils.cache import cached
 from trackeval.utils.files import file_sha256
-from trackeval.utils.text import read_json
+from trackeval.utils.progress import Progress
 
 
-def apply_card(checkpoint: Checkpoint, folder: Path, reading: Reading) -> Checkpoint:
+def apply_card(checkpoint: Checkpoint, card: VersionCard, reading: Reading) -> Checkpoint:
     """Let the recipe in `trackeval.json` stand in for what the files say about themselves."""
-    document = read_json(folder / CARD)
-    check_format(document, folder / CARD)
-    card = ModelCard.parse(document, folder / CARD)
-    for path in checkpoint.files if reading.verify else ():
-        if card.files.get(path.relative_to(folder).as_posix()) != file_sha256(path):
-            raise TrackevalError(f"{path}: is not the file that was registered. Fetch it again.")
+    root = card.checkpoint_folder
+    checkpoint.files = [path for path in checkpoint.files if path not in card.added_paths]
+    found = [path.relative_to(root).as_posix() for path in checkpoint.files]
+    for name in {*found, *card.files} if reading.verify else ():
+        if not (root / name).is_file() or card.files.get(name) != file_sha256(root / name):
+            raise TrackevalError(
+                f"{root / name}: is not the file that was registered. Fetch it again."
+            )
+    checkpoint.card = card
     return apply_recipe(checkpoint, card)
 
 
@@ -30,10 +38,28 @@ def apply_recipe(checkpoint: Checkpoint, card: ModelCard) -> Checkpoint:
 
 
 def read_mlflow_model(folder: Path, reading: Reading) -> Checkpoint | None:
-    """`MLmodel` names code and loaders. None of that is read; only the weights file is."""
-    if (folder / "MLmodel").is_file():
+    if (folder / MLMODEL).is_file():
         for name in ("data/model.pt2", "data/model.pth"):
             if (path := folder / name).is_file():
                 tree = read_file(path, reading)
-                return Checkpoint("MLflow", folder, [folder / "MLmodel", path], tree)
+                return Checkpoint("MLflow", folder, [folder / MLMODEL, path], tree)
     return None
+
+
+def as_hugging_face_folder(path: Path) -> Path:
+    """MLflow's transformers flavor keeps the model, its tokenizer and its processor apart."""
+    if not (path / MLMODEL).is_file():
+        return path
+    if (whole := path / "model.sentence_transformer").is_dir():
+        return whole
+    if (path / "peft").is_dir():
+        return path / "peft"
+    if not (path / "model/config.json").is_file():
+        return path
+    parts = [*sorted(path.glob("components/*/")), path / "processor", path / "model"]
+
+    def gather(folder: Path) -> None:
+        for part in filter(Path.is_dir, parts):
+            shutil.copytree(part, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+    return cached(str(path), None, gather, Progress())

@@ -11,6 +11,7 @@ from trackeval.loading.sources import hub
 from trackeval.registry import references
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
+from trackeval.runs.manifest import TrainingRun
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 
@@ -22,6 +23,7 @@ class Located:
     path: Path
     source: str
     """The reference, pinned where it can be: an alias to a number, a branch to a commit."""
+    training_run: TrainingRun | None = None
 
 
 def fetch_checkpoint(settings: Load, uris: MlflowUris, progress: Progress) -> Located:
@@ -37,7 +39,8 @@ def _locate(reference: str, uris: MlflowUris, progress: Progress) -> Located:
     if reference.startswith("runs:/") or references.is_logged_model(reference):
         from trackeval.registry.mlflow_artifacts import download_reference
 
-        return Located(download_reference(reference, uris.tracking_uri(), progress), reference)
+        folder, trained = download_reference(reference, uris.tracking_uri(), progress)
+        return Located(folder, reference, trained)
     if references.is_reference(reference):
         wanted = references.parse(reference)
         with open_registry(wanted, uris) as registry:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.interface import Interface, Reproduction
 from trackeval.evaluation.predictor import Predictor
+from trackeval.runs.manifest import ModelCard
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.classification.imported import read_predictions
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.scoring import ClassificationScoring
@@ -54,3 +58,22 @@ class Classification(TaskSpec):
 
     def import_predictions(self, path: Path, truth: Path | None) -> Imported:
         return read_predictions(path)
+
+    def interface(self, card: ModelCard) -> Interface:
+        from trackeval.tasks.classification.interface import classifier_interface
+
+        return classifier_interface(card)
+
+    def answer(
+        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        from trackeval.tasks.classification import serving
+
+        return serving.answer(predictor, card, rows)
+
+    def reproduce(
+        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
+    ) -> Reproduction:
+        from trackeval.tasks.classification import serving
+
+        return serving.reproduce(predictor, card, run, tolerance)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch.utils.data import default_collate
 
@@ -12,7 +13,10 @@ from trackeval.data.collating import Collator
 from trackeval.data.items import take_apart
 from trackeval.errors import UsageError
 from trackeval.evaluation.predictor import Predictor
+from trackeval.loading.formats.markers import tokenizer_files
 from trackeval.loading.tokenizers import Tokenizer
+from trackeval.runs.manifest import TensorInput
+from trackeval.utils.files import file_sha256
 from trackeval.utils.settings import ResolvedSetting
 
 
@@ -56,6 +60,8 @@ class TextInputs:
             )
         length = max_length or model.checkpoint.preprocess.get("max_length")
         self.tokenizer = Tokenizer.of(model.checkpoint.path, model.module, length)
+        if (path := model.checkpoint.path).is_file():  # Its tokenizer must travel with it.
+            model.hashes |= {each.name: file_sha256(each) for each in tokenizer_files(path.parent)}
         predictor.recipe.preprocess = {"max_length": self.tokenizer.max_length}
         most = f"at most {self.tokenizer.max_length} tokens"
         source = "data.preprocess" if max_length else "the checkpoint"
@@ -64,6 +70,27 @@ class TextInputs:
     def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
         groups = [inputs] if self.tokenizer.can_pad else [[text] for text in inputs]
         return [self.tokenizer(group, notes) for group in groups]
+
+
+def describe_tensors(sample: Any) -> dict[str, TensorInput]:
+    """Return nothing unless the sample is one array, or a mapping with some."""
+    if isinstance(sample, Mapping):
+        named = {name: value for name, value in sample.items() if _is_array(value)}
+    else:
+        named = {"input": sample} if _is_array(sample) else {}
+    tensors = {name: torch.as_tensor(value) for name, value in named.items()}
+    if any(each.dtype == torch.bfloat16 for each in tensors.values()):  # NumPy has no such type.
+        return {}
+    return {
+        name: TensorInput(dtype=str(each.dtype).removeprefix("torch."), shape=list(each.shape))
+        for name, each in tensors.items()
+    }
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biuf"
+    return isinstance(value, list | torch.Tensor) and torch.is_tensor(_as_tensors(value))
 
 
 def _as_tensors(value: Any) -> Any:

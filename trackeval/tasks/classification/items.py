@@ -13,7 +13,12 @@ from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.predictor import Predictions
 from trackeval.tasks.classification.classes import Classes, DataLabels, match_classes
-from trackeval.tasks.classification.inputs import BatchMaker, CollatedInputs, TensorInputs
+from trackeval.tasks.classification.inputs import (
+    BatchMaker,
+    CollatedInputs,
+    TensorInputs,
+    describe_tensors,
+)
 from trackeval.tasks.classification.labelled import Labelled
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.predictor import Classifier
@@ -65,8 +70,9 @@ class LabelledItems(Labelled, ItemDataset):
         if predictor.takes == "texts" and "input_ids" not in named:
             self._keys = [""] if "" in named else text_keys(list(named), options.columns)
             self.columns = [n for n in self.columns if n.removeprefix("data.") not in self._keys]
-            self._has_texts = True
+            self._has_texts = predictor.card.raw_texts = True
             return predictor.texts
+        predictor.card.tensors = describe_tensors(take_apart(self.items.first).inputs)
         return TensorInputs()
 
     def _input_of(self, item: Any) -> Any:

@@ -38,7 +38,6 @@ class Classifier(Predictor):
         self._required = [
             p.name for p in parameters if p.default is p.empty and p.kind not in variable
         ]
-        self._hides_logits = False
 
     @cached_property
     def images(self) -> ImagePreprocessor:
@@ -61,7 +60,7 @@ class Classifier(Predictor):
         labels = [0, 0] if len(pieces) == 1 else [0]
         output = self._call(pieces[0], labels)
         if loss_and_accuracy(output) is not None:
-            self._hides_logits = True
+            self.card.hides_scores = True
             return None
         first = logits_of(output, len(labels)).float().clone()
         output = self._call(self.batch_maker.collate([example] * 2, Counter())[0], labels)
@@ -72,13 +71,13 @@ class Classifier(Predictor):
     def predict(self, inputs: Sequence[Any], labels: Sequence[int] | None = None) -> Predictions:
         """`labels` are for a model whose `forward` requires them."""
         notes, labels = Counter[str](), labels or [0] * len(inputs)
-        if self._hides_logits:  # A batch's mean tells nothing about its samples.
+        if self.card.hides_scores:  # A batch's mean tells nothing about its samples.
             pieces = [self.batch_maker.collate([each], notes)[0] for each in inputs]
         else:
             pieces = self.batch_maker.collate(inputs, notes)
         size = len(inputs) // len(pieces)
         outputs = list(map(self._call, pieces, in_batches(labels, size)))
-        if self._hides_logits:
+        if self.card.hides_scores:
             pairs = [loss_and_accuracy(output) or (math.nan, math.nan) for output in outputs]
             loss, accuracy = torch.tensor(pairs, dtype=torch.float64).unbind(1)
             return Predictions({"loss": loss, "accuracy": accuracy}, outputs, notes)

@@ -13,7 +13,7 @@ from torch import Tensor
 from trackeval.config.pipeline import DataOptions, ImagePreprocess
 from trackeval.data.fingerprints import Fingerprint, file_size
 from trackeval.data.image_reader import ImageReader, file_hash
-from trackeval.data.images import UnreadableSampleError, decode
+from trackeval.data.images import UnreadableSampleError, decode, to_channels
 from trackeval.data.preprocess import Processor, choose_input
 from trackeval.data.samples import Samples
 from trackeval.data.shards import Shard
@@ -54,6 +54,15 @@ class ImagePreprocessor:
             return self.steps.prepare(image.convert("RGB" if self.steps.channels == 3 else "L"))
         content = image if isinstance(image, bytes) else Path(image).read_bytes()
         return self.steps.prepare(decode(content, self.steps.channels, self.steps.exif, Counter()))
+
+    def as_from_file(self, image: Any) -> Tensor:
+        """A served image is treated as its file was in the run, even if PIL has opened it."""
+        if isinstance(image, Image.Image):
+            image = to_channels(image, self.steps.channels, self.steps.exif, Counter())
+        try:
+            return self.pixels(image)
+        except OSError as error:
+            raise UnreadableSampleError(f"{image}: {error.strerror}") from None
 
     def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
         """Return one batch on the device or, if the images differ in size, one for each."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Dataset
+from trackeval.evaluation.interface import Interface, Reproduction
 from trackeval.evaluation.predictor import Predictor
+from trackeval.runs.manifest import ModelCard
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.retrieval.imported import read_rankings
 from trackeval.tasks.retrieval.metrics import CandidateScoring, CorpusScoring
 from trackeval.tasks.retrieval.options import RetrievalOptions
@@ -41,3 +45,24 @@ class Retrieval(TaskSpec):
     def import_predictions(self, path: Path, truth: Path | None) -> Imported:
         assert truth is not None
         return read_rankings(path, truth)
+
+    def interface(self, card: ModelCard) -> Interface:
+        return Interface(
+            {"text": "string", "kind": "string", "title": "string"},
+            {"embedding": "vector"},
+            {"text": "A question?", "kind": "query"},
+        )
+
+    def answer(
+        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        from trackeval.tasks.retrieval import serving
+
+        return serving.answer(predictor, rows)
+
+    def reproduce(
+        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
+    ) -> Reproduction:
+        from trackeval.tasks.retrieval import serving
+
+        return serving.reproduce(predictor, run, tolerance)

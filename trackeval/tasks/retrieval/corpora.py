@@ -80,6 +80,10 @@ def find_file(folder: Path, role: str, names: list[str], remedy: str = "") -> Pa
     )
 
 
+def find_corpus(folder: Path) -> Path:
+    return find_file(folder, "corpus", ["corpus.jsonl", "corpus.tsv", "collection.tsv"])
+
+
 def find_qrels(folder: Path, split: str) -> Path:
     names = [f"qrels/{split}.tsv", f"qrels/{split}.txt", f"qrels.{split}.txt", f"qrels.{split}.tsv"]
     others = sorted(path.name.partition(".")[0] for path in folder.glob("qrels/*"))

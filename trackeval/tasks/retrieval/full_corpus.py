@@ -34,9 +34,7 @@ class FullCorpus(Dataset):
 
     def __init__(self, settings: RetrievalOptions, encoder: Encoder) -> None:
         folder = Path(settings.source)
-        self._corpus = corpora.find_file(
-            folder, "corpus", ["corpus.jsonl", "corpus.tsv", "collection.tsv"]
-        )
+        self._corpus = corpora.find_corpus(folder)
         qrels = (
             Path(settings.qrels) if settings.qrels else corpora.find_qrels(folder, settings.split)
         )

@@ -1,0 +1,55 @@
+"""Loading a version afresh from its registry, before an alias moves to it."""
+
+import tempfile
+from pathlib import Path
+
+from trackeval.errors import listing
+from trackeval.registry.base import Registry, Version
+from trackeval.registry.versions import is_loadable
+from trackeval.runs.card import VersionCard
+from trackeval.runs.run import CARD, StoredRun
+from trackeval.serving import trust
+from trackeval.serving.check import LoadCheck, check_in_new_process
+from trackeval.serving.servable import why_not_servable
+from trackeval.utils.cache import cache_root
+from trackeval.utils.files import file_sha256
+
+
+def check_version(
+    registry: Registry, version: Version, run: StoredRun, *, allow_code: bool
+) -> LoadCheck:
+    if why := why_not_loadable(registry, version):
+        return LoadCheck(result="not_loadable", reason=why)
+    if not version.identity:
+        reason = "another tool logged it, so it is served with that tool's inputs and preprocessing"
+        return LoadCheck(result="not_tried", reason=reason)
+    with tempfile.TemporaryDirectory(prefix=".check-", dir=cache_root()) as scratch:
+        registry.download(version, folder := Path(scratch))
+        if changed := _changed_files(folder, version):
+            reason = f"{listing(changed)} changed in the registry. Delete the version, and repeat"
+            return LoadCheck(result="failed", reason=reason)
+        card = VersionCard.find(folder)
+        assert card
+        if why := why_not_servable(card.task, card):
+            return LoadCheck(result="not_loadable", reason=why)
+        if not run.manifest.model.digest or run.task != card.task:
+            return LoadCheck(result="not_tried", reason="its predictor did not make these records")
+        return check_in_new_process(folder, run, allow_code=allow_code or trust.was_run_here(card))
+
+
+def why_not_loadable(registry: Registry, version: Version) -> str | None:
+    if is_loadable(registry, version) is not False:
+        return None
+    return version.identity.get("not_loadable") or "it is a bare checkpoint, without MLmodel"
+
+
+def _changed_files(folder: Path, version: Version) -> list[str]:
+    """The version's record has the hash of the card, and the card those of the other files."""
+    if not (folder / CARD).is_file():
+        return [CARD]
+    sha = file_sha256(folder / CARD)
+    if version.identity.get("card", sha) != sha:
+        return [CARD]
+    card = VersionCard.find(folder)
+    assert card
+    return card.changed_files()

@@ -1,0 +1,66 @@
+"""`trackeval.load`: the evaluated predictor, from a model version or a run folder."""
+
+from pathlib import Path
+
+from trackeval.commands.model_files import ModelSources, with_recovered_code
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.interface import NotServableError
+from trackeval.registry import references
+from trackeval.registry.results import open_result
+from trackeval.registry.stores import MlflowUris, open_registry
+from trackeval.registry.versions import download_version, resolve
+from trackeval.runs.card import VersionCard
+from trackeval.runs.run import CARD, StoredRun, find_folder
+from trackeval.serving.model import CodeNotAllowedError, ServedModel
+from trackeval.serving.package import write_package
+from trackeval.serving.servable import interface_of
+from trackeval.utils.cache import cached
+from trackeval.utils.files import file_sha256
+from trackeval.utils.progress import Progress
+
+
+def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bool) -> ServedModel:
+    try:
+        if references.is_reference(reference):
+            folder = _of_version(reference, uris, progress)
+        else:
+            folder = _of_run(StoredRun(find_folder(reference)), uris, progress)
+        card = VersionCard.find(folder)
+        assert card
+        return ServedModel(card, allow_code=allow_code)
+    except CodeNotAllowedError as error:
+        raise TrackevalError(
+            f"{reference}: {error}. If you trust it, pass allow_code=True."
+        ) from None
+    except NotServableError as error:
+        raise TrackevalError(f"{reference} cannot be loaded: {error}.") from None
+
+
+def _of_version(text: str, uris: MlflowUris, progress: Progress) -> Path:
+    reference = references.parse(text)
+    with open_registry(reference, uris) as registry:
+        version = resolve(registry, reference)
+        folder = download_version(registry, version, progress)
+        if (folder / CARD).is_file():
+            if version.identity.get("card") not in (None, file_sha256(folder / CARD)):
+                raise NotServableError(f"its {CARD} was changed in the registry")
+            return folder
+        if not (results := [each for each in version.of_kind("result") if each["verified"]]):
+            raise NotServableError(
+                "another tool logged it, and it has no results that tell its preprocessing; "
+                "evaluate it and register them"
+            )
+        run = open_result(registry, version, results[-1], progress)
+    return _of_run(run, uris, progress)
+
+
+def _of_run(run: StoredRun, uris: MlflowUris, progress: Progress) -> Path:
+    """A copy in the cache, whose files are checked as a version's are."""
+    interface_of(run.task, with_recovered_code(run)[0], may_lack_code=True)
+    files = ModelSources(run, None, uris, progress).gather()
+
+    def pack(folder: Path) -> None:
+        folder.rmdir()
+        write_package(folder, run.manifest, files, for_mlflow=False)
+
+    return cached(run.id, [run.task, files.card.to_dict()], pack, progress)

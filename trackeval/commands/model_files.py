@@ -1,0 +1,116 @@
+"""Finding the checkpoint and the code that a run evaluated, to pack or to load them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from trackeval.config.pipeline import Load
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.loading.user_code import collect
+from trackeval.registry import references
+from trackeval.registry.references import Reference
+from trackeval.registry.stores import MlflowUris, open_registry
+from trackeval.registry.versions import download_version, resolve
+from trackeval.runs.manifest import ModelInfo
+from trackeval.runs.run import CODE, StoredRun
+from trackeval.serving import trust
+from trackeval.serving.package import ModelFiles
+from trackeval.utils.cache import folder_hashes
+from trackeval.utils.files import file_sha256, inside
+from trackeval.utils.progress import Progress
+from trackeval.utils.secrets import expand_known
+
+
+@dataclass(frozen=True)
+class ModelSources:
+    """Where a run's model is looked for: at `checkpoint`, where it was, or in a version."""
+
+    run: StoredRun
+    checkpoint: Path | None
+    uris: MlflowUris
+    progress: Progress
+
+    def gather(self, version: Reference | None = None) -> ModelFiles:
+        """`version` is known to have the same model."""
+        model, recovered = with_recovered_code(self.run)
+        if not model.files:
+            return self._saved_live_model(model)
+        path = self.checkpoint or Path(expand_known(model.path or ""))
+        root = path.parent if path.is_file() else path
+        is_renamed = path.is_file() and len(model.files) == 1
+        files = {name: path if is_renamed else inside(root, name) for name in model.files}
+        if not self.checkpoint and (self.run.version or not _all_there(files)):
+            files = self._from_version(model.files, version) or files
+        if absent := [file for file in files.values() if not file.is_file()]:
+            raise TrackevalError(
+                f"{absent[0] if path.exists() else path}: the evaluated checkpoint is not there. "
+                "Name its new place with --checkpoint."
+            )
+        name = Path(expand_known(model.path or "")).name
+        entry = name if name in files and not (path / name).exists() else None
+        return ModelFiles(model, files, entry, recovered or self._code(model, version))
+
+    def _code(self, model: ModelInfo, version: Reference | None) -> dict[str, bytes]:
+        if model.user_code is None or not model.user_code.uploaded:
+            return {}
+        files = {name: inside(self.run.path / CODE, name) for name in model.user_code.files}
+        if not _all_there(files):
+            files = self._from_version(model.user_code.files, version) or files
+        for name, path in files.items():
+            if not path.is_file() or file_sha256(path) != model.user_code.files[name]:
+                raise TrackevalError(
+                    f"{path}: is missing, or is not the file that was evaluated. Restore it, or "
+                    "evaluate the checkpoint again."
+                )
+        return {name: path.read_bytes() for name, path in files.items()}
+
+    def _from_version(self, hashes: Mapping[str, str], known: Reference | None) -> dict[str, Path]:
+        """Return the files by their names, if a version has them all."""
+        named = self.run.origin or expand_known(self.run.manifest.model.source)
+        if known is None and references.is_reference(named):
+            known = None if references.is_logged_model(named) else references.parse(named)
+        if known is None:
+            return {}
+        with open_registry(known, self.uris) as registry:
+            folder = download_version(registry, resolve(registry, known), self.progress)
+        stored = {sha: folder / name for name, sha in folder_hashes(folder).items()}
+        if not set(hashes.values()) <= stored.keys():
+            return {}
+        return {name: stored[sha] for name, sha in hashes.items()}
+
+    def _saved_live_model(self, model: ModelInfo) -> ModelFiles:
+        if not self.checkpoint:
+            raise UsageError(
+                f"{self.run.path} scored a live model. Name its saved weights with --checkpoint."
+            )
+        from trackeval.loading.model import find_weights  # Only this needs torch.
+
+        if not (found := find_weights(self.checkpoint, model.digest)):
+            raise TrackevalError(
+                f"{self.checkpoint} does not hold the weights that run {self.run.id} scored. Name "
+                "the file that was saved at that step."
+            )
+        saved, key = found
+        files = saved.named_files()
+        hashes = {name: file_sha256(path) for name, path in files.items()}
+        card = model.model_copy(update={"files": hashes, "weights": key})
+        return ModelFiles(card, files, saved.path.name if saved.path.is_file() else None, {})
+
+
+def with_recovered_code(run: StoredRun) -> tuple[ModelInfo, dict[str, bytes]]:
+    """Release 0.1.0 kept no copy of the user's code, but the file may still be as it was."""
+    model = run.manifest.model
+    if model.user_code or not model.code or run.version:
+        return model, {}
+    reference = expand_known(run.manifest.pipeline["load"]["architecture"])
+    file = Path(reference.rpartition(":")[0])
+    if not file.is_file() or not file_sha256(file).startswith(model.code):
+        return model, {}
+    code, contents = collect(reference, (), Load(checkpoint=model.source))
+    model = model.model_copy(update={"user_code": code})
+    trust.remember(model)
+    return model, contents
+
+
+def _all_there(files: Mapping[str, Path]) -> bool:
+    return all(path.is_file() for path in files.values())

@@ -1,0 +1,161 @@
+"""Moving an alias, with at most one winner among commands that try at the same time.
+
+Neither registry has compare-and-set, so the move's record serves as a lock: a command writes it,
+reads all the others, and sets the alias only if every rival has withdrawn.
+"""
+
+import getpass
+import os
+import secrets
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from trackeval.errors import TrackevalError
+from trackeval.registry.base import Entry, Registry, Version
+from trackeval.registry.history import History, Move, moves_of, short_name
+from trackeval.registry.references import Reference
+from trackeval.registry.results import timestamp
+from trackeval.runs.provenance import github_job
+from trackeval.runs.run import FORMAT
+from trackeval.utils.cache import cache_root
+from trackeval.utils.files import json_digest
+
+LEASE_SECONDS = 60.0
+"""A move that is older and unfinished was killed. Its own command gives up after half of that."""
+_POLL_SECONDS = 0.5
+_REPEAT = "Look at `trackeval history`, and repeat the command to decide against that holder."
+
+
+def model_lock(registry: Registry) -> FileLock:
+    """Commands that share a cache take turns."""
+    (locks := cache_root() / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(locks / json_digest([registry.store, str(registry.model)])[3:35])
+
+
+def confirm(registry: Registry, history: History) -> None:
+    """Finish the record of a move whose process was killed after it had set the alias."""
+    if history.unconfirmed and history.holder:
+        _mark(registry, history.holder, history.unconfirmed, "done")
+
+
+def record_refusal(registry: Registry, history: History, version: Version, **evidence: Any) -> None:
+    refusal = _record(history, version, evidence | {"action": "refuse"})
+    registry.add_entry(version, f"refusal_{refusal['id']}", refusal)
+
+
+def move_alias(registry: Registry, history: History, version: Version, **evidence: Any) -> Entry:
+    """Move the alias from the holder in `history`. Raises if anyone else moves it meanwhile."""
+    alias = history.alias
+    with model_lock(registry) as lock:
+        machine = _machine(Path(lock.lock_file))
+        earlier = _wait_for_others(registry, alias, machine)
+        _expect_holder(registry, alias, history.holder_number, "so it was left alone")
+        sequence = max((each.entry["sequence"] for each in earlier), default=0) + 1
+        move = _record(history, version, evidence) | {"sequence": sequence, "machine": machine}
+        started = time.monotonic()
+        registry.add_entry(version, f"move_{move['id']}", move)
+        try:
+            _wait_for_rivals(registry, alias, move, {each.entry["id"] for each in earlier}, started)
+            _expect_holder(registry, alias, history.holder_number, "so it was left alone")
+            registry.set_alias(version, alias)
+        except TrackevalError:  # Any other error leaves open whether the alias was set.
+            _mark(registry, version, move, "withdrawn")
+            raise
+        _expect_holder(registry, alias, version.number, "just as this command set it")
+        _mark(registry, version, move, "done")
+    return move
+
+
+def _wait_for_others(registry: Registry, alias: Reference, machine: str) -> list[Move]:
+    """Return the moves so far, once none is under way. One from here is dead: we hold the lock."""
+    until = time.monotonic() + LEASE_SECONDS  # Another machine's clock may be ahead.
+    while True:
+        moves = moves_of(registry.versions(), alias)
+        last_done = max((each.entry["sequence"] for each in moves if each.done), default=0)
+        under_way = [
+            each
+            for each in moves
+            if not each.withdrawn
+            and each.entry["sequence"] > last_done
+            and each.entry.get("machine") != machine
+            and _age(each.entry) < LEASE_SECONDS
+        ]
+        if not under_way or time.monotonic() > until:
+            return moves
+        time.sleep(_POLL_SECONDS)
+
+
+def _wait_for_rivals(
+    registry: Registry, alias: Reference, move: Entry, earlier: set[str], started: float
+) -> None:
+    """Of two that see each other, the one with the higher id withdraws."""
+    while True:
+        moves = {each.entry["id"]: each for each in moves_of(registry.versions(), alias)}
+        if moves.pop(move["id"], None) is None:
+            raise TrackevalError(
+                f"{alias.at(move['version'])}: the registry did not keep the record, so {alias} "
+                "was not moved. Check that your login may edit this version."
+            )
+        rivals = {id: each for id, each in moves.items() if not (id in earlier or each.withdrawn)}
+        if any(each.done or id < move["id"] for id, each in rivals.items()):
+            raise TrackevalError(
+                f"Someone else is moving {alias} at the same time, so it was left alone. {_REPEAT}"
+            )
+        if time.monotonic() - started > LEASE_SECONDS / 2:
+            raise TrackevalError(
+                f"{alias} was left alone: the registry was too slow to rule out that someone else "
+                "is moving it. Repeat the command."
+            )
+        if not rivals:
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def _record(history: History, version: Version, evidence: Entry) -> Entry:
+    return {
+        "version": version.number,
+        "previous": history.holder_number,
+        "time": timestamp(),
+        "by": _who(),
+        **github_job(),
+        **evidence,
+        "format": FORMAT,
+        "id": secrets.token_hex(4),
+        "attempt": len(version.of_kind("move")) + len(version.of_kind("refusal")) + 1,
+        "model": short_name(history.alias),
+        "alias": history.alias.alias_key,
+    }
+
+
+def _expect_holder(registry: Registry, alias: Reference, number: str | None, when: str) -> None:
+    holder = registry.find(alias)
+    if (found := holder.number if holder else None) != number:
+        raise TrackevalError(
+            f"Someone else moved {alias} to {found or 'no version'}, {when}. {_REPEAT}"
+        )
+
+
+def _mark(registry: Registry, version: Version, move: Entry, state: str) -> None:
+    registry.add_entry(version, f"{state}_{move['id']}", {"format": FORMAT, "time": timestamp()})
+
+
+def _age(move: Entry) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(move["time"])).total_seconds()
+
+
+def _machine(lock: Path) -> str:
+    """Names this lock. A cache that CI restores elsewhere gives its files new times."""
+    if not (mark := lock.with_suffix(".id")).exists():
+        mark.write_text(secrets.token_hex(8))
+    return json_digest([mark.read_text(), mark.stat().st_ctime_ns])[3:15]
+
+
+def _who() -> str:
+    try:
+        return os.environ.get("GITHUB_ACTOR") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"

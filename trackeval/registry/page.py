@@ -1,0 +1,115 @@
+"""What a version's page shows, worked out from the version's entries."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from trackeval.registry.base import Entry, Version
+from trackeval.utils import markdown
+from trackeval.utils.numbers import number, span
+
+# Markdown's way to write a comment.
+_START, _END = "[//]: # (trackeval rewrites what follows)", "[//]: # (end of trackeval's part)"
+_OURS = re.compile(
+    rf"{re.escape(_START)}.*{re.escape(_END)}"
+    r"|On [\d,]+ samples of [^\n]*, with 95% intervals:\n(\n- [^\n]*: \*\*[^\n]*)*",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Page:
+    """Plain values for tags or metadata, and the same in words."""
+
+    fields: dict[str, Any]
+    text: str
+
+    def description(self, present: str | None) -> str:
+        """Replace our own part. A description that is wholly someone else's stays as it is."""
+        ours = f"{_START}\n\n{self.text}\n\n{_END}"
+        return _OURS.sub(lambda _: ours, present, count=1) if present else ours
+
+
+def page_of(version: Version) -> Page:
+    fields: dict[str, Any] = {}
+    parts = []
+    results = version.of_kind("result")
+    if decision := next(reversed(decisions(version)), None):
+        fields |= {"verdict": verdict_of(decision)}
+        if reasons := _reasons(decision):
+            fields["reason"] = " ".join(reasons)[:900]
+        if report := decision.get("report"):
+            fields["report"] = report["link"]
+        parts.append(_decision_text(decision))
+    if results:
+        fields = _result_fields(results[-1]) | fields
+        parts.append(_result_text(results[-1]))
+    if trained := next(filter(None, (each.get("training_run") for each in results)), None):
+        link = trained.get("link") or ""
+        fields["training_run"] = link if link.startswith("http") else trained["id"]
+        parts.append(f"Trained in {_linked('run ' + trained['id'], link)}.")
+    if why := version.identity.get("not_loadable"):
+        parts.append(f"**This version cannot be served**: {markdown.escape(why, 400)}.")
+    return Page(fields, "\n\n".join(parts))
+
+
+def decisions(version: Version) -> list[Entry]:
+    """The promotions that were completed or refused, oldest first."""
+    moves = [
+        move
+        for move in version.of_kind("move")
+        if move["action"] == "promote" and f"done_{move['id']}" in version.entries
+    ]
+    found = [*moves, *version.of_kind("refusal")]
+    return sorted(found, key=lambda entry: (entry.get("attempt", 0), entry["time"]))
+
+
+def verdict_of(decision: Entry) -> str:
+    return "forced" if decision.get("forced") else str(decision["verdict"])
+
+
+def _reasons(decision: Entry) -> list[str]:
+    given = [f"Forced: {decision['reason']}"] if decision.get("forced") else []
+    return [*given, *decision.get("reasons", ())]
+
+
+def _decision_text(decision: Entry) -> str:
+    what = "promoted to" if decision["action"] == "promote" else "not promoted to"
+    alias, who = markdown.escape(decision["alias"]), markdown.escape(decision["by"])
+    when = markdown.escape(decision["time"][:16].replace("T", " "))
+    lines = [f"**{markdown.escape(verdict_of(decision).upper())}**: {what} {alias}"]
+    if baseline := decision.get("baseline_version"):
+        lines[0] += f", against version {markdown.escape(baseline)}"
+    lines[0] += f" ({who}, {when} UTC)."
+    if report := decision.get("report"):
+        lines[0] += f" {_linked('Open the report', report['page'] or report['link'])}."
+    lines += ["", *(f"- {markdown.escape(reason, 400)}" for reason in _reasons(decision))]
+    return "\n".join(lines)
+
+
+def _result_fields(result: Entry) -> dict[str, Any]:
+    defined = {name: value for name, value in result["metrics"].items() if value is not None}
+    return defined | {
+        "samples": result["samples"],
+        "data": f"{result['data']['source']} ({result['data']['digest'][:15]})",
+        "status": result["status"] + ("" if result["verified"] else ", unverified"),
+        "run": result["evidence"]["link"],
+    }
+
+
+def _result_text(result: Entry) -> str:
+    """A list, because MLflow draws a Markdown table with no space between its cells."""
+    evidence, intervals = result["evidence"], result.get("intervals", {})
+    run = _linked("The latest evaluation", evidence.get("page") or evidence["link"])
+    source, status = markdown.escape(result["data"]["source"]), markdown.escape(result["status"])
+    lines = [f"{run}, on {result['samples']:,} samples of {source} ({status}):", ""]
+    for name, value in result["metrics"].items():
+        interval = f" (95%: {span(intervals[name])})" if name in intervals else ""
+        lines.append(f"- {markdown.escape(name)}: **{number(value)}**{interval}")
+    return "\n".join(lines)
+
+
+def _linked(text: str, address: str) -> str:
+    if address.startswith(("http://", "https://", "#/")):
+        return markdown.link(markdown.escape(text), address)
+    return markdown.escape(f"{text} ({address})" if address else text)

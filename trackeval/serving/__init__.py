@@ -1,0 +1,1 @@
+"""The evaluated predictor, packed into a model version and loaded from one."""

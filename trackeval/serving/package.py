@@ -1,0 +1,66 @@
+"""Laying out a version's folder: the checkpoint, the user's code, MLflow's files and the card."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.interface import NotServableError
+from trackeval.runs.card import VersionCard
+from trackeval.runs.manifest import Manifest, ModelCard, ModelInfo
+from trackeval.runs.run import CARD, CODE, FORMAT
+from trackeval.serving.requirements import requirements
+from trackeval.serving.servable import interface_of
+from trackeval.utils.cache import folder_hashes
+from trackeval.utils.files import file_sha256, inside, write_json
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """Where the files of a run's model are to be had."""
+
+    card: ModelInfo
+    checkpoint: dict[str, Path]
+    """By their names in `card.files`."""
+    entry: str | None
+    code: dict[str, bytes]
+
+
+def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_mlflow: bool) -> None:
+    """`folder` must not exist yet."""
+    card = files.card
+    if for_mlflow:
+        _add_mlflow_files(folder, manifest, card)
+    folder.mkdir(exist_ok=True)
+    for name, content in files.code.items():
+        (copy := inside(folder / CODE, name)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(content)
+    added = folder_hashes(folder)
+    taken = {name.partition("/")[0].lower() for name in (*added, CARD)}
+    clashes = any(name.partition("/")[0].lower() in taken for name in files.checkpoint)
+    root = "checkpoint" if clashes else "."
+    for name, path in files.checkpoint.items():
+        _copy(path, inside(folder / root, name), card.files[name])
+    known = card.model_dump(include=set(ModelCard.model_fields), exclude_unset=True)
+    version = VersionCard(**known, task=manifest.task, root=root, entry=files.entry, added=added)
+    write_json(folder / CARD, {"format": FORMAT} | version.to_dict())
+
+
+def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> None:
+    from trackeval.serving.mlflow_model import save_mlflow_files
+
+    try:
+        interface = interface_of(manifest.task, card, may_lack_code=True)
+    except NotServableError:
+        return  # The version then only keeps the weights, and its page says why.
+    save_mlflow_files(folder, interface, requirements(manifest, card))
+
+
+def _copy(path: Path, copy: Path, sha: str) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(path, copy)
+    if file_sha256(copy) != sha:  # The copy is what is checked: a trainer may be at work.
+        raise TrackevalError(
+            f"{path} has changed since it was evaluated. Evaluate it again, or name a copy of "
+            "the evaluated file with --checkpoint."
+        )

@@ -1,0 +1,65 @@
+"""A version's model as MLflow calls it: a data frame in, a data frame out."""
+
+import base64
+import binascii
+import importlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.evaluation.interface import NotServableError
+from trackeval.runs.card import VersionCard
+from trackeval.serving.model import ServedModel
+from trackeval.utils.imports import imported_packages
+
+
+class Pyfunc:
+    """Whoever loads an MLflow model has agreed to run its code."""
+
+    def __init__(self, folder: Path) -> None:
+        if (card := VersionCard.find(folder)) is None:
+            raise TrackevalError(f"{folder}: has no trackeval.json. Download the model again.")
+        _stand_in_for_trackeval(card.code_folder)
+        try:
+            self._model = ServedModel(card, allow_code=True)
+        except NotServableError as error:
+            raise TrackevalError(f"{folder} cannot be loaded: {error}.") from None
+
+    def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame:
+        interface = self._model.interface
+        if isinstance(inputs, pd.DataFrame):
+            rows = [_cells(row) for row in inputs.to_dict("records")]
+        elif isinstance(inputs, Mapping):
+            arrays = zip(*inputs.values(), strict=True)
+            rows = [dict(zip(inputs, each, strict=True)) for each in arrays]
+        else:
+            rows = list(inputs)
+        answers = self._model.predict(rows)
+        return pd.DataFrame(answers, getattr(inputs, "index", None), list(interface.outputs))
+
+
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
+    """A request's text is never taken for a path, which would be one on the server."""
+    row = {name: cell for name, cell in row.items() if pd.isna(cell) is not True}
+    if isinstance(image := row.get("image"), str):
+        try:
+            row["image"] = base64.b64decode(image)
+        except binascii.Error:
+            raise UsageError("An image must be a file's bytes, or those in base64.") from None
+    elif isinstance(image, bytearray):
+        row["image"] = bytes(image)
+    return row
+
+
+def _stand_in_for_trackeval(code_folder: Path) -> None:
+    """An architecture's file may also define a metric, and so import trackeval."""
+    sources = (path.read_bytes() for path in code_folder.rglob("*.py"))
+    if any("trackeval" in imported_packages(source) for source in sources):
+        try:
+            importlib.import_module("trackeval")
+        except ImportError:
+            sys.modules["trackeval"] = sys.modules[__name__.partition(".")[0]]

@@ -1,0 +1,36 @@
+"""Whether what is stored of a model is enough to serve it. Nothing here needs torch."""
+
+from trackeval.evaluation.interface import Interface, NotServableError
+from trackeval.runs.manifest import ModelCard
+from trackeval.tasks import TASKS
+
+_NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:")
+
+
+def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> Interface:
+    """Raises `NotServableError`. With `may_lack_code`, the caller looks for withheld code."""
+    architecture = str(card.recipe.architecture)
+    if not card.digest:
+        raise NotServableError("it holds imported predictions, and no model")
+    if architecture.startswith("live:"):
+        raise NotServableError(
+            "it was evaluated in memory, where neither its code nor its preprocessing is "
+            "recorded; evaluate the saved checkpoint with `trackeval run`"
+        )
+    if task not in TASKS:
+        raise NotServableError("a custom task scores a model, but does not say what it predicts")
+    if card.user_code is None and not architecture.startswith(_NEED_NO_CODE):
+        raise NotServableError(
+            f"the code of {architecture} was not stored with it; evaluate the checkpoint again"
+        )
+    if card.user_code and not card.user_code.uploaded and not may_lack_code:
+        raise NotServableError("its code was kept back by load.upload_code")
+    return TASKS[task].interface(card)
+
+
+def why_not_servable(task: str, card: ModelCard) -> str | None:
+    try:
+        interface_of(task, card)
+    except NotServableError as error:
+        return str(error)
+    return None

@@ -1,0 +1,31 @@
+"""The stored code that a promotion may run unasked: what the user has run here themselves."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from trackeval.runs.manifest import ModelCard
+from trackeval.utils.cache import cache_root
+from trackeval.utils.files import json_digest
+
+
+def remember(card: ModelCard) -> None:
+    """Note that the user's own pipeline has built this model on this machine."""
+    with suppress(OSError):  # Without the note, a promotion says that it did not try the model.
+        _note(card).parent.mkdir(parents=True, exist_ok=True)
+        _note(card).touch()
+
+
+def was_run_here(card: ModelCard) -> bool:
+    return _note(card).exists()
+
+
+def _note(card: ModelCard) -> Path:
+    recipe, code = card.recipe, card.user_code
+    holds_code = str(recipe.architecture).startswith("saved:")
+    facts = [
+        recipe.architecture,
+        recipe.args,
+        code and [code.architecture, code.files],
+        sorted(card.files.values()) if holds_code else None,
+    ]
+    return cache_root() / "evaluated" / json_digest(facts)[3:]
