@@ -23,7 +23,7 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 from PIL import Image  # noqa: E402
 
-from tests.kit import backends, servers, uploaders  # noqa: E402
+from tests.kit import backends, servers, warm  # noqa: E402
 from tests.kit.project import FASHION_CLASSES, Project  # noqa: E402
 from tests.kit.wandb_standin import API_KEY, WandbStandIn  # noqa: E402
 
@@ -57,13 +57,22 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _warm_uploaders(monkeypatch):
-    monkeypatch.setattr("trackeval.tracking.delivery.subprocess", uploaders.SUBPROCESS)
+def _warm_processes(request, monkeypatch):
+    if not request.node.get_closest_marker("cold_processes"):
+        for module in ("tracking.delivery", "serving.check"):
+            monkeypatch.setattr(f"trackeval.{module}.subprocess", warm.SUBPROCESS)
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def team(project, backend):
+    from tests.kit.team import Team
+
+    return Team(project, backend)
 
 
 @pytest.fixture(scope="session")

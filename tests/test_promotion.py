@@ -2,47 +2,14 @@
 
 import getpass
 import shlex
-from pathlib import Path
 
 import pytest
-import torch
 
 from tests.kit.backends import each_service, only, remote_only
-from tests.kit.project import cli, cli_json, empty_machine, paint, weights, write_policy
+from tests.kit.project import cli, cli_json, empty_machine, paint, write_policy
+from tests.kit.team import CHECKS, OUTSIDE, PROMOTED
 
 pytestmark = pytest.mark.slow
-
-CHECKS = ({"metric": "accuracy", "min": 0.2}, {"metric": "accuracy", "max_regression": 0.25})
-PROMOTED, OUTSIDE = "promote", "moved outside trackeval"
-
-
-class Team:
-    def __init__(self, project, backend):
-        self.project, self.backend, self.alias = project, backend, backend.alias("champion")
-        self.policy = Path(write_policy(*CHECKS)).absolute()
-
-    def evaluate(self, scale):
-        """A positive scale gets 9 of 10; zero always answers `blue` and gets 3."""
-        content = weights(scale) | {"head.bias": torch.tensor([0, 0, 0.01])}
-        return self.project.run(checkpoint=self.project.save(content, f"{scale}.pt"))
-
-    def promote(self, run, *options, code=0):
-        arguments = ("--to", self.alias, "--policy", self.policy, *options)
-        return cli_json("promote", getattr(run, "path", run), *arguments, code=code)
-
-    @property
-    def holder(self):
-        return self.backend.holder("champion")
-
-    def history(self):
-        events = cli_json("history", self.alias)["history"]
-        first = 1 if self.backend.tracker == "mlflow" else 0
-        return [(event["action"], int(event["version"].lstrip("v")) - first) for event in events]
-
-
-@pytest.fixture
-def team(project, backend):
-    return Team(project, backend)
 
 
 @each_service

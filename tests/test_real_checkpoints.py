@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import trackeval
 
@@ -62,6 +63,12 @@ def test_a_classifier_gives_its_writers_logits(shared, case):
         loss = np.logaddexp.reduce(wanted) - wanted[sample["label"]]
         assert row["loss"] == pytest.approx(loss, abs=TOLERANCE)
 
+    images = [shared / "writers/images" / sample["id"] for sample in expected["samples"]]
+    answers = trackeval.load(run, allow_code=True).predict(images)
+    wanted = softmax([sample["logits"] for sample in expected["samples"]], axis=1)
+    assert [each["label"] for each in answers] == [run.classes[n] for n in wanted.argmax(1)]
+    assert [each["confidence"] for each in answers] == pytest.approx(wanted.max(1), abs=TOLERANCE)
+
 
 @pytest.mark.parametrize("case", BIENCODERS)
 def test_a_biencoder_gives_megatrons_ranks_and_losses(shared, case):
@@ -76,6 +83,11 @@ def test_a_biencoder_gives_megatrons_ranks_and_losses(shared, case):
     assert run.metrics["mean_rank"] - 1 == pytest.approx(megatron["rank"])
     assert run.metrics["top1_accuracy"] * 100 == pytest.approx(megatron["top1_acc"])
     assert run.metrics["top5_accuracy"] * 100 == pytest.approx(megatron["top5_acc"])
+
+    questions = json.loads((shared / "writers/texts/dev.json").read_text())
+    answers = trackeval.load(run).predict([questions[int(s["id"])]["question"] for s in samples])
+    for answer, sample in zip(answers, samples, strict=True):
+        assert answer["embedding"] == pytest.approx(sample["query_embedding"], abs=TOLERANCE)
 
 
 @pytest.mark.parametrize(

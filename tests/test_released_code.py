@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import trackeval
-from tests.kit.project import cli_json, journal_steps, manifest_of
+from tests.kit.backends import Mlflow
+from tests.kit.project import cli_json, journal_steps, manifest_of, write_policy
 
 pytestmark = [pytest.mark.history, pytest.mark.slow]
 ROOT = Path(__file__).parents[1]
@@ -92,11 +93,36 @@ def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, mon
 
     now, then = map(manifest_of, runs)
     assert now.keys() == then.keys()
+    for added in ("user_code", "image_size"):
+        now["model"].pop(added, None)
     for field in ("model", "data", "identity", "protocol", "evaluate", "layout"):
         assert now[field] == then[field]
     now, then = (json.loads((run.path / "summary.json").read_text()) for run in runs)
     for field in then.keys() - {"seconds", "throughput"}:
         assert now[field] == then[field], field
+
+
+@pytest.mark.parametrize("name", ["folders", "text"])
+def test_a_champion_that_the_release_promoted_becomes_one_that_loads(
+    released_runs, name, mlflow_server, monkeypatch
+):
+    monkeypatch.chdir(released_runs)
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", mlflow_server)
+    backend = Mlflow(mlflow_server)
+    alias, run = backend.alias("champion"), trackeval.open_run(f"{name}-whole")
+    policy = write_policy({"metric": "loss", "max": 99}, {"metric": "loss", "max_regression": 0})
+    promote = ("promote", f"{name}-whole", "--to", alias, "--policy", policy)
+    environment = os.environ | {"PYTHONPATH": str(released_runs.parent)}
+    subprocess.run([sys.executable, "-m", "trackeval", *promote], env=environment, check=True)
+    assert not Path(backend.download(0), "MLmodel").exists()
+    assert cli_json("show", alias)["metrics"] == run.metrics
+
+    outcome = cli_json(*promote)
+
+    assert (outcome["version"], outcome["load_check"]["result"]) == ("2", "reproduced")
+    assert Path(backend.download(1), "MLmodel").is_file()
+    assert cli_json(*promote)["already_holder"]
+    assert cli_json("rollback", alias, "--force")["version"] == "1"
 
 
 def test_fields_of_a_later_release_are_kept(project):

@@ -146,14 +146,17 @@ def replay_wandb():
     return "wandb://wandb-registry-model/colours"
 
 
-def assert_promotes_the_second_version(folder, model):
+def assert_promotes_the_second_model(folder, model):
+    """Its version is a bare checkpoint, so it gets a new one, which can be loaded."""
     alias = f"{model}@champion"
     outcome = cli_json("promote", folder, "--to", alias, "--policy", "project/policy.yaml")
 
     history = cli_json("history", alias)["history"]
     assert [event["action"] for event in history] == ["promote", "promote", "rollback", "promote"]
-    assert (outcome["promoted"], outcome["version"]) == (True, history[1]["version"])
+    assert outcome["promoted"] and outcome["version"] in ("4", "v3")
     assert outcome["baseline"]["id"] == SHOWN["runs/images"]["id"]
+    served = trackeval.load(alias, allow_code=True).predict(["project/val/red/0.png"])
+    assert served[0]["label"] == "red"
 
 
 @only("mlflow-sqlite")
@@ -166,7 +169,10 @@ def test_mlflow_keeps_its_history_and_a_stored_run_is_delivered_and_promoted(bac
     (step,) = journal_steps(folder)
     assert backend.history(remote, "eval/loss") == [(0, step["time"], step["metrics"]["loss"])]
     assert backend.finals(remote)["accuracy"] == 0.9
-    assert_promotes_the_second_version(folder, model)
+    shutil.copy("project/net.py", ".")  # The run says that it was in a folder which is gone.
+    assert_promotes_the_second_model(folder, model)
+    backend.model = model
+    assert Path(backend.download(3), "MLmodel").is_file()
 
 
 @pytest.mark.slow
@@ -174,4 +180,4 @@ def test_mlflow_keeps_its_history_and_a_stored_run_is_delivered_and_promoted(bac
 def test_wandb_keeps_its_history_and_knows_the_same_weights_evaluated_today(backend):
     assert_same_answers(model := replay_wandb())
     run = trackeval.run("project/colours.yaml", checkpoint="project/better.pt")
-    assert_promotes_the_second_version(run.path, model)
+    assert_promotes_the_second_model(run.path, model)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.kit import servers
-from tests.kit.wandb_standin import REGISTRY
+from tests.kit.wandb_standin import REGISTRY, TEAM
 
 
 class Mlflow:
@@ -58,6 +58,23 @@ class Mlflow:
         ours = {k.split("_", 1)[1]: v for k, v in version.tags.items() if k.startswith("trackeval")}
         others = {k: v for k, v in version.tags.items() if not k.startswith("trackeval")}
         return version.description, ours, others
+
+    def download(self, index):
+        from mlflow.artifacts import download_artifacts
+
+        return download_artifacts(self.version(index), tracking_uri=self.uri, registry_uri=self.uri)
+
+    def report(self, index):
+        """The page that the version's link leads to."""
+        run, path = self.page(index)[1]["report"].partition("/runs/")[2].split("/artifacts/")
+        return Path(self.client.download_artifacts(run, path)).read_text()
+
+    def lose_evidence(self, index):
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        run = self.client.get_run(self.client.get_model_version(self.name, str(index + 1)).run_id)
+        files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.uri)
+        files.delete_artifacts("evidence/run.zip")
 
     def register_by_hand(self, folder):
         artifacts = None if self.proxy else tempfile.mkdtemp(dir=Path(self.uri[10:]).parent)
@@ -125,7 +142,7 @@ class Wandb:
         return {"finished": True, "running": None}.get(self._run(run_id).state, False)
 
     def count_versions(self):
-        exists = self.api.artifact_exists(f"{self.path}:latest")
+        exists = self.api.artifact_exists(f"{self.path}:v0")
         return len(self.api.artifacts("model", self.path)) if exists else 0
 
     def page(self, index):
@@ -133,6 +150,16 @@ class Wandb:
         metadata = json.loads(json.dumps(artifact.metadata))
         ours = {name: str(value) for name, value in metadata.pop("trackeval", {}).items()}
         return artifact.description, ours, metadata
+
+    def report(self, index):
+        run = self.page(index)[1]["report"].rpartition("/")[2]
+        path = self.finals(run)["report"]["path"]
+        return self.server.files[f"/store/{run}/{path}"].decode()
+
+    def lose_evidence(self, index):
+        run = self.api.artifact(f"{self.path}:v{index}").metadata["trackeval"]["entries"]
+        (result,) = (entry["run"] for entry in run.values() if "evidence" in entry)
+        self.server.collections[TEAM, "trackeval", f"trackeval-{result}"]["members"].clear()
 
     def register_by_hand(self, folder):
         import wandb

@@ -64,6 +64,15 @@ def weights(scale=2.0, prefix=""):
     return {f"{prefix}head.weight": torch.eye(3) * scale, f"{prefix}head.bias": torch.zeros(3)}
 
 
+def whole_module():
+    """The small project's model, made of torch's own classes."""
+    from torch import nn
+
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+    model[2].load_state_dict({name[5:]: value for name, value in weights().items()})
+    return model.eval()
+
+
 def paint(path, colour, size=(4, 4)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, COLOURS.get(colour, colour)).save(path)

@@ -134,7 +134,8 @@ class FaultyProxy(Listener):
     """Stands between a client and a server of ours.
 
     `fault(request)` sees the path and body as text, and returns None to pass the request on, a
-    status to answer with instead, or "drop" to pass it on and lose the reply.
+    status (or a status and JSON) to answer with instead, or "drop" to pass it on and lose the
+    reply.
     """
 
     def __init__(self, upstream):
@@ -153,6 +154,8 @@ class FaultyProxy(Listener):
         verdict = self.fault(f"{handler.command} {handler.path} {body.decode(errors='replace')}")
         if isinstance(verdict, int):
             return handler.reply(verdict, b"injected fault", [("Content-Type", "text/plain")])
+        if isinstance(verdict, tuple):
+            return handler.reply(*verdict)
         own = ("content-length", "transfer-encoding", "connection", "date", "server")
         with contextlib.closing(http.client.HTTPConnection(self._upstream)) as connection:
             headers = {k: v for k, v in handler.headers.items() if k.lower() not in own}

@@ -61,7 +61,7 @@ class WandbStandIn(Listener):
     def __init__(self):
         self.runs, self.artifacts, self.files = {}, {}, {}
         self.collections = defaultdict(lambda: {"members": [], "aliases": {}})
-        self.read_only = False
+        self.read_only, self.keeps_latest, self._deleted = False, True, set()
         self.unknown, self.received = set(), []
         self._lock = threading.Lock()
         super().__init__(lambda handler: self._handle(handler))
@@ -155,6 +155,11 @@ class WandbStandIn(Listener):
             ),
         }
 
+    def delete_run(self, name):
+        """W&B never takes the id again."""
+        del self.runs[name]
+        self._deleted.add(name)
+
     def history(self, name):
         return [json.loads(line) for _, line in sorted(self.runs[name]["history"].items())]
 
@@ -174,7 +179,8 @@ class WandbStandIn(Listener):
 
     def _upsert_run(self, input):
         given = {key: value for key, value in input.items() if value}
-        name = given.get("name") or given["id"]
+        if (name := given.get("name") or given["id"]) in self._deleted:
+            self.unknown.add(f"the id of the deleted run {name}")
         new = {"id": name, "history": {}, "summaryMetrics": "{}", "config": "{}", "tags": []}
         new |= {"entityName": TEAM, "logLineCount": 0, "eventsLineCount": 0, "eventsTail": "[]"}
         self.runs.setdefault(name, new | {"state": "running"}).update(given)
@@ -202,7 +208,8 @@ class WandbStandIn(Listener):
 
     def _aliases(self, key, id):
         members, aliases = self.collections[key].values()
-        names = [f"v{members.index(id)}", *["latest"] * (members[-1] == id)]
+        has_latest = self.keeps_latest or key[1] != REGISTRY
+        names = [f"v{members.index(id)}", *["latest"] * (members[-1] == id and has_latest)]
         names += [name for name, holder in aliases.items() if holder == id]
         named = {"__typename": "ArtifactAlias", "artifactCollection": self._named(key)}
         return [named | {"id": name, "alias": name} for name in names]
@@ -254,6 +261,7 @@ class WandbStandIn(Listener):
                 return {"artifact": self._artifact(id)}
         id = base64.b64encode(f"Artifact:{len(self.artifacts) + 1}".encode()).decode()
         fixed = {
+            "requested_ttl": input.get("ttlDurationSeconds"),
             "ttlDurationSeconds": -2,
             "ttlIsInherited": True,
             "createdAt": _CREATED,

@@ -129,6 +129,7 @@ def _counts(run: StoredRun) -> str:
 
 
 def _render_table(console: Console, table: Table) -> None:
+    table = table.without_repeats()
     more = f" (the first {_ROWS} of {len(table.rows):,} rows)" if len(table.rows) > _ROWS else ""
     console.print(Text((table.title or table.name) + more, "bold"))
     rows = [map(cell, row) for row in table.rows[:_ROWS]]

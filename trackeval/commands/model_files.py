@@ -19,6 +19,7 @@ from trackeval.utils.cache import folder_hashes
 from trackeval.utils.files import file_sha256, inside
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
+from trackeval.utils.user_modules import search_also
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,14 @@ def with_recovered_code(run: StoredRun) -> tuple[ModelInfo, dict[str, bytes]]:
     model = run.manifest.model
     if model.user_code or not model.code or run.version:
         return model, {}
-    reference = expand_known(run.manifest.pipeline["load"]["architecture"])
-    file = Path(reference.rpartition(":")[0])
-    if not file.is_file() or not file_sha256(file).startswith(model.code):
+    places = (run.manifest.pipeline["load"]["architecture"], str(model.recipe.architecture))
+    for reference in map(expand_known, places):
+        file = Path(reference.rpartition(":")[0])
+        if file.is_file() and file_sha256(file).startswith(model.code):
+            break
+    else:
         return model, {}
+    search_also(file.absolute().parent)  # For the files that it imports.
     code, contents = collect(reference, (), Load(checkpoint=model.source))
     model = model.model_copy(update={"user_code": code})
     trust.remember(model)

@@ -77,7 +77,17 @@ def explain(error: Exception, store: str) -> str:
     place, said = without_credentials(store), redacted_error(error, store)
     # Addresses and settings in the message are not its cause.
     words = re.sub(r"\w+://\S+|url: \S+|port=\d+|MLFLOW_\w+", "", f"{error!r} {error.__cause__!r}")
+    words += f" status {http_status(error)}"
     for pattern, cause, remedy in _CAUSES:
         if re.search(pattern, words):
             return f"{place} {cause} ({said}). {remedy}; the command is safe to repeat."
     return f"the request to {place} failed ({said}). The command is safe to repeat."
+
+
+def http_status(error: BaseException | None) -> int | None:
+    """W&B's client keeps the status out of its messages."""
+    while error is not None:
+        if status := getattr(getattr(error, "response", None), "http_status", None):
+            return int(status)
+        error = error.__cause__ or error.__context__
+    return None

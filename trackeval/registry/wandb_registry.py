@@ -16,6 +16,7 @@ import wandb
 
 from trackeval.errors import TrackevalError
 from trackeval.registry.base import IDENTITY, Entry, Version
+from trackeval.registry.errors import http_status
 from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
 from trackeval.runs.run import FORMAT, StoredRun
@@ -118,7 +119,7 @@ class WandbRegistry:
             holder = self.find(alias)
             if holder and holder.number == version.number:
                 return  # Aliases are sent first, and only what followed has failed.
-            if not re.search(r"(?i)\b403\b|permission|protected", f"{error} {error.__cause__}"):
+            if http_status(error) != 403 and not re.search("(?i)permission|protected", str(error)):
                 raise
             raise TrackevalError(
                 f"{alias}: W&B does not let your login move this alias. A protected alias needs a "

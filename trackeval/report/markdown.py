@@ -60,7 +60,7 @@ def _table(grid: Table) -> str:
 
 
 def _head(whole: Table) -> Table:
-    return whole.model_copy(update={"rows": whole.rows[:_ROWS]})
+    return whole.model_copy(update={"rows": whole.rows[:_ROWS]}).without_repeats()
 
 
 def _samples(content: ReportContent) -> Table:

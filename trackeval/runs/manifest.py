@@ -61,6 +61,8 @@ class ModelCard(JsonModel):
     user_code: UserCode | None = None
     tensors: dict[str, TensorInput] = {}
     """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
+    image_size: list[int] | None = None
+    """One image's height and width, if images are not resized. The input example has this size."""
     raw_texts: bool = False
     """True if texts kept the white space around them, as a table's cells do not."""
     hides_scores: bool = False

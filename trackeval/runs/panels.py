@@ -35,6 +35,16 @@ class Table(_Panel):
     def as_table(self) -> "Table":
         return self
 
+    def without_repeats(self) -> "Table":
+        """For the eye: leave out a column that only repeats the names in the first."""
+
+        def repeats(column: int) -> bool:
+            return all(isinstance(r[0], str) and r[column] in (None, r[0]) for r in self.rows)
+
+        kept = [n for n in range(len(self.columns)) if not (n and self.rows and repeats(n))]
+        columns, rows = [self.columns[n] for n in kept], [[r[n] for n in kept] for r in self.rows]
+        return self.model_copy(update={"columns": columns, "rows": rows})
+
 
 class Matrix(_Panel):
     """Counts of pairs of names, such as labels and predictions. The diagonal is agreement."""

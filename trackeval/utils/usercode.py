@@ -16,7 +16,6 @@ from typing import Any
 
 from trackeval.errors import TrackevalError, brief, suggestion
 from trackeval.utils import user_modules
-from trackeval.utils.user_modules import search_also
 
 _REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 
@@ -41,8 +40,8 @@ def load_module(reference: str) -> ModuleType:
     with blamed_on(f"Importing {source}"):
         if source.endswith(".py"):
             return _import_file(Path(source).absolute())
-        search_also(Path.cwd())
-        return importlib.import_module(source)
+        with user_modules.importing_from(Path.cwd()):
+            return importlib.import_module(source)
 
 
 def load_object(reference: str) -> Any:
@@ -78,4 +77,5 @@ def blamed_on(action: str, remedy: str = "") -> Iterator[None]:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise TrackevalError(f"{path}: no such file. Check the path before the colon.")
-    return importlib.import_module(user_modules.name_for(path))
+    with user_modules.importing_from(path.parent):
+        return importlib.import_module(user_modules.name_for(path))

@@ -16,7 +16,7 @@ def classifier_interface(card: ModelCard) -> Interface:
     if "max_length" in preprocess:
         return Interface({"text": "string", "text_pair": "string"}, _OUTPUTS, {"text": "A text."})
     if preprocess:
-        image = example_image(*(preprocess.get("size") or (224, 224)))
+        image = example_image(*(preprocess.get("size") or card.image_size or (224, 224)))
         return Interface({"image": "binary"}, _OUTPUTS, {"image": image})
     raise NotServableError(
         "its samples were made by a collate function, or were neither an array nor named arrays"

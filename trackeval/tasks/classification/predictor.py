@@ -57,6 +57,8 @@ class Classifier(Predictor):
     def probe(self, example: Any) -> int | None:
         """Return the number of classes, if the model shows it, from two passes over one input."""
         pieces = self.batch_maker.collate([example] * 2, Counter())
+        if self.recipe.preprocess.get("resize") == "none":
+            self.card.image_size = list(example.shape[-2:])
         labels = [0, 0] if len(pieces) == 1 else [0]
         output = self._call(pieces[0], labels)
         if loss_and_accuracy(output) is not None:

@@ -1,10 +1,11 @@
-"""Uploaders forked from a process that has imported the trackers' clients, which takes seconds.
+"""Uploaders and load checks, forked from a process that has done their imports, which take seconds.
 
 They run the same code. Commands that a test starts as processes start theirs in the usual way.
 """
 
 import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ _CONTEXT.set_forkserver_preload(
     [
         *(f"trackeval.tracking.{name}" for name in ("uploader", "mlflow_tracker", "wandb_tracker")),
         *(f"mlflow.store.{name}.sqlalchemy_store" for name in ("tracking", "model_registry")),
+        "trackeval.serving.model",
         __name__,
     ]
 )
@@ -21,7 +23,6 @@ _OWNER = os.getpid()
 
 
 def _serve(orders, answers, environment):
-
     from trackeval.tracking import uploader
 
     os.setsid()
@@ -57,4 +58,21 @@ def _popen(command, **options):
     )
 
 
-SUBPROCESS = SimpleNamespace(Popen=_popen, PIPE=subprocess.PIPE, DEVNULL=subprocess.DEVNULL)
+def _run_module(command, folder, environment):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = command[2:]
+    runpy.run_module(command[2], run_name="__main__")
+
+
+def _run(command, *, cwd, env, **options):
+    if os.getpid() != _OWNER:
+        return subprocess.run(command, cwd=cwd, env=env, **options)
+    process = _CONTEXT.Process(target=_run_module, args=(command, cwd, env))
+    process.start()
+    process.join()
+    return subprocess.CompletedProcess(command, process.exitcode, "", "")
+
+
+SUBPROCESS = SimpleNamespace(**(vars(subprocess) | {"Popen": _popen, "run": _run}))

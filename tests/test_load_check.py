@@ -1,0 +1,106 @@
+"""An alias moves only to a version that loads, and that answers as it was evaluated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import trackeval
+from tests.kit.backends import each_service, only
+from tests.kit.project import NET, cli, cli_json, empty_machine, imported, weights, whole_module
+
+pytestmark = pytest.mark.slow
+on_mlflow = only("mlflow-server")
+
+
+def replace_file(backend, index, name, content):
+    source = backend.client.get_model_version(backend.name, str(index + 1)).source
+    (file := Path("replaced", name)).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(content)
+    backend.client.log_model_artifacts(source.removeprefix("models:/"), "replaced")
+    shutil.rmtree("replaced")
+
+
+@each_service
+def test_a_promotion_says_what_it_could_try(team, monkeypatch):
+    first, second, third, fourth = (team.evaluate(scale) for scale in (1, 2, 3, 4))
+    assert team.promote(first)["load_check"] == {"result": "reproduced", "reason": "", "samples": 8}
+
+    empty_machine(monkeypatch)  # Which has never run the code.
+    unasked = team.promote(second)
+    assert unasked["load_check"]["result"] == "not_tried" and "--allow-code" in unasked["notes"][-1]
+    assert team.promote(third, "--allow-code")["load_check"]["result"] == "reproduced"
+
+    shutil.rmtree(team.project.root / "val")
+    assert "none of the run's samples" in team.promote(fourth, "--allow-code")["notes"][-1]
+
+
+@on_mlflow
+@pytest.mark.parametrize("name", ["trackeval.json", "user_code/net.py", "MLmodel"])
+def test_a_version_that_was_tampered_with_does_not_get_the_alias(team, backend, name):
+    team.promote(team.evaluate(1))
+    run = team.evaluate(2)
+    cli("register", run.path, "--model", backend.model)
+    text = Path(backend.download(1), name).read_text()
+    if name == "trackeval.json":
+        card = json.loads(text)
+        card["recipe"]["preprocess"]["std"] = [0.5] * 3
+        text = json.dumps(card)
+    replace_file(backend, 1, name, text + "\n")
+
+    refused = team.promote(run, code=3)
+
+    assert f"{name} changed in the registry" in refused["objections"][0]
+    assert (team.holder, backend.page(1)[1]["verdict"]) == (0, "fail")
+
+
+@on_mlflow
+@pytest.mark.cold_processes
+def test_a_model_that_depends_on_what_was_not_stored_does_not_get_the_alias(team):
+    Path("scale.txt").write_text("3")
+    scaled = NET.replace("return self.head(", "return SCALE * self.head(")
+    reading = "import pathlib\nFILE = pathlib.Path(__file__).with_name('scale.txt')\n"
+
+    Path("net.py").write_text(reading + "SCALE = 3 if FILE.exists() else 1\n" + scaled)
+    assert "but the run has" in team.promote(team.evaluate(1), code=3)["objections"][0]
+
+    Path("net.py").write_text(reading + "SCALE = float(FILE.read_text())\n" + scaled)
+    assert "load.extra_files" in team.promote(team.evaluate(1), code=3)["objections"][0]
+    assert team.holder is None
+
+    promoted = team.promote(team.evaluate(1, "load.extra_files=[scale.txt]"))
+    assert promoted["uploaded_code"] == ["net.py", "scale.txt"]
+    assert promoted["load_check"]["result"] == "reproduced"
+
+
+@on_mlflow
+def test_a_holder_that_loads_gives_way_to_one_that_cannot_only_by_force(team, backend):
+    kept_back = [team.evaluate(scale, "load.upload_code=false") for scale in (1, 3)]
+    assert "cannot be served" in team.promote(kept_back[0])["notes"][-1]
+    team.promote(team.evaluate(2))
+
+    assert "--force" in cli("rollback", team.alias, code=1).stderr
+    refused = team.promote(kept_back[1], code=3)
+    assert "Version 2 can be loaded, and its replacement cannot" in refused["objections"][0]
+    assert team.holder == 1
+
+    team.promote(kept_back[1], "--force", "--reason", "served by other means")
+    assert (team.holder, backend.page(2)[1]["verdict"]) == (2, "forced")
+    cli("rollback", team.alias)
+    cli("rollback", team.alias, "--force")
+    assert team.holder == 0
+
+
+@on_mlflow
+def test_what_has_no_predictor_says_why(project, backend):
+    table = imported("table", [(n, n % 2, n % 2) for n in range(4)])
+    samples = [(weights()["head.weight"][n].reshape(3, 1, 1), n) for n in range(3)]
+    live = trackeval.evaluate(whole_module(), samples, out="live")
+    for run, why in ((table, "imported predictions"), (live, "evaluated in memory")):
+        with pytest.raises(trackeval.TrackevalError, match=why):
+            trackeval.load(run)
+
+    project.save(whole_module().state_dict(), "saved.pt")
+    cli_json("register", "live", "--model", backend.model, "--checkpoint", "saved.pt")
+    assert "evaluated in memory" in backend.page(0)[0]
