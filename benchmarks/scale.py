@@ -1,15 +1,20 @@
 """Time and memory against the number of samples, and each process's weights against the layout.
 
-python -m benchmarks.scale [stream] [folder] [layouts]
+python -m benchmarks.scale [stream] [folder] [embedded] [layouts]
 """
 
 import argparse
+import io
 import json
 import os
+import tarfile
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.timing import ours, race
@@ -31,6 +36,7 @@ def measure(step):
     pathlib.Path(f"rank-{os.environ.get('RANK', 0)}").write_text(lines["RssAnon"] + lines["VmHWM"])
 """
 SIZES = (100_000, 1_000_000)
+EMBEDDED_SIZES = (1_000, 10_000)
 LAYOUTS = ((1, 1, 1), (2, 2, 1), (2, 1, 2), (4, 2, 2), (8, 2, 2))
 
 
@@ -74,6 +80,51 @@ def folder(scratch: Path, rounds: int) -> None:
     growth(scratch, {size: [f"data.source={scratch}/{size}", plain] for size in SIZES}, rounds)
 
 
+def embedded(scratch: Path, rounds: int) -> None:
+    """Photo-sized images inside one Parquet, Arrow or tar file, and ten times as many."""
+    import torch
+
+    exec(CODE, names := {})
+    torch.save(names["build"]().state_dict(), scratch / "small.pt")
+    run = ours("run", "--checkpoint", scratch / "small.pt", "track=none")
+    run += [f"load.architecture={scratch}/code.py:build", "data.preprocess={size: 4}"]
+    for suffix in ("parquet", "arrow", "tar"):
+        paths = [scratch / f"{size}.{suffix}" for size in EMBEDDED_SIZES]
+        for path in paths:
+            write_shard(path, int(path.stem))
+        contenders = {path.name: [[*run, "--data", path]] for path in paths}
+        small, large = race(contenders, rounds, scratch).values()
+        assert (small.json()["samples"], large.json()["samples"]) == EMBEDDED_SIZES
+        sizes = " and ".join(f"{path.stat().st_size / 1e6:,.0f}" for path in paths)
+        peaks = f"{small.largest / 1e6:,.0f} and {large.largest / 1e6:,.0f}"
+        print(f"  {sizes} MB of images: peaks of {peaks} MB, {large.largest / small.largest:.2f}x")
+        for path in paths:
+            path.unlink()
+
+
+def write_shard(path: Path, samples: int) -> None:
+    """In groups of 100 rows, as `datasets` writes images. Each file has about 100 kB."""
+    noise = np.random.default_rng(0).integers(256, size=(400, 400, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(jpeg := io.BytesIO(), "JPEG")
+    groups = (
+        [{"image": jpeg.getvalue() + b"%d" % n, "label": n % 10} for n in range(start, start + 100)]
+        for start in range(0, samples, 100)
+    )
+    if path.suffix == ".tar":
+        with tarfile.open(path, "w") as archive:
+            for number, row in enumerate(chain.from_iterable(groups)):
+                for field, content in (("jpg", row["image"]), ("cls", b"%d" % row["label"])):
+                    member = tarfile.TarInfo(f"{number}.{field}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+        return
+    schema = pa.schema({"image": pa.binary(), "label": pa.int64()})
+    open_writer = pq.ParquetWriter if path.suffix == ".parquet" else pa.ipc.new_stream
+    with open_writer(path, schema) as writer:
+        for rows in groups:
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
 def layouts(scratch: Path, _rounds: int, photos: Path) -> None:
     """Google's ViT-B on a few photos."""
     import trackeval
@@ -110,7 +161,8 @@ def main() -> None:
     parser.add_argument("--photos", type=lambda path: Path(path).resolve(), help="for `layouts`")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
-    cases = {"stream": stream, "folder": folder, "layouts": lambda *a: layouts(*a, options.photos)}
+    cases = {"stream": stream, "folder": folder, "embedded": embedded}
+    cases["layouts"] = lambda *given: layouts(*given, options.photos)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "code.py").write_text(CODE)
         for name in options.cases:

@@ -20,7 +20,7 @@ if _data := os.environ.get("TRACKEVAL_TEST_DATA"):
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
-from hypothesis import HealthCheck, settings  # noqa: E402
+from hypothesis import HealthCheck, Phase, settings  # noqa: E402
 from PIL import Image  # noqa: E402
 
 from tests.kit import backends, servers, warm  # noqa: E402
@@ -33,6 +33,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=60,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking one that runs commands takes minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

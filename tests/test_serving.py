@@ -115,8 +115,8 @@ def test_the_users_two_files_travel_as_evaluated_and_are_served_over_http(two_fi
 
     assert_answers_as_recorded(consumer.predict(rows, absent=["net", "colour_blocks"]), run)
 
-    def post(images):
-        body = json.dumps({"dataframe_records": [{"image": image} for image in images]}).encode()
+    def post(images, form="dataframe_records"):
+        body = json.dumps({form: [{"image": image} for image in images]}).encode()
         request = urllib.request.Request(
             f"{url}/invocations", body, {"Content-Type": "application/json"}
         )
@@ -129,6 +129,7 @@ def test_the_users_two_files_travel_as_evaluated_and_are_served_over_http(two_fi
     with servers.serving(command, consumer.folder, f"{url}/ping", **consumer.environment):
         encoded = [base64.b64encode(Path(row["image"]).read_bytes()).decode() for row in rows]
         assert_answers_as_recorded(post(encoded), run)
+        assert_answers_as_recorded(post(encoded, "instances"), run)
         with pytest.raises(urllib.error.HTTPError) as refusal:
             post([rows[0]["image"]])  # A path on the server is not opened.
         assert refusal.value.code == 400
@@ -289,3 +290,19 @@ def test_other_code_makes_another_version_and_stored_code_runs_only_if_allowed(
     again = trackeval.run(None, ["track=none", "load.allow_code=true"], **options)
     assert again.metrics == changed.metrics
     assert not register(again, backend)["created"]
+
+
+@pytest.mark.parametrize("package", [".", "colour_models."])
+def test_a_file_in_a_package_travels_with_its_package(project, package, monkeypatch):
+    Path("colour_models").mkdir()
+    for name, source in TWO_FILES.items():
+        Path("colour_models", name).write_text(source.replace("from c", f"from {package}c"))
+    Path("colour_models/size.txt").touch()
+    monkeypatch.chdir("val")
+    architecture = "load.architecture=../colour_models/net.py:Net"
+    run = project.run(architecture, "load.extra_files=[size.txt]")
+    shutil.rmtree("../colour_models")
+
+    stored = {path.name for path in (run.path / "user_code/colour_models").iterdir()}
+    assert stored == {*TWO_FILES, "size.txt"}
+    assert trackeval.load(run, allow_code=True).predict(["red/0.png"])[0]["label"] == "red"

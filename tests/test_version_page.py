@@ -75,3 +75,17 @@ def test_a_reason_stays_text_and_a_colleagues_words_stay(team, backend):
     description = backend.page(0)[0]
     assert description.startswith("Ours.") and description.endswith("Theirs.")
     assert "urgent" in description and "<b>" not in description and "[urgent](" not in description
+
+
+@only("mlflow-server")
+def test_a_page_keeps_each_aliases_verdict_and_tells_of_a_rollback(team, backend):
+    team.promote(team.evaluate(1))
+    team.promote(bad := team.evaluate(0), code=3)
+    cli("promote", bad.path, "--to", backend.alias("staging"), "--policy", team.policy)
+    team.promote(team.evaluate(2))
+    cli("rollback", team.alias, "--reason", "too slow")
+
+    first, second, third = (backend.page(index)[0] for index in range(3))
+    assert second.index("promoted to staging") < second.index("not promoted to champion")
+    assert "from version 3 back to 1" in first and "reproduced 8" in third
+    assert third.index("too slow") < third.index("**PASS**")

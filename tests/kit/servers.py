@@ -112,7 +112,9 @@ class Listener:
     """An HTTP server in a thread, whose port can be closed and opened again."""
 
     def __init__(self, handle):
-        methods = {f"do_{name}": handle for name in ("GET", "POST", "PUT", "PATCH", "DELETE")}
+        methods = {
+            f"do_{name}": handle for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+        }
         self._handler = type("Handler", (QuietHandler,), methods)
         self.port, self._server = free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"

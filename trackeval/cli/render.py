@@ -89,7 +89,12 @@ def render_registered(console: Console, version: dict[str, Any]) -> None:
 
 def render_uploaded_code(console: Console, names: list[str]) -> None:
     if names:
-        line(console, "uploaded code", ", ".join(names), "  (load.upload_code=false declines)")
+        line(
+            console,
+            "uploaded code",
+            ", ".join(names),
+            "  (to keep it out, run with load.upload_code=false)",
+        )
 
 
 def render_trackers(console: Console, run: dict[str, Any]) -> None:

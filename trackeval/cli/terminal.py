@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import typer
 from rich.console import Console
+from rich.segment import Segment
 from rich.text import Text
 
 from trackeval.distributed.torchrun import will_be_restarted
@@ -20,12 +22,22 @@ from trackeval.utils.secrets import redact
 from trackeval.utils.signals import interrupt_once
 
 INTERRUPTED = 130
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Console(Console):
+    """A class name may hold escape codes. They are shown, and not obeyed."""
+
+    def render(self, renderable: Any, options: Any = None) -> Iterator[Segment]:
+        for segment in super().render(renderable, options):
+            text = segment.text if segment.control else _CONTROL.sub("\ufffd", segment.text)
+            yield segment._replace(text=text)
 
 
 def _console(file: Any) -> Console:
     # Without markup, class names and paths stay text. Logs have no edge to wrap at.
     width = None if file.isatty() else 200
-    return Console(file=file, markup=False, highlight=False, emoji=False, width=width)
+    return _Console(file=file, markup=False, highlight=False, emoji=False, width=width)
 
 
 class Terminal:

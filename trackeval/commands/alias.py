@@ -8,6 +8,7 @@ from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.history import History, read_history
 from trackeval.registry.moves import confirm, move_alias
 from trackeval.registry.references import Reference
+from trackeval.registry.results import refresh_page
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings, is_loadable
 from trackeval.utils.secrets import redact
@@ -35,6 +36,10 @@ def rollback(
                 _check_loadable(registry, history, history.versions[number])
             why = {"reason": redact(reason)} if reason else {}
             move = move_alias(registry, history, history.versions[number], action="rollback", **why)
+        if replaced := history.versions.get(move["previous"]):
+            registry.add_entry(replaced, f"replaced_{move['id']}", move)
+        for version in filter(None, (replaced, history.versions[move["version"]])):
+            refresh_page(registry, version)
         where = {"reference": str(alias.at(move["version"])), "store": registry.store}
     return {"alias": str(alias), "version": move["version"], "previous": move["previous"], **where}
 

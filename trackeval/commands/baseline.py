@@ -18,6 +18,7 @@ from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
 from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import ModelCard
+from trackeval.runs.records import Records, data_digest
 from trackeval.runs.run import StoredRun, find_folder
 from trackeval.utils.progress import Progress, log
 
@@ -79,7 +80,7 @@ class Baselines:
         self, registry: Registry, version: Version, candidate: LoadedRun
     ) -> StoredRun:
         gone = []
-        for entry in results_to_compare(version, result_key(candidate.manifest)):
+        for entry in results_to_compare(version, _keys(candidate)):
             try:
                 return open_result(registry, version, entry, self.progress)
             except EvidenceGoneError as error:
@@ -102,6 +103,14 @@ def stage_note(alias: Reference, staged: Version) -> str:
         f"{alias} has no holder yet, so the baseline is version {staged.number}, which is in the "
         f"stage {staged.stage}."
     )
+
+
+def _keys(candidate: LoadedRun) -> list[str]:
+    """Its own, and the one that release 0.1.0 gave the user's data set or task."""
+    manifest, table = candidate.manifest, candidate.records.table
+    unhashed = Records(table.select([n for n in ("id", "label_name") if n in table.column_names]))
+    earlier = manifest.model_copy(update={"protocol": manifest.protocol_without_code})
+    return [result_key(manifest), result_key(earlier, data_digest(unhashed))]
 
 
 def _pair(baseline: StoredRun, candidate: LoadedRun) -> Pair:

@@ -3,6 +3,7 @@
 import difflib
 import secrets
 import tempfile
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,7 @@ def promote(
         override |= {"reason": redact(reason)} if reason and promoted else {}
         if not is_holder:
             evidence = _evidence(candidate, policy, verdict, history.incumbent if paired else None)
+            evidence["reasons"] = _reasons(verdict, loaded)
             content = ReportContent(paired.candidate if paired else candidate, paired, verdict)
             evidence["report"] = _store_report(registry, version, run, content)
             if promoted:
@@ -179,6 +181,15 @@ def _store_report(
         return registry.store_report(version, run, report)
 
 
+def _reasons(verdict: GateResult, check: LoadCheck | None) -> list[str]:
+    """For the version's page, where what the registry held at the time is of no use."""
+    vacant = "There was no holder before."
+    notes = [vacant if "has no holder yet" in note else note for note in verdict.notes[-2:]]
+    if check and check.result == "reproduced":
+        notes.append(f"Loaded afresh, it reproduced {check.samples} of the run's records.")
+    return [textwrap.shorten(text, 500) for text in (*wording.reasons(verdict)[:3], *notes)]
+
+
 def _evidence(
     candidate: LoadedRun,
     policy: ResolvedConfig[Policy],
@@ -188,7 +199,6 @@ def _evidence(
     manifest = candidate.manifest
     return {
         "verdict": verdict.verdict,
-        "reasons": [text[:300] for text in (*wording.reasons(verdict)[:3], *verdict.notes[-2:])],
         "run": manifest.id,
         "baseline_version": baseline and baseline.number,
         "baseline_run": verdict.baseline and verdict.baseline.id,

@@ -59,7 +59,7 @@ class Reevaluation:
         """`model` is an earlier run's account of the weights; else the pipeline's holds."""
         config = read_pipeline(self.pipeline, self.overrides, checkpoint=checkpoint)
         pipeline = config.settings
-        whole = pipeline.load.model_copy(update={"passage_checkpoint": None})
+        whole = pipeline.load.model_copy(update={"passage_checkpoint": None, "base": None})
         changes: dict[str, Any] = {"registration": None, "load": whole}
         if model and model.digest:
             changes["load"] = _recorded_load(pipeline.load, model)

@@ -9,6 +9,7 @@ from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.errors import EvidenceGoneError
 from trackeval.registry.results import identity_of, is_same_code, open_result
 from trackeval.registry.versions import download_version
+from trackeval.runs.configuration import describing_files
 from trackeval.runs.run import StoredRun
 from trackeval.utils.cache import folder_hashes
 from trackeval.utils.files import json_digest
@@ -70,6 +71,7 @@ def _matches(registry: Registry, run: StoredRun, progress: Progress) -> Iterator
             if (
                 (known["digest"], known["recipe_digest"]) == (model.digest, model.recipe_digest)
                 and _has_code(registry, version, known, run, progress)
+                and _has_configuration(registry, version, known, run, progress)
                 and _may_share(registry, version, run, progress)
             ):
                 yield version
@@ -81,9 +83,12 @@ def _difference(
     model = run.manifest.model
     if not _may_share(registry, version, run, progress):
         return "other weights"
+    if not _has_configuration(registry, version, version.identity, run, progress):
+        return "another configuration or tokenizer"
     if recorded := version.identity:
         # Release 0.1.0 left a whole module's packed weights and code out of its identity.
-        earlier_recipe = {k: v for k, v in model.recipe.to_dict().items() if k != "program"}
+        added = ("program", "configuration")
+        earlier_recipe = {k: v for k, v in model.recipe.to_dict().items() if k not in added}
         if recorded["digest"] != model.digest and not _is_whole_module(run):
             return "other weights"
         if recorded["recipe_digest"] not in (model.recipe_digest, json_digest(earlier_recipe)):
@@ -110,6 +115,20 @@ def _has_code(
             if first.digest:
                 return is_same_code(identity_of(first), ours)
     return True
+
+
+def _has_configuration(
+    registry: Registry, version: Version, known: Entry, run: StoredRun, progress: Progress
+) -> bool:
+    """Where there is no digest on one side, as with release 0.1.0, the files themselves tell."""
+    model = run.manifest.model
+    if "configuration" in known and model.recipe.configuration:
+        return bool(known["configuration"] == model.recipe.configuration)
+    evaluated = set(describing_files(model.files, model.format).values())
+    if not evaluated or was_evaluated(version, run):
+        return True
+    stored = folder_hashes(download_version(registry, version, progress))
+    return evaluated <= set(stored.values())
 
 
 def _is_whole_module(run: StoredRun) -> bool:

@@ -16,6 +16,7 @@ from torch import nn
 from trackeval.commands.finish import finish_run
 from trackeval.commands.job import Job
 from trackeval.data.cache import SampleCache
+from trackeval.data.hub_datasets import download_dataset
 from trackeval.data.items import Items
 from trackeval.distributed.consistency import assert_same_files, assert_same_identity
 from trackeval.distributed.fsdp import FsdpJoin
@@ -203,6 +204,7 @@ def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[Loa
     broadcast_buffers(module, group)
     model = group.on_all(lambda: describe_live(module, job.live.step))
     model.training_run = job.live.training_run
+    model.checkpoint.outputs = job.config.settings.load.outputs
     return model, runtime
 
 
@@ -226,6 +228,8 @@ def _open_dataset(job: Job, predictor: Predictor) -> Dataset:
     options, made = job.config.settings.data, job.live.data
     if made is None and is_code_reference(options.source):
         made = make_object(options.source)
+    if made is None and options.source.startswith("hf://"):
+        options = options.model_copy(update={"source": str(download_dataset(options.source))})
     if made is None:
         return job.task.dataset(options, predictor)
     items = Items(made, options.limit, shared=predictor.runtime.group.layout.processes > 1)

@@ -60,9 +60,11 @@ class Load(Section):
 
     checkpoint: NonEmpty
     passage_checkpoint: NonEmpty | None = None
+    base: NonEmpty | None = None
     architecture: NonEmpty | None = None
     args: dict[str, Any] = {}
     weights: NonEmpty = "auto"
+    outputs: Literal["logits", "probabilities", "log_probabilities"] | None = None
     allow_pickle: bool = False
     allow_code: bool = False
     upload_code: bool = True

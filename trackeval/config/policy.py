@@ -41,6 +41,8 @@ class Check(Section):
                 "a check takes min or max, or max_regression, or min_improvement; "
                 "write a check for each"
             )
+        if "slice" in self.model_fields_set and self.slice is None:
+            raise ValueError("slice is empty; name a column or {column: value}, or remove the key")
         if self.metric in RESOURCES and (not absolute or self.slice):
             raise ValueError(f"{self.metric} takes only min or max, and no slice")
         return self

@@ -18,7 +18,10 @@ from trackeval.utils.usercode import is_code_reference, is_file_reference
 TOP_LEVEL_KEYS = tuple(spec.alias or name for name, spec in Pipeline.model_fields.items())
 _OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)
 ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:/")
-_PATH_KEYS = {("load", "checkpoint"), ("load", "passage_checkpoint"), ("data", "source")}
+_PATH_KEYS = {
+    *(("load", name) for name in ("checkpoint", "passage_checkpoint", "base")),
+    ("data", "source"),
+}
 _CODE_KEYS = {
     ("task",),
     ("load", "architecture"),

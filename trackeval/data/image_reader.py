@@ -1,7 +1,7 @@
 """From image files to a model's inputs, each hashed as it is read."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -37,13 +37,13 @@ class ImageReader:
         self._recipe = json_digest([steps.recipe(), str(steps), device is None])
 
     def read(
-        self, paths: Iterable[str], notes: Counter[str]
+        self, paths: Iterable[str], notes: Counter[str], load: Callable[[str], bytes]
     ) -> list[DecodedImage | UnreadableSampleError]:
         found: list[DecodedImage | UnreadableSampleError] = []
         waiting: dict[int, _File] = {}
         for path in paths:
             try:
-                content = _content(path)
+                content = load(path)
             except (OSError, ValueError) as error:
                 found.append(_unreadable(path, error))
                 continue
@@ -89,18 +89,6 @@ class ImageReader:
         if self._cache is not None:
             self._cache.put(digest, self._recipe, (pixels.cpu(), notes))
         return DecodedImage(pixels, digest)
-
-
-def file_hash(path: str) -> str:
-    try:
-        return content_hash(_content(path))
-    except (OSError, ValueError):
-        return ""
-
-
-def _content(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path would double the time)
-        return file.readall()
 
 
 def _unreadable(path: str, error: Exception) -> UnreadableSampleError:

@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -16,10 +17,43 @@ _FORMATS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "
 SCALED = "{} 16-bit image(s) were scaled to 8 bits; timm and torchvision would clip them to white."
 NOT_ROTATED = "{} image(s) have an EXIF rotation that was not applied; see data.preprocess.exif."
 ROTATED = "{} image(s) were rotated as their EXIF data says."
+# Kinds that need a plugin are listed too: they must fail aloud, not be left out.
+_EXTENSIONS = {
+    *("jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff", "webp"),
+    *("ppm", "pgm", "pbm", "pnm", "avif", "jp2", "j2k", "tga", "heic", "heif", "jxl"),
+}
 
 
 class UnreadableSampleError(Exception):
     """One sample cannot be used. `data.on_error` decides what follows."""
+
+
+def is_image_name(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in _EXTENSIONS
+
+
+def is_image(content: bytes) -> bool:
+    with suppress(Exception):  # Pillow's readers raise many kinds.
+        return bool(_opened(content))
+    return False
+
+
+def as_datasets_decodes(content: bytes, mode: str | None = None) -> bytes:
+    """Hugging Face's `datasets` turns an image as its EXIF data says, and may convert it."""
+    with suppress(Exception):  # What is wrong with it shows when it is decoded.
+        image = _opened(content)
+        is_changed = _orientation(image) in range(2, 9) or mode not in (None, image.mode)
+        if is_changed and image.width * image.height <= MAX_PIXELS:
+            upright = ImageOps.exif_transpose(image).convert(mode or image.mode)
+            upright.info = {}
+            upright.save(file := io.BytesIO(), "TIFF")  # It takes every mode, and loses nothing.
+            return file.getvalue()
+    return content
+
+
+def _opened(content: bytes) -> Image.Image:
+    Image.init()
+    return Image.open(io.BytesIO(content), formats=[n for n in _FORMATS if n in Image.OPEN])
 
 
 def decode(
@@ -27,9 +61,7 @@ def decode(
 ) -> Image.Image:
     """For a `preview` of that many pixels, a JPEG is decoded at a smaller scale."""
     try:
-        Image.init()
-        formats = [name for name in _FORMATS if name in Image.OPEN]
-        image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
+        image = _opened(content)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if preview:

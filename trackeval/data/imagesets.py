@@ -1,52 +1,90 @@
-"""Listing images, from class folders or from a table of paths."""
+"""Listing images, from class folders or from a table of paths or of embedded images."""
 
 import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trackeval.config.pipeline import ColumnNames
-from trackeval.data.samples import LABEL_HEADERS, Samples, from_table, packed
-from trackeval.data.tables import read_table
-from trackeval.errors import TrackevalError, listing
+from trackeval.data.images import is_image_name
+from trackeval.data.metadata_folders import FILE_NAME, METADATA_FILES, read_metadata
+from trackeval.data.samples import (
+    ID_HEADERS,
+    LABEL_HEADERS,
+    Samples,
+    TableReading,
+    from_table,
+    is_ignored,
+    packed,
+)
+from trackeval.data.shard_files import find_shards
+from trackeval.data.tables import DataTable, read_table
+from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.utils.settings import ResolvedSetting
 
-# Kinds that need a plugin are listed too: they must fail aloud, not be left out.
-_EXTENSIONS = {
-    *("jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff", "webp"),
-    *("ppm", "pgm", "pbm", "pnm", "avif", "jp2", "j2k", "tga", "heic", "heif", "jxl"),
-}
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
 _PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
+_NAME_HEADERS = ("image_name", "image_id", "id_code", "id", "name")
+"""With `data.images`, a column of names is one of paths."""
 
 
-def list_images(source: Path, named: ColumnNames, *, labelled: bool = True) -> Samples:
-    """Unless the images must be `labelled`, a table may lack the label's column."""
-    if not source.exists():
+def list_images(source: Path, reading: TableReading, images: str | None = None) -> Samples:
+    """`images` is the folder that a table's names start from."""
+    is_folder = source.is_dir() and not find_shards(source)
+    if is_folder and images:
+        raise UsageError(
+            f"data.images is for a table of names, but {source} is a folder. Remove it."
+        )
+    if is_folder:
+        return _from_folders(source, reading)
+    if not source.exists() and not find_shards(source):
         raise TrackevalError(f"{source}: no such folder or table. Check data.source or --data.")
-    return _from_folders(source) if source.is_dir() else _from_table(source, named, labelled)
+    if images and not Path(images).is_dir():
+        raise TrackevalError(f"{images}: no such folder. Check data.images.")
+    named = reading.named
+    headers = [*_PATH_HEADERS, *(_NAME_HEADERS if images else ())]
+    headers = [named.input] if isinstance(named.input, str) else named.input or headers
+    table = read_table(source, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
+    if table.images and not named.input and not images:
+        headers = ["image"] if len(table.images) > 1 else table.images
+    remedy = "Name it in data.columns.input, and the images' folder in data.images."
+    column = table.require("image path", headers, remedy)
+    return _from_table(
+        replace(table, root=Path(images)) if images else table, column, reading, bool(images)
+    )
 
 
-def is_image_name(name: str) -> bool:
-    return name.rpartition(".")[2].lower() in _EXTENSIONS
-
-
-def _from_table(path: Path, named: ColumnNames, labelled: bool) -> Samples:
-    headers = [named.input] if isinstance(named.input, str) else named.input or [*_PATH_HEADERS]
-    table = read_table(path, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
-    column = table.require("image path", headers, "Name it in data.columns.input.")
-    paths = [_spelling_on_disk(path.parent, cell) for cell in table.filled(column)]
-    inputs = packed(map(os.fsencode, paths), pa.large_binary())
-    samples = from_table(table, named, inputs, [column], labelled=labelled)
+def _from_table(table: DataTable, column: str, reading: TableReading, complete: bool) -> Samples:
+    """With `complete`, a name may lack its extension."""
+    root = table.root or table.path.parent
+    paths = [_spelling_on_disk(root, cell) for cell in table.filled(column)]
+    paths = _with_extensions(table, root, paths) if complete else paths
+    samples = from_table(
+        table, reading, packed(map(os.fsencode, paths), pa.large_binary()), [column]
+    )
     if repeated := [name for name, count in Counter(paths).items() if count > 1]:
         samples.warnings.append(
             f"{len(repeated)} image(s) are listed more than once: {listing(repeated, 3)}."
         )
     return samples
+
+
+def _with_extensions(table: DataTable, root: Path, names: list[str]) -> list[str]:
+    by_stem = defaultdict(list)
+    for path in filter(is_image_name, _walk(root, "", [], ())):
+        by_stem[path.rpartition(".")[0]].append(path)
+    for row, name in enumerate(names):
+        if len(by_stem.get(name, ())) > 1:
+            raise TrackevalError(
+                f"{table.where(row)}: {name} could be {listing(by_stem[name])} in {root}. Write "
+                "its extension, or remove one of them."
+            )
+    return [name if is_image_name(name) else by_stem.get(name, [name])[0] for name in names]
 
 
 def _spelling_on_disk(root: Path, written: str) -> str:
@@ -58,21 +96,31 @@ def _spelling_on_disk(root: Path, written: str) -> str:
     return next((form for form in forms if (root / form).exists()), slashed)
 
 
-def _from_folders(root: Path) -> Samples:
+def _from_folders(root: Path, reading: TableReading) -> Samples:
     hidden: list[str] = []
     strays: list[str] = []
     paths = packed(_in_classes(_walk(root, "", hidden, ()), strays), pa.large_binary())
     folders = sorted(_text(p.name) for p in root.iterdir() if p.is_dir() and not _hidden(p.name))
+    described = [name for name in strays if name.rpartition("/")[2] in METADATA_FILES]
+    nested = len(paths) and pc.min(pc.count_substring(paths, "/")).as_py() > 1
+    is_split = nested or any("/" in name for name in described)
+    if (
+        is_split
+        and {name.lower() for name in folders} <= _SPLITS
+        and all("/" in n for n in described)
+    ):
+        raise TrackevalError(
+            f"{root}: holds the splits {listing(folders)}, not classes. "
+            f"Name one of them, as in {root / folders[-1]}."
+        )
+    if described and (
+        table := read_metadata(root, described, reading.named, labelled=reading.labelled)
+    ):
+        return _from_metadata(table, reading, len(paths) + sum(map(is_image_name, strays)))
     if not len(paths):
         raise TrackevalError(
             f"{root}: no images in class folders. Arrange them as {root.name}/<class>/<image>, "
             "or give a table of paths and labels."
-        )
-    nested = pc.min(pc.count_substring(paths, "/")).as_py() > 1
-    if nested and {name.lower() for name in folders} <= _SPLITS:
-        raise TrackevalError(
-            f"{root}: holds the splits {listing(folders)}, not classes. "
-            f"Name one of them, as in {root / folders[-1]}."
         )
     warnings = [
         f"Left out {len(names)} {what}: {listing(map(_text, names), 3)}."
@@ -85,7 +133,21 @@ def _from_folders(root: Path) -> Samples:
     ids = _ids(root, paths)
     labels = pc.replace_substring_regex(ids, "(?s)/.*", "").dictionary_encode()
     table = pa.table({"id": ids, "label_name": labels, "input": paths})
-    return Samples(root, table, root, folders, warnings)
+    kept = [name for name in folders if not is_ignored(name, reading.ignore)]
+    return Samples(root, table, root, kept, warnings).without(reading.ignore)
+
+
+def _from_metadata(table: DataTable, reading: TableReading, present: int) -> Samples:
+    """Ids are paths, as in class folders, unless the file has its own."""
+    if not reading.named.id and not table.find(ID_HEADERS):
+        table.columns["id"] = list(map(_text, table.columns[FILE_NAME]))
+    samples = replace(_from_table(table, FILE_NAME, reading, False), upright=True)
+    samples.settings.append(ResolvedSetting("labels", table.path.name, "the folder"))
+    if (unlisted := present - len(table.lines)) > 0:
+        samples.warnings.append(
+            f"Left out {unlisted} image(s) that {table.path.name} does not list."
+        )
+    return samples
 
 
 def _in_classes(paths: Iterable[str], strays: list[str]) -> Iterator[bytes]:

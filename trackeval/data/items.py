@@ -1,6 +1,8 @@
 """The user's own data: a dataset, a DataLoader, a list, or a stream with no length."""
 
 import itertools
+import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,9 @@ import torch
 from torch.utils import data as torch_data
 
 from trackeval.data.collating import Collator
+from trackeval.data.content import sample_hash
 from trackeval.data.fingerprints import Fingerprint, same_randomness
+from trackeval.data.image_files import image_hash
 from trackeval.data.samples import LABEL_HEADERS, seeded_sample
 from trackeval.data.shards import Shard
 from trackeval.data.workers import load_rows
@@ -23,7 +27,7 @@ _WHOLE_DATASET = (
     torch_data.WeightedRandomSampler,
     torch_data.DistributedSampler,
 )
-_PROBES = 16
+_PROBES, _NEIGHBOURS = 16, 3
 _WORKERS = "If a loader worker was killed, memory may have run out: try fewer, or num_workers=0."
 ID_KEYS = ("id", "idx", "sample_id")
 
@@ -57,13 +61,18 @@ class Items:
             if indexed and not isinstance(dataset, torch_data.IterableDataset):
                 self._rows = self._limited(self._indices(), limit)
                 head = [self.dataset[row] for row in self._rows[:1]]
+                with same_randomness():
+                    step = max(1, len(self._rows) // _NEIGHBOURS)
+                    others = [self.dataset[row] for row in self._rows[step::step][:_NEIGHBOURS]]
             else:
                 stream = itertools.islice(self.dataset, limit)
-                head = list(itertools.islice(stream, 1))
+                head = list(itertools.islice(stream, 1 + _NEIGHBOURS))
+                others = head[1:]
                 self._stream, self._cut = enumerate(itertools.chain(head, stream)), 0
         if not head:
             raise TrackevalError("The data has no samples. Was a stream already used up?")
-        self.first = head[0]
+        self.first, self.neighbours = head[0], others
+        """A few more samples, to try the model on beside the first."""
         self.count = None if self._rows is None else len(self._rows)
 
     def batches(self, size: int, shard: Shard) -> Iterator[list[Numbered]]:
@@ -99,6 +108,19 @@ class Items:
         cuts = [rows[start : start + size] for start in shard.of(range(0, len(rows), size))]
         for cut, items in zip(cuts, load_rows(self.dataset, cuts, self._loader), strict=True):
             yield list(zip(cut, items, strict=True))
+
+    def content_hash(self, number: int, inputs: Any) -> str:
+        """A torchvision data set's `transform` belongs to the model, so it does not count."""
+        dataset = self.dataset
+        while isinstance(dataset, torch_data.Subset):
+            number = int(dataset.indices[number])
+            dataset = dataset.dataset
+        if self._rows is not None and type(dataset).__module__.startswith("torchvision.datasets"):
+            if files := getattr(dataset, "samples", None):
+                return image_hash(os.fspath(files[number][0]))
+            if (arrays := getattr(dataset, "data", None)) is not None:
+                return sample_hash(arrays[number])
+        return sample_hash(inputs)
 
     def class_names(self) -> list[str] | None:
         """What the data's label numbers stand for, if a torchvision or Hugging Face set says so."""
@@ -172,3 +194,16 @@ def scalar_text(value: Any) -> str | None:
     if value is None:
         return ""
     return str(value) if isinstance(value, str | int | float) else None
+
+
+def shortest_first(samples: list[Any]) -> list[Any]:
+    """In a batch, that one has the most padding."""
+    return sorted(samples, key=_size)
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, Mapping | list | tuple):
+        return sum(map(_size, value.values() if isinstance(value, Mapping) else value))
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return math.prod(value.shape)
+    return len(value) if isinstance(value, str) else 1

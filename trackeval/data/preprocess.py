@@ -133,7 +133,13 @@ class Processor:
         size = getattr(self._processor, "size", None) or {}
         if (short := size.get("shortest_edge")) and not size.get("longest_edge"):
             check_resize(*image.size, short**2 * max(image.size) / min(image.size))
-        pixels: Tensor = self._processor(image, return_tensors="pt")["pixel_values"][0]
+        made = self._processor(image, return_tensors="pt")
+        if others := [name for name in made if name not in ("pixel_values", "pixel_mask")]:
+            raise TrackevalError(
+                f"{self} also makes {others[0]}, and only pixel values are supported. Give a data "
+                "set whose samples have all of the model's inputs, as data.source=file.py:name."
+            )
+        pixels: Tensor = made["pixel_values"][0]
         return pixels
 
     def finish(self, batch: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,13 +14,24 @@ import pyarrow as pa
 
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.tables import DataTable
+from trackeval.errors import TrackevalError
 from trackeval.utils.settings import ResolvedSetting
 
 LABEL_HEADERS = ("label", "labels", "target", "y", "class", "class_name", "label_name", "category")
 ID_HEADERS = ("id", "sample_id", "image_id", "idx")
-
-
+IGNORED = "Left out {} sample(s) whose label is in data.ignore."
 _CHUNK = 50_000
+
+
+@dataclass(frozen=True)
+class TableReading:
+    """How a task takes its samples from a table."""
+
+    named: ColumnNames
+    ignore: Sequence[str] = ()
+    """The labels whose samples are left out."""
+    labelled: bool = True
+    """If not, the label's column is optional, and its cells stay as they are."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,11 @@ class Samples:
     """The names of the class folders, empty ones included, if the labels came from folders."""
     warnings: list[str] = field(default_factory=list)
     settings: list[ResolvedSetting] = field(default_factory=list)
+    label_names: list[str] | None = None
+    """The names that the file gives its labels' numbers. They have taken the numbers' place."""
+    upright: bool = False
+    """Whether image files are turned as their EXIF data says, whatever the model's recipe."""
+    ignored: int = 0
 
     def __len__(self) -> int:
         return len(self.table)
@@ -59,6 +76,16 @@ class Samples:
         main = [self.column(name) for name in names if name not in others]
         return chain(*main, others, *map(self.column, others))
 
+    def without(self, ignore: Sequence[str]) -> "Samples":
+        if not ignore:
+            return self
+        table = self.table.filter([not is_ignored(n, ignore) for n in self.column("label_name")])
+        if not len(table):
+            raise TrackevalError(f"{self.source}: data.ignore leaves no sample. Check it.")
+        count = len(self) - len(table)
+        warnings = [*self.warnings, IGNORED.format(count)] if count else self.warnings
+        return replace(self, table=table, warnings=warnings, ignored=count)
+
     def limited(self, limit: int | None) -> "Samples":
         if limit is None or limit >= len(self):
             return self
@@ -66,6 +93,11 @@ class Samples:
         labels = list(self.column("label_name")) if labelled else [""] * len(self)
         rows = seeded_sample(list(self.column("id")), labels, limit)
         return replace(self, table=self.table.take(rows))
+
+
+def is_ignored(label: str, ignore: Sequence[str]) -> bool:
+    """pandas writes -100 as -100.0 in a column that has empty cells."""
+    return label in ignore or re.sub(r"(?<=\d)[.,]0+$", "", label) in ignore
 
 
 def packed(values: Iterable[Any], kind: pa.DataType) -> pa.Array:
@@ -76,27 +108,26 @@ def packed(values: Iterable[Any], kind: pa.DataType) -> pa.Array:
 
 
 def from_table(
-    table: DataTable,
-    named: ColumnNames,
-    inputs: pa.Array,
-    used: Sequence[str],
-    *,
-    labelled: bool = True,
+    table: DataTable, reading: TableReading, inputs: pa.Array, used: Sequence[str]
 ) -> Samples:
     """Take ids and labels from a table whose columns `used` gave the inputs."""
+    named, ignore = reading.named, reading.ignore
     headers = [named.label] if named.label else LABEL_HEADERS
     label = table.find(headers)
-    if labelled or named.label:
+    if reading.labelled or named.label:
         label = table.require("label", headers, "Name it in data.columns.label.")
     identifier = table.find(ID_HEADERS)
     if named.id:
         identifier = table.require("id", [named.id], "Check data.columns.id.")
     columns = {"id": table.unique(identifier) if identifier else list(map(str, range(len(inputs))))}
+    names = table.label_names.get(label or "") if reading.labelled else None
     if label:
-        columns["label_name"] = table.filled(label)
+        cells = table.filled(label, may_be_empty="" in ignore)
+        by_number = {str(number): name for number, name in enumerate(names or ())}
+        columns["label_name"] = [c if is_ignored(c, ignore) else by_number.get(c, c) for c in cells]
     columns["input"] = inputs
     for name, cells in table.columns.items():
-        if name not in (label, identifier, *used):
+        if name not in (label, identifier, *used, *table.images):
             columns[f"data.{name}"] = [cell.strip() for cell in cells]
     roles = (
         f"input {' and '.join(used)}, label {label or 'none'}, id {identifier or 'the row number'}"
@@ -104,9 +135,8 @@ def from_table(
     setting = ResolvedSetting(
         "columns", roles, "data.columns" if named.model_fields_set else "the header"
     )
-    return Samples(
-        table.path, pa.table(columns).combine_chunks(), table.path.parent, settings=[setting]
-    )
+    root, whole = table.root or table.path.parent, pa.table(columns).combine_chunks()
+    return Samples(table.path, whole, root, settings=[setting], label_names=names).without(ignore)
 
 
 def seeded_sample(ids: Sequence[str], groups: Sequence[str], count: int) -> list[int]:

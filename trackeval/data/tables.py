@@ -1,4 +1,4 @@
-"""The one reader of tables: CSV, TSV, JSON Lines and Parquet."""
+"""The one reader of tables: CSV, TSV, JSON Lines, and Parquet, Arrow or WebDataset shards."""
 
 import json
 import math
@@ -6,21 +6,23 @@ import re
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
+from trackeval.data import webdataset
+from trackeval.data.arrow_shards import ArrowShard
 from trackeval.data.delimited import find_header, header_key, read_rows
-from trackeval.errors import TrackevalError, brief, listing
-from trackeval.utils.text import MAX_TEXT_BYTES, check_size, parse_json, stream_lines
+from trackeval.data.image_files import embedded_name
+from trackeval.data.shard_files import find_shards, shard_kind
+from trackeval.errors import TrackevalError, listing
+from trackeval.utils.text import MAX_TEXT_BYTES, parse_json, stream_lines
 
 MAX_CELLS = 250_000_000
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_Shard = tuple[int, dict[str, list[Any]], list[str], dict[str, list[str]]]
+"""Its number of rows, its cells, its columns of images, and its labels' names."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ class DataTable:
     """The line on which each row starts; for Parquet, its number."""
     lists: dict[str, list[list[Any]]] = field(default_factory=dict)
     """The columns of JSON Lines or Parquet whose cells are lists, as lists."""
+    root: Path | None = None
+    """The folder that the paths in its cells start from, if that is not its own."""
+    images: list[str] = field(default_factory=list)
+    """The columns of embedded images. A cell is a name for `image_files.read_image`."""
+    label_names: dict[str, list[str]] = field(default_factory=dict)
+    """For each `ClassLabel` column, what its numbers stand for."""
 
     def find(self, names: Iterable[str]) -> str | None:
         """Return the header for the first of `names` present, ignoring case and separators."""
@@ -53,10 +61,10 @@ class DataTable:
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}"
 
-    def filled(self, header: str) -> list[str]:
+    def filled(self, header: str, *, may_be_empty: bool = False) -> list[str]:
         """Return a column without surrounding spaces, refusing empty cells."""
         values = [value.strip() for value in self.columns[header]]
-        if "" in values:
+        if "" in values and not may_be_empty:
             raise TrackevalError(
                 f"{self.where(values.index(''))}: {header} is empty. Fill it in or remove the row."
             )
@@ -94,8 +102,8 @@ def parse_number(text: str, decimal_mark: str = ".") -> float:
 
 def read_table(path: Path, expected: Iterable[str]) -> DataTable:
     """Read a table by its content. A header row is one that has a name from `expected`."""
-    if _is_parquet(path):
-        table = _read_parquet(path)
+    if shards := find_shards(path):
+        table = _read_shards(path, shards)
     else:
         lines = list(stream_lines(path, MAX_TEXT_BYTES, allow_zeros=True))
         start = "".join(islice((line for line in lines if not line.isspace()), 2))
@@ -152,34 +160,41 @@ def _read_json_lines(path: Path, lines: list[str]) -> DataTable:
     )
 
 
-def _is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+def _read_shards(source: Path, shards: list[Path]) -> DataTable:
+    values: dict[str, list[Any]] = {}
+    rows, images, names = 0, set[str](), None
+    for shard in shards:
+        read = _read_tar if shard_kind(shard) == "tar" else _read_arrow
+        count, cells, embedded, own_names = read(shard, rows)
+        if names not in (None, own_names):
+            raise TrackevalError(f"{shard}: numbers its labels otherwise than {shards[0].name}.")
+        for column in embedded:
+            cells[column] = [embedded_name(shard.name, column, row) for row in range(count)]
+        for column in cells | values:
+            values.setdefault(column, [None] * rows).extend(cells.get(column, [None] * count))
+        rows, images, names = rows + count, images | set(embedded), own_names
+        _check_cells(source, rows * len(values))
+    if shard_kind(shards[0]) == "tar" and len(set(values.get("id", ()))) < rows:
+        del values["id"]  # Each shard counts its keys from the start.
+    table = _from_values(source, values, range(1, rows + 1))
+    return replace(table, root=shards[0].parent, images=sorted(images), label_names=names or {})
 
 
-def _read_parquet(path: Path) -> DataTable:
-    try:
-        metadata, schema = pq.read_metadata(path), pq.read_schema(path)
-        if len(set(schema.names)) < len(schema):
-            raise TrackevalError(f"{path}: two columns have the same name. Rename one.")
-        # Not the columns' own metadata: where that is damaged, pyarrow aborts the process.
-        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        _check_cells(path, sum(group.num_rows for group in groups) * metadata.num_columns)
-        check_size(path, sum(group.total_byte_size for group in groups))
-        # As dictionaries, so that the size of their texts is known before they are spelled out.
-        kinds = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-        texts = [each.name for each in schema if each.type in kinds]
-        table = pq.ParquetFile(path, read_dictionary=texts, page_checksum_verification=True).read()
-        table.validate(full=True)
-        chunks = (chunk for name in texts for chunk in table[name].chunks)
-        sizes = (pc.sum(pc.binary_length(each.dictionary).take(each.indices)) for each in chunks)
-        check_size(path, sum(size.as_py() or 0 for size in sizes))
-        values = table.to_pydict()
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise TrackevalError(f"{path}: damaged Parquet ({brief(error)}). Save it again.") from None
-    return _from_values(path, values, range(1, table.num_rows + 1))
+def _read_arrow(path: Path, rows_before: int) -> _Shard:
+    shard = ArrowShard(path)
+    _check_cells(path, (rows_before + (rows := shard.rows())) * len(shard.schema))
+    images = shard.image_columns()
+    cells = shard.cells([name for name in shard.schema.names if name not in images])
+    labels = {name: shard.feature(name, "ClassLabel") for name in cells}
+    names = {name: list(map(str, each["names"])) for name, each in labels.items() if each}
+    return rows, cells, images, names
+
+
+def _read_tar(path: Path, rows_before: int) -> _Shard:
+    samples, images = webdataset.read_samples(path)
+    names = dict.fromkeys(name for sample in samples for name in sample)
+    _check_cells(path, (rows_before + len(samples)) * len(names))
+    return len(samples), {n: [each.get(n) for each in samples] for n in names}, [*images], {}
 
 
 def _from_values(path: Path, values: dict[str, list[Any]], lines: Sequence[int]) -> DataTable:
@@ -191,6 +206,8 @@ def _from_values(path: Path, values: dict[str, list[Any]], lines: Sequence[int])
 def _as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if value is None or value != value:  # pandas writes a missing value as NaN.
         return ""
     return json.dumps(value, ensure_ascii=False, default=str).strip('"')

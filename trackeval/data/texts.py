@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.delimited import header_key
-from trackeval.data.samples import LABEL_HEADERS, Samples, from_table
+from trackeval.data.samples import LABEL_HEADERS, Samples, TableReading, from_table
+from trackeval.data.shard_files import find_shards
 from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.utils.files import content_hash
@@ -27,15 +28,16 @@ _PAIR_HEADERS = (
 )
 
 
-def list_texts(path: Path, named: ColumnNames) -> Samples:
-    if path.is_dir():
+def list_texts(path: Path, reading: TableReading) -> Samples:
+    named = reading.named
+    if path.is_dir() and not find_shards(path):
         raise TrackevalError(f"{path}: is a folder. Name a CSV, TSV, JSONL or Parquet file.")
     usual = [*TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *LABEL_HEADERS]
     table = read_table(path, [*_given(named), *([named.label] if named.label else []), *usual])
-    headers = text_keys(list(table.columns), named, path)
+    headers = text_keys([name for name in table.columns if name not in table.images], named, path)
     texts = [[cell.strip() for cell in table.columns[header]] for header in headers]
     inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
-    samples = from_table(table, named, pa.array(inputs), headers)
+    samples = from_table(table, reading, pa.array(inputs), headers)
     if empty := sum(not any(cells) for cells in zip(*texts, strict=True)):
         samples.warnings.append(f"{empty} sample(s) have no text; they were scored as empty.")
     return samples

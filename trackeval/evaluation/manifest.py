@@ -8,6 +8,8 @@ from trackeval.config.yaml import flow
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
+from trackeval.loading.checkpoint import LoadedModel
+from trackeval.runs.configuration import configuration_digest
 from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, UserCode
 from trackeval.utils.files import json_digest
 from trackeval.utils.secrets import ENV_REFERENCE
@@ -57,6 +59,12 @@ def _refuse_unused_settings(pipeline: Pipeline, predictor: Predictor, info: Data
             f"data.preprocess.{unused[0]} would have no effect on this task and data. Remove it; "
             "a data set of tensors must prepare them itself."
         )
+    if pipeline.load.outputs and not predictor.recipe.outputs:
+        raise UsageError(
+            "load.outputs would have no effect, since it is for classifiers. Remove it."
+        )
+    if getattr(pipeline.data, "images", None) and not info.image_root:
+        raise UsageError("data.images would have no effect on this task and data. Remove it.")
     can_decode = predictor.runtime.device.type == "cuda" and info.image_root
     if pipeline.evaluate.gpu_decode and not can_decode:
         raise UsageError("evaluate.gpu_decode needs image files and a CUDA device. Remove it.")
@@ -65,6 +73,8 @@ def _refuse_unused_settings(pipeline: Pipeline, predictor: Predictor, info: Data
 def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> ModelInfo:
     model, recipe, written = predictor.model, predictor.recipe, config.stored()["load"]
     reference = written["checkpoint"]
+    if configuration := _configuration(model):
+        recipe.configuration = configuration
     as_written = ENV_REFERENCE.search(reference) and model.source == config.settings.load.checkpoint
     info = ModelInfo(
         name=reference.rstrip("/").replace("\\", "/").rpartition("/")[2],
@@ -74,7 +84,7 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         digest=model.digest,
         recipe=recipe.model_copy(update={"args": model.args | written["args"]}),
         code=_code_hash(model.user_code),
-        recipe_digest=json_digest(recipe.to_dict()),
+        recipe_digest=recipe.digest(),
         bytes=model.stored_bytes,
         source=reference if as_written or model.is_live else config.mask(model.source),
         path=None if model.is_live else config.mask(str(model.checkpoint.path)),
@@ -91,6 +101,14 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
     if model.bytes_held:
         info.bytes_held = model.bytes_held
     return info
+
+
+def _configuration(model: LoadedModel) -> str | None:
+    checkpoint = model.checkpoint
+    if model.needs_its_files:
+        return json_digest(sorted(model.hashes.values()))
+    root = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
+    return configuration_digest(root, model.hashes, checkpoint.format)
 
 
 def _code_hash(code: UserCode | None) -> str | None:

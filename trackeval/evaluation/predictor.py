@@ -38,6 +38,8 @@ class Predictor(ABC):
             self.recipe.program = model.program
         self.card = ModelCard()
         """What else the model's card must say for it to be served."""
+        if model.checkpoint.one_at_a_time:
+            self.card.one_at_a_time = True
         self.settings: list[ResolvedSetting] = []
         """What was worked out about the preprocessing, to show and to store."""
         self.warnings: list[str] = []

@@ -1,5 +1,6 @@
 """What must be unchanged for a run to be resumed, and finding the run to resume."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -34,7 +35,7 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
         "the checkpoint's configuration or tokenizer": sorted(map(file_sha256, described)),
         "your code": sorted(map(file_sha256, code)),
         DATA: str(evaluation.data.fingerprint()),
-        "the task": [manifest.task, manifest.protocol],
+        "the task": [manifest.task, manifest.protocol_without_code],
         "data.limit": pipeline.data.limit,
         "data.on_error": pipeline.data.on_error,
         "evaluate.precision": pipeline.evaluate.precision,
@@ -42,6 +43,8 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
         "summarize.metrics": [name.rpartition(":")[2] for name in metrics],
         "summarize.slices": pipeline.summarize.slices,
     }
+    if ignored := getattr(pipeline.data, "ignore", None):
+        facts["data.ignore"] = ignored
     return {name: json_digest(value)[3:19] for name, value in facts.items()}
 
 
@@ -96,14 +99,21 @@ def check_samples_unchanged(writer: ResumingWriter, evaluation: Evaluation) -> N
         digest = data_digest(writer.records, stored.data.context)
     else:
         return
-    if digest != present_digest(evaluation, stored.evaluate.batch_size, parts):
+    scored = Records(StoredRun(writer.path).records()) if writer.finished else writer.records
+    columns = [name for name in _IDENTIFYING if scored is not None and name in scored]
+    if digest != present_digest(evaluation, stored.evaluate.batch_size, parts, columns):
         raise _refusal(writer.path, [DATA])
 
 
-def present_digest(evaluation: Evaluation, batch_size: int, parts: int | None = None) -> str:
+def present_digest(
+    evaluation: Evaluation,
+    batch_size: int,
+    parts: int | None = None,
+    columns: Sequence[str] = _IDENTIFYING,
+) -> str:
     """The data digest that the first `parts` batches, or all, would have now. No model runs."""
     tables = [
-        pa.table({name: [row[name] for row in rows] for name in _IDENTIFYING if name in rows[0]})
+        pa.table({name: [row[name] for row in rows] for name in columns if name in rows[0]})
         for rows in evaluation.data.scan(batch_size, parts)
         if rows
     ]

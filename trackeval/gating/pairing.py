@@ -33,6 +33,8 @@ class Pair:
         if not self.content_checked:
             notes.append("Only ids and labels were checked: one of the runs has no content hashes.")
         old, new = self.baseline.manifest, self.candidate.manifest
+        if unknown := [name for name, codes in _codes(old, new).items() if codes.count(None) == 1]:
+            notes.append(f"One of the runs does not record its code for {listing(unknown)}.")
         if old.id == new.id:
             notes.append("The baseline is this very run, so the comparison shows nothing.")
         elif old.model.digest and old.model.digest == new.model.digest:
@@ -79,14 +81,19 @@ def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
     # Imported predictions do not say which task made them, only how they are scored.
     if len({before.task, after.task} - {after.kind}) > 1:
         raise refuse(f"their tasks are {before.task} and {after.task}")
-    if before.protocol != after.protocol:
+    if before.protocol_without_code != after.protocol_without_code:
         raise refuse(f"their protocols are {before.protocol} and {after.protocol}")
+    if other := [
+        name for name, (old, new) in _codes(before, after).items() if old and new and old != new
+    ]:
+        raise refuse(f"they were scored by different code for {listing(other)}")
     old, new = baseline.records.table, candidate.records.table
     if not old["id"].equals(new["id"]):
         position = pc.index_in(new["id"], value_set=old["id"].combine_chunks())
         if position.null_count or len(old) != len(new):
             raise refuse(_other_samples(old["id"], new["id"]) + _accents(old["id"], new["id"]))
         old = old.take(position)
+    old = _with_label_names(old, new, before, after)
     aligned = Records(old)
     for column, what in (("label_name", "labels"), ("hash", "content")):
         if (
@@ -103,6 +110,29 @@ def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
     if len({before.data.context, after.data.context} - {None}) > 1:
         raise refuse(f"{candidate.scoring.context} differs")
     return Pair(baseline, candidate, aligned, "hash" in aligned and "hash" in candidate.records)
+
+
+def _codes(before: Manifest, after: Manifest) -> dict[str, tuple[str | None, str | None]]:
+    """The digests of the user's scoring code, in both runs."""
+    codes = {"the task": (before.protocol.get("code"), after.protocol.get("code"))}
+    for name in sorted(before.own_metrics.keys() & after.own_metrics.keys()):
+        codes[f"the metric {name}"] = before.own_metrics[name].code, after.own_metrics[name].code
+    return codes
+
+
+def _with_label_names(old: pa.Table, new: pa.Table, before: Manifest, after: Manifest) -> pa.Table:
+    """Release 0.1.0 took a `ClassLabel`'s numbers for outputs. That stands where it was right."""
+    names = after.data.label_names
+    if not names or before.data.label_names or before.classes != after.classes:
+        return old
+    numbers = pa.array(list(map(str, range(len(names)))))
+    named = pa.array(names).take(
+        pc.index_in(old["label_name"].cast(pa.string()), value_set=numbers)
+    )
+    if named.null_count or not old["label"].equals(new["label"]):
+        return old
+    named = named.cast(new["label_name"].type)
+    return old.set_column(old.column_names.index("label_name"), "label_name", named)
 
 
 def _other_samples(old: pa.ChunkedArray, new: pa.ChunkedArray) -> str:

@@ -14,7 +14,7 @@ from trackeval.loading.formats.trainers import timm_preprocess, torchvision_prep
 from trackeval.loading.meta_init import ZeroInit
 from trackeval.utils.usercode import blamed_on, is_code_reference, is_file_reference, load_object
 
-_LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|file|url|hub")
+LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|file|url|hub")
 
 Built = tuple[nn.Module, dict[str, Any]]
 
@@ -29,7 +29,7 @@ def portable_name(architecture: str) -> str:
 
 
 def is_storable(name: str, value: Any) -> bool:
-    return _is_plain(value) and not (value and _LOADS_SOMETHING.search(str(name)))
+    return _is_plain(value) and not (value and LOADS_SOMETHING.search(str(name)))
 
 
 def check_stored_args(args: Mapping[str, Any], path: Path) -> None:

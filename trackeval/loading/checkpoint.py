@@ -41,6 +41,15 @@ class Checkpoint:
     preprocess: dict[str, Any] = field(default_factory=dict)
     weights: str = "auto"
     step: int | None = None
+    class_order: str | None = None
+    """Where the order of the classes came from, if that was not sorting and is not stored."""
+    problem_type: str | None = None
+    """transformers' word for what the outputs are."""
+    outputs: str | None = None
+    """`load.outputs`, or what they were taken to be in an earlier run."""
+    one_at_a_time: bool = False
+    trainer_state: dict[str, Any] = field(default_factory=dict)
+    """What Lightning saved besides the weights and the optimizer."""
     digest: str | None = None
     """The digest that the weights are recorded to have."""
     settings: list[ResolvedSetting] = field(default_factory=list)
@@ -71,6 +80,8 @@ class LoadedModel:
     """The SHA-256 of each of the checkpoint's files, by name."""
     program: str | None = None
     """For a checkpoint that holds its own code, a digest of its files."""
+    needs_its_files: bool = False
+    """Whether the files hold more that decides its answers than the weights and the recipe."""
     source: str = ""
     """The checkpoint's reference, pinned where it can be."""
     training_run: TrainingRun | None = None

@@ -11,7 +11,7 @@ from torch import nn
 
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.loading import architectures, meta_init
+from trackeval.loading import architectures, lightning, meta_init
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel, Reading
 from trackeval.loading.formats import encoders, huggingface, markers
 from trackeval.loading.formats.detect import read_checkpoint
@@ -23,6 +23,7 @@ from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
 from trackeval.loading.io.lazy_tensor import read_all
 from trackeval.loading.io.spans import changed_meanwhile
+from trackeval.loading.packed import Packed, unpacked
 from trackeval.loading.stored_code import StoredCode
 from trackeval.loading.user_code import collect, watching_imports
 from trackeval.loading.weights import (
@@ -30,6 +31,7 @@ from trackeval.loading.weights import (
     Weights,
     choose_weights,
     fit_names,
+    is_quantized,
     mismatch,
     tensors_of,
     weight_sets,
@@ -39,7 +41,7 @@ from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import ModelCard
 from trackeval.utils.files import file_sha256, json_digest
 from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.usercode import blamed_on, is_code_reference, load_module
+from trackeval.utils.usercode import blamed_on, is_code_reference, load_module, load_object
 
 
 def load_model(
@@ -60,8 +62,7 @@ def load_model(
     if stored:
         settings = settings.model_copy(update={"architecture": stored.architecture})
     named = settings.architecture
-    is_code = named and is_code_reference(named) and not architectures.is_library(named)
-    reference = named if is_code else None
+    reference = named if named and _is_users_code(named) else None
     with stored.importable() if stored else nullcontext(), watching_imports(reference):
         loaded = _load(path, settings, head, card, reference, lazy, digest)
     if stored:
@@ -72,6 +73,11 @@ def load_model(
         modules = {type(each).__module__ for each in pickled}
         loaded.user_code, loaded.code_files = collect(reference, modules, settings)
     return loaded
+
+
+def _is_users_code(architecture: str) -> bool:
+    is_ours = architectures.is_library(architecture) or architecture.startswith("transformers:")
+    return is_code_reference(architecture) and not is_ours
 
 
 def _allowed_code(path: Path, settings: Load) -> StoredCode | None:
@@ -96,6 +102,7 @@ def _load(
     reading = Reading(settings.allow_pickle, code, lazy, verify=digest)
     checkpoint = read_checkpoint(_as_evaluated(path, card), reading)
     checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
+    checkpoint.outputs = settings.outputs or checkpoint.outputs
     wanted = checkpoint.weights if settings.weights == "auto" else settings.weights
     key, weights, setting = choose_weights(checkpoint.tree, wanted, checkpoint.path)
     checkpoint.tree = None  # Frees the optimizer's state.
@@ -119,6 +126,8 @@ def _load(
             hashing.result()
     if isinstance(weights, torch.jit.ScriptModule | Exported):
         loaded.program = json_digest(sorted(loaded.hashes.values()))
+    elif isinstance(weights, nn.Module) and not isinstance(weights, OnnxModel):
+        loaded.needs_its_files = True
     loaded.parameters = sum(parameter.numel() for parameter in loaded.module.parameters())
     if isinstance(weights, OnnxModel):
         loaded.parameters = weights.weights
@@ -138,6 +147,7 @@ def describe_live(module: nn.Module, step: int | None) -> LoadedModel:
     config = getattr(module, "config", None)
     classes = class_names({"id2label": getattr(config, "id2label", None)})
     checkpoint = Checkpoint("live", Path("the live model"), [], None, classes=classes, step=step)
+    checkpoint.problem_type = getattr(config, "problem_type", None)
     with blamed_on("Reading the model's weights"):
         digest = weights_digest(module)
     size = sum(tensor.nbytes for tensor in tensors_of(module).values())
@@ -194,8 +204,14 @@ def _build(
     loaded.settings.append(ResolvedSetting("architecture", loaded.architecture, source))
     stored = checkpoint.args if loaded.architecture == checkpoint.architecture else {}
     stored = {name: value for name, value in stored.items() if name not in settings.args}
-    architectures.check_stored_args(stored, checkpoint.path)
-    loaded.args = stored | settings.args
+    saved: dict[str, Any] = {}
+    if checkpoint.trainer_state and _is_users_code(architecture):
+        kind = load_object(architecture)
+        saved, shown = lightning.saved_arguments(checkpoint, kind, settings.args)
+        loaded.settings += shown
+    unchecked = {name: value for name, value in stored.items() if name not in saved}
+    architectures.check_stored_args(unchecked, checkpoint.path)
+    loaded.args = stored | saved | settings.args
     if architecture.startswith("transformers:") and head == "AutoModel":
         loaded.module = encoders.build(checkpoint.path, weights, loaded.args, lazy)
         return
@@ -216,6 +232,8 @@ def _build_and_fill(loaded: LoadedModel, architecture: str, weights: StateDict, 
     # Our own networks have nothing but parameters, so they take the weights without a copy.
     checkpoint, own = loaded.checkpoint, architecture.startswith("megatron:")
     _build_untrained(loaded, architecture, lazy or own)
+    if (changed := lightning.run_load_hook(checkpoint, loaded.module, weights)) is not None:
+        weights, loaded.needs_its_files = changed, True
     fitted, prefixes = fit_names(weights, loaded.module)
     sizeable = architectures.is_library(architecture) and "num_classes" not in loaded.args
     if sizeable and (outputs := _other_output_count(fitted, loaded.module)):
@@ -227,7 +245,7 @@ def _build_and_fill(loaded: LoadedModel, architecture: str, weights: StateDict, 
     if problem := mismatch(fitted, loaded.module):
         raise TrackevalError(
             f"{checkpoint.path}: the weights do not fit {loaded.architecture} ({problem}). "
-            "Check load.architecture, load.args and load.weights."
+            f"Check load.architecture, load.args and load.weights.{_advice(architecture, fitted)}"
         )
     if prefixes:
         loaded.settings.append(
@@ -238,8 +256,20 @@ def _build_and_fill(loaded: LoadedModel, architecture: str, weights: StateDict, 
             meta_init.link(loaded.module.float(), fitted)
         elif own:
             loaded.module.load_state_dict({n: t.float() for n, t in fitted.items()}, assign=True)
+        elif is_quantized(fitted) or any(isinstance(each, Packed) for each in fitted.values()):
+            state = loaded.module.float().state_dict()  # It has the versions that torch asks for.
+            state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
+            loaded.module.load_state_dict(state, strict=False)
         else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
             loaded.module.float().load_state_dict(fitted, strict=False)
+
+
+def _advice(architecture: str, weights: StateDict) -> str:
+    if is_quantized(weights):
+        return " They are quantized, so your net.py:build must return the model quantized alike."
+    if architectures.is_library(architecture):
+        return " If you changed the model, such as its head, build it as trained in a net.py:build."
+    return ""
 
 
 def _build_untrained(loaded: LoadedModel, architecture: str, lazy: bool) -> None:

@@ -1,36 +1,85 @@
-"""The weights of a whole module that its state dict does not show as plain tensors.
+"""The parts of a model's state that are not plain tensors.
 
-Quantization packs them into objects, and TorchScript keeps some as attributes or as constants.
+Quantization packs weights into tuples and objects, a module may keep extra state of any kind, and
+TorchScript keeps some weights as attributes or as constants.
 """
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from trackeval.errors import TrackevalError
+from trackeval.loading.io.lazy_tensor import read
+from trackeval.loading.io.unpickle import StandIn
 
-def packed_tensors(module: nn.Module) -> list[Tensor]:
-    """Return them in a fixed order. An ordinary module has none."""
-    state = module.state_dict()
-    values = [
-        value
-        for name, value in state.items()
-        if not isinstance(value, Tensor) and not name.endswith("_extra_state")
-    ]
-    if isinstance(module, torch.jit.ScriptModule):
-        attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]  # type: ignore[attr-defined]
+_EXTRA_STATE = "_extra_state"
+
+
+class Packed(Tensor):
+    """An empty tensor that carries such an entry, so that a state dict holds only tensors."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    value: Any
+
+
+def state_entries(tree: Mapping[Any, Any]) -> dict[str, Tensor]:
+    """The tensors of a state dict, and its packed weights and extra state as `Packed`."""
+    entries: dict[str, Tensor] = {}
+    for name, value in tree.items():
+        if isinstance(name, str) and isinstance(value, Tensor):
+            entries[name] = value
+        elif isinstance(name, str) and is_packed_name(name) and value is not None:
+            entries[name] = entry = Tensor._make_subclass(Packed, torch.empty(0))
+            entry.value = value
+    return entries
+
+
+def is_packed_name(name: str) -> bool:
+    return "_packed_params" in name or name.endswith(_EXTRA_STATE)
+
+
+def unpacked(name: str, tensor: Tensor) -> Any:
+    """What `load_state_dict` is to get."""
+    if isinstance(tensor, Packed) and any(isinstance(x, StandIn) for x in _leaves(tensor.value)):
+        raise TrackevalError(
+            f"The weights' {name} holds an object, and no class that a checkpoint names is ever "
+            "built. Save it as tensors, numbers and texts."
+        )
+    return tensor.value if isinstance(tensor, Packed) else tensor
+
+
+def packed_tensors(weights: nn.Module | Mapping[str, Tensor]) -> list[Tensor]:
+    """Return them in a fixed order, for the digest. An ordinary model has none."""
+    if isinstance(weights, nn.Module):
+        state = weights.state_dict()
+        others = {name: value for name, value in state.items() if not isinstance(value, Tensor)}
+    else:
+        others = {name: each.value for name, each in weights.items() if isinstance(each, Packed)}
+    values = [_extra(each) if n.endswith(_EXTRA_STATE) else each for n, each in others.items()]
+    if isinstance(weights, torch.jit.ScriptModule):
+        attributes = torch._C._jit_debug_module_iterators(weights._c)["named_attributes_r"]  # type: ignore[attr-defined]
         values += [value for name, value in attributes if name not in state]
-        graph: Any = module.inlined_graph  # Its nodes are valid only while it is held.
+        graph: Any = weights.inlined_graph  # Its nodes are valid only while it is held.
         values += [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
-    return list(_tensors_in(values))
+    return [each for each in _leaves(values) if isinstance(each, Tensor)]
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
+def _extra(state: Any) -> list[Tensor]:
+    """Its tensors, and its numbers and texts as one more."""
+    tensors = [read(each) for each in _leaves(state) if isinstance(each, Tensor)]
+    if plain := [each for each in _leaves(state) if isinstance(each, int | float | str)]:
+        tensors.append(torch.tensor(list(json.dumps(plain).encode()), dtype=torch.uint8))
+    return tensors
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)
+            yield from _leaves(item)
     elif isinstance(value, torch.ScriptObject) and not isinstance(value, torch._C.ScriptModule):
-        yield from _tensors_in(value.__getstate__())
+        yield from _leaves(value.__getstate__())
+    else:
+        yield value

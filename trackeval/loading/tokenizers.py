@@ -1,10 +1,13 @@
 """A checkpoint's tokenizer, checked against its model, and turning texts into a batch."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from trackeval.errors import TrackevalError, UsageError
@@ -19,12 +22,21 @@ _NO_LIMIT = 1 << 20  # A tokenizer with no limit of its own reports 1e30.
 _REMEDY = "Save the model's own there: `tokenizer.save_pretrained(folder)`."
 
 
+def padded_batch(texts: Sequence[Text]) -> list[Text]:
+    """The start of the shortest text beside the longest, so that the first needs padding."""
+    short, long = (pick(texts, key=lambda text: len("".join(text))) for pick in (min, max))
+    if isinstance(short, str) and isinstance(long, str):
+        return [short[:40] or long[:1] or ".", f"{long} {long} ."]
+    return [(short[0][:40], short[1][:40]), (f"{long[0]} {long[0]} .", long[1])]
+
+
 class Tokenizer:
     """Turns texts into a model's batch of tokens."""
 
     def __init__(self, tokenizer: Any, model: nn.Module, max_length: int | None) -> None:
         self._tokenizer = tokenizer
-        self._check_vocabulary(model)
+        self._rows: float = getattr(getattr(model, "config", None), "vocab_size", None) or math.inf
+        self._check_vocabulary()
         limit = _positions(model)
         if max_length and max_length > limit:
             raise UsageError(
@@ -34,7 +46,8 @@ class Tokenizer:
         self.max_length = int(max_length or min(limit, tokenizer.model_max_length))
         self._truncated = f"{{}} text(s) were cut to {self.max_length} tokens."
         own_padding = getattr(getattr(model, "config", None), "pad_token_id", 0)
-        self.can_pad = tokenizer.pad_token_id is not None and own_padding is not None
+        has_padding = tokenizer.pad_token_id is not None and tokenizer.pad_token_id < self._rows
+        self.can_pad = has_padding and own_padding is not None
         """Without a padding token that the model knows, texts must go one at a time."""
 
     @classmethod
@@ -64,6 +77,12 @@ class Tokenizer:
             uncut = self._tokenizer(full)["input_ids"] if full else []
         notes.update(self._truncated for ids in uncut if len(ids) > self.max_length)
         self._count_unknown(batch, notes)
+        if batch["input_ids"].numel() and (last := int(batch["input_ids"].max())) >= self._rows:
+            raise TrackevalError(
+                f"A text has the token {self._tokenizer.convert_ids_to_tokens(last)!r}, for which "
+                "the model has no embedding. Remove it from the data, or use the model's own "
+                "tokenizer."
+            )
         return dict(batch)
 
     def _count_unknown(self, batch: Mapping[str, Tensor], notes: Counter[str]) -> None:
@@ -71,15 +90,26 @@ class Tokenizer:
             counts = ((batch["input_ids"] == unknown) * batch["attention_mask"]).sum(1)
             notes.update(_UNKNOWN for most in 2 * counts > batch["attention_mask"].sum(1) if most)
 
-    def _check_vocabulary(self, model: nn.Module) -> None:
-        rows = getattr(getattr(model, "config", None), "vocab_size", None)
-        tokens = len(self._tokenizer)
+    def _check_vocabulary(self) -> None:
+        rows = self._rows
+        added = getattr(self._tokenizer, "added_tokens_decoder", ())
+        tokens = len(self._tokenizer) - sum(number >= rows for number in added)
         # Embedding tables are often padded a little, but the cased and uncased BERT differ by 5%.
-        if rows and not 0 <= rows - tokens <= max(8, 0.02 * rows):
+        if math.isfinite(rows) and not 0 <= rows - tokens <= max(8, 0.02 * rows):
             raise TrackevalError(
                 f"{self._tokenizer.name_or_path}: the tokenizer has {tokens:,} tokens, but the "
                 f"model has {rows:,}, so they do not belong together. {_REMEDY}"
             )
+
+    @cached_property
+    def has_own_types(self) -> bool:
+        """Whether even a single text has tokens of several types, as for XLNet."""
+        return bool(np.any(self._tokenizer(".").get("token_type_ids", 0)))
+
+    def prompt_length(self, prompt: str) -> int:
+        """Its tokens, without a last special one that follows the whole text."""
+        tokens = self([prompt], Counter())["input_ids"][0].tolist()
+        return len(tokens) - (tokens[-1] in self._tokenizer.all_special_ids)
 
     def lengths(self, texts: Sequence[Text]) -> list[int]:
         """Count each text's tokens, up to the limit."""

@@ -12,7 +12,7 @@ from trackeval.config.pipeline import Load
 from trackeval.errors import UsageError
 from trackeval.runs.manifest import UserCode
 from trackeval.utils import user_modules
-from trackeval.utils.imports import Files, files_of, imported_packages, with_imports
+from trackeval.utils.imports import Files, files_of, import_root, imported_packages, with_imports
 from trackeval.utils.usercode import is_file_reference, is_library_file
 
 _MAX_EXTRA_BYTES = 100 << 20
@@ -48,12 +48,18 @@ def collect(
     packages -= {name.partition("/")[0].removesuffix(".py") for name in contents}
     contents |= _extra_files(settings.extra_files, reference)
     code = UserCode(
-        architecture=Path(reference).name if _names_file(reference) and reference else reference,
+        architecture=reference and _from_root(reference),
         files={name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
         requirements=_requirements(packages),
         uploaded=settings.upload_code,
     )
     return code, contents if settings.upload_code else {}
+
+
+def _from_root(reference: str) -> str:
+    if not _names_file(reference):
+        return reference
+    return Path(reference).absolute().relative_to(import_root(reference)).as_posix()
 
 
 def _names_file(reference: str | None) -> bool:
@@ -79,20 +85,21 @@ def _files_of_modules(names: Iterable[str]) -> Files:
 
 def _extra_files(names: list[str], reference: str | None) -> dict[str, bytes]:
     folder = Path(reference).parent if reference and _names_file(reference) else Path.cwd()
+    prefix = folder.absolute().relative_to(import_root(reference or ":"))
     contents = {}
     for name in names:
         path = folder / name
         if Path(name).is_absolute() or ".." in Path(name).parts or not path.is_file():
             raise UsageError(
                 f"load.extra_files: {name} is not a file within {folder}. Name each by its path "
-                "from the architecture's folder."
+                "from there."
             )
         if path.stat().st_size > _MAX_EXTRA_BYTES:
             raise UsageError(
                 f"load.extra_files: {path} is over the limit of 100 MiB. Weights belong in the "
                 "checkpoint."
             )
-        contents[Path(name).as_posix()] = path.read_bytes()
+        contents[(prefix / name).as_posix()] = path.read_bytes()
     return contents
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from trackeval.errors import TrackevalError, listing
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.io.unpickle import StandIn, plain
-from trackeval.loading.packed import packed_tensors
+from trackeval.loading.packed import Packed, is_packed_name, packed_tensors, state_entries
 from trackeval.utils.settings import ResolvedSetting
 
 StateDict = dict[str, Tensor]
@@ -42,13 +42,21 @@ def weight_sets(tree: Any, key: str = "", depth: int = 3) -> dict[str, Weights]:
         return {}
     found: dict[str, Weights] = {}
     for name, value in tree.items():
-        if isinstance(name, str) and not _NOT_WEIGHTS.search(name):
+        if isinstance(name, str) and not _NOT_WEIGHTS.search(name) and not is_packed_name(name):
             found |= weight_sets(value, _join(key, name), depth - 1)
-    tensors = {n: t for n, t in tree.items() if isinstance(n, str) and isinstance(t, Tensor)}
+    tensors = state_entries(tree)
     # Loose tensors beside a state dict are a best score or random state, not weights.
-    if any(t.ndim and t.is_floating_point() for t in tensors.values()) and not found:
+    if not found and (is_quantized(tensors) or any(map(_could_be_weights, tensors.values()))):
         return _apart_from_average(key, tensors)
     return found
+
+
+def is_quantized(weights: StateDict) -> bool:
+    return any("_packed_params" in name or t.is_quantized for name, t in weights.items())
+
+
+def _could_be_weights(tensor: Tensor) -> bool:
+    return bool(tensor.ndim) and tensor.is_floating_point() and not isinstance(tensor, Packed)
 
 
 def choose_weights(tree: Any, wanted: str, path: Path) -> tuple[str, Weights, ResolvedSetting]:
@@ -115,7 +123,7 @@ def mismatch(weights: StateDict, model: nn.Module) -> str | None:
         missing=[
             name
             for name, tensor in expected.items()
-            if isinstance(tensor, Tensor)
+            if (isinstance(tensor, Tensor) or "_packed_params" in name)
             and id(tensor) not in tied
             and not name.endswith("num_batches_tracked")
         ],
@@ -123,7 +131,7 @@ def mismatch(weights: StateDict, model: nn.Module) -> str | None:
         reshaped=[
             f"{name} is {list(tensor.shape)}, not {list(expected[name].shape)}"
             for name, tensor in weights.items()
-            if name in expected
+            if isinstance(expected.get(name), Tensor)
             and not nn.parameter.is_lazy(expected[name])
             and tensor.shape != expected[name].shape
         ],
@@ -140,7 +148,8 @@ def describe_mismatch(
 
 def tensors_of(weights: Weights) -> StateDict:
     stored = weights.state_dict() if isinstance(weights, nn.Module) else weights
-    return {name: tensor for name, tensor in stored.items() if isinstance(tensor, Tensor)}
+    plain_tensors = {name: each for name, each in stored.items() if isinstance(each, Tensor)}
+    return {name: each for name, each in plain_tensors.items() if not isinstance(each, Packed)}
 
 
 def weights_digest(weights: Weights, *, packed: bool = True) -> str:
@@ -155,7 +164,7 @@ def weights_digest(weights: Weights, *, packed: bool = True) -> str:
         named = own
     prefix = _common_prefix(named)
     entries = [(name[len(prefix) :], tensor) for name, tensor in sorted(named.items())]
-    if packed and isinstance(weights, nn.Module):
+    if packed:
         entries += [("packed", tensor) for tensor in packed_tensors(weights)]
     digest = hashlib.sha256()
     for name, tensor in entries:
@@ -205,7 +214,8 @@ def _by_key(sets: dict[str, Weights], wanted: str, path: Path) -> Weights:
         return sets[wanted]
     for key, weights in sets.items():
         above = _join(key, "")
-        if wanted.startswith(above) and (part := under(tensors_of(weights), wanted[len(above) :])):
+        tensors = tensors_of(weights) if isinstance(weights, nn.Module) else weights
+        if wanted.startswith(above) and (part := under(tensors, wanted[len(above) :])):
             return part
     raise TrackevalError(f"{path}: no weights under {wanted!r}. {_offer(sets)}")
 

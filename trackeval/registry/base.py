@@ -41,7 +41,7 @@ class Version:
         return next(iter(self.of_kind(IDENTITY)), {})
 
     def of_kind(self, kind: str) -> list[Entry]:
-        """Return the `model`, `result`, `move` or `refusal` entries, oldest first."""
+        """Return the `model`, `result`, `move`, `refusal` or `replaced` entries, oldest first."""
         found = [entry for key, entry in self.entries.items() if key.partition("_")[0] == kind]
         for entry in found:
             check_format(entry, self.reference)

@@ -23,9 +23,10 @@ def open_version(text: str, uris: MlflowUris, progress: Progress) -> StoredRun:
         return open_result(registry, version, results[-1], progress)
 
 
-def results_to_compare(version: Version, key: str) -> list[Entry]:
-    """Those with the key, or else the latest of all. First what it was last promoted on."""
+def results_to_compare(version: Version, keys: list[str]) -> list[Entry]:
+    """Those with the first key that any has, or else the latest. First the one last promoted."""
     results = version.of_kind("result")
+    key = next((key for key in keys if any(entry["key"] == key for entry in results)), None)
     comparable = {entry["run"]: entry for entry in results if entry["key"] == key}
     promoted = [move["run"] for move in version.of_kind("move") if move.get("run") in comparable]
     runs = dict.fromkeys([*reversed(promoted), *reversed(comparable)])

@@ -32,15 +32,21 @@ class Page:
 
 def page_of(version: Version) -> Page:
     fields: dict[str, Any] = {}
-    parts = []
+    parts: list[str] = []
     results = version.of_kind("result")
-    if decision := next(reversed(decisions(version)), None):
+    if decision := next(reversed(found := decisions(version)), None):
         fields |= {"verdict": verdict_of(decision)}
         if reasons := _reasons(decision):
             fields["reason"] = " ".join(reasons)[:900]
         if report := decision.get("report"):
             fields["report"] = report["link"]
-        parts.append(_decision_text(decision))
+        latest = {each["alias"]: each for each in found}
+        parts += (_decision_text(each) for each in reversed(found) if each in latest.values())
+    rollbacks = [each for each in version.of_kind("move") if each["action"] == "rollback"]
+    rollbacks += version.of_kind("replaced")
+    if last := max(rollbacks, key=lambda entry: entry["sequence"], default=None):
+        is_current = not decision or decision.get("sequence", 0) < last["sequence"]
+        parts.insert(0 if is_current else len(parts), _rollback_text(last))
     if results:
         fields = _result_fields(results[-1]) | fields
         parts.append(_result_text(results[-1]))
@@ -75,16 +81,25 @@ def _reasons(decision: Entry) -> list[str]:
 
 def _decision_text(decision: Entry) -> str:
     what = "promoted to" if decision["action"] == "promote" else "not promoted to"
-    alias, who = markdown.escape(decision["alias"]), markdown.escape(decision["by"])
-    when = markdown.escape(decision["time"][:16].replace("T", " "))
+    alias = markdown.escape(decision["alias"])
     lines = [f"**{markdown.escape(verdict_of(decision).upper())}**: {what} {alias}"]
     if baseline := decision.get("baseline_version"):
         lines[0] += f", against version {markdown.escape(baseline)}"
-    lines[0] += f" ({who}, {when} UTC)."
+    lines[0] += f" ({_who_and_when(decision)})."
     if report := decision.get("report"):
         lines[0] += f" {_linked('Open the report', report['page'] or report['link'])}."
-    lines += ["", *(f"- {markdown.escape(reason, 400)}" for reason in _reasons(decision))]
+    lines += ["", *(f"- {markdown.escape(reason, 600)}" for reason in _reasons(decision))]
     return "\n".join(lines)
+
+
+def _rollback_text(move: Entry) -> str:
+    what = f"{move['alias']} went from version {move['previous']} back to {move['version']}"
+    why = f" {markdown.escape(move['reason'], 600)}" if move.get("reason") else ""
+    return f"**ROLLBACK**: {markdown.escape(what)} ({_who_and_when(move)}).{why}"
+
+
+def _who_and_when(entry: Entry) -> str:
+    return markdown.escape(f"{entry['by']}, {entry['time'][:16].replace('T', ' ')} UTC")
 
 
 def _result_fields(result: Entry) -> dict[str, Any]:

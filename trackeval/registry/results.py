@@ -38,6 +38,7 @@ def identity_of(model: ModelInfo) -> Entry:
     return {
         "digest": model.digest,
         "recipe_digest": model.recipe_digest,
+        "configuration": model.recipe.configuration,
         "code": model.code,
         "code_digest": code and json_digest([code.architecture, code.files]),
     }

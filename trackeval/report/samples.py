@@ -9,12 +9,13 @@ from typing import Any
 
 from PIL import Image
 
+from trackeval.data.image_files import as_evaluated
 from trackeval.data.images import UnreadableSampleError, decode
+from trackeval.errors import TrackevalError
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.run import MEDIA
 from trackeval.summary.scoring import Scoring
-from trackeval.utils.files import content_hash
 from trackeval.utils.secrets import expand_known
 
 THUMBNAIL_SIDE = 128
@@ -33,11 +34,11 @@ def thumbnail(manifest: Manifest, row: Mapping[str, Any]) -> bytes | None:
         return None
     path = Path(expand_known(manifest.data.root), row["image"])
     try:
-        if not path.is_file() or content_hash(content := path.read_bytes()) != row.get("hash"):
+        if (content := as_evaluated(path, row.get("hash"))) is None:
             return None
         exif = manifest.model.recipe.preprocess.get("exif", False)
         image = decode(content, 3, exif, Counter(), THUMBNAIL_SIDE)
-    except (OSError, UnreadableSampleError):
+    except (OSError, UnreadableSampleError, TrackevalError):
         return None
     return _jpeg(image, THUMBNAIL_SIDE)
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from trackeval.utils.files import json_digest
 from trackeval.utils.models import JsonModel
 from trackeval.utils.settings import ResolvedSetting
 
@@ -15,8 +16,16 @@ class Recipe(JsonModel):
     args: dict[str, Any] = {}
     program: str | None = None
     """For a checkpoint that holds its own code, a digest of its files."""
+    configuration: str | None = None
+    """A digest of the checkpoint's configuration and tokenizer, or of a whole pickled module."""
     classes: list[str] | None = None
     preprocess: dict[str, Any] = {}
+    outputs: str | None = None
+    """`load.outputs`, if it was set or found not to be logits."""
+
+    def digest(self) -> str:
+        """Without the configuration, so that a model keeps the digest that 0.1.0 gave it."""
+        return json_digest({k: v for k, v in self.to_dict().items() if k != "configuration"})
 
 
 class UserCode(JsonModel):
@@ -65,6 +74,8 @@ class ModelCard(JsonModel):
     """One image's height and width, if images are not resized. The input example has this size."""
     raw_texts: bool = False
     """True if texts kept the white space around them, as a table's cells do not."""
+    one_at_a_time: bool = False
+    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
     hides_scores: bool = False
     """True if the model returns only its own loss and accuracy."""
 
@@ -95,6 +106,10 @@ class DataIdentity(JsonModel):
     """Known once the last sample has been scored."""
     context: str | None = None
     """A digest of whatever else the samples' results depend on, such as a corpus."""
+    ignored: int = 0
+    """How many samples of a table or a folder `data.ignore` left out."""
+    label_names: list[str] | None = None
+    """What the labels' numbers stand for, if the data says so. The records then have the names."""
     root: str | None = None
     """The folder that the paths in the records' `image` column start from."""
 
@@ -123,6 +138,8 @@ class MetricDefinition(JsonModel):
     bounds: list[float | None]
     stored: bool
     """Whether it is a mean whose values are in the records, as `metric.<name>`."""
+    code: str | None = None
+    """A digest of how it is computed."""
 
 
 class Attachment(JsonModel):
@@ -172,3 +189,8 @@ class Manifest(JsonModel):
     def kind(self) -> str:
         """The kind of records, which tells the task that can read them."""
         return str(self.protocol["kind"])
+
+    @property
+    def protocol_without_code(self) -> dict[str, Any]:
+        """A custom task's `code` is not in the runs of release 0.1.0."""
+        return {name: value for name, value in self.protocol.items() if name != "code"}

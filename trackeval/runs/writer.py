@@ -210,6 +210,14 @@ class ResumingWriter(RunWriter):
                 leftover.unlink()
         self._begin("resume", self.position.get("records", {}))
 
+    def add_records(
+        self, table: pa.Table, step: int | None = None, position: Mapping[str, Any] | None = None
+    ) -> None:
+        """A run that began without content hashes, as some of release 0.1.0 did, has none."""
+        if self.position and self.records is not None and "hash" not in self.records:
+            table = table.select([name for name in table.column_names if name != "hash"])
+        super().add_records(table, step, position)
+
     def _find_position(self) -> None:
         if not (path := self.scratch / _POSITION).is_file():
             return

@@ -1,8 +1,8 @@
 """A version's model as MLflow calls it: a data frame in, a data frame out."""
 
 import base64
-import binascii
 import importlib
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +15,9 @@ from trackeval.evaluation.interface import NotServableError
 from trackeval.runs.card import VersionCard
 from trackeval.serving.model import ServedModel
 from trackeval.utils.imports import imported_packages
+
+_BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n]{20,}={0,2}\s*")
+_FILE_NAME = re.compile(rb"[^\x00-\x1f]{1,500}\.\w{3,4}")
 
 
 class Pyfunc:
@@ -45,13 +48,13 @@ class Pyfunc:
 def _cells(row: dict[str, Any]) -> dict[str, Any]:
     """A request's text is never taken for a path, which would be one on the server."""
     row = {name: cell for name, cell in row.items() if pd.isna(cell) is not True}
-    if isinstance(image := row.get("image"), str):
-        try:
-            row["image"] = base64.b64decode(image)
-        except binascii.Error:
-            raise UsageError("An image must be a file's bytes, or those in base64.") from None
-    elif isinstance(image, bytearray):
-        row["image"] = bytes(image)
+    if isinstance(image := row.get("image"), str | bytes | bytearray):
+        content = image.encode() if isinstance(image, str) else bytes(image)
+        if _BASE64.fullmatch(content):  # MLflow decodes it in some kinds of request only.
+            content = base64.b64decode(content + b"==")
+        elif isinstance(image, str) or _FILE_NAME.fullmatch(content):
+            raise UsageError("An image must be a file's bytes, or those in base64, not its path.")
+        row["image"] = content
     return row
 
 

@@ -25,6 +25,8 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
         names |= {"transformers", "torchvision"}
     if architecture == "saved:OnnxModel":
         names |= {"onnx", "onnxruntime"}
+    if any(name.endswith("adapter_config.json") for name in card.files):
+        names.add("peft")
     if any(name.endswith(".model") for name in card.files) and _installed("sentencepiece"):
         names |= {"sentencepiece", "protobuf"}
     evaluated = manifest.provenance.versions

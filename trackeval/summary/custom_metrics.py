@@ -20,6 +20,7 @@ from trackeval.runs.records import Records
 from trackeval.runs.summary import Draws
 from trackeval.stats.intervals import DRAWS, resamples
 from trackeval.stats.metric import Columns, Floats, Metric, finite
+from trackeval.utils.code_digest import code_digest
 from trackeval.utils.usercode import blamed_on, load_object
 
 _RESERVED = {
@@ -56,9 +57,15 @@ def definitions(metrics: Sequence[Metric], builtin: Collection[str]) -> dict[str
             higher_is_better=metric.higher_is_better,
             bounds=[finite(bound) for bound in metric.bounds],
             stored=metric.per_sample is not None,
+            code=_code(metric),
         )
         for metric in metrics
     }
+
+
+def _code(metric: Metric) -> str:
+    function = metric.of_sums.finish if metric.of_sums else metric.per_sample or metric.compute
+    return code_digest([list(metric.columns), function, metric.higher_is_better])
 
 
 def stored_mean(name: str, definition: MetricDefinition) -> Metric:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from trackeval.utils.user_modules import package_root
 from trackeval.utils.usercode import is_library_file
 
 Files = dict[str, Path]
@@ -21,7 +22,18 @@ def source_files(reference: str) -> list[Path]:
 
 def files_of(reference: str) -> Files:
     source = reference.rpartition(":")[0]
-    return {Path(source).name: Path(source)} if source.endswith(".py") else dict(_module(source))
+    if not source.endswith(".py"):
+        return dict(_module(source))
+    if root := package_root(path := Path(source)):
+        parts = path.absolute().relative_to(root).with_suffix("").parts
+        return dict(_under(PurePosixPath(), root, ".".join(parts)))
+    return {path.name: path}
+
+
+def import_root(reference: str) -> Path:
+    """The folder that the names of a reference's files start from."""
+    path = Path(reference.rpartition(":")[0]).absolute()
+    return (package_root(path) or path.parent) if path.suffix == ".py" else Path.cwd()
 
 
 def with_imports(files: Mapping[str, Path]) -> Files:

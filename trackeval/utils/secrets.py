@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote_plus, unquote, unquote_plus
 
 from trackeval.errors import brief
 
@@ -18,10 +18,14 @@ _ADDRESS = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
 _DATABASE = re.compile(r"(postgres(ql)?|mysql|mariadb|mssql|oracle)(\+\w+)?", re.IGNORECASE)
 _ADDRESS_IN_TEXT = re.compile(r"[A-Za-z][\w+.-]{0,31}://\S*@")
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:/]*)(:\d*)?/")
-_QUERY_SECRET = re.compile(
-    r"([?&;][\w.-]*(?:token|secret|password|pwd|key|sig|signature|credential)=)[^&;\s'\"]+",
-    re.IGNORECASE,
+_SECRET_KEY = r"[?&;][\w.-]*(?:token|secret|password|passwd|pwd|key|sig|signature|credential)="
+_QUERY_SECRET = re.compile(rf"({_SECRET_KEY})([^&]+)", re.IGNORECASE)
+_QUERY_SECRET_IN_TEXT = re.compile(rf"({_SECRET_KEY})[^&;\s'\"]+", re.IGNORECASE)
+_SECRET_IN_QUERY = re.compile(
+    rf"(?is)([^?]*://(?:[^?]*@)?[\w.\[\]-]*(?::\d*)?(?:/[^?@]*)?)((?=\?).*?{_SECRET_KEY}.*)"
 )
+_ODBC = re.compile(r"([?&]odbc_connect=)([^&]+)")
+_ODBC_PASSWORD = re.compile(r"(?is)\b(pwd=|password=)(\{(?:[^}]|\}\})*\}|[^;]*)")
 _SHORTEST_SECRET = 6  # Replacing anything shorter would garble ordinary words and numbers.
 
 
@@ -51,8 +55,29 @@ def _up_to_at(text: str) -> str:
 
 
 def without_credentials(uri: str) -> str:
-    """Drop `user:password@` and signed query values from one address."""
-    return _QUERY_SECRET.sub(r"\1***", uri.replace(f"://{login_of(uri)}", "://", 1))
+    """Drop `user:password@` and the query's secret values from one address."""
+    if not _ADDRESS.fullmatch(uri):
+        return _QUERY_SECRET_IN_TEXT.sub(r"\1***", uri)
+    if found := _SECRET_IN_QUERY.fullmatch(uri):  # So an `@` in its value ends no login.
+        uri = found[1] + _without_query_secrets(found[2])
+    return _without_query_secrets(uri.replace(f"://{login_of(uri)}", "://", 1))
+
+
+def _without_query_secrets(uri: str) -> str:
+    def odbc(found: re.Match[str]) -> str:
+        return found[1] + quote_plus(_ODBC_PASSWORD.sub(r"\1***", unquote_plus(found[2])), "*")
+
+    return _QUERY_SECRET.sub(r"\1***", _ODBC.sub(odbc, uri))
+
+
+def _secrets_of(address: str) -> list[str]:
+    """As written and as decoded, the longest first."""
+    user, _, password = login_of(address)[:-1].partition(":")
+    found = [password or user, *(value for _, value in _QUERY_SECRET.findall(address))]
+    for _, settings in _ODBC.findall(address):
+        found += [value for _, value in _ODBC_PASSWORD.findall(unquote_plus(settings))]
+    spellings = {spell(each) for each in found for spell in (str, unquote, unquote_plus)}
+    return sorted(spellings, key=len, reverse=True)
 
 
 def redact(text: str, *addresses: str) -> str:
@@ -62,13 +87,17 @@ def redact(text: str, *addresses: str) -> str:
     address is among `addresses` or in the environment.
     """
     for address in (*addresses, *os.environ.values()):
-        if login := login_of(address):
-            text = text.replace(f"://{login}", "://")
+        if _ADDRESS.fullmatch(address):
+            for spelled in (address, repr(address)[1:-1]):
+                text = text.replace(spelled, without_credentials(address))
+            text = text.replace(f"://{login_of(address)}", "://")
+            for key, value in _QUERY_SECRET.findall(address):
+                text = text.replace(key[1:] + value, f"{key[1:]}***")
     for name, value in os.environ.items():
         if value in text and name != "PWD" and is_secret_name(name):
             text = _hide(text, value)
     text = _ADDRESS_IN_TEXT.sub(lambda found: without_credentials(found[0]), text)
-    return _QUERY_SECRET.sub(r"\1***", text)
+    return _QUERY_SECRET_IN_TEXT.sub(r"\1***", text)
 
 
 def _hide(text: str, secret: str) -> str:
@@ -82,8 +111,9 @@ def redacted_error(error: BaseException, *addresses: str) -> str:
     """
     text = redact(str(error), *addresses)
     for address in addresses:
+        for secret in _secrets_of(address):
+            text = _hide(_hide(text, secret), repr(secret)[1:-1])
         password = login_of(address)[:-1].partition(":")[2]
-        text = _hide(_hide(text, password), unquote(password))
         # The client takes the rest of such a password for a host or a port, and quotes that.
         if re.search("@" if _DATABASE.match(address) else r"[/?#\[\]]", password):
             text = "the address's password must be percent-encoded"

@@ -4,14 +4,16 @@ A pickle names a class by its module. With these names, a process that was spawn
 forked, such as a DataLoader's worker, can import the class again.
 """
 
+import ast
 import base64
 import hashlib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import cache_from_source, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -27,6 +29,33 @@ def name_for(path: Path) -> str:
     """The name also has the content's hash, so that an edited file is read afresh."""
     place = base64.b32encode(bytes(path)).decode().replace("=", "_")
     return f"{__name__}.v{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}x{place}"
+
+
+def package_root(path: Path) -> Path | None:
+    """For a file that imports from a package that it is in: the folder that holds the package."""
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return None
+    from_imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    names = [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    names += [node.module for node in from_imports if node.module and not node.level]
+    level, folders = max((node.level for node in from_imports), default=0), path.absolute().parents
+    for depth, folder in enumerate(folders[:3], 1):
+        is_named = any(name.startswith(f"{folder.name}.") for name in names)
+        if is_named and _file_in(folders[0], folder.name) is None and _is_own_name(folder):
+            level = max(level, depth)
+    while 0 < level < len(folders) - 1 and (folders[level] / "__init__.py").is_file():
+        level += 1
+    return folders[level] if 0 < level < len(folders) else None
+
+
+def _is_own_name(folder: Path) -> bool:
+    """A folder that is called `torch` is not what `import torch.nn` means."""
+    if not folder.name.isidentifier():
+        return False
+    found = PathFinder.find_spec(folder.name, [each for each in sys.path if each not in _searched])
+    return found is None or str(folder) in (found.submodule_search_locations or ())
 
 
 def search_also(folder: Path) -> None:
@@ -80,7 +109,7 @@ class _Loader(SourceFileLoader):
 class _Finder:
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         package, _, own = name.rpartition(".")
-        if package != __name__:
+        if package != __name__ or not re.fullmatch(r"v\w{12}x\w+", own):
             return None
         file = os.fsdecode(base64.b32decode(own.partition("x")[2].replace("_", "=")))
         search_also(Path(file).parent)

@@ -77,5 +77,8 @@ def blamed_on(action: str, remedy: str = "") -> Iterator[None]:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise TrackevalError(f"{path}: no such file. Check the path before the colon.")
+    if root := user_modules.package_root(path):
+        with user_modules.importing_from(root):
+            return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
     with user_modules.importing_from(path.parent):
         return importlib.import_module(user_modules.name_for(path))

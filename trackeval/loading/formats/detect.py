@@ -16,6 +16,7 @@ from trackeval.loading.formats import (
 )
 from trackeval.loading.formats.discovery import find_checkpoints
 from trackeval.loading.formats.megatron import iterations, nemo
+from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.loading.formats.single_file import file_kind, read_file
 from trackeval.loading.formats.trainers import class_names, describe_file
@@ -29,11 +30,12 @@ _TRAINING_FORMATS: tuple[_Format, ...] = (
     iterations.read_folder,
     dcp.read_folder,
     nemo.read_folder,
+    nemo.read_training_folder,
 )
 _FOLDER_FORMATS: tuple[_Format, ...] = (
     encoders.read_folder,
     huggingface.read_folder,
-    registered.read_mlflow_model,
+    registered.read_pytorch_flavor,
     indexed.read_folder,
 )
 
@@ -44,13 +46,17 @@ def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
     if path.is_dir() and len(inside := list(path.iterdir())) == 1 and inside[0].is_dir():
         # Registries and archives often wrap a checkpoint in one more folder.
         path = path if markers.has_rank_folders(path) else inside[0]
+    if (path / markers.FSDP_MODEL).is_dir():
+        path /= markers.FSDP_MODEL
     if card := VersionCard.find(path):
         return registered.apply_card(_read_files(card.checkpoint, reading), card, reading)
-    return _read_files(registered.as_hugging_face_folder(path), reading)
+    return _read_files(as_hugging_face_folder(path), reading)
 
 
 def _read_files(path: Path, reading: Reading) -> Checkpoint:
     folder = path if path.is_dir() else path.parent
+    if path.name in markers.ADAPTER_FILES and (folder / markers.ADAPTER_CONFIG).is_file():
+        path = folder
     if path.is_dir() or path.name in markers.WEIGHT_FILES:
         # A trainer may export the whole model beside its own shards, and that is then the model.
         exported = markers.has_weights_file(folder)
@@ -65,8 +71,12 @@ def _read_files(path: Path, reading: Reading) -> Checkpoint:
     tree = read_file(file, reading)
     if isinstance(tree, OnnxModel):
         config = folder / "config.json"
-        classes = class_names(read_json(config)) if config.is_file() else None
-        return Checkpoint("ONNX", file, list(tree.files), tree, classes=classes)
+        stored = read_json(config) if config.is_file() else {}
+        checkpoint = Checkpoint("ONNX", file, list(tree.files), tree, classes=class_names(stored))
+        checkpoint.problem_type = stored.get("problem_type")
+        return checkpoint
+    if nemo.is_training_file(tree):
+        return nemo.read_training_file(file, reading)
     kind = "safetensors" if file_kind(file) == "safetensors" else "torch"
     checkpoint = describe_file(file, tree, kind)
     if path.is_dir() and (folder / "configuration.json").is_file():

@@ -14,7 +14,7 @@ _NOT_A_MODEL = re.compile(
 )
 _TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
 _DEEPSPEED_TAG = re.compile(r"global_step(\d+)")
-_DESCRIPTIONS = (CARD, "MLmodel", "modules.json")
+_DESCRIPTIONS = (CARD, "MLmodel", "modules.json", markers.ADAPTER_CONFIG)
 
 
 def find_checkpoints(folder: Path) -> list[Path]:
@@ -89,5 +89,6 @@ def _is_checkpoint(folder: Path) -> bool:
         or markers.has_rank_folders(folder)
         or markers.is_deepspeed_tag(folder)
         or markers.is_dcp(folder)
+        or (folder / markers.FSDP_MODEL).is_dir()
         or markers.is_nemo(folder)
     )

@@ -7,15 +7,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading import meta_init
 from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.formats import adapters
 from trackeval.loading.formats.indexed import read_shards, shard_files
-from trackeval.loading.formats.markers import WEIGHT_FILES
+from trackeval.loading.formats.markers import ADAPTER_CONFIG, WEIGHT_FILES, has_weights_file
 from trackeval.loading.formats.trainers import class_names, timm_preprocess
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.quiet import quiet_transformers
-from trackeval.loading.weights import StateDict, describe_mismatch
+from trackeval.loading.weights import StateDict, describe_mismatch, under
+from trackeval.utils.settings import ResolvedSetting
 from trackeval.utils.text import read_json
 from trackeval.utils.usercode import blamed_on
 
@@ -25,15 +27,18 @@ _TRAINING_STATE = ("trainer_state.json", "all_results.json", "train_results.json
 
 def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
     config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
+    has_adapter = (folder / ADAPTER_CONFIG).is_file()
+    if has_adapter and not has_weights_file(folder):
+        raise adapters.lacks_base(folder)
+    if "architecture" in config and "input_size" in config:  # As timm wrote it before 0.8.
+        config = config | {"pretrained_cfg": config, "label_names": config.get("labels")}
     if "model_type" not in config and "pretrained_cfg" not in config:
-        if (folder / "adapter_config.json").is_file():
-            raise TrackevalError(
-                f"{folder}: holds only a PEFT adapter. Merge it into its base model with "
-                "`merge_and_unload()` and save that."
-            )
         return None
-    files = weight_files(folder)
+    files = weight_files(folder, config.get("transformers_weights"))
     tree = read_shards(files, Reading(lazy=reading.lazy, verify=reading.verify))
+    if has_adapter:
+        file, adapter = adapters.read_adapter(folder)
+        files, tree = [*files, file], tree | adapter
     files += sorted(
         path
         for pattern in ("*.json", "*.txt", "*.model")
@@ -45,6 +50,13 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
         _describe_timm(checkpoint, config)
     else:
         checkpoint.architecture = f"transformers:{config['model_type']}"
+    checkpoint.problem_type = config.get("problem_type")
+    if has_adapter:
+        kind = str(read_json(folder / ADAPTER_CONFIG).get("peft_type"))
+        checkpoint.settings.append(ResolvedSetting("adapter", kind, ADAPTER_CONFIG))
+    if config.get("auto_map"):
+        why = "its auto_map names code, which is never run; your own goes in load.architecture"
+        checkpoint.settings.append(ResolvedSetting("class", "transformers' own", why, True))
     if (state := folder / "trainer_state.json").is_file():
         checkpoint.step = read_json(state).get("global_step")
     return checkpoint
@@ -54,9 +66,15 @@ def build_transformer(
     folder: Path, weights: StateDict, head: str | None, args: dict[str, Any], lazy: bool
 ) -> nn.Module:
     """Build the model with the `AutoModel…` class named `head`, from exactly these weights."""
+    adapter = under(weights, adapters.GROUP)
+    if adapter and lazy:
+        raise UsageError(f"{folder}: a model with an adapter cannot be split. Merge it first.")
+    weights = {name: t for name, t in weights.items() if not name.startswith(adapters.GROUP)}
     given = {name: _placeholder(t) for name, t in weights.items()} if lazy else weights
     with quiet_transformers() as transformers, blamed_on(f"Building the model in {folder}"):
         config = _config(folder, args)
+        if (outputs := adapters.output_count(adapter)) and outputs != config.num_labels:
+            config.num_labels = outputs
         kind = _model_class(transformers, config, head)
         if kind is None:
             raise TrackevalError(
@@ -73,12 +91,18 @@ def build_transformer(
             ignore_mismatched_sizes=True,  # They are reported below, in our words.
         )
     # A bare encoder leaves the checkpoint's pre-training head, and its own pooler, unused.
-    unused = re.compile(_UNUSED_BY_ENCODERS if head == "AutoModel" else "num_batches_tracked")
+    is_bare = head == "AutoModel"
+    unused = re.compile(_UNUSED_BY_ENCODERS if is_bare else "num_batches_tracked")
+    spare = re.compile(_UNUSED_BY_ENCODERS if is_bare or adapter else r"pooler\.|num_batches_tr")
+    replaced = adapters.replaced_weights(adapter)
     problem = describe_mismatch(
-        sorted(name for name in report["missing_keys"] if not unused.search(name)),
-        sorted(n for n in report["unexpected_keys"] if "pooler." not in n and not unused.search(n)),
-        sorted(str(entry[0]) for entry in report["mismatched_keys"]),
+        sorted(name for name in {*report["missing_keys"]} - replaced if not unused.search(name)),
+        sorted(name for name in report["unexpected_keys"] if not spare.search(name)),
+        sorted({str(entry[0]) for entry in report["mismatched_keys"]} - replaced),
     )
+    saved_as = str((config.architectures or [""])[0])
+    if not (problem or is_bare or adapter) and "For" in saved_as and saved_as != kind.__name__:
+        problem = f"they were saved as {saved_as}" if hasattr(transformers, saved_as) else None
     if problem:
         raise TrackevalError(
             f"{folder}: the weights do not fit {kind.__name__} ({problem}). "
@@ -88,7 +112,7 @@ def build_transformer(
     if lazy:
         stored = {given[name].data_ptr(): tensor for name, tensor in weights.items()}
         _link(model, stored, report["missing_keys"])
-    return model
+    return adapters.apply_adapter(model, folder, adapter) if adapter else model
 
 
 def _placeholder(tensor: torch.Tensor) -> torch.Tensor:
@@ -140,8 +164,9 @@ def _without_code(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def weight_files(folder: Path) -> list[Path]:
-    for name in WEIGHT_FILES:
+def weight_files(folder: Path, named: str | None = None) -> list[Path]:
+    """A configuration may have `named` its weights."""
+    for name in [Path(named).name.removesuffix(".index.json")] if named else WEIGHT_FILES:
         if (folder / name).is_file():
             return [folder / name]
         if (index := folder / f"{name}.index.json").is_file():
@@ -159,9 +184,11 @@ def _describe_timm(checkpoint: Checkpoint, config: dict[str, Any]) -> None:
     checkpoint.preprocess = timm_preprocess(usual)
     checkpoint.classes = checkpoint.classes or class_names(usual)
     checkpoint.args = dict(config.get("model_args") or {})
+    resized = ("img_size", "in_chans") if usual.get("fixed_input_size") else ("in_chans",)
+    checkpoint.preprocess |= timm_preprocess({n: checkpoint.args.get(n) for n in resized})
     if outputs := config.get("num_classes") or len(checkpoint.classes or ()):
         checkpoint.args["num_classes"] = outputs
     if checkpoint.preprocess.get("channels", 3) != 3:
         checkpoint.args["in_chans"] = checkpoint.preprocess["channels"]
-    if config.get("global_pool"):
-        checkpoint.args.setdefault("global_pool", config["global_pool"])
+    if pool := config.get("global_pool") or usual.get("global_pool"):
+        checkpoint.args.setdefault("global_pool", pool)

@@ -55,6 +55,7 @@ class OnnxModel(nn.Module):
             graph = onnx.load(path, "protobuf", load_external_data=False).graph
             self.files = [path, *sorted({_beside(path, name) for name in _external_files(graph)})]
             self.weights = sum(torch.Size(each.dims).numel() for each in graph.initializer)
+            self.operations = [node.op_type for node in graph.node]
             self._session = open_session(str(path), torch.get_num_threads())
         hashes = bytearray.fromhex("".join(map(file_sha256, self.files)))
         # The graph is as much the model as the weights are, so the digest is of the files.

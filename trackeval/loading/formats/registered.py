@@ -1,9 +1,5 @@
-"""Folders from a registry: a version that trackeval made, and models in MLflow's flavors.
+"""Folders from a registry: a version that trackeval made, and MLflow's PyTorch flavor."""
 
-`MLmodel` names code and loaders. None of that is read; only the weights and their settings are.
-"""
-
-import shutil
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
@@ -11,9 +7,7 @@ from trackeval.loading.checkpoint import Checkpoint, Reading
 from trackeval.loading.formats.single_file import read_file
 from trackeval.runs.card import MLMODEL, VersionCard
 from trackeval.runs.manifest import ModelCard
-from trackeval.utils.cache import cached
 from trackeval.utils.files import file_sha256
-from trackeval.utils.progress import Progress
 
 
 def apply_card(checkpoint: Checkpoint, card: VersionCard, reading: Reading) -> Checkpoint:
@@ -33,33 +27,16 @@ def apply_card(checkpoint: Checkpoint, card: VersionCard, reading: Reading) -> C
 def apply_recipe(checkpoint: Checkpoint, card: ModelCard) -> Checkpoint:
     checkpoint.architecture, checkpoint.args = card.recipe.architecture, card.recipe.args
     checkpoint.classes, checkpoint.preprocess = card.recipe.classes, card.recipe.preprocess
+    checkpoint.outputs, checkpoint.one_at_a_time = card.recipe.outputs, card.one_at_a_time
     checkpoint.weights, checkpoint.digest = card.weights or "auto", card.digest
     return checkpoint
 
 
-def read_mlflow_model(folder: Path, reading: Reading) -> Checkpoint | None:
+def read_pytorch_flavor(folder: Path, reading: Reading) -> Checkpoint | None:
+    """`MLmodel` names code and loaders. None of that is followed."""
     if (folder / MLMODEL).is_file():
         for name in ("data/model.pt2", "data/model.pth"):
             if (path := folder / name).is_file():
                 tree = read_file(path, reading)
                 return Checkpoint("MLflow", folder, [folder / MLMODEL, path], tree)
     return None
-
-
-def as_hugging_face_folder(path: Path) -> Path:
-    """MLflow's transformers flavor keeps the model, its tokenizer and its processor apart."""
-    if not (path / MLMODEL).is_file():
-        return path
-    if (whole := path / "model.sentence_transformer").is_dir():
-        return whole
-    if (path / "peft").is_dir():
-        return path / "peft"
-    if not (path / "model/config.json").is_file():
-        return path
-    parts = [*sorted(path.glob("components/*/")), path / "processor", path / "model"]
-
-    def gather(folder: Path) -> None:
-        for part in filter(Path.is_dir, parts):
-            shutil.copytree(part, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-
-    return cached(str(path), None, gather, Progress())

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.io.unpickle import plain
@@ -16,6 +17,7 @@ _INDEX_KEYS = ("class_to_idx", "label2id")
 _SECTIONS = ("meta", "hyper_parameters", "args", "config")
 _STEPS = ("global_step", "global_steps", "step", "iteration", "iter", "epoch")
 _PROGRESS = ("meta", "train_state", "app")
+_LARGE_STATE = ("state_dict", "optimizer_states", "current_model_state", "loops")
 _TIMM_ARGS = {
     "num_classes": "num_classes",
     "in_chans": "in_chans",
@@ -35,6 +37,7 @@ def describe_file(path: Path, tree: Any, kind: str) -> Checkpoint:
     args = _section(tree, "args")
     if "pytorch-lightning_version" in tree:
         checkpoint.format = "Lightning"
+        checkpoint.trainer_state = {k: v for k, v in tree.items() if k not in _LARGE_STATE}
     elif isinstance(tree.get("arch"), str) and tree.get("version") == 2:
         _describe_timm(checkpoint, tree["arch"], args)
     elif isinstance(args.get("model"), str) and "val_crop_size" in args:
@@ -55,7 +58,8 @@ def class_names(section: Mapping[str, Any]) -> list[str] | None:
             if all(type(name) in (str, int) for name in names):
                 texts = [str(name) for name in names]
                 # transformers fills in LABEL_0, LABEL_1, … for a model that was given no names.
-                return None if texts == [f"LABEL_{i}" for i in range(len(texts))] else texts
+                if texts != [f"LABEL_{i}" for i in range(len(texts))]:
+                    return texts
     return None
 
 
@@ -112,6 +116,17 @@ def _describe_timm(checkpoint: Checkpoint, architecture: str, args: dict[str, An
         checkpoint.args["in_chans"] = channels
     if isinstance(extra := args.get("model_kwargs"), Mapping):
         checkpoint.args |= extra
+    if args.get("class_map"):
+        checkpoint.class_order = f"its class_map, {args['class_map']!s:.200}"
+    elif str(args.get("dataset")).startswith(("hfds/", "hfids/", "tfds/")):
+        checkpoint.class_order = f"its dataset, {args['dataset']:.200}"
+    mode = "RGB" if checkpoint.preprocess.get("channels", 3) == 3 else "L"
+    for name, usual in (("input_img_mode", mode), ("naflex_loader", False)):
+        if args.get(name) not in (None, usual):
+            raise TrackevalError(
+                f"{checkpoint.path}: was trained with {name}={args[name]!r:.80}, which is not "
+                "supported. Score it with timm and `trackeval import` the predictions."
+            )
 
 
 def _describe_torchvision(checkpoint: Checkpoint, args: dict[str, Any]) -> None:

@@ -109,6 +109,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor": torch._utils._rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
     "torch._utils._rebuild_tensor_v3": torch._utils._rebuild_tensor_v3,
+    "torch._utils._rebuild_qtensor": torch._utils._rebuild_qtensor,
     "torch._utils._rebuild_parameter": _first,
     "torch._utils._rebuild_parameter_with_state": _first,
     "torch._tensor._rebuild_from_type_v2": _tensor_subclass,
@@ -124,8 +125,10 @@ class InertUnpickler(pickle.Unpickler):
             return collections.OrderedDict
         if origin == "torch.storage.UntypedStorage":
             return torch.UntypedStorage
-        if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
-            return dtype
+        if module == "torch" and isinstance(
+            constant := vars(torch).get(name), torch.dtype | torch.qscheme
+        ):
+            return constant
         if function := _FUNCTIONS.get(origin):
             # A new wrapper each time, because a pickle can set attributes on what it is given.
             return lambda *arguments: function(*arguments)

@@ -7,7 +7,7 @@ from trackeval.errors import TrackevalError, UsageError, brief
 
 _REFERENCE = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@([\w.-]+))?(?:/(.+))?")
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_WEIGHTS = ("[am]*odel*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _PARTS = ("", "*_Dense/", "*_encoder/", "query_model/", "passage_model/")  # Of dual encoders.
 
 

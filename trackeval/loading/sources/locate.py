@@ -2,16 +2,24 @@
 
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trackeval.config.pipeline import Load
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.loading.formats.markers import (
+    ADAPTER_CONFIG,
+    WEIGHT_FILES,
+    has_weights_file,
+    tokenizer_files,
+)
+from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.sources import hub
 from trackeval.registry import references
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.manifest import TrainingRun
+from trackeval.runs.run import CARD
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 
@@ -28,6 +36,8 @@ class Located:
 
 def fetch_checkpoint(settings: Load, uris: MlflowUris, progress: Progress) -> Located:
     located = _locate(settings.checkpoint, uris, progress)
+    if settings.base and not (located.path / CARD).is_file():  # A version has its base in it.
+        located = _with_base(located, _locate(settings.base, uris, progress), progress)
     if settings.passage_checkpoint:
         return _join_towers(located, _locate(settings.passage_checkpoint, uris, progress), progress)
     return located
@@ -62,9 +72,36 @@ def _join_towers(query: Located, passage: Located, progress: Progress) -> Locate
 
     def gather(folder: Path) -> None:
         for name, tower in (("query_encoder", query), ("passage_encoder", passage)):
-            ignored = shutil.ignore_patterns(".*", "optimizer*", "checkpoint-*")
-            shutil.copytree(
-                tower.path, folder / name, ignore=ignored, copy_function=shutil.copyfile
-            )
+            _copy_model(tower.path, folder / name)
 
     return Located(cached(f"{query.source} {passage.source}", None, gather, progress), query.source)
+
+
+def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
+    """Put an adapter into a copy of its base's folder, so that a version of it stands alone."""
+    own, under = (as_hugging_face_folder(each.path) for each in (adapter, base))
+    own = own.parent if own.is_file() else own
+    if not (own / ADAPTER_CONFIG).is_file():
+        raise UsageError(
+            f"load.base is for adapters, and {own} has no {ADAPTER_CONFIG}. Remove it."
+        )
+    if not has_weights_file(under) or (under / ADAPTER_CONFIG).is_file():
+        raise TrackevalError(f"{under}: load.base must be a transformers folder with no adapter.")
+
+    def gather(folder: Path) -> None:
+        _copy_model(under, folder)
+        if (own / "tokenizer_config.json").is_file():  # The adapter's own replaces the base's.
+            for path in tokenizer_files(folder):
+                if path.name != "config.json":
+                    path.unlink()
+        _copy_model(own, folder, *(f"{name}*" for name in WEIGHT_FILES))
+
+    folder = cached(f"{adapter.source} {base.source}", None, gather, progress)
+    return replace(adapter, path=folder)
+
+
+def _copy_model(source: Path, folder: Path, *others: str) -> None:
+    ignored = shutil.ignore_patterns(".*", "optimizer*", "checkpoint-*", CARD, *others)
+    shutil.copytree(
+        source, folder, ignore=ignored, copy_function=shutil.copyfile, dirs_exist_ok=True
+    )

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trackeval.data.delimited import find_header
+from trackeval.data.delimited import find_header, header_key
 from trackeval.data.samples import Samples
 from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
@@ -35,13 +35,17 @@ class DataLabels:
     """The id of each label's first sample."""
     folders: list[str] | None = None
     """The names of the class folders, empty ones included, if the labels came from folders."""
+    numbered: list[str] | None = None
+    """All labels in the order of their numbers, if the data has both."""
+    unknown_order: str | None = None
+    """What ordered the model's classes, if sorting did not."""
 
     @classmethod
     def of(cls, samples: Samples) -> "DataLabels":
         first: dict[str, str] = {}
         for label, sample in zip(samples.column("label_name"), samples.column("id"), strict=True):
             first.setdefault(label, sample)
-        return cls(samples.source, first, samples.folders)
+        return cls(samples.source, first, samples.folders, samples.label_names)
 
 
 @dataclass
@@ -94,13 +98,17 @@ def match_classes(
             settings.append(
                 ResolvedSetting("labels", "output indices", "they are numbers", guessed=True)
             )
+    elif not classes.index and found.numbered and len(found.numbered) == outputs:
+        classes.index = {name: number for number, name in enumerate(found.numbered)}
+        why = "none of their names is the model's"
+        settings.append(ResolvedSetting("labels", "output indices", why, guessed=True))
     if unmatched := [label for label in labels if label not in classes.index]:
         first = found.first_samples[unmatched[0]]
         raise TrackevalError(
             f"{found.source}: these labels match no single class of "
             f"the model: {listing(unmatched)} (first at sample {first}). The classes, from "
             f"{source}, are {listing(names)}. Correct the labels, or list the model's classes in "
-            "output order in data.classes."
+            "output order in data.classes. To leave such samples out, set data.ignore."
         )
     if given and stored and names != stored and sorted(names) == sorted(stored):
         classes.warnings.append(
@@ -118,6 +126,8 @@ def read_class_list(path: Path) -> list[str]:
         names = _names_in_json(path, parsed)
     elif not any(map(header.names.isdisjoint, (_INDEX_HEADERS, _NAME_HEADERS))):
         names = _names_in_table(path)
+    elif header_key(next((line for line in lines if line.strip()), "")) in ("index", "idx"):
+        raise TrackevalError(f"{path}: has indices but no names. Write the header index,name.")
     else:
         names = [line.strip() for line in lines if line.strip()]
         if all(re.match(r"n\d{8}\s", name) for name in names):
@@ -157,6 +167,7 @@ def _names_in_table(path: Path) -> list[str]:
 
 
 def _by_index(names: Mapping[str, Any], entries: Sized) -> list[Any]:
+    names = {re.sub(r"[.,]0+$", "", index): name for index, name in names.items()}
     return [names.get(str(index)) for index in range(len(entries))]
 
 
@@ -193,6 +204,16 @@ def _guess_names(
         if outputs is None:
             raise TrackevalError(f"The model does not show how many classes it has. {_REMEDY}")
         return [str(index) for index in range(outputs)], "the labels, read as output indices"
+    if found.numbered and outputs in (None, len(found.numbered)):
+        return found.numbered, "the data's own order"
+    if found.unknown_order:
+        file = (
+            found.unknown_order.partition(", ")[2] if "class_map" in found.unknown_order else "FILE"
+        )
+        raise TrackevalError(
+            f"The checkpoint took the order of its classes from {found.unknown_order}, and does "
+            f"not store it. Name a list of them, as in data.classes={file}."
+        )
     names = found.folders or labels
     if outputs == 1000:
         ids, titles = imagenet()

@@ -7,11 +7,12 @@ import numpy as np
 
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.data.imagesets import list_images
+from trackeval.data.samples import Samples, TableReading
 from trackeval.data.shards import Shard
 from trackeval.data.texts import list_texts, text_columns
 from trackeval.evaluation.dataset import BATCH_SIZE, Batch, in_batches
-from trackeval.loading.tokenizers import Text
-from trackeval.tasks.classification.classes import DataLabels, match_classes
+from trackeval.loading.tokenizers import Text, padded_batch
+from trackeval.tasks.classification.classes import Classes, DataLabels, match_classes
 from trackeval.tasks.classification.labelled import Labelled
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.predictor import Classifier
@@ -24,15 +25,15 @@ class LabelledImages(Labelled, ImageFiles):
     """Image files, read ahead with the predictor's preprocessing."""
 
     def __init__(self, options: ClassificationOptions, predictor: Classifier) -> None:
-        everything = list_images(Path(options.source), options.columns)
+        everything = list_images(Path(options.source), _reading(options), options.images)
         super().__init__(everything, options, "classification", predictor.images, predictor.runtime)
+        alike = [each for each in self.neighbours() if each.shape == self.example.shape]
         with blamed_on(
             f"Running the model on an image of shape {list(self.example.shape)}",
             "Check data.preprocess (size, channels) and load.architecture.",
         ):
-            outputs = predictor.probe(self.example)
-        stored = predictor.model.checkpoint.classes
-        self._classes = match_classes(DataLabels.of(everything), outputs, options.classes, stored)
+            outputs = predictor.probe([self.example, *alike])
+        self._classes = _classes(everything, outputs, options, predictor)
         self.set_classes(self._classes, predictor, outputs)
 
     def read(self, part: Sequence[int]) -> Batch:
@@ -46,13 +47,12 @@ class LabelledTexts(Labelled, SampleDataset):
     """Texts or pairs. Those of like length go together, which saves padding; the longest first."""
 
     def __init__(self, options: ClassificationOptions, predictor: Classifier) -> None:
-        everything = list_texts(Path(options.source), options.columns)
+        everything = list_texts(Path(options.source), _reading(options))
         super().__init__(everything, options.limit, "classification")
         texts, tokenizer = list(map(_text, self.samples.column("input"))), predictor.texts.tokenizer
         with blamed_on("Running the model on the first text", "Check `task` and load.checkpoint."):
-            outputs = predictor.probe(texts[0])
-        stored = predictor.model.checkpoint.classes
-        self._classes = match_classes(DataLabels.of(everything), outputs, options.classes, stored)
+            outputs = predictor.probe(padded_batch(texts))
+        self._classes = _classes(everything, outputs, options, predictor)
         self.set_classes(self._classes, predictor, outputs)
         self._lengths, self.info.batch_size = np.array(tokenizer.lengths(texts)), 2 * BATCH_SIZE
 
@@ -68,6 +68,18 @@ class LabelledTexts(Labelled, SampleDataset):
 
     def fingerprint(self) -> Fingerprint:
         return super().fingerprint().add(self._lengths)
+
+
+def _reading(options: ClassificationOptions) -> TableReading:
+    return TableReading(options.columns, options.ignore)
+
+
+def _classes(
+    samples: Samples, outputs: int | None, options: ClassificationOptions, predictor: Classifier
+) -> Classes:
+    checkpoint, labels = predictor.model.checkpoint, DataLabels.of(samples)
+    labels.unknown_order = checkpoint.class_order
+    return match_classes(labels, outputs, options.classes, checkpoint.classes)
 
 
 def _text(listed: str | list[str]) -> Text:

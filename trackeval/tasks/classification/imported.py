@@ -11,6 +11,7 @@ import pyarrow as pa
 from trackeval.data.samples import ID_HEADERS, LABEL_HEADERS
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, listing
+from trackeval.stats.metric import Floats
 from trackeval.tasks.spec import Imported
 from trackeval.utils.files import natural_key
 from trackeval.utils.progress import log
@@ -32,6 +33,11 @@ def read_predictions(path: Path) -> Imported:
     ids = table.unique(headers["id"])
     labels, predictions = table.filled(headers["label"]), table.filled(headers["prediction"])
     spelled = {name: composed(name) for name in {*labels, *predictions}}
+    if all(re.fullmatch(r"\d+([.,]0+)?", name) for name in spelled):  # As pandas writes indices.
+        by_number = {_folded(name): name for name in set(labels)}
+        spelled |= {
+            name: by_number.get(_folded(name), name) for name in set(predictions) - set(labels)
+        }
     classes = _classes(path, *({spelled[n] for n in set(each)} for each in (labels, predictions)))
     position = {name: number for number, name in enumerate(classes)}
     index = {name: position[same] for name, same in spelled.items()}
@@ -45,7 +51,14 @@ def read_predictions(path: Path) -> Imported:
         headers[name] = header = table.find([name]) or ""
         values = _numbers(table, header, limits) if header else [None] * len(ids)
         columns[name] = pa.array(values, pa.float64())
-    if len(classes) == 2 and headers["confidence"]:
+    if headers["confidence"]:
+        _check_confidence(
+            table, headers["confidence"], columns["confidence"].to_numpy(), len(classes)
+        )
+    if len(classes) == 2 and (score := table.find(["score"])):
+        columns["score"] = pa.array(_numbers(table, score, (-math.inf, math.inf)))
+        _check_score(table, columns["score"].to_numpy(), np.array(columns["prediction"]), classes)
+    elif len(classes) == 2 and headers["confidence"]:
         confidence = np.asarray(columns["confidence"])
         columns["score"] = pa.array(np.where(columns["prediction"], confidence, 1 - confidence))
     for header, cells in table.columns.items():
@@ -54,6 +67,26 @@ def read_predictions(path: Path) -> Imported:
     if text := table.find(["text", "sentence"]):
         columns["text"] = table.columns[text]
     return Imported(pa.table(columns), "classification", {"classes": classes})
+
+
+def _check_confidence(table: DataTable, header: str, values: Floats, classes: int) -> None:
+    """The most probable class has at least an equal share."""
+    if classes > 1 and len(rows := np.flatnonzero(values < 1 / classes - 0.005)):
+        raise TrackevalError(
+            f"{table.where(int(rows[0]))}: {header} is {values[rows[0]]:g}, but the predicted one "
+            f"of {classes} classes has at least {1 / classes:.2g}. If the column is the second "
+            "class's probability, call it `score`; otherwise remove it."
+        )
+
+
+def _check_score(table: DataTable, scores: Floats, predictions: Any, classes: list[str]) -> None:
+    first, second = (scores[predictions == index] for index in (0, 1))
+    if len(first) and len(second) and first.max() > second.min():
+        raise TrackevalError(
+            f"{table.path}: `score` must rise with the probability of the second class, "
+            f"{classes[1]!r}, but some predictions of {classes[0]!r} have a higher one than some "
+            "of that class. If it is the prediction's own probability, call it `confidence`."
+        )
 
 
 def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
@@ -72,6 +105,15 @@ def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
             raise TrackevalError(
                 f"{path}: has the prediction {name!r} but the label {twin!r}. Spell them alike."
             )
+    if unknown := sorted(predictions - labels):
+        log.warning(
+            f"{path}: no label is {listing(map(repr, unknown))}; such predictions are wrong."
+        )
+    if unlabelled := sorted((labels - predictions) & {"-100"}):
+        raise TrackevalError(
+            f"{path}: has the label {unlabelled[0]}, which usually marks a row to ignore. Remove "
+            "those rows, or give that class a name."
+        )
     return sorted(labels | predictions, key=lambda name: (natural_key(name), name))
 
 

@@ -7,11 +7,13 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
-from trackeval.data.items import Items, SampleParts, scalar_text, take_apart
+from trackeval.data.items import Items, SampleParts, scalar_text, shortest_first, take_apart
+from trackeval.data.samples import is_ignored
 from trackeval.data.texts import text_columns, text_keys
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.predictor import Predictions
+from trackeval.loading.tokenizers import padded_batch
 from trackeval.tasks.classification.classes import Classes, DataLabels, match_classes
 from trackeval.tasks.classification.inputs import (
     BatchMaker,
@@ -32,28 +34,40 @@ class LabelledItems(Labelled, ItemDataset):
     def __init__(self, items: Items, options: ClassificationOptions, predictor: Classifier) -> None:
         super().__init__(items, "classification")
         self._given, self._stored = options.classes, predictor.model.checkpoint.classes
-        self._own_names = items.class_names()
+        self._own_names, self._ignore = items.class_names(), options.ignore
+        self._order = predictor.model.checkpoint.class_order
         self._keys: list[str] = []
         """Of a sample's named inputs, those that are its image or its text."""
         self._has_texts = False
         predictor.batch_maker = self._choose_inputs(options, predictor)
         self.info.columns = ["label_name", *self.columns]
 
-        label = self._label_name(items.first, take_apart(items.first), "0")
+        samples = [items.first, *items.neighbours]
+        labels = (self._label_name(each, take_apart(each), "0") for each in samples)
+        label = next(filter(None, labels), "0")
         with blamed_on("Running the model on the first sample", "Check what the data set returns."):
-            self._outputs = predictor.probe(self._input_of(items.first))
+            inputs = shortest_first(list(map(self._input_of, samples)))
+            self._outputs = predictor.probe(padded_batch(inputs) if self._has_texts else inputs)
         classes = self._first_classes(label)
         self._names, self._index = classes.names, dict[str, int]()
         self.set_classes(classes, predictor, self._outputs)
 
-    def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any]:
-        name = self._label_name(item, parts, sample_id)
+    def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any] | None:
+        if (name := self._label_name(item, parts, sample_id)) is None:
+            return None
         if name not in self._index:
             labels = DataLabels("the data", {name: sample_id})
             self._index |= match_classes(labels, self._outputs, None, self._names).index
         columns = {"label_name": name, "label": self._index[name]}
         with blamed_on(f"Reading sample {sample_id}"):
             return columns | text_columns(self._input_of(item)) if self._has_texts else columns
+
+    def content(self, item: Any) -> Any:
+        """A mapping's texts are columns to slice on, which the model never sees."""
+        inputs = self._input_of(item)
+        if isinstance(inputs, Mapping) and not self.items.collate:
+            return {name: value for name, value in inputs.items() if not isinstance(value, str)}
+        return inputs
 
     def predict(self, predictor: Classifier, batch: Batch) -> Predictions:
         return super().predict(
@@ -83,7 +97,8 @@ class LabelledItems(Labelled, ItemDataset):
         picked = tuple(_named_inputs(item)[key] for key in self._keys)
         return picked[0] if len(picked) == 1 else picked
 
-    def _label_name(self, item: Any, parts: SampleParts, sample_id: str) -> str:
+    def _label_name(self, item: Any, parts: SampleParts, sample_id: str) -> str | None:
+        """None if it is one of `data.ignore`."""
         label = parts.label
         if self.items.collate:  # The function may be what makes the label, so its word counts.
             labels = take_apart(self.items.collate([item])).label
@@ -91,6 +106,8 @@ class LabelledItems(Labelled, ItemDataset):
         if isinstance(label, Tensor) and label.numel() == 1:
             label = label.reshape(())
         text = scalar_text(label)
+        if text is not None and is_ignored(text, self._ignore):
+            return None
         if not text:
             raise TrackevalError(
                 f"Sample {sample_id} has no single label. Give single samples, not batches, as "
@@ -100,7 +117,8 @@ class LabelledItems(Labelled, ItemDataset):
         if isinstance(label, str):
             return text
         text, names = text.removesuffix(".0"), self._own_names or []
-        return names[int(text)] if text.isdecimal() and int(text) < len(names) else text
+        name = names[int(text)] if text.isdecimal() and int(text) < len(names) else text
+        return None if name in self._ignore else name
 
     def _first_classes(self, label: str) -> Classes:
         """Only the first label is known yet, unless the data set names its classes."""
@@ -113,8 +131,8 @@ class LabelledItems(Labelled, ItemDataset):
                 "output order, as data.classes or as `classes=`."
             )
         if names:
-            labels = DataLabels("the data", dict.fromkeys(names, "0"))
-        if not names or self._outputs not in (None, len(names)):
+            labels = DataLabels("the data", dict.fromkeys(names, "0"), unknown_order=self._order)
+        if not names or self._order or self._outputs not in (None, len(names)):
             return match_classes(labels, self._outputs, None, None)
         classes = match_classes(labels, self._outputs, None, names)
         classes.settings = [replace(classes.settings[0], source="the data set", guessed=True)]

@@ -9,14 +9,9 @@ from torch import Tensor
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch
 
-PROBABILITIES = (
-    "The outputs for {} sample(s) look like probabilities, not logits, so loss and confidence "
-    "are wrong. Remove the model's last softmax."
-)
 
-
-def logits_of(output: Any, samples: int) -> Tensor:
-    """Find the class scores in a model's output. One score for each sample is class 1's logit."""
+def scores_of(output: Any, samples: int) -> Tensor:
+    """Find the class scores in a model's output, as a row for each sample."""
     if isinstance(output, Mapping):
         named = [output[key] for key in ("logits", "output", "out", "scores") if key in output]
         output = named[0] if named else list(output.values())
@@ -33,7 +28,7 @@ def logits_of(output: Any, samples: int) -> Tensor:
     output = getattr(output, "logits", output)
     if isinstance(output, Tensor) and output.is_floating_point():
         if output.numel() == samples:
-            return torch.stack([torch.zeros_like(output.reshape(-1)), output.reshape(-1)], dim=1)
+            return output.reshape(-1, 1)
         if output.ndim == 1 and samples == 1:  # The model ends in `squeeze()`.
             return output[None]
         if output.ndim >= 2 and len(output) == samples and output.shape[2:].numel() == 1:
@@ -76,9 +71,6 @@ def classification_columns(logits: Tensor, batch: Batch) -> dict[str, Any]:
     own = logits.gather(1, label)
     ahead = (logits > own) | ((logits == own) & (torch.arange(logits.shape[1]) < label))
     log_probabilities = logits.log_softmax(1)
-    sums_to_one = (logits >= 0).all(1) & ((logits.sum(1) - 1).abs() < 1e-4)
-    if sums_to_one.all():
-        batch.notes[PROBABILITIES] += len(logits)
     columns = {
         "prediction": logits.argmax(1),
         "loss": 0.0 - log_probabilities.gather(1, label)[:, 0],

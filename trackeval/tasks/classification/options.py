@@ -1,10 +1,15 @@
 """The keys of `data` that classification takes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt
 
 from trackeval.config.pipeline import ColumnNames, DataOptions, ImagePreprocess, NonEmpty, expecting
+
+
+def _labels(value: Any) -> Any:
+    labels = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [str(label) if type(label) is int else label for label in labels]
 
 
 class ClassifierPreprocess(ImagePreprocess):
@@ -16,10 +21,12 @@ class ClassifierPreprocess(ImagePreprocess):
 class ClassificationOptions(DataOptions):
     """The data of a classifier."""
 
-    path_keys = ("classes",)
+    path_keys = ("classes", "images")
 
     classes: Annotated[NonEmpty | list[NonEmpty] | None, expecting("a file or a list of names")] = (
         None
     )
+    images: NonEmpty | None = None
+    ignore: Annotated[list[str], BeforeValidator(_labels), expecting("a label, or a list")] = []
     columns: ColumnNames = ColumnNames()
     preprocess: ClassifierPreprocess = ClassifierPreprocess()

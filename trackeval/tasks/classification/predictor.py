@@ -13,12 +13,19 @@ from torch import Tensor, nn
 from trackeval.evaluation.dataset import in_batches
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
-from trackeval.evaluation.repeatability import repeatability_warnings
+from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.tasks.classification.inputs import BatchMaker, TensorInputs, TextInputs
-from trackeval.tasks.classification.logits import logits_of, loss_and_accuracy
+from trackeval.tasks.classification.logits import loss_and_accuracy, scores_of
 from trackeval.tasks.classification.options import ClassifierPreprocess
+from trackeval.tasks.classification.outputs import (
+    as_logits,
+    find_outputs,
+    operations_after_last_layer,
+    refuse_other_problems,
+)
 from trackeval.tasks.common.images import ImagePreprocessor
+from trackeval.utils.settings import ResolvedSetting
 
 _LABEL_PARAMETERS = ("labels", "label", "targets", "target", "y")
 
@@ -31,6 +38,8 @@ class Classifier(Predictor):
     ) -> None:
         super().__init__(model, runtime)
         self._preprocess, self.takes = preprocess, takes
+        if model.checkpoint.outputs:
+            self.recipe.outputs = model.checkpoint.outputs
         parameters = _parameters(model.module)
         self._names = {p.name for p in parameters}
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
@@ -54,26 +63,49 @@ class Classifier(Predictor):
             return self.images
         return self.texts if self.takes == "texts" else TensorInputs()
 
-    def probe(self, example: Any) -> int | None:
-        """Return the number of classes, if the model shows it, from two passes over one input."""
-        pieces = self.batch_maker.collate([example] * 2, Counter())
+    def probe(self, examples: Sequence[Any]) -> int | None:
+        """Find out what the outputs are, and whether the first input's depend on the others.
+
+        Returns the number of classes, if the model shows it.
+        """
+        checkpoint = self.model.checkpoint
+        if not checkpoint.outputs:
+            refuse_other_problems(checkpoint)
         if self.recipe.preprocess.get("resize") == "none":
-            self.card.image_size = list(example.shape[-2:])
-        labels = [0, 0] if len(pieces) == 1 else [0]
-        output = self._call(pieces[0], labels)
+            self.card.image_size = list(self.images.pixels(examples[0]).shape[-2:])
+        output, samples = self._first_piece(examples)
         if loss_and_accuracy(output) is not None:
             self.card.hides_scores = True
             return None
-        first = logits_of(output, len(labels)).float().clone()
-        output = self._call(self.batch_maker.collate([example] * 2, Counter())[0], labels)
-        second = logits_of(output, len(labels)).float()
-        self.warnings += repeatability_warnings(first, second, self.runtime.precision)
-        return first.shape[1]
+        scores = scores_of(output, samples).float().clone()
+
+        def alone() -> Tensor:
+            return scores_of(*self._first_piece(examples[:1])).float().clone()[0]
+
+        def last_operations() -> set[str] | None:
+            if self.runtime.group.mesh is not None:
+                return None
+            return operations_after_last_layer(self.model.module, alone)
+
+        check_independence(self, scores[0], alone)
+        if checkpoint.outputs:
+            self.settings.append(ResolvedSetting("outputs", checkpoint.outputs, "load.outputs"))
+        elif (found := find_outputs(scores, last_operations)) != "logits":
+            self.recipe.outputs = found
+            self.settings.append(ResolvedSetting("outputs", found, "the model's last operation"))
+        return max(2, scores.shape[1])
+
+    def _first_piece(self, inputs: Sequence[Any]) -> tuple[Any, int]:
+        """The output, and the number of samples that it is for."""
+        pieces = self.batch_maker.collate(inputs, Counter())
+        samples = len(inputs) // len(pieces)
+        return self._call(pieces[0], [0] * samples), samples
 
     def predict(self, inputs: Sequence[Any], labels: Sequence[int] | None = None) -> Predictions:
         """`labels` are for a model whose `forward` requires them."""
         notes, labels = Counter[str](), labels or [0] * len(inputs)
-        if self.card.hides_scores:  # A batch's mean tells nothing about its samples.
+        # A batch's mean loss tells nothing about its samples.
+        if self.card.hides_scores or self.card.one_at_a_time:
             pieces = [self.batch_maker.collate([each], notes)[0] for each in inputs]
         else:
             pieces = self.batch_maker.collate(inputs, notes)
@@ -83,7 +115,8 @@ class Classifier(Predictor):
             pairs = [loss_and_accuracy(output) or (math.nan, math.nan) for output in outputs]
             loss, accuracy = torch.tensor(pairs, dtype=torch.float64).unbind(1)
             return Predictions({"loss": loss, "accuracy": accuracy}, outputs, notes)
-        logits = torch.cat([logits_of(output, size) for output in outputs])
+        scores = torch.cat([scores_of(output, size) for output in outputs])
+        logits = as_logits(scores, self.recipe.outputs or "logits")
         return Predictions({"logits": logits}, outputs[0] if len(outputs) == 1 else outputs, notes)
 
     def _call(self, inputs: Any, labels: Sequence[int]) -> Any:

@@ -19,25 +19,15 @@ Indices = NDArray[np.int64]
 
 def sanity_warnings(records: Columns, classes: Sequence[str]) -> list[str]:
     label, prediction = (records[name].astype(np.int64) for name in ("label", "prediction"))
-    warnings = []
-    from_a_model = "score" in records and "step" in records
-    if from_a_model and 0 <= records["score"].min() <= records["score"].max() <= 1:
-        warnings.append(
-            "Every log-odds lies between 0 and 1. A single output is read as a logit, so if "
-            "the model ends in a sigmoid, these scores are wrong: remove it."
-        )
     if label.min() == label.max():
-        return warnings
+        return []
     if prediction.min() == prediction.max():
         only = classes[prediction[0]]
-        return [*warnings, f"Every prediction is {only!r}. Check the weights and preprocessing."]
-    return warnings + (
-        _permuted(label, prediction, classes)
-        or near_chance(
-            label == prediction,
-            _chance(label, prediction, len(classes)),
-            "Check the weights, the preprocessing and the order of the classes.",
-        )
+        return [f"Every prediction is {only!r}. Check the weights and preprocessing."]
+    return _permuted(label, prediction, classes) or near_chance(
+        label == prediction,
+        _chance(label, prediction, len(classes)),
+        "Check the weights, the preprocessing and the order of the classes.",
     )
 
 

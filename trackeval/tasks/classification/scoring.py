@@ -104,6 +104,9 @@ class ClassificationScoring(Scoring):
             return written
         if written is not None:
             return np.flatnonzero(records["label"] == records["label"][written[0]])
+        numbered = self.manifest.data.label_names or []
+        if value.isdecimal() and int(value) < len(numbered) and numbered[int(value)] != value:
+            return self.slice_rows(records, column, numbered[int(value)])
         names = list(map(composed, self._classes))
         if composed(value) not in names:
             return None

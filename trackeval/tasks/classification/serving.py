@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trackeval.data.image_reader import file_hash
+from trackeval.data.image_files import as_evaluated
 from trackeval.data.texts import PAIR_SEPARATOR, text_columns
 from trackeval.errors import UsageError
 from trackeval.evaluation.interface import Reproduction
@@ -93,9 +93,8 @@ def _samples_at_hand(run: StoredRun) -> Iterator[tuple[Row, Row]]:
     root = expand_known(run.manifest.data.root or "")
     for record in records.take(chosen).to_pylist():
         if root and "image" in record:
-            path = Path(root, record["image"])
-            if path.is_file() and file_hash(str(path)) == record["hash"]:
-                yield record, {"id": record["id"], "image": path}
+            if content := as_evaluated(Path(root, record["image"]), record["hash"]):
+                yield record, {"id": record["id"], "image": content}
         elif (text := record.get("text")) is not None:
             for whole in (text, text.split(PAIR_SEPARATOR)):
                 if text_columns(whole)["hash"] == record.get("hash"):

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from trackeval.config.pipeline import DataOptions, ImagePreprocess
 from trackeval.data.fingerprints import Fingerprint, file_size
-from trackeval.data.image_reader import ImageReader, file_hash
+from trackeval.data.image_files import file_of, image_hash, read_image, read_upright
+from trackeval.data.image_reader import ImageReader
 from trackeval.data.images import UnreadableSampleError, decode, to_channels
 from trackeval.data.preprocess import Processor, choose_input
 from trackeval.data.samples import Samples
@@ -85,14 +86,16 @@ class ImageFiles(SampleDataset):
     ) -> None:
         super().__init__(everything, options.limit, kind)
         self._reader, self._skips = images.reader, options.on_error == "skip"
+        self._load = read_upright if everything.upright else read_image
         self.example = self._first_readable()
-        values, largest = self.example.numel(), max(map(file_size, islice(self.files(), 16)))
+        largest = max(map(_size, islice(self._paths(), 16)))
+        values = self.example.numel()
         self.info.light = max(values, largest) < _SMALL_FILE and runtime.device.type == "cpu"
         self.info.batch_size, self.info.image_root = runtime.batch_size_for(values), everything.root
 
     def read(self, part: Sequence[int]) -> Batch:
         listed, batch = super().read(part), Batch()
-        images = self._reader.read(map(self._path, listed.inputs), batch.notes)
+        images = self._reader.read(map(self._path, listed.inputs), batch.notes, self._load)
         for name, row, found in zip(listed.inputs, listed.rows, images, strict=True):
             if isinstance(found, UnreadableSampleError):
                 batch.unreadable.append({"id": row["id"], "reason": str(found)})
@@ -103,9 +106,17 @@ class ImageFiles(SampleDataset):
         return batch
 
     def fingerprint(self) -> Fingerprint:
-        return super().fingerprint().add_all(map(file_size, self.files()))
+        return super().fingerprint().add_all(map(file_size, map(file_of, self._paths())))
 
     def files(self) -> Iterable[str]:
+        return (file for file, _ in groupby(map(file_of, self._paths())))
+
+    def neighbours(self) -> list[Tensor]:
+        """A few images from across the data, to try the model on beside the example."""
+        rows = [len(self.samples) // 2, len(self.samples) - 1]
+        return list(ImageFiles.read(self, rows).inputs) or [self.example]
+
+    def _paths(self) -> Iterable[str]:
         return map(self._path, self.samples.column("input"))
 
     def scan(self, batch_size: int, parts: int | None) -> Iterator[list[dict[str, Any]]]:
@@ -115,21 +126,27 @@ class ImageFiles(SampleDataset):
             return
         for part in islice(self.batches(batch_size, Shard()), parts):
             rows = self.samples.rows(part)
-            yield [row | {"hash": file_hash(self._path(row["input"]))} for row in rows]
+            yield [row | {"hash": image_hash(self._path(row["input"]), self._load)} for row in rows]
 
     def _path(self, name: str | bytes) -> str:
         return os.path.join(self.samples.root, os.fsdecode(name))  # noqa: PTH118
 
     def _first_readable(self) -> Tensor:
         problems = []
-        for path in self.files():
-            if not isinstance(found := self._reader.read([path], Counter())[0], Exception):
+        for path in self._paths():
+            if not isinstance(
+                found := self._reader.read([path], Counter(), self._load)[0], Exception
+            ):
                 return found.pixels
             problems.append(found)
         raise TrackevalError(
             f"None of the {len(problems)} images can be used. The first is {problems[0]}. "
-            "Check data.source; paths in a table start from the table's folder."
+            "Check data.source; paths in a table start from its folder, or from data.images."
         )
+
+
+def _size(path: str) -> int:
+    return file_size(path) if file_of(path) == path else len(read_image(path))
 
 
 def _processor(model: LoadedModel) -> Processor | None:

@@ -21,6 +21,10 @@ class SampleDataset(Dataset):
             settings=list(everything.settings),
             warnings=list(everything.warnings),
         )
+        if everything.ignored:
+            self.info.data["ignored"] = everything.ignored
+        if everything.label_names:
+            self.info.data["label_names"] = everything.label_names
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Sequence[int]]:
         return shard.of(in_batches(range(len(self.samples)), batch_size))

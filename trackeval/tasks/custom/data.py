@@ -10,9 +10,19 @@ import pyarrow.compute as pc
 import torch
 from PIL import Image
 
-from trackeval.data.imagesets import is_image_name, list_images
-from trackeval.data.items import ID_KEYS, Items, SampleParts, scalar_text, take_apart
-from trackeval.data.samples import LABEL_HEADERS
+from trackeval.data.content import sample_hash
+from trackeval.data.images import is_image_name
+from trackeval.data.imagesets import list_images
+from trackeval.data.items import (
+    ID_KEYS,
+    Items,
+    SampleParts,
+    scalar_text,
+    shortest_first,
+    take_apart,
+)
+from trackeval.data.samples import LABEL_HEADERS, TableReading
+from trackeval.data.shard_files import find_shards
 from trackeval.data.tables import read_table
 from trackeval.data.texts import TEXT_HEADERS
 from trackeval.evaluation.dataset import Batch, Dataset
@@ -29,11 +39,12 @@ from trackeval.tasks.custom.scoring import SAMPLE_SCORE
 def open_files(options: CustomOptions, predictor: CustomPredictor) -> Dataset:
     """A table holds images if the pipeline says how to prepare them, or names their column."""
     path, named = Path(options.source), options.columns.input
-    if path.is_dir() or options.preprocess.model_dump(exclude_defaults=True):
+    is_folder = path.is_dir() and not find_shards(path)
+    if is_folder or options.images or options.preprocess.model_dump(exclude_defaults=True):
         return CustomImages(options, predictor)
     table = read_table(path, [*TEXT_HEADERS, *LABEL_HEADERS, *ID_KEYS])
     column = table.find([named]) if isinstance(named, str) else None
-    if column and is_image_name(table.columns[column][0].strip()):
+    if table.images or (column and is_image_name(table.columns[column][0].strip())):
         return CustomImages(options, predictor)
     cells = zip(*table.columns.values(), strict=True)
     rows = [dict(zip(table.columns, row, strict=True)) for row in cells]
@@ -54,6 +65,8 @@ class CustomItems(ItemDataset):
         asked = options.preprocess.model_dump(exclude_defaults=True)
         if key is not None and (asked or not items.collate):
             predictor.expect_images(key, options.preprocess)
+        self.info.protocol["code"] = predictor.code
+        predictor.probe(shortest_first([items.first, *items.neighbours]), items.collate)
 
     def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any]:
         columns = {"label_name": scalar_text(parts.label) or ""} if self._labelled else {}
@@ -69,20 +82,29 @@ class CustomImages(ImageFiles):
     """A sample is a mapping with the `image`, and its `id`, `label` and other cells as text."""
 
     def __init__(self, options: CustomOptions, predictor: CustomPredictor) -> None:
-        everything = list_images(Path(options.source), options.columns, labelled=False)
+        reading = TableReading(options.columns, labelled=False)
+        everything = list_images(Path(options.source), reading, options.images)
         images = predictor.expect_images("image", options.preprocess)
         super().__init__(everything, options, "own", images, predictor.runtime)
-        self.info.custom_metrics = predictor.metrics
+        self.info.custom_metrics, self.info.protocol["code"] = predictor.metrics, predictor.code
+        if others := [name for name in self.samples.sliceable if name != "label_name"]:
+            cells = self.samples.table.select(["id", *others]).sort_by("id").to_pydict()
+            self.info.data["context"] = sample_hash(cells)
+        predictor.probe(
+            self._samples(self.read([0, len(self.samples) // 2, len(self.samples) - 1]))
+        )
 
     def predict(self, predictor: CustomPredictor, batch: Batch) -> Predictions:
+        return _completed(predictor.predict(self._samples(batch)), predictor, batch)
+
+    def _samples(self, batch: Batch) -> list[dict[str, Any]]:
         keys = {name: name.removeprefix("data.") for name in ("id", *self.samples.sliceable)}
         if "label_name" in keys:
             keys["label_name"] = "label"
-        samples = [
+        return [
             {key: row[name] for name, key in keys.items()} | {"image": pixels}
             for row, pixels in zip(batch.rows, batch.inputs, strict=True)
         ]
-        return _completed(predictor.predict(samples), predictor, batch)
 
 
 def _image_key(sample: Any) -> str | int | None:

@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import default_collate
 
 from trackeval.config.pipeline import ImagePreprocess
 from trackeval.data.collating import Collator
-from trackeval.errors import TrackevalError, UsageError
+from trackeval.data.fingerprints import same_randomness
+from trackeval.errors import ProcessError, TrackevalError, UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
+from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.runs.records import Records, joined, to_column
 from trackeval.stats.metric import Metric
 from trackeval.tasks.common.images import ImagePreprocessor
 from trackeval.tasks.custom.interface import Task
+from trackeval.utils.code_digest import code_digest
 
 
 class CustomPredictor(Predictor):
@@ -33,6 +37,7 @@ class CustomPredictor(Predictor):
                 f"{self._name}.metrics must list at least one trackeval.Metric, such as "
                 "Metric.mean('error', higher_is_better=False)."
             )
+        self.code = code_digest(task, without=["metrics"])
         self._images: ImagePreprocessor | None = None
 
     def expect_images(self, key: str | int, given: ImagePreprocess) -> ImagePreprocessor:
@@ -45,7 +50,9 @@ class CustomPredictor(Predictor):
         if self._images:
             inputs = [self._with_pixels(sample, self._images) for sample in inputs]
             alike = len({sample[self._image_key].shape for sample in inputs}) == 1
-        if collate:
+        if self.card.one_at_a_time:
+            pieces = [(collate or default_collate)([each]) for each in inputs]
+        elif collate:
             pieces = collate.pieces(inputs)
         else:
             pieces = (
@@ -55,6 +62,24 @@ class CustomPredictor(Predictor):
         outputs, table = [dict(Records(each)) for each in tables], joined(tables)
         columns = dict(zip(table.column_names, table.columns, strict=True))
         return Predictions(columns, outputs[0] if len(outputs) == 1 else outputs)
+
+    def probe(self, samples: Sequence[Any], collate: Collator | None = None) -> None:
+        """A task that cannot score these few, or one alone, goes unchecked."""
+
+        def numbers(count: int) -> Tensor:
+            columns = self.predict(samples[:count], collate).columns.values()
+            firsts = [each[0].as_py() for each in columns if pa.types.is_primitive(each.type)]
+            return torch.tensor(
+                [float(each) for each in firsts if isinstance(each, int | float)] or [0.0]
+            )
+
+        try:
+            with same_randomness():
+                check_independence(self, numbers(len(samples)), lambda: numbers(1))
+        except ProcessError:
+            raise
+        except Exception:  # If it is a real fault, the first step reports it with its sample.
+            return
 
     def _with_pixels(self, sample: Any, images: ImagePreprocessor) -> Any:
         changed: Any = dict(sample) if isinstance(sample, Mapping) else list(sample)

@@ -12,6 +12,8 @@ SAMPLE_SCORE = "sample_score"
 class CustomScoring(Scoring):
     """It has no metrics besides those that the manifest defines."""
 
+    context = "the rest of the images' table"
+
     def sample_score(self, records: Columns) -> Floats:
         if self.headline is None and SAMPLE_SCORE in records:
             return records[SAMPLE_SCORE]

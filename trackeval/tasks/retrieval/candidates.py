@@ -33,6 +33,9 @@ class CandidatePools(Dataset):
         kept = [
             everything[r] for r in seeded_sample(ids, [""] * len(ids), settings.limit or len(ids))
         ]
+        if settings.order == "megatron":  # Its sampler's shuffle, in the first epoch.
+            order = torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))
+            kept = [kept[row] for row in order.tolist()]
         self._pools = list(in_batches(kept, settings.pool))
         most = max(len(_candidates(pool)) for pool in self._pools)
         if most < 2:
@@ -41,6 +44,7 @@ class CandidatePools(Dataset):
             )
         encoder.probe(kept[0].text)
         protocol = settings.model_dump(include={"pool", "negatives", "hard_negatives"})
+        protocol |= settings.model_dump(include={"order"}, exclude_defaults=True)
         pools = f"pools of {settings.pool} question(s), up to {most} passages"
         self.info = DataInfo(
             len(kept),

@@ -30,5 +30,6 @@ class RetrievalOptions(DataOptions):
     qrels: NonEmpty | None = None
     ignore_identical_ids: bool = False
     pool: PositiveInt = 1
+    order: Literal["file", "megatron"] = "file"
     negatives: NonNegativeInt = 30
     hard_negatives: NonNegativeInt = 30

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -12,11 +13,11 @@ from trackeval.config.documents import Section
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
-from trackeval.evaluation.repeatability import repeatability_warnings
+from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.formats.encoders import DualEncoder, Tower
 from trackeval.loading.placement import is_out_of_memory
-from trackeval.loading.tokenizers import Text, Tokenizer
+from trackeval.loading.tokenizers import Text, Tokenizer, padded_batch
 from trackeval.tasks.retrieval.corpora import Passage
 from trackeval.tasks.retrieval.options import EncoderPreprocess
 from trackeval.utils.settings import ResolvedSetting
@@ -84,13 +85,13 @@ class Encoder(Predictor):
         )
 
     def probe(self, text: str) -> None:
-        """Run each tower twice over one text, and warn if the results differ."""
-        for tower in self._tokenizers:
+        """Try each tower on a text, alone and padded."""
+        texts = padded_batch([text])
+        for tower, tokenizer in self._tokenizers.items():
+            encode = partial(self._encode, tower, "", notes=Counter[str]())
             with blamed_on("Running the encoder"):
-                first, second = (self._encode(tower, "", [text], Counter()) for _ in range(2))
-            self.warnings = self.warnings or repeatability_warnings(
-                first, second, self.runtime.precision
-            )
+                padded = encode(texts if tokenizer.can_pad else texts[:1])[:1]
+                check_independence(self, padded, partial(encode, texts[:1]))
 
     def _text_of(self, passage: Passage) -> Text:
         if self.encoding.title == "pair":
@@ -109,7 +110,8 @@ class Encoder(Predictor):
         order = sorted(range(len(texts)), key=lambda row: -len("".join(texts[row])))
         pieces, start = [], 0
         while start < len(order):
-            size = self.batch_size if self._tokenizers[tower].can_pad else 1
+            can_batch = self._tokenizers[tower].can_pad and not self.card.one_at_a_time
+            size = self.batch_size if can_batch else 1
             rows = order[start : start + size]
             try:
                 pieces.append(self._encode(tower, prompt, [texts[row] for row in rows], notes))
@@ -133,14 +135,17 @@ class Encoder(Predictor):
         ]
         tokenizer, counted = self._tokenizers[tower], Counter[str]()
         tokens = self.runtime.move(tokenizer(texts, counted))
-        tokens.pop("token_type_ids", None)  # DPR and Megatron give a title and its text one type.
+        types = tokens.pop("token_type_ids", None)
+        # DPR and Megatron give a title and its text one type.
+        if types is not None and isinstance(texts[0], str) and tokenizer.has_own_types:
+            tokens["token_type_ids"] = types
         output = self.runtime.call(tower.transformer, **tokens)
         if getattr(output, "last_hidden_state", None) is None:
             pooled = output.pooler_output.float()  # DPR pools, and projects, by itself.
         else:
             mask = tokens["attention_mask"].bool()
             if prompt and not self.encoding.pool_prompt:
-                mask[:, : tokenizer([written(prompt)], Counter())["input_ids"].shape[1] - 1] = False
+                mask[:, : tokenizer.prompt_length(written(prompt))] = False
             pooled = _pool(output.last_hidden_state.float(), mask, self.encoding.pooling)
         notes += counted
         with torch.no_grad():

@@ -42,7 +42,8 @@ def reproduce(encoder: Encoder, run: StoredRun, tolerance: float) -> Reproductio
 def _first_pool(encoder: Encoder, run: StoredRun, source: Path, tolerance: float) -> Reproduction:
     """Each question must have the loss that it had among the same candidates."""
     stored, found = run.manifest.pipeline["data"], Reproduction()
-    given = {name: stored[name] for name in ("limit", "pool", "negatives", "hard_negatives")}
+    keys = ("limit", "pool", "order", "negatives", "hard_negatives")
+    given = {name: stored[name] for name in keys if name in stored}
     try:
         pools = CandidatePools(RetrievalOptions(source=str(source), **given), encoder)
     except (TrackevalError, OSError):

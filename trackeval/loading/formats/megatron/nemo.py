@@ -1,4 +1,4 @@
-"""NeMo's ViT classifier, as a `.nemo` archive or as the folder that unpacking one leaves."""
+"""NeMo's ViT classifier, as a `.nemo` archive, unpacked, or as its training's `.ckpt` files."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,12 +7,14 @@ from typing import Any
 from trackeval.config.yaml import parse_value
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.loading.checkpoint import Checkpoint, Reading
-from trackeval.loading.formats.markers import NEMO_CONFIG, is_nemo
+from trackeval.loading.formats.markers import NEMO_CONFIG, RANK_FOLDER, is_nemo
 from trackeval.loading.formats.megatron.merge import QkvOrder, flatten, merge
 from trackeval.loading.formats.megatron.settings import IMAGENET, Settings, resizing
 from trackeval.loading.io import archives
 from trackeval.loading.io.contents import list_torch
 from trackeval.loading.io.spans import Span
+from trackeval.loading.io.unpickle import plain
+from trackeval.utils.files import natural_key
 from trackeval.utils.settings import ResolvedSetting
 
 _WEIGHTS = "model_weights.ckpt"
@@ -34,8 +36,8 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
         return None
     paths = [folder / NEMO_CONFIG, *folder.glob(_WEIGHTS), *folder.glob(f"*/{_WEIGHTS}")]
     members = {path.relative_to(folder).as_posix(): Span.of(path) for path in paths}
-    checkpoint, used = _read(folder, members, reading)
-    checkpoint.files = [folder / name for name in used]
+    checkpoint, used = _read(folder, _settings(members[NEMO_CONFIG]), members, reading)
+    checkpoint.files = [folder / name for name in (NEMO_CONFIG, *used)]
     return checkpoint
 
 
@@ -45,26 +47,66 @@ def read_archive(path: Path, reading: Reading) -> Checkpoint:
             f"{path}: an archive, but with no {NEMO_CONFIG}, so not NeMo's. Unpack it and name "
             "the checkpoint inside."
         )
-    return _read(path, members, reading)[0]
+    return _read(path, _settings(members[NEMO_CONFIG]), members, reading)[0]
+
+
+def is_training_file(tree: Any) -> bool:
+    return "vision_pretraining_type" in _training_config(tree)
+
+
+def read_training_folder(folder: Path, reading: Reading) -> Checkpoint | None:
+    """A folder of rank folders, each with a file of the same name for every checkpoint."""
+    files = [path for path in folder.glob("*/*.ckpt") if RANK_FOLDER.fullmatch(path.parent.name)]
+    if len(names := sorted({path.name for path in files}, key=natural_key)) > 1:
+        raise TrackevalError(
+            f"{folder}: holds several checkpoints, {listing(names)}. Name the file of one in the "
+            f"first rank's folder, such as {min(files).parent / names[-1]}."
+        )
+    return read_training_file(min(files), reading) if files else None
+
+
+def read_training_file(path: Path, reading: Reading) -> Checkpoint:
+    """The other ranks' files have the same name, in the folders beside this one's."""
+    tree = list_torch(Span.of(path), verify=False)
+    settings = Settings(_training_config(tree), str(path))
+    if not is_training_file(tree):
+        raise TrackevalError(f"{path}: of NeMo's models only the ViT classifier is supported.")
+    settings.require(_SUPPORTED)
+    is_sharded = RANK_FOLDER.fullmatch(path.parent.name)
+    root = path.parent.parent if is_sharded else path.parent
+    paths = [each / path.name for each in root.iterdir()] if is_sharded else [path]
+    members = {each.relative_to(root).as_posix(): Span.of(each) for each in paths if each.is_file()}
+    checkpoint, used = _read(root if is_sharded else path, settings, members, reading, path.name)
+    checkpoint.files, checkpoint.step = [root / name for name in used], tree.get("global_step")
+    return checkpoint
+
+
+def _training_config(tree: Any) -> dict[str, Any]:
+    saved = plain(tree.get("hyper_parameters")) if isinstance(tree, Mapping) else None
+    config = plain(saved.get("cfg", saved)) if isinstance(saved, Mapping) else None
+    return {k: plain(v) for k, v in config.items()} if isinstance(config, Mapping) else {}
 
 
 def _read(
-    path: Path, members: Mapping[str, Span], reading: Reading
+    path: Path,
+    settings: Settings,
+    members: Mapping[str, Span],
+    reading: Reading,
+    file: str = _WEIGHTS,
 ) -> tuple[Checkpoint, list[str]]:
-    settings = _settings(members[NEMO_CONFIG])
     tensor = settings.count("tensor_model_parallel_size", default=1)
     pipeline = settings.count("pipeline_model_parallel_size", default=1)
     args = settings.transformer(_activation(settings))
-    stages, used = [], [NEMO_CONFIG]
+    stages, used = [], []
     for stage in range(pipeline):
-        names = [_shard_name(rank, stage, tensor, pipeline) for rank in range(tensor)]
+        names = [_rank_folder(rank, stage, tensor, pipeline) + file for rank in range(tensor)]
         if absent := [name for name in names if name not in members]:
             raise TrackevalError(
                 f"{path}: was saved with tensor {tensor} and pipeline {pipeline}, but lacks the "
                 f"shard {listing(absent)}. Fetch it again."
             )
-        spans = (members[name] for name in names)
-        stages.append({s.name: flatten(list_torch(s, verify=reading.verify)) for s in spans})
+        trees = {members[n].name: list_torch(members[n], verify=reading.verify) for n in names}
+        stages.append({n: flatten(tree.get("state_dict", tree)) for n, tree in trees.items()})
         used += names
     legacy = bool(settings.get("megatron_legacy"))
     order: QkvOrder = "part, head, channel" if legacy else "head, part, channel"
@@ -73,7 +115,7 @@ def _read(
     checkpoint = Checkpoint("NeMo", path, [path], weights, "megatron:vit", args)
     checkpoint.preprocess = resizing(args) | IMAGENET
     checkpoint.settings += [
-        ResolvedSetting("shards", f"tensor {tensor}, pipeline {pipeline}, merged", NEMO_CONFIG),
+        ResolvedSetting("shards", f"tensor {tensor}, pipeline {pipeline}, merged", "its settings"),
         ResolvedSetting("QKV order", order, f"megatron_legacy is {str(legacy).lower()}"),
     ]
     return checkpoint, used
@@ -108,7 +150,7 @@ def _activation(settings: Settings) -> str:
     return "gelu_tanh" if fused or settings.get("openai_gelu") else "gelu"
 
 
-def _shard_name(rank: int, stage: int, tensor: int, pipeline: int) -> str:
+def _rank_folder(rank: int, stage: int, tensor: int, pipeline: int) -> str:
     if pipeline > 1:
-        return f"tp_rank_{rank:02d}_pp_rank_{stage:03d}/{_WEIGHTS}"
-    return f"mp_rank_{rank:02d}/{_WEIGHTS}" if tensor > 1 else _WEIGHTS
+        return f"tp_rank_{rank:02d}_pp_rank_{stage:03d}/"
+    return f"mp_rank_{rank:02d}/" if tensor > 1 else ""

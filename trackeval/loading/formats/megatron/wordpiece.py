@@ -59,5 +59,5 @@ class WordPiece(Tokenizer):
         self._count_unknown(batch, notes)
         return batch
 
-    def _check_vocabulary(self, model: torch.nn.Module) -> None:
+    def _check_vocabulary(self) -> None:
         """The reader has, since only it knows how far the table was padded."""

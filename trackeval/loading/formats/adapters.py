@@ -1,0 +1,92 @@
+"""PEFT adapters, which peft itself applies to their base model."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from trackeval.errors import TrackevalError
+from trackeval.loading.checkpoint import Reading
+from trackeval.loading.formats.markers import ADAPTER_CONFIG, ADAPTER_FILES
+from trackeval.loading.formats.single_file import read_file
+from trackeval.loading.weights import StateDict, describe_mismatch
+from trackeval.utils.text import read_json
+from trackeval.utils.usercode import blamed_on
+
+GROUP = "peft_adapter"
+"""In a checkpoint's weights, the adapter's stand under this name beside the base model's."""
+_HEAD = re.compile(r"(classifier|score)(\.out_proj)?\.weight")
+
+
+def read_adapter(folder: Path) -> tuple[Path, StateDict]:
+    if not (found := [folder / name for name in ADAPTER_FILES if (folder / name).is_file()]):
+        raise TrackevalError(
+            f"{folder}: has an {ADAPTER_CONFIG} but no {ADAPTER_FILES[0]}. Copy it there; if the "
+            f"adapter was merged into the model, remove {ADAPTER_CONFIG}."
+        )
+    weights = read_file(found[0], Reading())
+    return found[0], {f"{GROUP}.{name}": tensor for name, tensor in weights.items()}
+
+
+def lacks_base(folder: Path) -> TrackevalError:
+    base = read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    return TrackevalError(
+        f"{folder}: holds only a PEFT adapter, which says that its base model is {base!r:.200}. "
+        "Name that model's folder or its hf:// address in load.base."
+    )
+
+
+def replaced_weights(adapter: StateDict) -> set[str]:
+    """The base model's names for what the adapter has whole, such as a new head."""
+    return set(map(_base_name, adapter))
+
+
+def _base_name(name: str) -> str:
+    return name.removeprefix("base_model.").removeprefix("model.")
+
+
+def output_count(adapter: StateDict) -> int | None:
+    heads = (t for name, t in adapter.items() if _HEAD.fullmatch(_base_name(name)))
+    return next(map(len, heads), None)
+
+
+def apply_adapter(model: nn.Module, folder: Path, adapter: StateDict) -> nn.Module:
+    stored = read_json(folder / ADAPTER_CONFIG)
+    # These make peft import a module, or load other adapters, that the file names.
+    if stored.get("megatron_config") or stored.get("peft_type") == "XLORA":
+        name = "megatron_config" if stored.get("megatron_config") else "peft_type"
+        raise _unsupported(folder, name, stored)
+    with blamed_on(f"Applying the adapter in {folder}"), warnings.catch_warnings(action="ignore"):
+        import peft
+
+        kind: Any = peft.PEFT_TYPE_TO_CONFIG_MAPPING[stored["peft_type"]]
+        for name in stored.keys() - kind.__dataclass_fields__.keys():
+            if stored.pop(name) not in (None, False, {}, []):  # peft would warn, and go on.
+                raise _unsupported(folder, name, read_json(folder / ADAPTER_CONFIG))
+        config = kind(**stored | {"inference_mode": True})
+        adapted: Any = peft.get_peft_model(model, config)
+        embeddings = peft.get_peft_model_state_dict(adapted, save_embedding_layers=True)
+        needed = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        problem = describe_mismatch(
+            sorted(needed.keys() - adapter.keys()),
+            sorted(adapter.keys() - embeddings.keys() - adapted.state_dict().keys()),
+            [name for name, t in needed.items() if adapter.get(name, t).shape != t.shape],
+        )
+        if problem:
+            raise TrackevalError(
+                f"{folder}: the adapter does not fit the base model ({problem}). Check load.base "
+                "and `task`."
+            )
+        peft.set_peft_model_state_dict(adapted, adapter)
+    changes_inputs = config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None)
+    whole: nn.Module = adapted if changes_inputs else adapted.get_base_model()
+    return whole
+
+
+def _unsupported(folder: Path, name: str, stored: dict[str, Any]) -> TrackevalError:
+    return TrackevalError(
+        f"{folder / ADAPTER_CONFIG}: has {name}={stored[name]!r:.80}, which is not supported, or "
+        "needs a newer peft. Merge the adapter with `merge_and_unload()` and save that."
+    )

@@ -1,0 +1,68 @@
+"""Making ordinary folders of models in MLflow's transformers flavors.
+
+`MLmodel` names code and loaders. None of that is followed; only weights and settings are read.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from trackeval.config.yaml import parse_value
+from trackeval.errors import TrackevalError
+from trackeval.runs.card import MLMODEL
+from trackeval.utils.cache import cached
+from trackeval.utils.files import write_json
+from trackeval.utils.progress import Progress
+from trackeval.utils.text import read_json, read_text
+
+_TASKS = ("text-classification", "sentiment-analysis", "image-classification", "feature-extraction")
+_CHANGE_NO_SCORE = {"batch_size", "device", "padding", "return_all_scores", "top_k", "truncation"}
+
+
+def as_hugging_face_folder(path: Path) -> Path:
+    """The transformers flavor keeps the model, its adapter, tokenizer and processor apart."""
+    if not (path / MLMODEL).is_file():
+        return path
+    if (whole := path / "model.sentence_transformer").is_dir():
+        return whole
+    flavors = _flavors(path / MLMODEL)
+    if "transformers" not in flavors:
+        return path
+    parts = [*sorted(path.glob("components/*/")), path / "processor", path / "model", path / "peft"]
+    if not any(part.is_dir() for part in parts[-2:]):
+        source = flavors["transformers"].get("source_model_name")
+        raise TrackevalError(
+            f"{path}: was logged with save_pretrained=False, so it only names its model, "
+            f"{source!r:.200}. Give that as hf://… in load.checkpoint."
+        )
+    length = _max_length(path / MLMODEL, flavors)
+
+    def gather(folder: Path) -> None:
+        for part in filter(Path.is_dir, parts):
+            shutil.copytree(part, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        if length and (settings := folder / "tokenizer_config.json").is_file():
+            write_json(settings, read_json(settings) | {"model_max_length": length})
+
+    return cached(str(path), None, gather, Progress())
+
+
+def _flavors(file: Path) -> dict[str, Any]:
+    found = parse_value(read_text(file, 1 << 20), ("load", "args"), str(file))  # With types.
+    return dict(found.get("flavors") or {}) if isinstance(found, dict) else {}
+
+
+def _max_length(file: Path, flavors: dict[str, Any]) -> int | None:
+    """Of the pipeline's stored arguments this one is followed, and any that matters is refused."""
+    stored = dict(flavors.get("python_function", {}).get("config") or {})
+    stored = {name: value for name, value in stored.items() if name not in _CHANGE_NO_SCORE}
+    length = stored.pop("max_length", None)
+    if stored.get("function_to_apply") == "softmax":
+        del stored["function_to_apply"]
+    if (task := flavors["transformers"].get("task")) not in _TASKS:
+        stored = {"task": task}
+    for name, value in stored.items():
+        raise TrackevalError(
+            f"{file}: its pipeline has {name}={value!r:.80}, which is not supported. To score the "
+            "model without that, save it with `save_pretrained` and name that folder."
+        )
+    return length and int(length)
