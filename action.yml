@@ -26,6 +26,15 @@ inputs:
   reevaluate:
     description: Score the champion first if it has no results on this data.
     default: "true"
+  same-recipe:
+    description: A champion with no recipe on record has the pipeline's, and may be scored with it.
+    default: "false"
+  allow-no-baseline:
+    description: Go without a champion even if the alias had one, or its name looks misspelt.
+    default: "false"
+  stop-early:
+    description: In a pull request, end an evaluation that is sure to fail.
+    default: "false"
   overrides:
     description: KEY=VALUE settings for the pipeline, one on each line.
   comment:
@@ -119,6 +128,9 @@ runs:
         INPUT_CHANGED: ${{ inputs.changed }}
         INPUT_PROMOTE: ${{ inputs.promote }}
         INPUT_REEVALUATE: ${{ inputs.reevaluate }}
+        INPUT_SAME_RECIPE: ${{ inputs.same-recipe }}
+        INPUT_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
+        INPUT_STOP_EARLY: ${{ inputs.stop-early }}
         INPUT_OVERRIDES: ${{ inputs.overrides }}
         INPUT_COMMENT: ${{ inputs.comment }}
       # One stream, so that the runner sees the log and the commands around it in order.

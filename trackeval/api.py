@@ -122,6 +122,7 @@ def gate(
     baseline: PathLike | Run | None = None,
     allow_no_baseline: bool = False,
     reevaluate: PathLike | None = None,
+    same_recipe: bool = False,
     registry_uri: str | None = None,
 ) -> Verdict:
     """Check a run against a policy, given as a file or as a mapping with the same keys."""
@@ -132,9 +133,8 @@ def gate(
     from trackeval.gating.loaded_run import LoadedRun
 
     rules = read_policy(policy).settings
-    baselines = Baselines(
-        Progress(), registry_uri, Reevaluation.of(Path(reevaluate) if reevaluate else None)
-    )
+    again = Reevaluation.of(Path(reevaluate) if reevaluate else None, (), same_recipe)
+    baselines = Baselines(Progress(), registry_uri, again)
     loaded = LoadedRun.of(open_any(candidate, registry_uri, Progress()), "compare or gate")
     named = None if baseline is None else _named(baseline)
     result, _ = gating.gate(loaded, rules, named, baselines, allow_no_baseline=allow_no_baseline)

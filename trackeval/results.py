@@ -32,12 +32,18 @@ class Verdict:
     checks: list[dict[str, Any]]
     """One result for each check, in the policy's order."""
     objections: list[str]
-    """Reasons to fail that no check states: a partial run, or skipped samples."""
+    """Reasons not to pass that no check states, such as a partial run or skipped samples."""
     confidence: float
     candidate: dict[str, Any]
     baseline: dict[str, Any] | None
     differences: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    concerns: list[str] = field(default_factory=list)
+    """The classes and slices that are proven worse, or too small to tell. They do not block."""
+    candidates: int = 1
+    """The number of candidates that the bounds allow for."""
+    group: str | None = None
+    """The column whose rows were taken together."""
 
     @property
     def passed(self) -> bool:

@@ -1,12 +1,14 @@
 """One checkpoint in the action: evaluate, gate, perhaps promote, and report."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trackeval.actions.candidates import Candidate
 from trackeval.actions.inputs import Inputs, pull_request
 from trackeval.commands.baseline import Baselines
+from trackeval.commands.first_holder import check_vacancy
 from trackeval.commands.gate import gate
 from trackeval.commands.job import Job
 from trackeval.commands.pipeline_file import read_pipeline
@@ -14,17 +16,20 @@ from trackeval.commands.promote import promote
 from trackeval.commands.reevaluate import Reevaluation
 from trackeval.commands.register import register
 from trackeval.commands.run import run_pipeline
+from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy, read_policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import UsageError
+from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
-from trackeval.registry.stores import MlflowUris, check_usable
+from trackeval.registry.history import read_history
+from trackeval.registry.stores import MlflowUris, check_usable, open_registry
 from trackeval.report import wording
 from trackeval.report.content import ReportContent
 from trackeval.report.html import render_html
-from trackeval.report.markdown import render_markdown
+from trackeval.report.markdown import render_markdown, verdict_blocks
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking.destinations import sqlite_path
@@ -51,6 +56,11 @@ class JobResult:
     report: str = ""
     """In Markdown."""
 
+    def conclude(self, verdict: GateResult, report: str, run: StoredRun) -> None:
+        links = (state.url for state in latest_sync_states(run.path).values() if state.url)
+        self.run_url, self.report, self.reasons = next(links, ""), report, wording.reasons(verdict)
+        self.verdict, self.exit_code = verdict.verdict, verdict.exit_code
+
     def to_dict(self) -> dict[str, Any]:
         names = ("checkpoint", "verdict", "metrics", "version", "promoted", "run_url", "run_folder")
         return {name.replace("_", "-"): getattr(self, name) for name in names}
@@ -71,32 +81,44 @@ class CheckpointJob:
             raise UsageError("A checkpoint's name may not hold ${env:…} here. Rename the file.")
         pipeline, uris = self.inputs.pipeline, MlflowUris(self.registry_uri)
         config = read_pipeline(pipeline, self.overrides, checkpoint=candidate.source)
-        run = run_pipeline(Job(config, folder / "run", self.registry_uri), self.progress)
+        job, policy = Job(config, folder / "run", self.registry_uri), self.policy.settings
+        if self.inputs.stop_early and pull_request():
+            champion = str(self.inputs.champion)
+            job.stop_rule = partial(policy_rule, policy, champion, self.registry_uri)
+        run = run_pipeline(job, self.progress)
         result.metrics, result.run_folder = run.metrics, str(run.path)
+        if run.manifest.stopped:
+            verdict = stopped_verdict(policy, run)
+            result.consequence = f"{self.inputs.champion} was not moved."
+            result.conclude(verdict, "\n\n".join(verdict_blocks(verdict, candidate.name)), run)
+            return
         result.version = run.version["version"] if run.version else ""
-        again = Reevaluation(pipeline, self.overrides) if self.inputs.reevaluate else None
+        again = None
+        if self.inputs.reevaluate:
+            again = Reevaluation(pipeline, self.overrides, self.inputs.same_recipe)
         verdict, paired = self._decide(
             run, Baselines(self.progress, self.registry_uri, again), candidate, result
         )
         # Only now, since a version that has results is not looked at again.
         if candidate.version and not pull_request():
             result.version = register(run, candidate.version, uris, self.progress)["version"]
-        links = (state.url for state in latest_sync_states(run.path).values() if state.url)
-        result.run_url = next(links, "")
         content = ReportContent(
             paired.candidate if paired else LoadedRun.of(run, "report"), paired, verdict
         )
         write_text(folder / "report.html", render_html(content))
-        for warning in wording.warnings(verdict):
-            log.warning(f"{candidate.name}: {warning}")
-        result.report, result.reasons = render_markdown(content), wording.reasons(verdict)
-        result.verdict, result.exit_code = verdict.verdict, verdict.exit_code
+        for concern in wording.concerns(verdict):
+            log.warning(f"{candidate.name}: {concern}")
+        result.conclude(verdict, render_markdown(content), run)
 
     def _decide(
         self, run: StoredRun, baselines: Baselines, candidate: Candidate, result: JobResult
     ) -> tuple[GateResult, Pair | None]:
         alias = self.inputs.champion
         if not self.inputs.promote or candidate.superseded:
+            with open_registry(alias, MlflowUris(self.registry_uri)) as registry:
+                if not registry.find(alias):
+                    history, policy = read_history(registry, alias), self.policy.settings
+                    check_vacancy(registry, history, policy, allowed=self.inputs.allow_no_baseline)
             verdict, paired = gate(
                 LoadedRun.of(run, "compare or gate"),
                 self.policy.settings,
@@ -109,7 +131,9 @@ class CheckpointJob:
             if paired is None and verdict.notes:
                 log.warning(f"Nothing was compared. {verdict.notes[-1]}")
             return verdict, paired
-        done, paired = promote(run, alias, self.policy, baselines)
+        done, paired = promote(
+            run, alias, self.policy, baselines, allow_no_baseline=self.inputs.allow_no_baseline
+        )
         result.version, result.promoted = done.version, done.promoted
         if done.already_holder:
             result.consequence = f"Version {result.version} already holds {alias}."

@@ -21,6 +21,9 @@ class Inputs:
     overrides: list[str]
     promote: bool
     reevaluate: bool
+    same_recipe: bool = False
+    allow_no_baseline: bool = False
+    stop_early: bool = False
 
 
 def read_inputs() -> Inputs:
@@ -33,6 +36,10 @@ def read_inputs() -> Inputs:
         _lines("overrides"),
         switch("promote"),
         switch("reevaluate"),
+        *(
+            bool(optional(n)) and switch(n)
+            for n in ("same-recipe", "allow-no-baseline", "stop-early")
+        ),
     )
     switch("comment")  # A later step's, but a mistake should show before anything is promoted.
     if not inputs.checkpoint and not inputs.changed:

@@ -15,6 +15,7 @@ from trackeval.cli.options import (
     Reevaluate,
     RegistryUri,
     RunArgument,
+    SameRecipe,
 )
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
@@ -31,6 +32,7 @@ def gate(
     baseline: Baseline = None,
     allow_no_baseline: AllowNoBaseline = False,
     reevaluate: Reevaluate = None,
+    same_recipe: SameRecipe = False,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -45,7 +47,8 @@ def gate(
 
         rules, progress = read_policy(policy).settings, ConsoleProgress(terminal.err)
         run = open_any(candidate, registry_uri, progress)
-        baselines = Baselines(progress, registry_uri, Reevaluation.of(reevaluate, overrides or []))
+        again = Reevaluation.of(reevaluate, overrides or [], same_recipe)
+        baselines = Baselines(progress, registry_uri, again)
         words = ["gate", candidate, "--baseline", str(baseline), "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):
             verdict, _ = gating.gate(

@@ -43,5 +43,12 @@ Reevaluate = Annotated[
         "KEY=VALUE arguments apply to it.",
     ),
 ]
+SameRecipe = Annotated[
+    bool,
+    typer.Option(
+        "--same-recipe",
+        help="With --reevaluate: a baseline with no recipe on record has the pipeline's.",
+    ),
+]
 AliasArgument = Annotated[str, typer.Argument(metavar="REF", help="Such as models:/name@champion.")]
 Reason = Annotated[str | None, typer.Option(help="Why; it is recorded in the registry.")]

@@ -14,6 +14,7 @@ from trackeval.cli.options import (
     Reevaluate,
     RegistryUri,
     RunArgument,
+    SameRecipe,
 )
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
@@ -28,6 +29,14 @@ def promote(
     policy: PolicyFile,
     overrides: OverrideArguments = None,
     reevaluate: Reevaluate = None,
+    same_recipe: SameRecipe = False,
+    allow_no_baseline: Annotated[
+        bool,
+        typer.Option(
+            "--allow-no-baseline",
+            help="Make it the first holder, even if the alias had one or its name looks misspelt.",
+        ),
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Move it whatever the verdict.")] = False,
     reason: Reason = None,
     checkpoint: MovedCheckpoint = None,
@@ -49,7 +58,8 @@ def promote(
             raise UsageError('--force needs --reason "…", which is recorded in the registry.')
         alias, rules, progress = parse_alias(to), read_policy(policy), ConsoleProgress(terminal.err)
         run = open_writable(reference, registry_uri, progress)
-        baselines = Baselines(progress, registry_uri, Reevaluation.of(reevaluate, overrides or []))
+        again = Reevaluation.of(reevaluate, overrides or [], same_recipe)
+        baselines = Baselines(progress, registry_uri, again)
         words = ["promote", reference, "--to", to, "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):
             done, _ = promoting.promote(
@@ -61,6 +71,7 @@ def promote(
                 reason=reason,
                 checkpoint=checkpoint,
                 allow_code=allow_code,
+                allow_no_baseline=allow_no_baseline,
             )
         terminal.result(done.to_dict(), lambda console: render_promotion(console, done))
         raise typer.Exit(0 if force else done.exit_code)

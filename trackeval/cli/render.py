@@ -71,6 +71,8 @@ def render_run(
     line(console, "status", (run.status, _STATUS_STYLE.get(run.status, "red")), _counts(run))
     if run.manifest.error:
         line(console, "error", run.manifest.error)
+    if run.manifest.stopped:
+        line(console, "stopped", run.manifest.stopped.reason)
     line(console, "run", short_path(run.path))
     render_trackers(console, run.to_dict())
     if run.version:
@@ -126,6 +128,8 @@ def _counts(run: StoredRun) -> str:
     summary, text = run.summary, f", {run.samples:,} samples"
     if summary.correct is not None:
         text = f", {summary.correct:,} of {run.samples:,} correct"
+    if summary.groups:
+        text += f", in {summary.groups:,} groups"
     if summary.seconds:
         text += f", in {summary.seconds:.1f} s ({summary.throughput:,.1f} samples/s)"
     if summary.fast_path.used != "plain":

@@ -29,6 +29,8 @@ def render_comparison(console: Console, comparison: ComparisonResult) -> None:
 
 def render_verdict(console: Console, verdict: GateResult) -> None:
     _render_sides(console, verdict)
+    for concern in wording.concerns(verdict):
+        line(console, "warning", (concern, "yellow"))
     console.print()
     for check in verdict.checks:
         word, name, candidate, baseline, difference, bounds = wording.check_row(check)
@@ -39,8 +41,6 @@ def render_verdict(console: Console, verdict: GateResult) -> None:
         console.print(text, soft_wrap=True)
     console.print()
     _render_remarks(console, verdict)
-    for warning in wording.warnings(verdict):
-        line(console, "warning", warning)
     mark = (f"{verdict.verdict.upper():<14} ", f"bold {_STYLES[verdict.verdict]}")
     for reason in wording.reasons(verdict):
         console.print(Text.assemble(mark, reason), soft_wrap=True)

@@ -1,15 +1,21 @@
 """`trackeval run`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
-from trackeval.cli.options import JsonFlag, Out, RegistryUri
+from trackeval.cli.options import AllowNoBaseline, Baseline, JsonFlag, Out, RegistryUri
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.render import line, render_run
-from trackeval.cli.terminal import session
+from trackeval.cli.terminal import Terminal, session
 from trackeval.distributed.torchrun import worker_rank
-from trackeval.errors import UsageError, listing
+from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.runs.run import StoredRun
+
+if TYPE_CHECKING:
+    from trackeval.commands.run_and_gate import PlannedGate
 
 
 def run(
@@ -34,6 +40,14 @@ def run(
         bool,
         typer.Option("--dry-run", help="Check the settings, weights, one batch and the trackers."),
     ] = False,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Gate the run, and exit as `gate` does.")
+    ] = None,
+    baseline: Baseline = None,
+    allow_no_baseline: AllowNoBaseline = False,
+    stop_early: Annotated[
+        bool, typer.Option("--stop-early", help="End a run that is sure to fail the policy.")
+    ] = False,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -50,6 +64,14 @@ def run(
         config = read_pipeline(next(iter(files), None), overrides, checkpoint=checkpoint, data=data)
         progress, as_worker = ConsoleProgress(terminal.err), worker_rank() is not None
         job = Job(config, out, registry_uri, resume=resume, as_worker=as_worker)
+        planned = None
+        if policy:
+            from trackeval.commands.run_and_gate import plan_gate
+
+            planned = plan_gate(job, policy, baseline, allow_no_baseline=allow_no_baseline)
+            job = planned.stopping_early(job) if stop_early else job
+        elif baseline or allow_no_baseline or stop_early:
+            raise UsageError("--baseline, --allow-no-baseline and --stop-early need a --policy.")
         if dry_run:
             report = running.run_job(running.dry_run, job, progress)
             for warning in report["warnings"]:
@@ -57,5 +79,29 @@ def run(
             checked = ", ".join(["settings", "weights", "one batch", *report["trackers"]])
             terminal.result(report, lambda console: line(console, "in order", checked))
             return
-        if done := running.run_job(running.run, job, progress):
+        done = running.run_job(running.run, job, progress)
+        if done and planned:
+            _gate(terminal, done, planned)
+        elif done:
             terminal.result(done.to_dict(), lambda out: render_run(out, done, warnings=False))
+
+
+def _gate(terminal: Terminal, done: StoredRun, planned: "PlannedGate") -> None:
+    from trackeval.cli.gate import offering_reevaluation
+    from trackeval.cli.render_decisions import render_verdict
+
+    words = ["gate", done.reference, "--baseline", str(planned.baseline), "--policy", planned.file]
+    try:
+        with offering_reevaluation(done, words, planned.registry_uri):
+            verdict = planned.decide(done, ConsoleProgress(terminal.err))
+    except TrackevalError:
+        terminal.say("note", f"The evaluation is saved as {done.reference}.")
+        raise
+
+    def render(console: Console) -> None:
+        render_run(console, done, warnings=False)
+        console.print()
+        render_verdict(console, verdict)
+
+    terminal.result(done.to_dict() | {"gate": verdict.to_dict()}, render)
+    raise typer.Exit(verdict.exit_code)

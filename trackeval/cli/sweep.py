@@ -32,6 +32,9 @@ def sweep(
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep scoring new checkpoints until Ctrl-C.")
     ] = False,
+    stop_early: Annotated[
+        bool, typer.Option("--stop-early", help="Drop the checkpoints that cannot be the best.")
+    ] = False,
     cache_gb: Annotated[
         float, typer.Option(min=0, help="The memory for preprocessed images on each machine.")
     ] = 4,
@@ -54,6 +57,7 @@ def sweep(
             out,
             ConsoleProgress(terminal.err),
             watch=watch,
+            stop_early=stop_early,
             cache_bytes=cache_gb * 1e9,
             registry_uri=registry_uri,
         )
@@ -88,6 +92,8 @@ def _render(console: Console, result: dict[str, Any]) -> None:
 
 
 def _standing(place: dict[str, Any]) -> str:
+    if place["status"] == "stopped":
+        return "stopped: cannot be the best"
     if place["rank"] is None:
         return "not comparable"
     if place["rank"] == 1:

@@ -22,7 +22,7 @@ def rollback(
         confirm(registry, history)
         move = history.unconfirmed
         if not move or move["action"] != "rollback":  # Otherwise this repeats a killed rollback.
-            if (number := history.former_holder()) is None:
+            if (number := next(iter(history.former_holders()), None)) is None:
                 raise TrackevalError(
                     f"{alias} has no earlier holder on record. {holdings(registry)} "
                     "Promote the version that you want instead."

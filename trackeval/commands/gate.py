@@ -22,16 +22,21 @@ def gate(
 ) -> tuple[GateResult, Pair | None]:
     found: Pair | NoBaseline = NoBaseline("No baseline was named.")
     if baseline is not None:
-        found = baselines.resolve(baseline, candidate, may_be_absent=allow_no_baseline)
-    elif policy.needs_baseline and not allow_no_baseline:
-        raise UsageError(
-            "The policy has checks against a baseline. Name one with --baseline, or pass "
-            "--allow-no-baseline to skip them."
-        )
+        found = baselines.resolve(baseline, candidate, policy, may_be_absent=allow_no_baseline)
+    else:
+        require_baseline(policy, allow_no_baseline)
     if isinstance(found, Pair):
         return decide(policy, candidate, found), found
     require_absolute_check(policy, found.why)
     return decide(policy, candidate, found if policy.needs_baseline else NoBaseline()), None
+
+
+def require_baseline(policy: Policy, allow_no_baseline: bool) -> None:
+    if policy.needs_baseline and not allow_no_baseline:
+        raise UsageError(
+            "The policy has checks against a baseline. Name one with --baseline, or pass "
+            "--allow-no-baseline to skip them."
+        )
 
 
 def compare(

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from trackeval.commands.finish import finish_run
-from trackeval.commands.resummarize import read_summarize_settings, usable_metrics
+from trackeval.commands.resummarize import read_summary_settings, usable_metrics
 from trackeval.distributed.group import Layout
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo, Recipe
 from trackeval.runs.run import StoredRun
@@ -17,7 +17,8 @@ from trackeval.tasks import find_task
 def import_run(
     path: Path, qrels: Path | None, overrides: Sequence[str], out: Path | None
 ) -> StoredRun:
-    settings = read_summarize_settings(overrides, "import")
+    given = read_summary_settings(overrides, "import")
+    settings = given.summarize
     check_vacant(out)
     imported = find_task("retrieval" if qrels else "classification").import_predictions(path, qrels)
     source, flags = str(path.absolute()), ["--qrels", str(qrels.absolute())] if qrels else []
@@ -33,7 +34,7 @@ def import_run(
             recipe_digest=None,
             files={},
         ),
-        data=DataIdentity(source=source),
+        data=DataIdentity(source=source, **given.data.model_dump(exclude_none=True)),
         protocol={"kind": imported.kind},
         layout=asdict(Layout()),
         **imported.manifest,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from torch import nn
 
     from trackeval.data.cache import SampleCache
+    from trackeval.evaluation.evaluation import Evaluation
+    from trackeval.evaluation.stopping import StopRule
+    from trackeval.utils.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Job:
     cache_bytes: float | None = None
     """The memory on each machine for samples that are kept from one checkpoint to the next."""
     cache: SampleCache | None = None
+    stop_rule: Callable[[Evaluation, Progress], StopRule | None] | None = None
+    """With `--stop-early`: makes the rule for a run that is about to start."""
 
     @property
     def task(self) -> TaskSpec:

@@ -1,6 +1,5 @@
 """`promote`: moving an alias to a run's model if it passes the gate and can be loaded."""
 
-import difflib
 import secrets
 import tempfile
 import textwrap
@@ -10,12 +9,13 @@ from typing import Any
 
 from trackeval.commands.baseline import Baselines, stage_note
 from trackeval.commands.check_version import check_version
+from trackeval.commands.first_holder import check_vacancy
+from trackeval.commands.holders import with_former_holders
 from trackeval.commands.model_files import ModelSources
 from trackeval.commands.register import deliver_if_needed, register_loadable
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import NotComparableError
-from trackeval.gating.checks import run_check
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import GateResult, Promotion
 from trackeval.gating.pairing import NoBaseline, Pair
@@ -36,7 +36,16 @@ from trackeval.utils.files import write_text
 from trackeval.utils.progress import log
 from trackeval.utils.secrets import redact
 
-_RECORDED_FIELDS = {"metric", "slice", "verdict", "candidate", "baseline", "interval", "value"}
+_RECORDED_FIELDS = {
+    "metric",
+    "slice",
+    "verdict",
+    "candidate",
+    "baseline",
+    "interval",
+    "value",
+    "best",
+}
 
 
 def promote(
@@ -49,6 +58,7 @@ def promote(
     reason: str | None = None,
     checkpoint: Path | None = None,
     allow_code: bool = False,
+    allow_no_baseline: bool = False,
 ) -> tuple[Promotion, Pair | None]:
     """Also return the pair that was gated, whose baseline may be the holder no longer."""
     candidate, rules = LoadedRun.of(run, "compare or gate"), policy.settings
@@ -56,6 +66,7 @@ def promote(
     with open_registry(alias, uris, create=True) as registry:
         history = read_history(registry, alias)
         confirm(registry, history)
+        check_vacancy(registry, history, rules, allowed=allow_no_baseline or force)
         _check_policy(rules, candidate, registry, history, force)
 
         sources = ModelSources(run, checkpoint, uris, progress)
@@ -63,6 +74,8 @@ def promote(
         version, loaded = registered.version, None
         is_holder = version.number == history.holder_number
         baseline = _resolve_baseline(registry, history, version, candidate, rules, baselines, force)
+        if isinstance(baseline, Pair) and rules.against_best:
+            baseline = with_former_holders(baseline, registry, history, rules, progress)
         paired = baseline if isinstance(baseline, Pair) else None
         verdict = decide(rules, candidate, baseline)
         if not is_holder and (verdict.verdict == "pass" or force):
@@ -104,13 +117,7 @@ def _check_policy(
     policy: Policy, candidate: LoadedRun, registry: Registry, history: History, force: bool
 ) -> None:
     """Refuse a policy that cannot decide before anything is registered."""
-    for check in policy.checks:
-        run_check(check, policy.confidence, candidate, None)
-    if history.holder:
-        return
-    held = [name for version in history.versions.values() for name in version.aliases]
-    if near := difflib.get_close_matches(str(history.alias.alias), held, n=1):
-        log.warning(f"{history.alias} is a new alias. Did you mean {near[0]!r}?")
+    decide(policy, candidate, NoBaseline())
     if not force and history.incumbent is None:
         require_absolute_check(policy, _vacancy(registry, history))
 
@@ -187,7 +194,10 @@ def _reasons(verdict: GateResult, check: LoadCheck | None) -> list[str]:
     notes = [vacant if "has no holder yet" in note else note for note in verdict.notes[-2:]]
     if check and check.result == "reproduced":
         notes.append(f"Loaded afresh, it reproduced {check.samples} of the run's records.")
-    return [textwrap.shorten(text, 500) for text in (*wording.reasons(verdict)[:3], *notes)]
+    return [
+        textwrap.shorten(text, 500)
+        for text in (*wording.reasons(verdict)[:3], *verdict.concerns[:1], *notes)
+    ]
 
 
 def _evidence(

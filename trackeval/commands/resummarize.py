@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trackeval.commands.finish import finish_run
 from trackeval.config.documents import Document, Section
-from trackeval.config.pipeline import Summarize
+from trackeval.config.pipeline import NonEmpty, Summarize
 from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import UsageError, listing
 from trackeval.runs.journal import JournalReader
@@ -16,25 +16,35 @@ from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.runs.run import CODE, StoredRun
 from trackeval.runs.summary import Summary
+from trackeval.runs.sweep_size import sweep_size, write_sweep_size
 from trackeval.runs.writer import RunWriter
 from trackeval.stats.metric import Metric
 from trackeval.summary.custom_metrics import with_values
+from trackeval.summary.groups import group_column
 from trackeval.summary.scoring import choose_metrics
 from trackeval.summary.slices import slice_column
 from trackeval.tasks import scoring_for
 from trackeval.utils.progress import log
 
-_NOT_INHERITED = {"records", "pictures", "pictures_dropped", "identity"}
+_NOT_INHERITED = {"records", "pictures", "pictures_dropped", "identity", "shuffled"}
 _FACTS = {"seconds", "throughput", "fast_path", "skipped", "warnings"}
 
 
-class _Settings(Section):
+class _Grouping(Section):
+    group: NonEmpty | None = None
+
+
+class SummarySettings(Section):
+    """The keys of a pipeline that need no model."""
+
+    data: _Grouping = _Grouping()
     summarize: Summarize = Summarize()
 
 
 def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> StoredRun:
     run.require_finished("summarize")
-    settings, scoring = read_summarize_settings(overrides, "summarize"), scoring_for(run.manifest)
+    given, scoring = read_summary_settings(overrides, "summarize"), scoring_for(run.manifest)
+    settings = given.summarize
     known = [name for name in run.metrics if scoring.known_metric(name)]
     if not settings.metrics and (lost := [name for name in run.metrics if name not in known]):
         log.warning(f"Left out {listing(lost)}. To keep such a metric, name it as file.py:name.")
@@ -43,7 +53,10 @@ def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> S
 
     manifest = Manifest(**run.manifest.model_dump(exclude_unset=True, exclude=_NOT_INHERITED))
     manifest.derived_from = run.id
+    if "group" in given.data.model_fields_set:
+        manifest.data.group = given.data.group
     if manifest.pipeline:
+        manifest.pipeline["data"]["group"] = manifest.data.group
         manifest.pipeline["summarize"] = settings.model_dump()
     if manifest.command:
         manifest.command += overrides
@@ -52,6 +65,8 @@ def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> S
     with RunWriter(out, manifest) as writer:
         if (run.path / CODE).is_dir():
             shutil.copytree(run.path / CODE, writer.path / CODE)
+        if (size := sweep_size(run.path)) > 1:
+            write_sweep_size(writer.path, size)
         writer.add_records(table)
         for step in JournalReader(run.path).steps():
             writer.add_step(step["step"], step["samples"], step["metrics"])
@@ -59,14 +74,15 @@ def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> S
     return StoredRun(writer.path)
 
 
-def read_summarize_settings(overrides: Sequence[str], command: str) -> Summarize:
-    if others := [text for text in overrides if not text.startswith(("summarize.", "summarize="))]:
-        name = others[0].partition("=")[0]
+def read_summary_settings(overrides: Sequence[str], command: str) -> SummarySettings:
+    keys = ("summarize.", "summarize=", "data.group=")
+    if others := [text.partition("=")[0] for text in overrides if not text.startswith(keys)]:
         raise UsageError(
-            f"`{command}` takes only summarize.metrics and summarize.slices, not {name}."
+            f"`{command}` takes only summarize.metrics, summarize.slices and data.group, not "
+            f"{others[0]}."
         )
     apply_overrides(document := Document(), overrides)
-    return resolve_config(document, _Settings).settings.summarize
+    return resolve_config(document, SummarySettings).settings
 
 
 def usable_metrics(
@@ -79,6 +95,8 @@ def usable_metrics(
     records = Records(with_values(table, custom))
     for name in settings.slices:
         slice_column(name, records)
+    if manifest.data.group:
+        group_column(manifest.data.group, records)
     for metric in metrics if settings.metrics else ():
         if lacking := [name for name in metric.columns if name not in records]:
             raise UsageError(

@@ -27,22 +27,24 @@ def run(job: Job, group: ProcessGroup, progress: Progress) -> StoredRun:
     if not job.may_resume:
         check_vacant(job.out)
     with tracking(job.config, progress) as trackers:  # First, so that it starts while torch does.
-        from trackeval.commands.stages import load, open_data, open_writer, summarize
+        from trackeval.commands.stages import load, open_data, open_writer, stop_rule_for, summarize
         from trackeval.evaluation.loop import evaluate
 
         predictor = load(job, group, progress)
         evaluation = open_data(job, predictor, group, progress)
         trackers.check()
         earlier = _resumable(job, evaluation.manifest)
-        with open_writer(evaluation, job.out, earlier, progress) as writer:
+        rule = stop_rule_for(job, evaluation, earlier, progress)
+        with open_writer(evaluation, job.out, earlier, progress, shuffled=bool(rule)) as writer:
             trackers.start(writer.path, writer.manifest)
             if not writer.finished:
-                totals = evaluate(evaluation, writer, group, progress)
-                summarize(evaluation, writer, totals, progress)
+                totals = evaluate(evaluation, writer, group, progress, rule)
+                if not writer.manifest.stopped:
+                    summarize(evaluation, writer, totals, progress)
     done = StoredRun(writer.path)
     for warning in done.summary.warnings:
         log.warning(warning)
-    if target:
+    if target and done.finished:
         register_after_run(done, target, job.uris, progress)
     return done
 

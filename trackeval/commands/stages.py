@@ -35,6 +35,7 @@ from trackeval.evaluation.resume import (
     check_settings_unchanged,
     identity_of,
 )
+from trackeval.evaluation.stopping import StopRule, warn_not_stopping
 from trackeval.evaluation.totals import RunningTotals
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
@@ -44,6 +45,7 @@ from trackeval.runs.run import CODE, StoredRun
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
 from trackeval.serving import trust
+from trackeval.summary.groups import group_column
 from trackeval.summary.scoring import choose_metrics, find_metric
 from trackeval.summary.slices import slice_column
 from trackeval.tasks import scoring_for
@@ -93,11 +95,33 @@ def open_data(
     return evaluation
 
 
+def stop_rule_for(
+    job: Job, evaluation: Evaluation, earlier: StoredRun | None, progress: Progress
+) -> StopRule | None:
+    """Only a run that takes its samples in random order can be judged by the first of them."""
+    if job.stop_rule is None or (earlier and earlier.finished):
+        return None
+    if not evaluation.data.can_shuffle:
+        warn_not_stopping("this data cannot be taken in random order")
+    elif earlier and not earlier.manifest.shuffled:
+        warn_not_stopping("it was begun without --stop-early, in the data's own order")
+    else:
+        return job.stop_rule(evaluation, progress)
+    return None
+
+
 @contextmanager
 def open_writer(
-    evaluation: Evaluation, out: Path | None, earlier: StoredRun | None, progress: Progress
+    evaluation: Evaluation,
+    out: Path | None,
+    earlier: StoredRun | None,
+    progress: Progress,
+    *,
+    shuffled: bool = False,
 ) -> Iterator[RunWriter]:
     """Start a run folder, or take up an `earlier` one, which may turn out to be finished."""
+    if earlier.manifest.shuffled if earlier else shuffled:
+        evaluation.manifest.shuffled = evaluation.data.shuffled = True
     writer = RunWriter(out, evaluation.manifest, evaluation.config.mask)
     if earlier:
         check_settings_unchanged(earlier, evaluation)
@@ -144,6 +168,8 @@ def summarize(
     )
     status = "partial" if evaluation.data.info.partial else "complete"
     with progress.phase("summarizing"):
+        if writer.manifest.shuffled:
+            writer.restore_order(evaluation.listed.column("id"), totals.to_dict())
         evaluation.data.write_files(writer.path)
         finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)
 
@@ -218,6 +244,8 @@ def _prepare(job: Job, predictor: Predictor) -> Evaluation:
     metrics, custom = choose_metrics(scoring, asked, [*data.info.custom_metrics, *job.live.metrics])
     for name in pipeline.summarize.slices:
         slice_column(name, data.info.columns)
+    if pipeline.data.group:
+        group_column(pipeline.data.group, data.info.columns)
     streamed = [find_metric(scoring, name) for name in scoring.streamed()]
     streamed += [*scoring.stored_means, *(metric for metric in custom if metric.of_sums)]
     callbacks = [*map(load_object, pipeline.evaluate.callbacks), *job.live.callbacks]

@@ -102,6 +102,7 @@ class DataOptions(Section):
     """The task's keys whose values are paths, which start from the pipeline's folder."""
 
     source: NonEmpty
+    group: NonEmpty | None = None
     limit: PositiveInt | None = None
     on_error: Literal["fail", "skip"] = "fail"
 

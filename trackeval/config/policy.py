@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from trackeval.config.documents import Section
-from trackeval.config.pipeline import NonEmpty, expecting
+from trackeval.config.pipeline import Count, NonEmpty, expecting
 from trackeval.config.reader import (
     ResolvedConfig,
     Source,
@@ -28,6 +28,7 @@ class Check(Section):
         NonEmpty | Annotated[dict[str, str], Field(min_length=1)] | None,
         expecting("a column, or {column: value}"),
     ] = None
+    against: Literal["baseline", "best"] = "baseline"
     level: Literal["block", "warn"] = "block"
     inconclusive: Literal["block", "warn"] | None = None
     method: Literal["paired", "point"] = "paired"
@@ -43,6 +44,8 @@ class Check(Section):
             )
         if "slice" in self.model_fields_set and self.slice is None:
             raise ValueError("slice is empty; name a column or {column: value}, or remove the key")
+        if absolute and self.against == "best":
+            raise ValueError("`against` goes with max_regression or min_improvement")
         if self.metric in RESOURCES and (not absolute or self.slice):
             raise ValueError(f"{self.metric} takes only min or max, and no slice")
         return self
@@ -60,18 +63,22 @@ class Check(Section):
     def rule(self) -> str:
         limits = {"at least": self.min, "at most": self.max}
         limits |= {"worse by at most": self.max_regression, "better by": self.min_improvement}
-        return " and ".join(f"{words} {x:g}" for words, x in limits.items() if x is not None)
+        rule = " and ".join(f"{words} {x:g}" for words, x in limits.items() if x is not None)
+        return f"{rule} than the best holder" if self.against == "best" else rule
 
 
 class Allow(Section):
     partial: bool = False
     skipped: NonNegativeInt = 0
+    no_baseline: bool = True
 
 
 class Policy(Section):
     """The checks that decide whether a candidate ships."""
 
     confidence: Annotated[float, Field(gt=0.5, le=0.9999)] = 0.95
+    group: NonEmpty | None = None
+    candidates: Count = 1
     allow: Allow = Allow()
     checks: list[Check]
 
@@ -84,6 +91,10 @@ class Policy(Section):
     @property
     def needs_baseline(self) -> bool:
         return any(check.margin is not None for check in self.checks)
+
+    @property
+    def against_best(self) -> list[Check]:
+        return [check for check in self.checks if check.against == "best"]
 
 
 def read_policy(source: Source) -> ResolvedConfig[Policy]:

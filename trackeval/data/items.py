@@ -16,7 +16,7 @@ from trackeval.data.content import sample_hash
 from trackeval.data.fingerprints import Fingerprint, same_randomness
 from trackeval.data.image_files import image_hash
 from trackeval.data.samples import LABEL_HEADERS, seeded_sample
-from trackeval.data.shards import Shard
+from trackeval.data.shards import Shard, random_order
 from trackeval.data.workers import load_rows
 from trackeval.errors import TrackevalError
 from trackeval.utils.usercode import blamed_on
@@ -75,14 +75,18 @@ class Items:
         """A few more samples, to try the model on beside the first."""
         self.count = None if self._rows is None else len(self._rows)
 
-    def batches(self, size: int, shard: Shard) -> Iterator[list[Numbered]]:
+    def batches(
+        self, size: int, shard: Shard, *, shuffled: bool = False
+    ) -> Iterator[list[Numbered]]:
         """Read in the caller's thread or in worker processes: datasets are rarely thread-safe."""
         remedy = _WORKERS if getattr(self._loader, "num_workers", 0) else ""
         with blamed_on("Reading the data", remedy):
             if self._rows is None:
                 yield from self._from_stream(size, shard)
             else:
-                yield from self._from_rows(self._rows, size, shard)
+                rows = self._rows
+                rows = [rows[at] for at in random_order(len(rows))] if shuffled else rows
+                yield from self._from_rows(rows, size, shard)
 
     def fingerprint(self) -> Fingerprint:
         """Of data that is not in memory, only a few samples are read."""

@@ -1,11 +1,14 @@
-"""Which of the numbered batches are one process's."""
+"""The order of the samples, and which of the numbered batches are one process's."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
+import numpy as np
+
 Part = TypeVar("Part")
+_SEED = 20_100_986  # Not 0 or 42, with which the data itself may have been shuffled.
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,8 @@ class Shard:
 
     def includes(self, number: int) -> bool:
         return number >= self.first and (number - self.first) % self.stride == 0
+
+
+def random_order(samples: int) -> list[int]:
+    """The same in every process and every release of NumPy, so that a run can be resumed."""
+    return list(np.random.RandomState(_SEED).permutation(samples).tolist())

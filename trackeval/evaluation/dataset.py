@@ -107,6 +107,10 @@ class Dataset(ABC):
     """Samples with their ids and targets. It is given the predictor, and never keeps it."""
 
     info: DataInfo
+    can_shuffle = False
+    """Whether `batches` heeds `shuffled`."""
+    shuffled = False
+    """Whether the samples are to come in `random_order`."""
 
     @abstractmethod
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:

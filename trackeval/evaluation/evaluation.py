@@ -1,6 +1,10 @@
 """One predictor on one data set, ready for the loop."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
 
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
@@ -8,6 +12,7 @@ from trackeval.evaluation.callbacks import Callback
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import Manifest
+from trackeval.runs.records import Records, joined
 from trackeval.stats.metric import Metric
 
 
@@ -33,3 +38,18 @@ class Evaluation:
     @property
     def warnings(self) -> list[str]:
         return [*self.data.info.warnings, *self.predictor.warnings, *self.config.warnings]
+
+    @cached_property
+    def listed(self) -> Records:
+        """Each sample's id, label, hash and other columns, in the data's own order."""
+        shuffled, self.data.shuffled = self.data.shuffled, False
+        try:
+            parts = [_described(rows) for rows in self.data.scan(self.batch_size, None) if rows]
+        finally:
+            self.data.shuffled = shuffled
+        return Records(joined(parts).combine_chunks())
+
+
+def _described(rows: list[dict[str, Any]]) -> pa.Table:
+    names = (n for n in rows[0] if n in ("id", "label_name", "hash") or n.startswith("data."))
+    return pa.table({name: [row[name] for row in rows] for name in names})

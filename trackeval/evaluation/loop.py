@@ -18,7 +18,9 @@ from trackeval.evaluation.evaluation import Evaluation
 from trackeval.evaluation.optimize.fast_path import merge_uses
 from trackeval.evaluation.prefetch import lagging, prefetched
 from trackeval.evaluation.scorer import Outcome, Scorer
+from trackeval.evaluation.stopping import StopRule
 from trackeval.evaluation.totals import RunningTotals
+from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.writer import RunWriter
 from trackeval.utils.progress import Progress
@@ -30,13 +32,17 @@ _OTHER_STREAM = "Give every process the same whole stream, in the same order; tr
 
 
 def evaluate(
-    evaluation: Evaluation, writer: RunWriter | None, group: ProcessGroup, progress: Progress
+    evaluation: Evaluation,
+    writer: RunWriter | None,
+    group: ProcessGroup,
+    progress: Progress,
+    stop_rule: StopRule | None = None,
 ) -> RunningTotals:
-    """Stage 2: score what the writer's run still lacks. Only rank 0 has a writer."""
+    """Stage 2: score what the writer's run still lacks. Only rank 0 has a writer and a rule."""
     data, runtime = evaluation.data, evaluation.predictor.runtime
     with group.stage(EVALUATE):
-        totals, batch_size = group.broadcast(lambda: _starting_point(writer))
-        recorder = _Recorder(evaluation, totals, writer, progress)
+        totals, batch_size, data.shuffled = group.broadcast(lambda: _starting_point(writer))
+        recorder = _Recorder(evaluation, totals, writer, progress, stop_rule)
         first_pass = data.first_pass(
             evaluation.predictor, batch_size, writer.scratch if writer else None
         )
@@ -51,7 +57,7 @@ def evaluate(
         batches = prefetched(data.read, parts, runtime.readers(data.info.light), _AHEAD)
         started = lagging(map(scorer.start, batches), runtime.lag)
         done = totals.samples + len(totals.skipped)
-        steps: int | None = totals.steps
+        steps = group.broadcast(recorder.start)
         with closing(batches), progress.phase("evaluate", data.info.samples, "samples", done):
             while steps is not None:
                 scorer.step = steps + group.replica
@@ -63,6 +69,8 @@ def evaluate(
         totals.fast_path = group.gather(
             lambda: runtime.fast.use if runtime.fast else None, merge_uses
         )
+    if writer and recorder.stop:
+        writer.stop(recorder.stop)
     return totals
 
 
@@ -83,10 +91,11 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
         return group.gather(score, lambda sizes: sizes[0])
 
 
-def _starting_point(writer: RunWriter | None) -> tuple[RunningTotals, int]:
-    """A resumed run keeps its own batch size."""
+def _starting_point(writer: RunWriter | None) -> tuple[RunningTotals, int, bool]:
+    """A resumed run keeps its own batch size and order."""
     assert writer is not None and writer.manifest.evaluate is not None
-    return RunningTotals.from_dict(writer.totals), writer.manifest.evaluate.batch_size
+    totals = RunningTotals.from_dict(writer.totals)
+    return totals, writer.manifest.evaluate.batch_size, writer.manifest.shuffled
 
 
 def _run_first_pass(first_pass: FirstPass, group: ProcessGroup, progress: Progress) -> None:
@@ -127,13 +136,22 @@ class _Recorder:
         totals: RunningTotals,
         writer: RunWriter | None,
         progress: Progress,
+        stop_rule: StopRule | None,
     ) -> None:
         self._streamed, self._totals = evaluation.streamed, totals
         self._writer, self._progress = writer, progress
         self._started = time.perf_counter() - totals.seconds
+        self._stop_rule = stop_rule
+        self.stop: Stop | None = None
+
+    def start(self) -> int | None:
+        """Return the number of steps so far, or None if those already end the run."""
+        if self._stop_rule and self._writer and self._totals.samples:
+            self.stop = self._stop_rule(self._writer.stored_records())
+        return None if self.stop else self._totals.steps
 
     def record(self, outcomes: list[Outcome | None]) -> int | None:
-        """Return the number of steps so far, or None once no process has a batch."""
+        """Return the number of steps so far, or None once there are no more or the run stops."""
         totals, writer = self._totals, self._writer
         assert writer is not None
         totals.seconds = time.perf_counter() - self._started
@@ -148,6 +166,9 @@ class _Recorder:
                 writer.add_images(step, outcome.images)
                 writer.add_records(outcome.table, step, totals.to_dict())
             self._progress.advance(rows + len(outcome.unreadable), totals.running(self._streamed))
+            if rows and self._stop_rule and (stop := self._stop_rule(Records(outcome.table))):
+                self.stop = stop  # The round's other batches are dropped, as if in one process.
+                return None
         if not any(outcomes) and not totals.samples:
             raise TrackevalError("No sample could be evaluated. Check data.source.")
         return totals.steps if any(outcomes) else None

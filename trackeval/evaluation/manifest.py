@@ -28,6 +28,8 @@ def describe_run(
         device=runtime.describe(),
     )
     data = DataIdentity(source=stored["data"]["source"], **info.data)
+    if pipeline.data.group:
+        data.group = pipeline.data.group
     if info.image_root:
         data.root = config.mask(str(info.image_root))
         execution.decoder = "nvJPEG" if runtime.gpu_decode else "Pillow"

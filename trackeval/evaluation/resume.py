@@ -8,7 +8,7 @@ import pyarrow as pa
 from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.loading.architectures import is_library
-from trackeval.runs.manifest import Manifest
+from trackeval.runs.manifest import DATA, Manifest
 from trackeval.runs.records import Records, data_digest, joined
 from trackeval.runs.run import StoredRun, runs_in
 from trackeval.runs.writer import ResumingWriter, is_vacant
@@ -16,7 +16,6 @@ from trackeval.utils.files import file_sha256, json_digest
 from trackeval.utils.imports import source_files
 from trackeval.utils.usercode import is_code_reference
 
-DATA = "the data"
 _DESCRIPTIONS = (".json", ".txt", ".model")
 _IDENTIFYING = ("id", "label_name", "hash")
 
@@ -43,8 +42,9 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
         "summarize.metrics": [name.rpartition(":")[2] for name in metrics],
         "summarize.slices": pipeline.summarize.slices,
     }
-    if ignored := getattr(pipeline.data, "ignore", None):
-        facts["data.ignore"] = ignored
+    for key in ("ignore", "group"):  # Only if set, so that runs of release 0.1.0 can be resumed.
+        if value := getattr(pipeline.data, key, None):
+            facts[f"data.{key}"] = value
     return {name: json_digest(value)[3:19] for name, value in facts.items()}
 
 
@@ -53,9 +53,8 @@ def _is_code(name: str) -> bool:
 
 
 def changes_since(run: StoredRun, manifest: Manifest) -> list[str]:
-    return [
-        name for name, now in manifest.identity.items() if run.manifest.identity.get(name) != now
-    ]
+    before, now = run.manifest.identity, manifest.identity
+    return [name for name in now | before if before.get(name) != now.get(name)]
 
 
 def find_resumable(out: Path | None, manifest: Manifest, *, asked: bool) -> StoredRun | None:

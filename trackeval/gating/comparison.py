@@ -1,6 +1,7 @@
 """`compare`: paired differences, fixed and broken samples, and the slices that moved."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,15 +13,33 @@ from trackeval.stats.paired import Difference, bootstrap_bounds, paired_differen
 from trackeval.summary.slices import slices_of
 
 MOVED_SLICES = 10
-_TWO_SIDED_95 = 0.975
 _UNRANKED = "No metric gives a sample a score of its own, so none counts as fixed or broken."
 
 
-def compare_pair(paired: Pair) -> ComparisonResult:
+class Levels(NamedTuple):
+    """The one-sided confidence of the bound that lets a candidate pass, and of the other."""
+
+    passing: float
+    failing: float
+
+    @classmethod
+    def of(cls, confidence: float, candidates: int = 1) -> "Levels":
+        """The best of many would pass by chance alone, so passing takes more evidence."""
+        return cls(1 - (1 - confidence) / candidates, confidence)
+
+    def among(self, values: int) -> "Levels":
+        """Among many slices some would fail by chance alone, so failing takes more evidence."""
+        return Levels(self.passing, 1 - (1 - self.failing) / values)
+
+
+TWO_SIDED_95 = Levels.of(0.975)
+
+
+def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResult:
     candidate, metrics = paired.candidate, {}
     for name in candidate.summary.metrics | paired.baseline.summary.metrics:
         if found := difference_by_name(name, paired):
-            metrics[name] = as_change(found, _TWO_SIDED_95, higher_is_better(name, candidate))
+            metrics[name] = as_change(found, levels, higher_is_better(name, candidate))
     ranked = np.isfinite(candidate.scoring.sample_score(candidate.records)).any()
     return ComparisonResult(
         baseline=paired.baseline.describe(),
@@ -44,7 +63,7 @@ def difference_by_name(name: str, paired: Pair) -> Difference | None:
     """Without the user's code. None if one of the runs lacks the metric."""
     metric, records = paired.candidate.scoring.known_metric(name), paired.candidate.records
     if metric and metric.applies_to(records) and metric.applies_to(paired.aligned):
-        return paired_difference(metric, paired.aligned, records)
+        return paired_difference(metric, paired.aligned, records, paired.sampling)
     summaries = (paired.baseline.summary, paired.candidate.summary)
     before, after = (summary.metrics.get(name) for summary in summaries)
     if before is None or after is None:
@@ -54,12 +73,14 @@ def difference_by_name(name: str, paired: Pair) -> Difference | None:
         return Difference(before, after, records.rows, "none", unbounded)
     draws = np.array(new.values, np.float64) - np.array(old.values, np.float64)
     unseen = np.array([old.resolution, new.resolution], np.float64).max()
-    bounds = bootstrap_bounds(draws, after - before, float(unseen), max(old.bias, new.bias))
-    return Difference(before, after, records.rows, "bootstrap", bounds)
+    effect = paired.sampling.largest_effect  # The stored draws are of rows.
+    bounds = bootstrap_bounds(draws, after - before, float(unseen), max(old.bias, new.bias), effect)
+    return Difference(before, after, records.rows, "bootstrap", bounds, effect)
 
 
-def as_change(found: Difference, confidence: float, higher: bool) -> Change:
-    bounds = found.bounds(confidence)
+def as_change(found: Difference, levels: Levels, higher: bool) -> Change:
+    low, high = levels if higher else reversed(levels)
+    bounds = (found.bounds(low)[0], found.bounds(high)[1])
     return Change(
         baseline=finite(found.baseline),
         candidate=finite(found.candidate),
@@ -83,8 +104,9 @@ def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[SliceChange]
     moved.sort(key=lambda entry: (-entry[0], entry[1], entry[2]))
     slices = []
     for _, name, value, rows in moved[:MOVED_SLICES]:
-        sides = (metric.subset(side, rows) for side in (paired.aligned, candidate.records))
-        found = as_change(paired_difference(metric, *sides), _TWO_SIDED_95, metric.higher_is_better)
+        old, new = (metric.subset(side, rows) for side in (paired.aligned, candidate.records))
+        difference = paired_difference(metric, old, new, paired.sampling.subset(rows))
+        found = as_change(difference, TWO_SIDED_95, metric.higher_is_better)
         slices.append(
             SliceChange(
                 column=name, value=value, samples=len(rows), metric=metric.name, **found.to_dict()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trackeval.errors import NotComparableError
-from trackeval.gating.comparison import as_change, difference_by_name, higher_is_better
+from trackeval.gating.comparison import Levels, as_change, difference_by_name, higher_is_better
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import Change
 from trackeval.gating.pairing import pair
@@ -15,28 +15,27 @@ _TAIL = 0.025
 
 
 def leaderboard(runs: Sequence[StoredRun]) -> tuple[str | None, list[dict[str, Any]]]:
-    """Return the metric and the runs, best first. Those on other data than the latest come last.
+    """Return the metric and the runs, best first.
 
+    Those that were stopped, or are on other data than the latest, come last.
     A run is tied unless it is proven worse in a paired test, corrected for the number of rivals.
     """
-    if not runs:
+    if not (finished := [run for run in runs if run.finished]):
         return None, []
-    latest = LoadedRun.of(max(runs, key=lambda run: run.manifest.created), "rank")
-    name = _metric_name(latest)
+    latest = LoadedRun.of(max(finished, key=lambda run: run.manifest.created), "rank")
+    name = ranking_metric(latest)
     higher = higher_is_better(name, latest)
-    values = {run.id: _value(name, run, latest) for run in runs}
+    values = {run.id: _value(name, run, latest) for run in finished}
     scores = {
         key: -value if higher else value for key, value in values.items() if value is not None
     }
     ranked = sorted((run for run in runs if run.id in scores), key=lambda run: scores[run.id])
-    best, confidence = (
-        LoadedRun.of((ranked or runs)[0], "rank"),
-        1 - _TAIL / max(1, len(ranked) - 1),
-    )
+    best = LoadedRun.of((ranked or finished)[0], "rank")
+    levels = Levels.of(1 - _TAIL / max(1, len(ranked) + len(runs) - len(finished) - 1))
     places = []
     for run in ranked:
         found = difference_by_name(name, pair(best, LoadedRun.of(run, "rank")))
-        change = as_change(found, confidence, higher) if found else Change()
+        change = as_change(found, levels, higher) if found else Change()
         low, high = change.interval or (0, 0)
         rank = 1 + sum(score < scores[run.id] for score in scores.values())
         places.append(
@@ -48,7 +47,7 @@ def leaderboard(runs: Sequence[StoredRun]) -> tuple[str | None, list[dict[str, A
     return name, places + [{"id": run.id} | apart for run in runs if run.id not in scores]
 
 
-def _metric_name(run: LoadedRun) -> str:
+def ranking_metric(run: LoadedRun) -> str:
     """The first of the run's metrics that can be computed without the user's code, if any can."""
     known = filter(
         None, [*map(run.scoring.known_metric, run.summary.metrics), run.scoring.headline]

@@ -63,6 +63,13 @@ class Finding(Change):
     value: str | None = None
     """The slice's value, where a check is made on each."""
     samples: int | None = None
+    groups: int | None = None
+    effective_samples: float | None = None
+    """If the samples are in groups, how many independent ones they are worth."""
+    best: str | None = None
+    """For `against: best`, the holder that the candidate was held to."""
+    could_fail: bool | None = None
+    """For a check that blocks only on a proven failure, whether the worst model would fail it."""
     method: str | None = None
     reason: str | None = None
     samples_needed: int | None = None
@@ -82,6 +89,7 @@ class CheckResult(Finding):
     max_regression: float | None = None
     min_improvement: float | None = None
     slice: str | dict[str, str] | None = None
+    against: str | None = None
     blocking: bool
 
 
@@ -91,7 +99,10 @@ class GateResult(JsonModel):
     verdict: str
     checks: list[CheckResult]
     objections: list[str]
+    concerns: list[str] = []
     confidence: float
+    candidates: int = 1
+    group: str | None = None
     candidate: RunReference
     baseline: RunReference | None
     differences: list[ChangedSetting]

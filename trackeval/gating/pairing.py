@@ -1,7 +1,7 @@
 """Lining two runs up by sample id, if they are comparable at all."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,9 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import ChangedSetting
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
-from trackeval.stats.metric import Floats
+from trackeval.stats.metric import Floats, Metric
+from trackeval.stats.sampling import Rows, Sampling
+from trackeval.summary.groups import sampling_of
 from trackeval.utils.text import composed
 
 
@@ -27,9 +29,42 @@ class Pair:
     aligned: Records
     """The baseline's records, in the candidate's row order."""
     content_checked: bool
+    group: str | None = None
+    """A policy's `group`, in place of the runs' own."""
+    earlier: tuple["Pair", ...] = ()
+    """The candidate with each former holder of the baseline's alias, if a check needs them."""
+    remarks: tuple[str, ...] = ()
+
+    def grouped_by(self, group: str | None) -> "Pair":
+        if group is None or group == self.group_name:
+            return self
+        earlier = tuple(each.grouped_by(group) for each in self.earlier)
+        return replace(self, group=group, earlier=earlier)
+
+    @property
+    def group_name(self) -> str | None:
+        return self.group or self.candidate.manifest.data.group or self.baseline.manifest.data.group
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return sampling_of(self.candidate.records, self.group_name, self.aligned)
+
+    @property
+    def holders(self) -> list["Pair"]:
+        return [self, *self.earlier]
+
+    def best(self, metric: Metric, rows: Rows | None = None) -> "Pair":
+        """The pair with the holder that is best on these rows; of equal ones, the present."""
+
+        def score(each: Pair) -> float:
+            value = metric(each.aligned if rows is None else metric.subset(each.aligned, rows))
+            return value if metric.higher_is_better else -value
+
+        usable = [each for each in self.holders if metric.applies_to(each.aligned)]
+        return max(usable, key=score) if self.earlier else self
 
     def notes(self) -> list[str]:
-        notes = []
+        notes = list(self.remarks)
         if not self.content_checked:
             notes.append("Only ids and labels were checked: one of the runs has no content hashes.")
         old, new = self.baseline.manifest, self.candidate.manifest
@@ -129,7 +164,7 @@ def _with_label_names(old: pa.Table, new: pa.Table, before: Manifest, after: Man
     named = pa.array(names).take(
         pc.index_in(old["label_name"].cast(pa.string()), value_set=numbers)
     )
-    if named.null_count or not old["label"].equals(new["label"]):
+    if named.null_count or ("label" in new.column_names and not old["label"].equals(new["label"])):
         return old
     named = named.cast(new["label_name"].type)
     return old.set_column(old.column_names.index("label_name"), "label_name", named)

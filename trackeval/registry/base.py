@@ -97,3 +97,12 @@ class Registry(Protocol):
 
     def set_alias(self, version: Version, alias: Reference) -> None:
         """Raises `TrackevalError` only if the alias has surely not moved."""
+
+    def note_holder(self, version: Version, alias: Reference) -> None:
+        """Keep on the model, if it can be, that the alias has had a holder."""
+
+    def last_holder(self, alias: Reference) -> str | None:
+        """What `note_holder` kept. It outlasts the version and its entries."""
+
+    def model_names(self) -> list[str]:
+        """The registered models, named as `model` is."""

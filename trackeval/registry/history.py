@@ -52,8 +52,8 @@ class History:
         """What a new holder replaces: the present one, or else the version in a legacy stage."""
         return self.holder or staged_holder(self.alias, self.versions.values())
 
-    def former_holder(self) -> str | None:
-        """A rollback undoes a move and is not one to return to, so the next goes further back."""
+    def former_holders(self) -> list[str]:
+        """The latest first. A rollback undoes a move, so what it took back is not among them."""
         stack: list[str | None] = []
         for event in self.events:
             if event["action"] == "rollback" and event["version"] in stack[:-1]:
@@ -62,7 +62,7 @@ class History:
                     stack.pop()
             else:
                 stack.append(event["version"])
-        return next((n for n in reversed(stack) if n not in (None, self.holder_number)), None)
+        return [n for n in dict.fromkeys(reversed(stack)) if n and n != self.holder_number]
 
 
 def read_history(registry: Registry, alias: Reference) -> History:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from mlflow.entities import LoggedModelInput, Metric
 from mlflow.exceptions import MlflowException
 
-from trackeval.errors import TrackevalError, UsageError
+from trackeval.errors import TrackevalError, UsageError, brief
 from trackeval.registry import mlflow_artifacts
 from trackeval.registry.base import Entry, Version
 from trackeval.registry.mlflow_tags import Tags, UnityCatalogTags
@@ -38,6 +38,7 @@ from trackeval.tracking.mlflow_tracker import dataset_of
 from trackeval.utils.progress import log
 from trackeval.utils.secrets import without_credentials
 
+_MOST_MODELS = 10_000
 _EVIDENCE = re.compile(r"runs:/\w+/evidence/[\w.]+")  # No other address is followed.
 
 
@@ -177,6 +178,25 @@ class MlflowRegistry:
                 self._name, version.number, alias.alias, archive_existing_versions=True
             )
 
+    def note_holder(self, version: Version, alias: Reference) -> None:
+        try:
+            self._client.set_registered_model_tag(self._name, _holder_tag(alias), version.number)
+        except MlflowException as error:
+            log.warning(f"{alias} was moved, but its model takes no tag ({brief(error, 200)}).")
+
+    def last_holder(self, alias: Reference) -> str | None:
+        model = unless_absent(self._client.get_registered_model, self._name)
+        return model.tags.get(_holder_tag(alias)) if model else None
+
+    def model_names(self) -> list[str]:
+        names, token = list[str](), None
+        while len(names) < _MOST_MODELS:
+            page = self._client.search_registered_models(max_results=1000, page_token=token)
+            names += [model.name for model in page]
+            if not (token := page.token):
+                break
+        return names
+
     def _query(self) -> str:
         """No quote can be escaped, so a name with both kinds is matched by a pattern."""
         if "'" not in self._name:
@@ -280,6 +300,10 @@ class MlflowRegistry:
         finals = payloads.finals(run).items()
         points = [Metric(key, value, ended, 0, model_id, **where) for key, value in finals]
         self._client.log_batch(run_id, points, synchronous=True)
+
+
+def _holder_tag(alias: Reference) -> str:
+    return "trackeval_holder_" + re.sub(r"\W", "_", str(alias.alias_key))
 
 
 def _is_proxied(address: str) -> bool:

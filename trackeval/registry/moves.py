@@ -39,6 +39,7 @@ def model_lock(registry: Registry) -> FileLock:
 def confirm(registry: Registry, history: History) -> None:
     """Finish the record of a move whose process was killed after it had set the alias."""
     if history.unconfirmed and history.holder:
+        registry.note_holder(history.holder, history.alias)
         _mark(registry, history.holder, history.unconfirmed, "done")
 
 
@@ -66,6 +67,7 @@ def move_alias(registry: Registry, history: History, version: Version, **evidenc
             _mark(registry, version, move, "withdrawn")
             raise
         _expect_holder(registry, alias, version.number, "just as this command set it")
+        registry.note_holder(version, alias)
         _mark(registry, version, move, "done")
     return move
 

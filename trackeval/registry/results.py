@@ -22,7 +22,7 @@ from trackeval.utils.text import check_expansion, check_size
 ARCHIVE = "run.zip"
 MAX_ARCHIVE_BYTES = 16 << 30
 _EVIDENCE = re.compile(
-    r"run\.json|summary\.json|panels\.json|journal\.jsonl|report\.html|"
+    r"run\.json|summary\.json|panels\.json|sweep\.json|journal\.jsonl|report\.html|"
     r"records/[\w-]+\.parquet|media/[\w-]+\.(jpg|png)"
 )
 

@@ -126,6 +126,17 @@ class WandbRegistry:
                 "user or service account with the registry's Admin role."
             ) from None
 
+    def note_holder(self, version: Version, alias: Reference) -> None:
+        """A collection has no place for it."""
+
+    def last_holder(self, alias: Reference) -> str | None:
+        return None
+
+    def model_names(self) -> list[str]:
+        project = self.model.name.rpartition("/")[0]
+        collections = self._api.artifact_collections(project, "model")
+        return [f"{project}/{each.name}" for each in collections]
+
     def _artifact(self, selector: str) -> Any:
         return self._unless_absent(f"{self.model.name}:{selector}")
 

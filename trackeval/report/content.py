@@ -3,12 +3,14 @@
 import math
 import shlex
 from collections import Counter
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trackeval.gating.comparison import compare_pair, moved_slices
+from trackeval.gating.comparison import TWO_SIDED_95, Levels, compare_pair, moved_slices
+from trackeval.gating.concerns import find_concerns
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import Change, GateResult
 from trackeval.gating.pairing import Pair
@@ -20,7 +22,6 @@ from trackeval.utils.numbers import number, span
 
 SHOWN_SAMPLES = 96
 SHOWN_SLICES = 10
-_CHANGE = ("baseline", "difference", "95% interval")
 
 
 class ReportContent:
@@ -33,9 +34,12 @@ class ReportContent:
         verdict: GateResult | None = None,
         command: str | None = None,
     ) -> None:
+        levels = Levels.of(verdict.confidence, verdict.candidates) if verdict else TWO_SIDED_95
+        paired = paired.grouped_by(verdict.group) if paired and verdict else paired
         self.run, self.paired, self.verdict = run, paired, verdict
         self.title = f"{run.manifest.name}: {run.manifest.model.name}"
-        self.comparison = compare_pair(paired) if paired else None
+        self.comparison = compare_pair(paired, levels) if paired else None
+        """With a verdict, its intervals are made as the checks' bounds are."""
         self.commands = [each for each in (shlex.join(run.manifest.command), command) if each]
         self.panels = run.scoring.panels(run.records)
         self.wrong = Counter[str]()
@@ -43,19 +47,28 @@ class ReportContent:
         self.samples = self._describe(self._choose_samples())
         """The newly broken samples, or for a single run its worst mistakes, each with its `row`."""
 
+    @cached_property
+    def concerns(self) -> list[str]:
+        """What stands right below the verdict, whatever that is."""
+        if self.verdict:
+            return wording.concerns(self.verdict)
+        return find_concerns(self.paired, 0.95, {}) if self.paired else []
+
     @property
     def notes(self) -> list[str]:
         notes = list(self.run.summary.warnings)
         if self.run.manifest.status == "partial":
             notes.insert(0, "Only a sample of the data was scored (data.limit).")
         if self.verdict:
-            return notes + self.verdict.notes + wording.warnings(self.verdict)
+            return notes + self.verdict.notes
         return notes + self.comparison.notes if self.comparison else notes
 
     def metrics(self) -> Table:
         if self.comparison:
             rows = [[name, *_moved(change)] for name, change in self.comparison.metrics.items()]
-            return Table(name="metrics", columns=["metric", "candidate", *_CHANGE], rows=rows)
+            interval = "bounds" if self.verdict else "95% interval"
+            columns = ["metric", "candidate", "baseline", "difference", interval]
+            return Table(name="metrics", columns=columns, rows=rows)
         summary = self.run.summary
         rows = [[n, number(v), span(summary.intervals.get(n))] for n, v in summary.metrics.items()]
         return Table(name="metrics", columns=["metric", "value", "95% interval"], rows=rows)
@@ -68,7 +81,10 @@ class ReportContent:
             return Table(name="slices", columns=columns, rows=_weakest_slices(self.run, metric))
         moved = moved_slices(self.paired, only_worse=True)
         rows = [[f"{each.column} = {each.value}", each.samples, *_moved(each)] for each in moved]
-        return Table(name="slices", columns=[*columns, *_CHANGE], rows=rows)
+        columns += ["baseline", "difference", "95% interval"]
+        if self.verdict:  # A check on a slice shows the bounds that decided, and no others stand.
+            columns, rows = columns[:-1], [row[:-1] for row in rows]
+        return Table(name="slices", columns=columns, rows=rows)
 
     def provenance(self) -> Table:
         sides = [self.run, self.paired.baseline] if self.paired else [self.run]

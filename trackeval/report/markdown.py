@@ -1,5 +1,6 @@
 """The report in brief, for a pull-request comment or a job summary."""
 
+from trackeval.gating.outcomes import GateResult
 from trackeval.report import wording
 from trackeval.report.content import ReportContent
 from trackeval.runs.panels import Table
@@ -13,11 +14,9 @@ _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
 
 def render_markdown(content: ReportContent) -> str:
     verdict, comparison = content.verdict, content.comparison
-    title = escape(content.title)
-    blocks = [f"## {title}"]
+    blocks = verdict_blocks(verdict, content.title) if verdict else [f"## {escape(content.title)}"]
+    blocks += [f"⚠️ {escape(concern, 900)}" for concern in content.concerns[:_ROWS]]
     if verdict:
-        blocks = [f"## {_MARKS[verdict.verdict]} {verdict.verdict.upper()} · {title}"]
-        blocks += [escape(reason, 600) for reason in wording.reasons(verdict)[:_ROWS]]
         blocks.append(table(wording.CHECK_COLUMNS, map(wording.check_row, verdict.checks)))
     blocks.append(_table(content.metrics()))
     samples = f"{content.run.records.rows:,} samples"
@@ -53,6 +52,11 @@ def render_markdown(content: ReportContent) -> str:
         kept = text.encode()[: MAX_BYTES - 100].decode(errors="ignore").rpartition("\n")[0]
         text = kept + "\n\n*Cut short here; the HTML report has the rest.*\n"
     return text
+
+
+def verdict_blocks(verdict: GateResult, title: str) -> list[str]:
+    heading = f"## {_MARKS[verdict.verdict]} {verdict.verdict.upper()} · {escape(title)}"
+    return [heading, *(escape(reason, 600) for reason in wording.reasons(verdict)[:_ROWS])]
 
 
 def _table(grid: Table) -> str:

@@ -1,5 +1,6 @@
 """A verdict in words, the same in the terminal, in Markdown and in HTML."""
 
+import math
 from collections import Counter
 
 from trackeval.errors import listing
@@ -19,6 +20,10 @@ def subject(check: CheckResult) -> str:
     return check.metric
 
 
+def rule(check: CheckResult) -> str:
+    return f"{check.rule} ({check.best})" if check.best else check.rule
+
+
 def result_word(check: CheckResult) -> str:
     only_warns = check.verdict in ("fail", "inconclusive") and not check.blocking
     return f"{check.verdict} (warning)" if only_warns else check.verdict
@@ -28,7 +33,7 @@ def check_row(check: CheckResult) -> list[str]:
     relative = check.difference is not None
     return [
         result_word(check),
-        f"{subject(check)}: {check.rule}",
+        f"{subject(check)}: {rule(check)}",
         number(check.candidate),
         number(check.baseline) if relative else "",
         number(check.difference, signed=True) if relative else "",
@@ -45,11 +50,23 @@ def explanation(check: CheckResult) -> str:
     bounds = f" (bounds {span(check.interval, signed=True)})" if check.interval else ""
     text = f"{subject(check)} changed by {number(check.difference, signed=True)}{bounds}"
     if check.verdict == "fail":
-        text += f", which misses the rule: {check.rule}."
+        text += f", which misses the rule: {rule(check)}."
     else:
-        text += f", which neither shows nor rules out: {check.rule}."
+        text += f", which neither shows nor rules out: {rule(check)}."
+        if check.groups and check.effective_samples:
+            text += (
+                f" The samples are in only {check.groups:,} group(s), and are worth about "
+                f"{check.effective_samples:,.0f} independent one(s)."
+            )
         if check.samples_needed:
             text += f" About {check.samples_needed:,} samples would probably settle it."
+        elif math.isclose(
+            abs(check.difference), check.max_regression or check.min_improvement or 0
+        ):
+            text += (
+                " It lies on the margin, which no number of samples settles; `method: point` "
+                "would compare the measured values."
+            )
         margin = check.margin_that_would_pass or 0
         key = "max_regression" if margin >= 0 else "min_improvement"
         text += f" It would have passed with {key}: {abs(margin):g}."
@@ -70,9 +87,10 @@ def reasons(verdict: GateResult) -> list[str]:
     return [*verdict.objections, *map(explanation, blocking)] or [fine]
 
 
-def warnings(verdict: GateResult) -> list[str]:
+def concerns(verdict: GateResult) -> list[str]:
+    """What a reader should know though it does not block."""
     open_ones = [c for c in verdict.checks if c.verdict in ("fail", "inconclusive")]
-    return [explanation(check) for check in open_ones if not check.blocking]
+    return verdict.concerns + [explanation(check) for check in open_ones if not check.blocking]
 
 
 def difference(entry: ChangedSetting) -> str:

@@ -8,6 +8,9 @@ from trackeval.utils.files import json_digest
 from trackeval.utils.models import JsonModel
 from trackeval.utils.settings import ResolvedSetting
 
+DATA = "the data"
+"""The key of the data's fingerprint in a manifest's `identity`."""
+
 
 class Recipe(JsonModel):
     """All that decides a model's answers besides its weights. A task may add fields."""
@@ -106,6 +109,8 @@ class DataIdentity(JsonModel):
     """Known once the last sample has been scored."""
     context: str | None = None
     """A digest of whatever else the samples' results depend on, such as a corpus."""
+    group: str | None = None
+    """The column whose rows belong together."""
     ignored: int = 0
     """How many samples of a table or a folder `data.ignore` left out."""
     label_names: list[str] | None = None
@@ -150,6 +155,18 @@ class Attachment(JsonModel):
     thumbnail: str
 
 
+class Stop(JsonModel):
+    """Why a run was stopped early, and how it stood on the samples that it had scored."""
+
+    reason: str
+    check: int | None = None
+    """The position in the policy of the check that it would have failed."""
+    candidate: float | None = None
+    baseline: float | None = None
+    against: dict[str, Any] | None = None
+    """The baseline's id, reference and model digest."""
+
+
 class Manifest(JsonModel):
     """A run's description. A task may add fields. The writer fills in those up to `name`."""
 
@@ -181,6 +198,9 @@ class Manifest(JsonModel):
     pictures_dropped: int = 0
     attempts: list[dict[str, Any]] = []
     error: str | None = None
+    shuffled: bool = False
+    """Whether the samples were taken in random order, so that the run could be stopped early."""
+    stopped: Stop | None = None
     derived_from: str | None = None
     series: str = "eval"
     """The prefix of the journal's values in a tracker."""

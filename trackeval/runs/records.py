@@ -124,15 +124,30 @@ class RecordWriter:
         if self._rows >= _PART_ROWS or time.monotonic() - self._written >= PART_SECONDS:
             self.flush()
 
+    def replace(self, table: pa.Table, mark: Any) -> None:
+        """Write these rows in place of all. The old parts stay until the mark is saved."""
+        old = list(self.parts)
+        for start in range(0, len(table), _PART_ROWS):
+            self._write(table.slice(start, _PART_ROWS))
+        self.parts = {name: sha for name, sha in self.parts.items() if name not in old}
+        self._saved(mark)
+        for name in old:
+            (self._folder / name).unlink()
+
     def flush(self) -> None:
         if pending := self._pending:
-            path = self._folder / f"part-{len(self.parts):06d}.parquet"
-            with replacing(path) as temporary:
-                pq.write_table(joined([table for table, _ in pending]).combine_chunks(), temporary)
-            self._pending, self._rows, self.parts[path.name] = [], 0, file_sha256(path)
+            self._write(joined([table for table, _ in pending]))
+            self._pending, self._rows = [], 0
             if mark := pending[-1][1]:
                 self._saved(mark)
         self._written = time.monotonic()
+
+    def _write(self, table: pa.Table) -> None:
+        number = int(Path(max(self.parts)).stem.rpartition("-")[2]) + 1 if self.parts else 0
+        path = self._folder / f"part-{number:06d}.parquet"
+        with replacing(path) as temporary:
+            pq.write_table(table.combine_chunks(), temporary)
+        self.parts[path.name] = file_sha256(path)
 
 
 def joined(tables: list[pa.Table]) -> pa.Table:

@@ -29,7 +29,7 @@ CARD = "trackeval.json"  # Beside the weights of a registered version.
 CODE = "user_code"  # In a run folder and in a version.
 LOCK = ".lock"
 FINISHED = ("complete", "partial")
-_SHOWN = ("name", "created", "model", "data", "layout", "attempts", "guesses", "error")
+_SHOWN = ("name", "created", "model", "data", "layout", "attempts", "guesses", "error", "stopped")
 
 
 class StoredRun:

@@ -40,6 +40,8 @@ class Summary(Scores):
     slices: dict[str, dict[str, Scores]] = {}
     """By column, and then by value."""
     warnings: list[str] = []
+    groups: int | None = None
+    """How many groups the samples are in, if any share one or have equal content."""
     correct: int | None = None
     """How many samples are right, for a task in which each is right or wrong."""
     skipped: list[dict[str, str]] = []

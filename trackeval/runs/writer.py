@@ -10,12 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from filelock import FileLock, Timeout
 from PIL import Image
 
 from trackeval.errors import ProcessError, TrackevalError, brief
 from trackeval.runs.journal import JournalReader, JournalWriter
-from trackeval.runs.manifest import Attachment, Manifest, Provenance
+from trackeval.runs.manifest import Attachment, Manifest, Provenance, Stop
 from trackeval.runs.provenance import provenance
 from trackeval.runs.records import Records, RecordWriter, data_digest
 from trackeval.runs.run import FINISHED, FORMAT, LOCK, MANIFEST, MEDIA, SUMMARY, StoredRun
@@ -112,10 +113,26 @@ class RunWriter:
                 image.save(temporary, "PNG")
             self.manifest.pictures = [*kept, Attachment(name=name, step=step, thumbnail=path)]
 
+    def stored_records(self) -> Records:
+        self._records.flush()
+        return StoredRecords(self.path, self._records.parts)
+
+    def restore_order(self, ids: pa.Array, position: Mapping[str, Any]) -> None:
+        """Put a shuffled run's records in the order of these ids."""
+        records = self.stored_records()
+        order = pc.sort_indices(pc.index_in(records.column("id"), value_set=ids))
+        images = self.manifest.model_dump(exclude_unset=True, include=_IMAGE_FIELDS)
+        self._records.replace(records.table.take(order), {"tally": position, **images})
+
+    def stop(self, why: Stop) -> None:
+        """End the run as `stopped`. It can be resumed."""
+        self._records.flush()
+        self.manifest.stopped = why
+        self._end("stopped")
+
     def seal_records(self) -> Records:
         """Write the last part, read all of them back, and fix the data digest."""
-        self._records.flush()
-        records, data = StoredRecords(self.path, self._records.parts), self.manifest.data
+        records, data = self.stored_records(), self.manifest.data
         self.manifest.data = data.model_copy(update={"digest": data_digest(records, data.context)})
         self.manifest.records = self._records.parts
         return records
@@ -198,7 +215,7 @@ class ResumingWriter(RunWriter):
         latest = _attempt(self._attempt) | {"provenance": self._attempt.provenance.to_dict()}
         self.manifest = Manifest.model_validate(
             self.manifest.model_dump(
-                exclude_unset=True, exclude={"error", "records", *_IMAGE_FIELDS}
+                exclude_unset=True, exclude={"error", "records", "stopped", *_IMAGE_FIELDS}
             )
             | {name: self.position[name] for name in _IMAGE_FIELDS & self.position.keys()}
             | {"status": "running", "layout": self._attempt.layout, "attempts": [*attempts, latest]}

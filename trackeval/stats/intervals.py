@@ -9,26 +9,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling, Spread
 
 _Z = NormalDist().inv_cdf(0.975)
 DRAWS = 200  # Enough for a standard error; the interval does not use the draws' tails.
 
 
-def interval(metric: Metric, records: Columns, value: float) -> list[float] | None:
+def interval(
+    metric: Metric, records: Columns, value: float, sampling: Sampling = INDEPENDENT
+) -> list[float] | None:
     """Wilson's interval for a share of samples, Student's for a mean, else a bootstrap."""
-    samples = len(records[metric.columns[0]])
+    rows = len(records[metric.columns[0]])
     if not math.isfinite(value):
         return None
-    if metric.per_sample and is_binary(metric, values := metric.values(records)):
+    if metric.per_sample:
+        values = metric.values(records)
+        spread = None if sampling.groups is None else sampling.spread(values)
+    else:
+        (draws,), (spread,) = bootstrap(metric, [records], sampling)
+    effect = _effect(sampling, spread)
+    samples = rows / effect
+    if metric.per_sample and is_binary(metric, values):
         return wilson(value, samples)
-    if samples < 2:
+    if (sampling.count or rows) < 2:
         return None
     if metric.per_sample:
-        from scipy.special import stdtrit
-
-        half = stdtrit(samples - 1, 0.975) * values.std(ddof=1) / math.sqrt(samples)
+        half = _student(max(1, samples - 1)) * values.std(ddof=1) / math.sqrt(samples)
     else:
-        half = _Z * _bootstrap_error(metric, records)
+        half = _Z * math.sqrt(_variance(draws) * effect)
     if not math.isfinite(half):
         return None
     low, high = value - half, value + half
@@ -43,15 +51,39 @@ def is_binary(metric: Metric, values: Floats) -> bool:
     return metric.bounds == (0, 1) and bool(((values == 0) | (values == 1)).all())
 
 
-def wilson(share: float, samples: int) -> list[float]:
+def wilson(share: float, samples: float) -> list[float]:
     shrink = _Z**2 / samples
     centre = (share + shrink / 2) / (1 + shrink)
     half = _Z * math.sqrt(share * (1 - share) / samples + shrink / samples / 4) / (1 + shrink)
     return [max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))]
 
 
-def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[np.intp], Floats]:
-    """Return one row of each distinct kind and how often it occurs, in an order set by value.
+def bootstrap(
+    metric: Metric, runs: Sequence[Columns], sampling: Sampling
+) -> tuple[list[Floats], Sequence[Spread | None]]:
+    """Return each run's draws by row, and its spread if there are groups.
+
+    For two runs, both lists end with those of the second less the first.
+    """
+    rows, kinds, counts = _distinct_rows([run[name] for run in runs for name in metric.columns])
+    distinct = [metric.subset(run, rows) for run in runs]
+
+    def draw(weights: Iterator[Floats]) -> list[Floats]:
+        draws = list(np.array([[metric(run, each) for run in distinct] for each in weights]).T)
+        return [*draws, draws[1] - draws[0]] if len(runs) == 2 else draws
+
+    by_row = draw(resamples(counts, DRAWS))
+    if sampling.groups is None:
+        return by_row, [None] * len(by_row)
+    step = max(map(metric.resolution, runs)) ** 2
+    step = step if math.isfinite(step) else 0.0
+    by_group = draw(sampling.resamples(kinds, DRAWS))
+    variances = zip(map(_variance, by_row), map(_variance, by_group), strict=True)
+    return by_row, [Spread(row, group, step) for row, group in variances]
+
+
+def _distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[Rows, Rows, Floats]:
+    """Return one row of each kind, each row's kind, and the kinds' counts, in order of value.
 
     Resampling these counts equals resampling the rows, and a million labels and predictions
     have few distinct kinds.
@@ -62,8 +94,10 @@ def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[np.intp], Fl
         if codes.max() >= 1 << 31:
             codes = np.unique(codes, return_inverse=True)[1]
         codes = codes * len(levels) + index
-    _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
-    return rows, counts.astype(np.float64)
+    _, rows, kinds, counts = np.unique(
+        codes, return_index=True, return_inverse=True, return_counts=True
+    )
+    return rows, kinds, counts.astype(np.float64)
 
 
 def _sortable(column: NDArray[Any]) -> NDArray[Any]:
@@ -81,9 +115,21 @@ def resamples(counts: Floats, draws: int) -> Iterator[Floats]:
         yield random.multinomial(int(total), counts / total).astype(np.float64)
 
 
-def _bootstrap_error(metric: Metric, records: Columns) -> float:
-    rows, counts = distinct_rows([records[name] for name in metric.columns])
-    kinds = metric.subset(records, rows)
-    draws = np.array([metric(kinds, weights) for weights in resamples(counts, DRAWS)])
+def _effect(sampling: Sampling, spread: Spread | None) -> float:
+    """The design effect, widened as Student's t is for the number of groups."""
+    if spread is None:
+        return 1.0
+    effect = sampling.effect(spread)
+    widened = effect * (_student(max(1, sampling.freedom)) / _Z) ** 2
+    return max(effect, min(widened, sampling.largest_effect))
+
+
+def _student(freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975))
+
+
+def _variance(draws: Floats) -> float:
     draws = draws[np.isfinite(draws)]
-    return float(draws.std(ddof=1)) if len(draws) > 1 else math.nan
+    return float(draws.var(ddof=1)) if len(draws) > 1 else math.nan

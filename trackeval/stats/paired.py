@@ -8,13 +8,14 @@ seen, as bad as a sample can plausibly be. `benchmarks/gate_error_rates.py` simu
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from statistics import NormalDist
 
 import numpy as np
 
-from trackeval.stats.intervals import DRAWS, distinct_rows, is_binary, resamples
+from trackeval.stats.intervals import bootstrap, is_binary
 from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.sampling import INDEPENDENT, Sampling
 
 _UNSEEN_RANGES = 1.25  # An unbounded metric's worst sample, in ranges of the values seen.
 _LARGE_SAMPLE = 5000
@@ -33,29 +34,50 @@ class Difference:
     method: str
     bounds: Callable[[float], Bounds]
     """The lower and the upper bound, each at the given confidence. Infinite if there are none."""
+    effect: float = 1
+    """The design effect: how many of the samples count as one, because they are in groups."""
 
     @property
     def value(self) -> float:
         return self.candidate - self.baseline
 
 
-def paired_difference(metric: Metric, baseline: Columns, candidate: Columns) -> Difference:
+def paired_difference(
+    metric: Metric, baseline: Columns, candidate: Columns, sampling: Sampling = INDEPENDENT
+) -> Difference:
     """Both sets of columns hold the same samples in the same order."""
     before, after = metric(baseline), metric(candidate)
     samples = len(candidate[metric.columns[0]])
     if not math.isfinite(after - before):
         return Difference(before, after, samples, "none", unbounded)
-    if metric.per_sample is None:
-        bounds = _resampled(metric, baseline, candidate, after - before)
-        return Difference(before, after, samples, "bootstrap", bounds)
-    old, new = metric.values(baseline), metric.values(candidate)
+    if metric.per_sample:
+        return mean_difference(metric, metric.values(baseline), metric.values(candidate), sampling)
+    unseen = max(metric.resolution(side) for side in (baseline, candidate))
+    if not math.isfinite(unseen):
+        return Difference(before, after, samples, "bootstrap", unbounded)
+    draws, (old, new, change) = bootstrap(metric, [baseline, candidate], sampling)
+    effect = sampling.paired_effect(change, [old, new]) if old and new and change else 1
+    bias = max(map(metric.bias, (baseline, candidate))) if metric.bias else 0
+    bounds = bootstrap_bounds(draws[-1], after - before, unseen, bias, effect)
+    return Difference(before, after, samples, "bootstrap", bounds, effect)
+
+
+def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling) -> Difference:
+    """Of a mean, from each sample's value in the two runs."""
+    samples, effect = len(old), 1.0
+    if sampling.groups is not None:
+        change, *runs = map(sampling.spread, (new - old, old, new))
+        effect = sampling.paired_effect(change, runs)
     if is_binary(metric, old) and is_binary(metric, new):
-        score = partial(tango, int((new > old).sum()), int((new < old).sum()), samples)
-        return Difference(before, after, samples, "tango", score)
-    return Difference(before, after, samples, "gaffke", _mean(new - old, _reach(metric, old, new)))
+        counts = (float((new > old).sum()), float((new < old).sum()), samples)
+        method, bounds = "tango", partial(tango, *(count / effect for count in counts))
+    else:
+        method, bounds = "gaffke", _mean(new - old, _reach(metric, old, new, effect), effect)
+    return Difference(float(old.mean()), float(new.mean()), samples, method, bounds, effect)
 
 
-def tango(gained: float, lost: float, samples: int, confidence: float) -> Bounds:
+@lru_cache(4096)  # Among a thousand classes, many have the same counts.
+def tango(gained: float, lost: float, samples: float, confidence: float) -> Bounds:
     """Tango's score interval (1998) for a difference of paired proportions."""
 
     def score(supposed: float) -> float:
@@ -79,7 +101,7 @@ def unbounded(_confidence: float) -> Bounds:
     return -math.inf, math.inf
 
 
-def _reach(metric: Metric, old: Floats, new: Floats) -> float:
+def _reach(metric: Metric, old: Floats, new: Floats, effect: float) -> float:
     """How far one sample could differ between the runs."""
     low, high = metric.bounds
     reach = high - low
@@ -87,7 +109,7 @@ def _reach(metric: Metric, old: Floats, new: Floats) -> float:
         low = low if math.isfinite(low) else min(old.min(), new.min())
         high = high if math.isfinite(high) else max(old.max(), new.max())
         reach = _UNSEEN_RANGES * float(high - low)
-    if len(old) < _LARGE_SAMPLE:
+    if len(old) / effect < _LARGE_SAMPLE:
         return reach
     # So many samples that all differ little are evidence in themselves. Without this limit, two
     # nearly identical models could never prove a margin that suits their tiny differences.
@@ -96,7 +118,7 @@ def _reach(metric: Metric, old: Floats, new: Floats) -> float:
     return min(reach, float(seen))
 
 
-def _mean(differences: Floats, reach: float) -> Callable[[float], Bounds]:
+def _mean(differences: Floats, reach: float, effect: float) -> partial[Bounds]:
     """Gaffke's bound (2005): a quantile of the Bayesian bootstrap with one extreme sample added.
 
     That distribution's first three cumulants have a closed form, so nothing is drawn.
@@ -104,38 +126,27 @@ def _mean(differences: Floats, reach: float) -> Callable[[float], Bounds]:
 
     def cumulants(extreme: float) -> tuple[float, float, float]:
         points = np.append(differences, extreme)
-        count, centred = len(points), points - points.mean()
-        squares = centred * centred
+        weights = np.append(np.full(len(differences), 1 / effect), 1)
+        count = weights.sum()
+        mean = weights @ points / count
+        centred = points - mean
+        squares = weights * centred * centred
         variance = squares.sum() / (count * (count + 1))
-        third = 2 * (squares * centred).sum() / (count * (count + 1) * (count + 2))
-        return float(points.mean()), float(variance), float(third)
+        third = 2 * (squares @ centred) / (count * (count + 1) * (count + 2))
+        return float(mean), float(variance), float(third)
 
     return partial(_between, cumulants(-reach), cumulants(reach))
 
 
-def _resampled(
-    metric: Metric, baseline: Columns, candidate: Columns, measured: float
-) -> Callable[[float], Bounds]:
-    unseen = max(metric.resolution(side) for side in (baseline, candidate))
-    if not math.isfinite(unseen):
-        return unbounded
-    rows, counts = distinct_rows(
-        [s[name] for s in (baseline, candidate) for name in metric.columns]
-    )
-    old, new = metric.subset(baseline, rows), metric.subset(candidate, rows)
-    draws = np.array([metric(new, each) - metric(old, each) for each in resamples(counts, DRAWS)])
-    bias = max(map(metric.bias, (baseline, candidate))) if metric.bias else 0
-    return bootstrap_bounds(draws, measured, unseen, bias)
-
-
 def bootstrap_bounds(
-    draws: Floats, measured: float, unseen: float, bias: float
+    draws: Floats, measured: float, unseen: float, bias: float, effect: float
 ) -> Callable[[float], Bounds]:
     """A paired bootstrap's spread, plus an exponential term for what one more sample could do."""
     if np.isfinite(draws).mean() < 0.95 or not math.isfinite(unseen):
         return unbounded
-    variance = float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
-    shift = unseen + bias
+    unseen *= effect
+    variance = effect * float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
+    shift = unseen + bias * math.sqrt(effect)
     lower = (measured - shift, variance, -2 * unseen**3)
     return partial(_between, lower, (measured + shift, variance, 2 * unseen**3))
 

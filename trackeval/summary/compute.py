@@ -11,7 +11,9 @@ from trackeval.runs.records import Records
 from trackeval.runs.summary import Scores, Summary
 from trackeval.stats.intervals import interval
 from trackeval.stats.metric import Columns, Metric, finite
+from trackeval.stats.sampling import Sampling
 from trackeval.summary.custom_metrics import bootstrap_draws
+from trackeval.summary.groups import sampling_of
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.slices import MAX_SLICE_VALUES, slice_column, slices_of
 from trackeval.utils.files import natural_key
@@ -24,12 +26,15 @@ def summarize_records(
     records: Records, scoring: Scoring, metrics: Sequence[Metric], slices: Sequence[str]
 ) -> Summary:
     details: dict[str, Any] = {"warnings": []} | scoring.details(records)
+    sampling = sampling_of(records, scoring.manifest.data.group)
     summary = Summary(
-        **_scores(metrics, records, records.rows, metrics).to_dict(),
+        **_scores(metrics, records, records.rows, metrics, sampling).to_dict(),
         higher_is_better={metric.name: metric.higher_is_better for metric in metrics},
         slices={},
         **details,
     )
+    if sampling.count:
+        summary.groups = sampling.count
     for metric in metrics:
         if metric.name in scoring.manifest.own_metrics and not metric.per_sample:
             with _blamed(metric):
@@ -42,12 +47,15 @@ def summarize_records(
                 f"{MAX_SLICE_VALUES:,}."
             )
         else:
-            summary.slices[name] = _slice_scores(records, metrics, groups)
+            summary.slices[name] = _slice_scores(records, metrics, groups, sampling)
     return summary
 
 
 def _slice_scores(
-    records: Records, metrics: Sequence[Metric], groups: Mapping[str, NDArray[np.intp]]
+    records: Records,
+    metrics: Sequence[Metric],
+    groups: Mapping[str, NDArray[np.intp]],
+    sampling: Sampling,
 ) -> dict[str, Scores]:
     """A bootstrap for every slice would take long, so only sums get one, and not for very many."""
     few = len(groups) <= _MOST_RESAMPLED_SLICES
@@ -57,19 +65,23 @@ def _slice_scores(
     for value in sorted(groups, key=natural_key):
         rows = groups[value]
         columns = {name: records[name][rows] for name in names}
-        scores[value] = _scores(metrics, columns, len(rows), with_intervals)
+        scores[value] = _scores(metrics, columns, len(rows), with_intervals, sampling.subset(rows))
     return scores
 
 
 def _scores(
-    metrics: Sequence[Metric], records: Columns, samples: int, with_intervals: Sequence[Metric]
+    metrics: Sequence[Metric],
+    records: Columns,
+    samples: int,
+    with_intervals: Sequence[Metric],
+    sampling: Sampling,
 ) -> Scores:
     scores = Scores(samples=samples, metrics={}, intervals={})
     for metric in metrics:
         with _blamed(metric):
             value = metric(records)
             scores.metrics[metric.name] = finite(value)
-            if metric in with_intervals and (bounds := interval(metric, records, value)):
+            if metric in with_intervals and (bounds := interval(metric, records, value, sampling)):
                 scores.intervals[metric.name] = bounds
     return scores
 

@@ -38,6 +38,10 @@ class Scoring:
     def metric(self, name: str) -> Metric | None:
         return next((metric for metric in self.metrics() if metric.name == name), None)
 
+    def metric_within(self, name: str, columns: Sequence[str]) -> Metric | None:
+        """What a name means on the slices of these columns, if that is not its usual meaning."""
+        return None
+
     def names(self) -> Sequence[str]:
         """The names to offer in an error message, which a custom metric may not take."""
         return [metric.name for metric in self.metrics()]

@@ -23,14 +23,14 @@ def sliceable(columns: Iterable[str]) -> dict[str, str]:
     }
 
 
-def slice_column(name: str, columns: Iterable[str]) -> str:
+def slice_column(name: str, columns: Iterable[str], purpose: str = "slice on") -> str:
     known = sliceable(columns)
     if name in known or name in known.values():
         return known.get(name, name)
     for candidate, column in known.items():
         if header_key(candidate) == header_key(name):
             return column
-    raise UsageError(f"The data has no column {name!r} to slice on. {suggestion(name, known)}")
+    raise UsageError(f"The data has no column {name!r} to {purpose}. {suggestion(name, known)}")
 
 
 def slices_of(records: Records, column: str) -> dict[str, NDArray[np.intp]]:

@@ -18,7 +18,7 @@ from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import mlflow_store, payloads
 from trackeval.tracking.base import Labels
 
-_STATUS = {"failed": "FAILED", "interrupted": "KILLED"}
+_STATUS = {"failed": "FAILED", "interrupted": "KILLED", "stopped": "KILLED"}
 
 
 class MlflowTracker:

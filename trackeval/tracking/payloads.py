@@ -43,6 +43,7 @@ def outcome(run: StoredRun) -> dict[str, str]:
         "status": run.status,
         "data_digest": run.manifest.data.digest,
         "error": run.manifest.error,
+        "stopped": run.manifest.stopped and run.manifest.stopped.reason,
     }
     return {name: value for name, value in found.items() if value}
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from trackeval.commands.init.measure import measure
 from trackeval.commands.init.policy import starter_policy
 from trackeval.commands.init.schemas import FOLDER, modeline, write_schemas
 from trackeval.commands.job import Job
@@ -34,6 +35,7 @@ def write_pipeline(
     evaluation = open_data(job, load(job, group, progress), group, progress)
     stored, manifest, samples = config.stored(), evaluation.manifest, evaluation.data.info.samples
     classes = manifest.model.recipe.classes or []
+    measured = measure(evaluation, group, progress)
     tree = config.given()
     tree = {"name": Path.cwd().name or "trackeval", "task": stored["task"], **tree}
     names = [metric.name for metric in evaluation.metrics]
@@ -53,6 +55,10 @@ def write_pipeline(
             tree["data"]["preprocess"] = _as_settings(
                 manifest.model.recipe.preprocess, tree["data"]
             )
+    if measured and measured.group and not manifest.data.group:
+        tree["data"]["group"] = measured.group
+        why = "rows with one value seem to belong together, so they are not independent"
+        notes["data"].append(f"{GUESS} group: {measured.group} ({why})")
     lines = [modeline("pipeline"), f"# Run with: trackeval run {path.name}"]
     lines.append("# Paths are relative to this file.")
     for name, value in tree.items():
@@ -66,7 +72,7 @@ def write_pipeline(
         log.warning(f"{policy} already exists and was left as it is.")
     else:
         headline = scoring_for(manifest).headline or evaluation.metrics[0]
-        rules = starter_policy(headline, samples or 1000, len(classes))
+        rules = starter_policy(headline, samples or 1000, len(classes), measured)
         write_text(policy, f"{modeline('policy')}\n{rules}")
     schemas = write_schemas(path.parent / FOLDER)
     return {

@@ -1,16 +1,24 @@
-"""A first policy, with a margin that suits the size of the data."""
+"""A first policy, set by the measured score and the size of the data."""
 
 import math
 from statistics import NormalDist
 
-from trackeval.gating.checks import round_up
+from trackeval.commands.init.measure import Measured
+from trackeval.commands.pipeline_file import GUESS
+from trackeval.config.yaml import flow
+from trackeval.gating.margins import round_up
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.paired import tango
 
 ASSUMED_DISAGREEMENT = 0.1
+BEST_MARGINS = 1.5
+"""The margin against the best holder, in margins. The best of many was partly lucky."""
+_FLOOR_GAP = (0.02, 0.05)
+_SAMPLING_ERRORS = 3.5  # So that the whole data, too, is above a floor set by a part of it.
+_MOST_CLASS_MARGIN = 0.2
 
 
-def fair_margin(samples: int) -> float:
+def fair_margin(samples: float) -> float:
     """The margin that an equally good model passes nine times in ten, at confidence 0.95."""
     changed = samples * ASSUMED_DISAGREEMENT
     unlucky = min(changed, NormalDist().inv_cdf(0.9) * math.sqrt(changed))
@@ -18,23 +26,95 @@ def fair_margin(samples: int) -> float:
     return min(round_up(-lower), 0.99)
 
 
-def starter_policy(headline: Metric, samples: int, classes: int) -> str:
-    name, margin = headline.name, fair_margin(samples)
-    if headline.bounds != SHARE or not headline.higher_is_better:
-        return (
-            "checks:\n  # GUESS, please check. Set the margin in the metric's own unit, and add a\n"
-            "  # `min` or `max` check, which decides the first promotion.\n"
-            f"  - {{metric: {name}, max_regression: 0}}\n"
-        )
-    floor = round((1 + 1 / classes) / 2, 2) if classes else 0.1
+def starter_policy(headline: Metric, samples: int, classes: int, measured: Measured | None) -> str:
     lines = [
         "# Use with: trackeval gate RUN --baseline RUN --policy policy.yaml",
         "confidence: 0.95",
-        "checks:",
-        "  # GUESS, please check. The least that you would ship; it decides the first promotion.",
+        "# The best of a sweep is partly lucky; this allows for the number of checkpoints tried.",
+        "candidates: auto",
+    ]
+    if measured and measured.group:
+        lines += [
+            "# Rows that share this value count together, as data.group in the pipeline says. To",
+            "# hold runs that were made without it to the same, take the mark off the next line.",
+            f"# group: {flow(measured.group)}",
+        ]
+    is_share = headline.bounds == SHARE and headline.higher_is_better
+    checks = _share_checks if is_share else _other_checks
+    return "\n".join([*lines, "checks:", *checks(headline, samples, classes, measured)]) + "\n"
+
+
+def _share_checks(
+    headline: Metric, samples: int, classes: int, measured: Measured | None
+) -> list[str]:
+    name, effective = headline.name, max(1, samples / (measured.effect if measured else 1))
+    margin = fair_margin(effective)
+    best = min(round_up(BEST_MARGINS * margin), 0.99)
+    floor = 0.0
+    if measured:
+        gap = max(_FLOOR_GAP[0], min(best, _FLOOR_GAP[1]), _sampling_gap(measured, samples))
+        floor = math.floor(100 * (measured.value - gap)) / 100
+    if measured and floor > (1 / classes if classes else 0):
+        lines = [_floor_comment(measured, samples)]
+    else:  # A checkpoint that does no better than chance sets no standard.
+        floor = round((1 + 1 / classes) / 2, 2) if classes else 0.1
+        lines = [f"  # {GUESS} The least that you would ship; it decides the first promotion."]
+    lines += [
         f"  - {{metric: {name}, min: {floor}}}",
         f"  # On {samples:,} samples, an equally good model passes this about nine times in ten,",
         f"  # if {ASSUMED_DISAGREEMENT:.0%} of the samples are right in only one of the two.",
         f"  - {{metric: {name}, max_regression: {margin}}}",
+        *_against_best(name, best),
     ]
-    return "\n".join(lines) + "\n"
+    if classes > 1:
+        each = min(fair_margin(max(1, effective / classes)), _MOST_CLASS_MARGIN)
+        lines += [
+            "  # The total can hide one class's fall. This blocks on a proven one, and else warns.",
+            f"  - {{metric: {name}, slice: label, max_regression: {each}}}",
+        ]
+    return lines
+
+
+def _other_checks(
+    headline: Metric, samples: int, _classes: int, measured: Measured | None
+) -> list[str]:
+    name = headline.name
+    if not measured or not measured.deviation:
+        return [
+            f"  # {GUESS} Set the margin in the metric's own unit, and add a",
+            "  # `min` or `max` check, which decides the first promotion.",
+            f"  - {{metric: {name}, max_regression: 0}}",
+        ]
+    margin = round_up(3 * measured.deviation * math.sqrt(measured.effect / samples))
+    best = round_up(BEST_MARGINS * margin)
+    key, sign = ("min", -1) if headline.higher_is_better else ("max", 1)
+    limit = measured.value + sign * max(best, _sampling_gap(measured, samples))
+    return [
+        _floor_comment(measured, samples),
+        f"  - {{metric: {name}, {key}: {limit:.4g}}}",
+        f"  # {GUESS} Three standard errors of the score, in the metric's own unit.",
+        f"  - {{metric: {name}, max_regression: {margin}}}",
+        *_against_best(name, best),
+    ]
+
+
+def _sampling_gap(measured: Measured, samples: int) -> float:
+    """A part without mistakes has no spread, so one more sample's worth is allowed for."""
+    unseen = max(0, 1 - measured.samples / samples)
+    variance = (measured.deviation**2 + 1 / measured.samples) / measured.samples
+    return _SAMPLING_ERRORS * math.sqrt(variance * unseen)
+
+
+def _floor_comment(measured: Measured, samples: int) -> str:
+    part = f"{measured.samples:,} random" if measured.samples < samples else f"all {samples:,}"
+    return (
+        f"  # Close to the {measured.value:.4g} that this checkpoint scores on {part} samples.\n"
+        "  # It alone decides the first promotion."
+    )
+
+
+def _against_best(name: str, margin: float) -> list[str]:
+    return [
+        "  # Small losses add up over promotions; this holds a model to the best earlier holder.",
+        f"  - {{metric: {name}, max_regression: {margin}, against: best}}",
+    ]

@@ -1,6 +1,7 @@
 """One checkpoint of a sweep: the stages, unless an earlier run or a registry has its results."""
 
 import gc
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 from trackeval.commands.job import Job
 from trackeval.commands.open_run import store_panels
 from trackeval.commands.run import register_after_run, registration_target
-from trackeval.commands.stages import load, open_data, open_writer, summarize
+from trackeval.commands.stages import load, open_data, open_writer, stop_rule_for, summarize
+from trackeval.commands.sweep.racing import Pilot
 from trackeval.commands.sweep.state import SweepState
 from trackeval.commands.sweep.targets import Target
 from trackeval.config.reader import anchored
@@ -16,9 +18,10 @@ from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import ChangedError, ProcessError, TrackevalError, brief
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.evaluation.loop import evaluate
-from trackeval.evaluation.resume import DATA, changes_since, present_digest
+from trackeval.evaluation.resume import changes_since, present_digest
 from trackeval.registry import references
 from trackeval.registry.results import result_key
+from trackeval.runs.manifest import DATA
 from trackeval.runs.run import StoredRun, runs_in
 from trackeval.runs.writer import is_vacant
 from trackeval.tracking.session import TrackingSession
@@ -58,12 +61,47 @@ class CheckpointScorer:
             gc.freeze()  # What is left is the libraries, which need not be searched again.
         self._first = False
 
-    def _score(self, target: Target, name: str) -> None:
-        evaluation, self._read_ahead = self._load(target), False
-        if (
+    def most_promising_first(self, targets: list[Target]) -> list[Target]:
+        """Order them by their first few samples, from which each run is later resumed.
+
+        Those that are done come first, and those with an error last, to be reported then.
+        """
+        scores = dict.fromkeys(range(len(targets)), -math.inf)
+        for place, target in enumerate(targets if len(targets) > 1 else ()):
+            self.progress.heading(self.job.config.mask(anchored(target.reference)))
+            try:
+                if (score := self._pilot(target)) is None:
+                    return targets
+                scores[place] = score
+            except ProcessError:
+                raise
+            except TrackevalError:
+                pass
+            gc.collect()
+        return [targets[place] for place in sorted(scores, key=lambda place: -scores[place])]
+
+    def _pilot(self, target: Target) -> float | None:
+        evaluation = self._load(target)
+        if (pilot := Pilot.of(evaluation)) is None:
+            return None
+        earlier = self._earlier(evaluation)
+        if self._has_results(target, evaluation) or (earlier and earlier.finished):
+            return math.inf
+        if earlier is None or earlier.manifest.shuffled:
+            out = self._new_folder(evaluation.manifest.model.name)
+            with open_writer(evaluation, out, earlier, self.progress, shuffled=True) as writer:
+                evaluate(evaluation, writer, self.group, self.progress, pilot)
+        return pilot.score
+
+    def _has_results(self, target: Target, evaluation: Evaluation) -> bool:
+        return bool(
             target.results
             and result_key(evaluation.manifest, self._digest(evaluation)) in target.results
-        ):
+        )
+
+    def _score(self, target: Target, name: str) -> None:
+        evaluation, self._read_ahead = self._load(target), False
+        if self._has_results(target, evaluation):
             return
         run = self._earlier(evaluation)
         if reused := bool(run and run.finished):
@@ -79,7 +117,7 @@ class CheckpointScorer:
                 run = self._evaluate(self._load(target), None)
         self.state.scored(name, run, reused=reused)
         listed = references.parse(target.reference) if target.results is not None else None
-        if model := listed or registration_target(self.job):
+        if run.finished and (model := listed or registration_target(self.job)):
             register_after_run(run, model, self.job.uris, self.progress)
             self.state.scored(name, run, reused=reused)
 
@@ -89,11 +127,13 @@ class CheckpointScorer:
 
     def _evaluate(self, evaluation: Evaluation, earlier: StoredRun | None) -> StoredRun:
         out = self._new_folder(evaluation.manifest.model.name)
-        with open_writer(evaluation, out, earlier, self.progress) as writer:
+        rule = stop_rule_for(self.job, evaluation, earlier, self.progress)
+        with open_writer(evaluation, out, earlier, self.progress, shuffled=bool(rule)) as writer:
             self.trackers.start(writer.path, writer.manifest)
             if not writer.finished:
-                totals = evaluate(evaluation, writer, self.group, self.progress)
-                summarize(evaluation, writer, totals, self.progress)
+                totals = evaluate(evaluation, writer, self.group, self.progress, rule)
+                if not writer.manifest.stopped:
+                    summarize(evaluation, writer, totals, self.progress)
         run = StoredRun(writer.path)
         for warning in run.summary.warnings:
             log.warning(warning)

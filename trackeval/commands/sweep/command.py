@@ -9,6 +9,7 @@ from typing import Any
 from trackeval.commands.job import Job
 from trackeval.commands.run import registration_target, run_job
 from trackeval.commands.sweep.curve import SweepCurve, training_step
+from trackeval.commands.sweep.racing import BestSoFar
 from trackeval.commands.sweep.state import SweepState, read_sweep_state
 from trackeval.commands.sweep.targets import Target, Watcher, expand
 from trackeval.config.pipeline import Pipeline
@@ -29,6 +30,7 @@ def run_sweep(
     progress: Progress,
     *,
     watch: bool,
+    stop_early: bool,
     cache_bytes: float,
     registry_uri: str | None,
 ) -> dict[str, Any] | None:
@@ -37,7 +39,7 @@ def run_sweep(
     folder, rank = (out or home() / "sweeps" / name).absolute(), worker_rank()
     job = Job(config, folder, registry_uri, as_worker=rank is not None, cache_bytes=cache_bytes)
     try:
-        run_job(partial(_sweep, arguments, watch), job, progress)
+        run_job(partial(_sweep, arguments, watch, stop_early), job, progress)
     except KeyboardInterrupt:
         if not watch:
             raise
@@ -45,7 +47,12 @@ def run_sweep(
 
 
 def _sweep(
-    arguments: list[str], watch: bool, job: Job, group: ProcessGroup, progress: Progress
+    arguments: list[str],
+    watch: bool,
+    stop_early: bool,
+    job: Job,
+    group: ProcessGroup,
+    progress: Progress,
 ) -> None:
     """The results are in the state file under `job.out`, also if this is interrupted."""
     config, folder = job.config, job.out
@@ -56,11 +63,14 @@ def _sweep(
         from trackeval.commands.sweep.checkpoints import CheckpointScorer  # The first torch.
 
         trackers.check()
-        state = stack.enter_context(SweepState(folder, continued=watch))
+        state = stack.enter_context(SweepState(folder, continued=watch, planned=len(targets)))
         # An uploader follows one run at a time, and a watched curve never ends.
         curve_trackers = stack.enter_context(tracking(config, progress)) if watch else trackers
         curve = stack.enter_context(SweepCurve(folder, config, curve_trackers))
         scorer = CheckpointScorer(job, group, trackers, state, progress)
+        if stop_early:
+            targets = scorer.most_promising_first(targets)
+            job.stop_rule = BestSoFar(state)
         for target in targets:
             scorer.score(target)
         watcher = Watcher(arguments, job.uris)
@@ -84,7 +94,8 @@ def _result(folder: Path, watched: bool) -> dict[str, Any]:
     metric, places = leaderboard(runs)
     by_id = {each["id"]: each for each in shown}
     board = [
-        {name: by_id[place["id"]][name] for name in ("checkpoint", "step", "path")} | place
+        {name: by_id[place["id"]][name] for name in ("checkpoint", "step", "path", "status")}
+        | place
         for place in places
     ]
     return {

@@ -52,6 +52,7 @@ class SweepCurve:
         if not self._trackers.trackers or all(e["reused"] for e in state.runs.values()):
             return
         runs = [StoredRun(self._folder / name) for name in state.runs if name not in self._drawn]
+        runs = [run for run in runs if run.finished]
         places = [(training_step(run), len(self._drawn) + n) for n, run in enumerate(runs)]
         points = [(order if step is None else step) for step, order in places]
         for at, run in sorted(zip(points, runs, strict=True), key=lambda point: point[0]):

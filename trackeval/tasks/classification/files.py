@@ -1,6 +1,6 @@
 """Labelled images in class folders or a table of paths, and labelled texts in a table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,8 @@ import numpy as np
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.data.imagesets import list_images
 from trackeval.data.samples import Samples, TableReading
-from trackeval.data.shards import Shard
 from trackeval.data.texts import list_texts, text_columns
-from trackeval.evaluation.dataset import BATCH_SIZE, Batch, in_batches
+from trackeval.evaluation.dataset import BATCH_SIZE, Batch
 from trackeval.loading.tokenizers import Text, padded_batch
 from trackeval.tasks.classification.classes import Classes, DataLabels, match_classes
 from trackeval.tasks.classification.labelled import Labelled
@@ -56,8 +55,8 @@ class LabelledTexts(Labelled, SampleDataset):
         self.set_classes(self._classes, predictor, outputs)
         self._lengths, self.info.batch_size = np.array(tokenizer.lengths(texts)), 2 * BATCH_SIZE
 
-    def batches(self, batch_size: int, shard: Shard) -> Iterable[Sequence[int]]:
-        return shard.of(in_batches(np.argsort(-self._lengths, kind="stable").tolist(), batch_size))
+    def order(self) -> list[int]:
+        return list(np.argsort(-self._lengths, kind="stable").tolist())
 
     def read(self, part: Sequence[int]) -> Batch:
         batch = super().read(part)

@@ -1,6 +1,8 @@
 """A classifier's metrics by name, its scores for each class, and its panels."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,18 @@ class ClassificationScoring(Scoring):
                 raise UsageError(f"{name} is always 1 with {count} classes. Use a smaller k.")
             return top_k_accuracy(int(match[1]))
         return METRICS.get(name)
+
+    def metric_within(self, name: str, columns: Sequence[str]) -> Metric | None:
+        """One class's samples give its recall, but hold none of its false positives."""
+        if "label_name" not in columns or name in self.manifest.own_metrics:
+            return None
+        if name in ("precision", "precision_macro", "f1", "f1_macro"):
+            raise UsageError(
+                f"{name} has no meaning on the samples of one class, which hold none of its false "
+                "positives. With a slice by label, write `metric: recall`."
+            )
+        is_recall = name in ("recall", "recall_macro")
+        return replace(METRICS["accuracy"], name=name) if is_recall else None
 
     def names(self) -> list[str]:
         return [*METRICS, "top5_accuracy"]

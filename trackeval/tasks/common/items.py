@@ -16,6 +16,7 @@ class ItemDataset(Dataset):
 
     def __init__(self, items: Items, kind: str) -> None:
         self.items, self.columns = items, list(take_apart(items.first).columns)
+        self.can_shuffle = items.count is not None
         size = items.batch_size or BATCH_SIZE
         self.info = DataInfo(items.count, {"kind": kind}, size, items.partial, list(self.columns))
 
@@ -24,7 +25,7 @@ class ItemDataset(Dataset):
         """Return further columns of the sample's record, such as its label; None to ignore it."""
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[list[Numbered]]:
-        return self.items.batches(batch_size, shard)
+        return self.items.batches(batch_size, shard, shuffled=self.shuffled)
 
     def read(self, part: list[Numbered]) -> Batch:
         batch = Batch()

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.data.samples import Samples
-from trackeval.data.shards import Shard
+from trackeval.data.shards import Shard, random_order
 from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
 
 
 class SampleDataset(Dataset):
     """Gives each sample's input as the listing has it, in the listing's order."""
+
+    can_shuffle = True
 
     def __init__(self, everything: Samples, limit: int | None, kind: str) -> None:
         self.samples = everything.limited(limit)
@@ -27,7 +29,11 @@ class SampleDataset(Dataset):
             self.info.data["label_names"] = everything.label_names
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Sequence[int]]:
-        return shard.of(in_batches(range(len(self.samples)), batch_size))
+        order = random_order(len(self.samples)) if self.shuffled else self.order()
+        return shard.of(in_batches(order, batch_size))
+
+    def order(self) -> Sequence[int]:
+        return range(len(self.samples))
 
     def read(self, part: Sequence[int]) -> Batch:
         rows = self.samples.rows(part)

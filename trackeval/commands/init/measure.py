@@ -1,0 +1,74 @@
+"""How the checkpoint scores on a random part of the data, for `init` to set a policy by."""
+
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trackeval.distributed.group import ProcessGroup
+from trackeval.errors import TrackevalError, brief
+from trackeval.evaluation.evaluation import Evaluation
+from trackeval.evaluation.loop import evaluate
+from trackeval.runs.manifest import Stop
+from trackeval.runs.records import Records
+from trackeval.runs.writer import RunWriter
+from trackeval.summary.groups import likely_group, sampling_of
+from trackeval.tasks import scoring_for
+from trackeval.utils.progress import Progress, log
+
+_MOST_SAMPLES, _MOST_SECONDS = 2000, 30
+_FEWEST_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The headline metric on some or all of the samples."""
+
+    value: float
+    deviation: float
+    """Of one sample's value."""
+    samples: int
+    group: str | None
+    """The declared group, or else a column that looks like one."""
+    effect: float
+    """About how many samples of the whole data count as one in a gate."""
+
+
+def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> Measured | None:
+    """None if the headline is no mean, or if a fair sample would take too long."""
+    metric, data = scoring_for(evaluation.manifest).headline, evaluation.data
+    inputs = data.info.model_inputs or data.info.samples or _MOST_SAMPLES + 1
+    if not (metric and metric.per_sample) or (not data.can_shuffle and inputs > _MOST_SAMPLES):
+        return None
+    try:
+        records = _some_records(replace(evaluation, callbacks=[]), group, progress)
+    except TrackevalError as error:
+        log.warning(f"The score could not be measured: {brief(error)}.")
+        return None
+    total = data.info.samples or records.rows
+    if records.rows < min(total, _FEWEST_SAMPLES):
+        return None
+    values, name = metric.values(records), evaluation.manifest.data.group
+    sampling = sampling_of(records, name)
+    if name is None and (found := likely_group(records, values, sampling, by_name=True)):
+        name, sampling = found[0], sampling_of(records, found[0])
+    effect = 1.0
+    if sampling.groups is not None:
+        spread = sampling.spread(values)
+        # A group has that many more rows in the whole data than in this part of it.
+        effect += (sampling.paired_effect(spread, [spread]) - 1) * total / records.rows
+    return Measured(float(values.mean()), float(values.std()), records.rows, name, effect)
+
+
+def _some_records(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> Records:
+    until, seen, shuffled = time.monotonic() + _MOST_SECONDS, 0, evaluation.data.can_shuffle
+
+    def enough(records: Records) -> Stop | None:
+        nonlocal seen
+        seen += records.rows
+        return Stop(reason="enough") if seen >= _MOST_SAMPLES or time.monotonic() > until else None
+
+    manifest = evaluation.manifest.model_copy(update={"shuffled": shuffled})
+    with tempfile.TemporaryDirectory() as folder, RunWriter(Path(folder), manifest) as writer:
+        evaluate(evaluation, writer, group, progress, enough if shuffled else None)
+        return Records(writer.stored_records().table)

@@ -1,0 +1,65 @@
+"""`run --policy`: evaluating a checkpoint and gating it in one command."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from trackeval.commands.baseline import Baselines
+from trackeval.commands.gate import gate, require_baseline
+from trackeval.commands.job import Job
+from trackeval.commands.stop_early import policy_rule
+from trackeval.config.policy import Policy, read_policy
+from trackeval.gating.early_stop import stopped_verdict
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.outcomes import GateResult
+from trackeval.registry import references
+from trackeval.registry.stores import open_registry
+from trackeval.registry.versions import resolve
+from trackeval.runs.run import StoredRun, find_folder
+from trackeval.utils.progress import Progress
+
+
+@dataclass(frozen=True)
+class PlannedGate:
+    """The gate that follows a run."""
+
+    file: str
+    policy: Policy
+    baseline: str | None
+    registry_uri: str | None
+    allow_no_baseline: bool
+
+    def stopping_early(self, job: Job) -> Job:
+        rule = partial(policy_rule, self.policy, self.baseline, self.registry_uri)
+        return replace(job, stop_rule=rule)
+
+    def decide(self, run: StoredRun, progress: Progress) -> GateResult:
+        if run.manifest.stopped:
+            return stopped_verdict(self.policy, run)
+        return gate(
+            LoadedRun.of(run, "compare or gate"),
+            self.policy,
+            self.baseline,
+            Baselines(progress, self.registry_uri),
+            allow_no_baseline=self.allow_no_baseline,
+        )[0]
+
+
+def plan_gate(
+    job: Job, file: Path, baseline: str | None, *, allow_no_baseline: bool
+) -> PlannedGate:
+    """A baseline that is not there shows now, and not after the evaluation."""
+    policy, uri = read_policy(file).settings, job.registry_uri
+    if baseline is None:
+        require_baseline(policy, allow_no_baseline)
+    elif references.is_reference(baseline):
+        reference = references.parse(baseline)
+        uri = job.uris.registry_uri() if reference.registry == "mlflow" else uri
+        with open_registry(reference, job.uris) as registry:
+            if not allow_no_baseline or registry.find(reference):
+                version = resolve(registry, reference)
+                # The pipeline may register this very run, which would then be the latest.
+                baseline = baseline if reference.alias else str(version.reference)
+    elif not allow_no_baseline:
+        StoredRun(find_folder(baseline)).require_finished("compare with")
+    return PlannedGate(str(file), policy, baseline, uri, allow_no_baseline)

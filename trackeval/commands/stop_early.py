@@ -1,0 +1,56 @@
+"""`--stop-early`: what a run is held against, found before its first step."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trackeval.commands.baseline import Baselines
+from trackeval.config.policy import Policy
+from trackeval.errors import NotComparableError, brief
+from trackeval.evaluation.stopping import StopRule, warn_not_stopping
+from trackeval.gating.early_stop import EarlyStop, watches_of
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.pairing import Pair
+from trackeval.runs.records import Records, data_digest
+from trackeval.runs.summary import Summary
+from trackeval.utils.progress import Progress
+
+if TYPE_CHECKING:
+    from trackeval.evaluation.evaluation import Evaluation
+
+
+def as_run(evaluation: Evaluation, listed: Records) -> LoadedRun:
+    """The run that is to be, with its samples but no results, so that it can be paired."""
+    data = evaluation.manifest.data
+    data = data.model_copy(update={"digest": data_digest(listed, data.context)})
+    manifest = evaluation.manifest.model_copy(update={"data": data})
+    directions = {metric.name: metric.higher_is_better for metric in evaluation.metrics}
+    return LoadedRun("this run", manifest, Summary(higher_is_better=directions), listed, Path())
+
+
+def policy_rule(
+    policy: Policy,
+    baseline: str | None,
+    registry_uri: str | None,
+    evaluation: Evaluation,
+    progress: Progress,
+) -> StopRule | None:
+    """None, with a warning, if this run cannot be stopped early."""
+    with progress.phase("listing the samples"):
+        listed, paired = as_run(evaluation, evaluation.listed), None
+    if baseline and policy.needs_baseline:
+        try:
+            found = Baselines(progress, registry_uri).resolve(
+                baseline, listed, policy, may_be_absent=True
+            )
+        except NotComparableError as error:
+            warn_not_stopping(brief(error))
+            return None
+        paired = found.grouped_by(policy.group) if isinstance(found, Pair) else None
+    if not (watches := watches_of(policy, listed, paired)):
+        warn_not_stopping(
+            "that takes a blocking check on the whole data, of a mean with bounds such as accuracy"
+        )
+        return None
+    return EarlyStop(listed.records, watches, policy.confidence)

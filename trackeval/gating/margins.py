@@ -1,0 +1,90 @@
+"""A paired difference against a check's margin: the non-inferiority test."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from trackeval.config.policy import Check
+from trackeval.gating.comparison import Levels, as_change
+from trackeval.gating.outcomes import Finding
+from trackeval.stats.metric import Columns, Metric
+from trackeval.stats.paired import Difference, mean_difference
+from trackeval.stats.sampling import Sampling
+
+ROUNDING = 1e-12  # So that 0.895 - 0.9 counts as a drop of exactly 0.005.
+_FAR = 1e9  # Stands for the end of a metric that has none.
+
+
+def against_margin(
+    check: Check, found: Difference, higher: bool, levels: Levels, sampling: Sampling
+) -> Finding:
+    """The finding's interval is made of the two bounds that decide."""
+    assert check.margin is not None
+    finding = Finding(
+        **as_change(found, levels, higher).to_dict(), samples=found.samples, method=found.method
+    )
+    sign = 1 if higher else -1
+    gain = sign * found.value
+    if not math.isfinite(gain):
+        finding.verdict, finding.reason = "fail", "the metric is undefined on these samples"
+        return finding
+    if check.method == "point":
+        finding.verdict = "pass" if gain >= -check.margin - ROUNDING else "fail"
+        finding.interval, finding.method = None, "point"
+        return finding
+    if sampling.count:
+        finding.groups = sampling.count
+        finding.effective_samples = round(found.samples / found.effect, 1)
+    if finding.interval is None:
+        finding.verdict = "inconclusive"
+        finding.reason = "too few samples of each class to bound this metric"
+        return finding
+    lower, upper = sorted(sign * bound for bound in finding.interval)
+    if lower > -check.margin:
+        finding.verdict = "pass"
+    elif upper < -check.margin:
+        finding.verdict = "fail"
+    else:
+        finding.verdict = "inconclusive"
+        finding.margin_that_would_pass = round_up(-lower + ROUNDING)
+        distance = gain + check.margin
+        side = (gain - lower, levels.passing) if distance > 0 else (upper - gain, levels.failing)
+        finding.samples_needed = _samples_needed(found.samples, abs(distance), *side)
+    return finding
+
+
+def could_fail(
+    check: Check,
+    metric: Metric,
+    baseline: Columns,
+    found: Difference,
+    levels: Levels,
+    sampling: Sampling,
+) -> bool:
+    """Whether these samples would prove the failure of a candidate that is as bad as can be."""
+    assert check.margin is not None
+    sign = 1 if metric.higher_is_better else -1
+    worst = float(np.clip(metric.bounds[0 if sign > 0 else 1], -_FAR, _FAR))
+    if check.method == "point":
+        return True
+    if metric.per_sample:
+        old = metric.values(baseline)
+        found = mean_difference(metric, old, np.full(len(old), worst), sampling)
+    upper = max(sign * bound for bound in found.bounds(levels.failing))
+    return bool(upper + sign * (worst - found.candidate) < -check.margin)
+
+
+def _samples_needed(samples: int, distance: float, width: float, confidence: float) -> int | None:
+    """The width shrinks with the root of the count; aim to settle it four times in five."""
+    if distance <= ROUNDING:
+        return None
+    z = NormalDist().inv_cdf(confidence)
+    growth = (width * (z + NormalDist().inv_cdf(0.8)) / z / distance) ** 2
+    return int(round_up(samples * growth)) if samples * growth < 1e9 else None
+
+
+def round_up(value: float) -> float:
+    """Round towards plus infinity, to two significant digits."""
+    step = 10.0 ** (math.floor(math.log10(abs(value) or 1)) - 1)
+    return float(f"{math.ceil(value / step) * step:.2g}")

@@ -1,0 +1,59 @@
+"""Whether an alias without a holder is really new, or has lost its holder or is misspelt."""
+
+import re
+
+from trackeval.errors import brief
+from trackeval.registry.base import Registry
+from trackeval.registry.history import History
+from trackeval.utils.progress import log
+
+_SHORTEST_WORD = 3
+
+
+def why_suspect(registry: Registry, history: History) -> str | None:
+    """Return a sentence if a first promotion to this alias may well be a mistake."""
+    alias = history.alias
+    held = [event["version"] for event in history.events]
+    held += [refusal["previous"] for refusal in history.refusals]
+    if number := registry.last_holder(alias) or next(filter(None, reversed(held)), None):
+        fate = "lost the alias" if number in history.versions else "was deleted"
+        return f"{alias} had a holder, version {number}, which {fate}."
+    if history.incumbent:
+        return None
+    aliases = [name for version in history.versions.values() for name in version.aliases]
+    if near := [name for name in aliases if is_slip(str(alias.alias), name)]:
+        return f"{alias} is a new alias. Did you mean {near[0]!r}?"
+    if not aliases and (near := [name for name in _models(registry) if is_slip(alias.name, name)]):
+        return f"{alias.model} has no holder of any alias. Did you mean the model {near[0]!r}?"
+    return None
+
+
+def is_slip(one: str, other: str) -> bool:
+    """One letter more, less, changed or swapped, or another case. A numbered series is no slip."""
+    if one == other:
+        return False
+    one, other = one.casefold(), other.casefold()
+    start = _common_start(one, other)
+    end = _common_start(one[start:][::-1], other[start:][::-1])
+    first, second = one[start : len(one) - end], other[start : len(other) - end]
+    if max(len(first), len(second)) > 1 and not (len(first) == 2 and first == second[::-1]):
+        return False
+    if not (first + second).isalpha():
+        return not (first + second).isdecimal()
+    before = re.split(r"[\W\d_]", one[:start])[-1]
+    after = re.split(r"[\W\d_]", one[len(one) - end :])[0]
+    return len(before + max(first, second, key=len) + after) >= _SHORTEST_WORD  # Not model-a, -b.
+
+
+def _common_start(one: str, other: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
+
+def _models(registry: Registry) -> list[str]:
+    """A login that may promote need not be allowed to list the registry."""
+    try:
+        return registry.model_names()
+    except Exception as error:
+        log.warning(f"Could not check the model's name against the others ({brief(error, 200)}).")
+        return []

@@ -1,0 +1,29 @@
+"""`sweep.json`: among how many checkpoints a run was made, for a gate to allow for the choice."""
+
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from trackeval.runs.run import FORMAT
+from trackeval.utils.files import write_json
+from trackeval.utils.models import JsonModel
+from trackeval.utils.text import read_json
+
+SWEEP_STATE = ".sweep.json"  # In the sweep's own folder.
+_SIZE = "sweep.json"
+
+
+class _Size(JsonModel):
+    size: PositiveInt
+
+
+def write_sweep_size(folder: Path, size: int) -> None:
+    write_json(folder / _SIZE, {"format": FORMAT, "size": size})
+
+
+def sweep_size(folder: Path) -> int:
+    """1 for a run of its own. A sweep of release 0.1.0 has only its state."""
+    own, state = folder / _SIZE, folder.resolve().parent / SWEEP_STATE
+    recorded = _Size.parse(read_json(own), own).size if own.is_file() else 1
+    runs = read_json(state).get("runs", {}) if state.is_file() else {}
+    return max(recorded, len(runs) if folder.resolve().name in runs else 1)

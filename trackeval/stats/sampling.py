@@ -1,0 +1,121 @@
+"""Rows that were drawn together, such as a video's frames, tell less than as many drawn alone.
+
+How much less is their design effect: n such rows count like n / effect independent ones. Every
+interval and bound takes that count. `benchmarks/gate_in_use.py` simulates the result.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.stats.metric import Floats
+
+Rows = NDArray[np.intp]
+_VARIANCE_Z = 1.645  # A gate takes the variance between groups at its upper 95% bound.
+
+
+class Spread(NamedTuple):
+    """An estimate's variance if rows are drawn, and if groups are."""
+
+    by_row: float
+    by_group: float
+    step: float
+    """The square of how far one row typically moves the estimate."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Each row's group, numbered from 0 without gaps; None if every row was drawn alone."""
+
+    groups: Rows | None = None
+
+    @classmethod
+    def of(cls, labels: Rows) -> "Sampling":
+        distinct, groups = np.unique(labels, return_inverse=True)
+        return cls(groups if len(distinct) < len(labels) else None)
+
+    def subset(self, rows: Rows | None) -> "Sampling":
+        return self if rows is None or self.groups is None else self.of(self.groups[rows])
+
+    @cached_property
+    def sizes(self) -> Floats:
+        assert self.groups is not None
+        return np.bincount(self.groups).astype(np.float64)
+
+    @property
+    def count(self) -> int | None:
+        """The number of groups."""
+        return None if self.groups is None else len(self.sizes)
+
+    @cached_property
+    def largest_effect(self) -> float:
+        """The design effect if the rows of each group are all alike (Kish, 1965)."""
+        return 1.0 if self.groups is None else float(self.sizes @ self.sizes / self.sizes.sum())
+
+    @property
+    def freedom(self) -> float:
+        """Satterthwaite's degrees of freedom, which a few large groups make small."""
+        squares = self.sizes**2
+        return float(squares.sum() ** 2 / (squares @ squares)) - 1
+
+    def spread(self, values: Floats) -> Spread:
+        """Of the values' sum. Bell and McCaffrey's correction allows for the estimated mean."""
+        assert self.groups is not None
+        rows, centred = len(values), values - values.mean()
+        squares, totals = centred * centred, np.bincount(self.groups, centred)
+        if len(totals) < 2 or not squares.any():
+            return Spread(0, 0, 0)
+        by_group = (totals**2 / (1 - self.sizes / rows)).sum()
+        step = squares @ squares / squares.sum()
+        return Spread(float(squares.sum() / (1 - 1 / rows)), float(by_group), float(step))
+
+    def resamples(self, kinds: Rows, draws: int) -> Iterator[Floats]:
+        """Draw groups, and yield how often each kind of row then occurs.
+
+        Lone rows of one kind are drawn as one, so that a million rows with a few copies are quick.
+        """
+        assert self.groups is not None
+        width, alone = int(kinds.max()) + 1, self.sizes[self.groups] == 1
+        lone = np.bincount(kinds[alone], minlength=width)
+        _, group = np.unique(self.groups[~alone], return_inverse=True)
+        cells, sizes = np.unique(group * width + kinds[~alone], return_counts=True)
+        units = np.append(lone, np.ones(group.max() + 1))
+        random = np.random.default_rng(0)
+        for _ in range(draws):
+            drawn = random.multinomial(len(self.sizes), units / units.sum())
+            together = np.bincount(cells % width, drawn[width + cells // width] * sizes, width)
+            yield (drawn[:width] + together).astype(np.float64)
+
+    def effect(self, spread: Spread) -> float:
+        """The design effect of one run's metric. With little to go by, it nears the largest."""
+        if self.count == 1 or not spread.by_row > 0 or math.isnan(spread.by_group):
+            return self.largest_effect
+        pooled = spread.by_group + self.largest_effect * spread.step
+        return max(1.0, pooled / (spread.by_row + spread.step))
+
+    def paired_effect(self, change: Spread, runs: Sequence[Spread]) -> float:
+        """The design effect of a difference, taken on the safe side.
+
+        Few groups may hide their spread, so it is taken at an upper bound, and one more group is
+        supposed in which as many rows change together as are alike in the runs' own values.
+        """
+        together = min(self.largest_effect, max(map(self.effect, runs)))
+        if self.count == 1 or not change.by_row > 0:
+            return together
+        by_group = change.by_group * _inflation(self.freedom) + together**2 * change.step
+        upper = by_group / (change.by_row + together * change.step)
+        return max(1.0, change.by_group / change.by_row, min(self.largest_effect, upper))
+
+
+INDEPENDENT = Sampling()
+
+
+def _inflation(freedom: float) -> float:
+    """From a variance to its upper bound, with Wilson and Hilferty's quantile of chi-square."""
+    variance = 2 / (9 * max(freedom, 1))
+    return float(1 / max(1 - variance - _VARIANCE_Z * math.sqrt(variance), 0.05) ** 3)

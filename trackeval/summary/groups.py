@@ -1,0 +1,104 @@
+"""Which of a run's rows belong together: those of one group, and those with equal content."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trackeval.runs.records import Records
+from trackeval.stats.metric import Floats
+from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
+from trackeval.summary.slices import slice_column, sliceable
+from trackeval.utils.text import composed
+
+_CONTENT = ("hash", "data.hash", "text")  # The last two are an import's.
+_USUAL_NAME = re.compile(
+    r"(?i)(patient|subject|participant|person|speaker|author|user|video|clip|recording|scene|"
+    r"document|doc|article|session|conversation|dialogue|study|group)[ _.-]?(u?id|name|no|number)?"
+)
+_MANY_VALUES = 20  # A column with fewer is more likely a category to slice on.
+_CLEAR_Z, _NOTABLE_EFFECT = 3.5, 1.3
+
+
+def group_column(name: str, columns: Iterable[str]) -> str:
+    return slice_column(name, columns, "group by")
+
+
+def sampling_of(records: Records, group: str | None, other: Records | None = None) -> Sampling:
+    """`other` is another run's records of the same rows, which may have columns that these lack."""
+    sides = [records] if other is None else [records, other]
+    copies = next((_codes(s.column(name)) for name in _CONTENT for s in sides if name in s), None)
+    groups = None
+    if group:
+        name = group_column(group, [name for side in sides for name in side])
+        groups = _codes(_composed(next(side for side in sides if name in side).column(name)))
+    if groups is None or copies is None:
+        codes = copies if groups is None else groups
+        return INDEPENDENT if codes is None else Sampling.of(codes)
+    # Copies move into one of their groups. Merging those would let a blank frame join all videos.
+    home = np.full(copies.max() + 1, groups.max())
+    np.minimum.at(home, copies, groups)
+    return Sampling.of(home[copies])
+
+
+def likely_group(
+    records: Records, values: Floats, present: Sampling, *, by_name: bool = False
+) -> tuple[str, float] | None:
+    """The column within which the values are most alike, and its design effect, if any clearly is.
+
+    `present` is the grouping that is allowed for already. With `by_name`, a usual name suffices.
+    """
+    least = _NOTABLE_EFFECT * (1 if present.groups is None else _measured_effect(present, values))
+    found = []
+    for name, column in sliceable(records).items():
+        if column == "label_name" or (codes := _codes(records.column(column))) is None:
+            continue
+        sampling, usual = Sampling.of(codes), bool(_USUAL_NAME.fullmatch(name))
+        if (sampling.count or 0) < (2 if usual else _MANY_VALUES) or _follows_label(records, codes):
+            continue
+        effect = _measured_effect(sampling, values)
+        if (usual and by_name) or (effect > least and _correlation_z(codes, values) > _CLEAR_Z):
+            found.append((usual, effect, name))
+    return (max(found)[2], max(found)[1]) if found else None
+
+
+def _codes(column: pa.Array) -> Rows | None:
+    """Number the values in sorted order, an empty cell as one of its own. None if none repeats."""
+    encoded = column.cast(pa.string()).dictionary_encode()
+    if len(encoded.dictionary) == len(column):
+        return None
+    ranks = np.from_dlpack(pc.rank(encoded.dictionary)).astype(np.intp)
+    codes = ranks[np.from_dlpack(encoded.indices).astype(np.intp)]
+    if pc.min(encoded.dictionary).as_py() == "":
+        empty = np.flatnonzero(codes == 1)
+        codes[empty] = len(ranks) + 1 + np.arange(len(empty))
+    return codes
+
+
+def _composed(column: pa.Array) -> pa.Array:
+    if pc.all(pc.string_is_ascii(column)).as_py():
+        return column
+    return pa.array(list(map(composed, column.to_pylist())))
+
+
+def _follows_label(records: Records, codes: Rows) -> bool:
+    """Such as a class's title, or its family."""
+    if "label_name" not in records or (labels := _codes(records.column("label_name"))) is None:
+        return False
+    return len(np.unique(labels * (codes.max() + 1) + codes)) == len(np.unique(labels))
+
+
+def _measured_effect(sampling: Sampling, values: Floats) -> float:
+    spread = sampling.spread(values)
+    return max(1.0, spread.by_group / spread.by_row) if spread.by_row else 1.0
+
+
+def _correlation_z(codes: Rows, values: Floats) -> float:
+    """The sum of products within groups, against its spread if the signs were random."""
+    centred = values - values.mean()
+    totals, squares, fourths = (np.bincount(codes, centred**power) for power in (1, 2, 4))
+    variance = 2 * (squares**2 - fourths).sum()
+    return float((totals**2 - squares).sum() / math.sqrt(variance)) if variance > 0 else 0.0
