@@ -132,6 +132,7 @@ GROUPED = (
     Grouped("groups of 20, correlation 0.8", copying(0.8)),
     Grouped("groups of 20, normal effect 0.3", shifting(0.3)),
     Grouped("groups of 20, correlation 0.8, only breaks", copying(0.8), changed=MARGIN),
+    Grouped("groups of 20, correlation 0.3, only breaks", copying(0.3), changed=MARGIN),
     Grouped("unequal groups, rows independent", copying(0), None),
     Grouped("unequal groups, correlation 0.3", copying(0.3), None),
     Grouped("unequal groups, correlation 0.8", copying(0.8), None),
@@ -147,7 +148,8 @@ GROUP_COUNTS = (30, 100, 500)
 def groups_table(trials: int) -> Iterator[list[str]]:
     yield ["scenario", *(f"{count} groups" for count in GROUP_COUNTS)]
     for each in GROUPED:
-        rates = [[each.passes(n, drop, trials) for drop in (MARGIN, 0)] for n in GROUP_COUNTS]
+        count = trials if METRICS[each.metric].per_sample else trials // 4  # The others resample.
+        rates = [[each.passes(n, drop, count) for drop in (MARGIN, 0)] for n in GROUP_COUNTS]
         yield [each.name, *(f"{false:.1%} / {equal:.0%}" for false, equal in rates)]
 
 

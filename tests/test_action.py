@@ -295,3 +295,27 @@ def test_torch_comes_from_its_own_index_and_the_cache_follows_the_inputs(monkeyp
         assert install.main("name") == code
     assert len({line for line in Path("outputs").read_text().split() if "key=" in line}) == 3
     assert capsys.readouterr().out.count("::error") == 2
+
+
+@pytest.mark.slow
+def test_a_pull_request_is_stopped_early_and_a_vanished_champion_is_an_error(
+    project, runner, api, inputs, mlflow_server
+):
+    from mlflow import MlflowClient
+
+    for number in range(3, 100):
+        paint(Path(f"val/red/{number}.png"), "red")
+    inputs |= {"changed": "checkpoints/*.pt", "overrides": "evaluate.batch_size=5"}
+    main = commit()
+    cli_json("promote", project.run().path, "--to", inputs["champion"], "--policy", "policy.yaml")
+    project.save(blind_to(0), "checkpoints/next.pt")
+    commit()
+
+    stopped = runner.pull_request(main, **inputs, **{"stop-early": "true"})
+    assert (stopped.code, stopped.outputs["verdict"]) == (3, "fail")
+    assert cli_json("show", stopped.outputs["run-folder"])["samples"] < 50
+    assert "stopped early" in api.ours()[0]["body"]
+
+    MlflowClient(mlflow_server, mlflow_server).delete_model_version(inputs["champion"][8:-9], "1")
+    assert runner.pull_request(main, **inputs).outputs["verdict"] == "error"
+    assert "was deleted" in api.ours()[0]["body"]

@@ -157,7 +157,6 @@ def test_a_stream_is_bounded_by_the_limit_and_is_then_complete(own):
     ("score", "message"),
     [
         (lambda model, batch: {"error": model(batch[0]).mean()}, "no batch means"),
-        (lambda model, batch: {"error": model(batch[0]) - batch[1]}, r"shape \[4, 4\]"),
         (lambda model, batch: {"error": batch[1] / 0}, "not finite"),
         (lambda model, batch: model(batch[0]), "must return a mapping"),
     ],
@@ -170,3 +169,15 @@ def test_a_faulty_task_is_named(score, message):
     )
     with pytest.raises(TrackevalError, match=message):
         trackeval.evaluate(torch.nn.Linear(2, 1), [(torch.ones(2), 1.0)] * 4, task=task, track=None)
+
+
+def test_a_task_that_broadcasts_across_its_batch_is_scored_one_sample_at_a_time():
+    class Broadcasting:
+        metrics = (Metric.mean("error", higher_is_better=False),)
+
+        def score(self, model, batch):
+            return {"error": model(batch[0]) - batch[1]}  # [n, 1] less [n] is [n, n].
+
+    data = [(torch.tensor([3.0 * n]), float(n)) for n in range(4)]
+    run = trackeval.evaluate(torch.nn.Identity(), data, task=Broadcasting(), track=None)
+    assert run.records()["error"].to_pylist() == [0, 2, 4, 6]

@@ -43,7 +43,7 @@ def test_semicolons_with_decimal_commas():
         ("id,label,prediction\n1,a,a\n1,b,b\n", "line 3: id '1' is also on line 2"),
         ("id,label,prediction\n1,a,a\n2,b,\n", "line 3: prediction is empty"),
         ("id,label,prediction\n1,cat,0\n2,dog,1\n", "no prediction (0, 1) is spelled like"),
-        ("id,label,prediction\n1,0,0\n2,1,1.0\n", "'1.0' but the label '1'"),
+        ("id,label,prediction\n1,a,a\n2,b,B\n", "'B' but the label 'b'"),
         ("id,label,prediction,loss\n1,a,a,nan\n", "line 2: loss is 'nan'"),
         ("id,label,prediction,confidence\n1,a,a,93\n", "from 0 to 1"),
         ("id;label;prediction;loss\n1;a;a;1,234\n", "decimal point"),

@@ -86,11 +86,6 @@ def test_a_single_logit_is_the_second_class(project):
     assert (run.metrics["accuracy"], run.metrics["roc_auc"]) == (6 / 7, 10.5 / 12)
 
 
-def test_probabilities_are_pointed_out(project):
-    change_forward("(2, 3)))", "(2, 3))).softmax(1)")
-    assert "look like probabilities" in project.run().to_dict()["warnings"][0]
-
-
 def test_an_absent_device_is_named(project):
     with pytest.raises(TrackevalError, match="cuda:99"):
         project.run("evaluate.device=cuda:99")

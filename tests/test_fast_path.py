@@ -14,6 +14,7 @@ from tests.kit import transformers as tiny
 from tests.kit.processes import assert_same_run, corpus_project, losses_of, noise, noise_project
 from tests.kit.project import cli_json, manifest_of, write_policy
 from trackeval import TrackevalError
+from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.preprocess import Transform
 from trackeval.evaluation.device import Runtime
@@ -74,7 +75,11 @@ def test_convolutions_go_to_onnx_runtime_unless_it_is_switched_off(eager):
             "lanes",
             "ONNX",
         ),
-        ("return super().forward(images - images.mean(0))", "plain", "differs from the plain"),
+        (
+            "return super().forward(images - images.mean(0) * (len(images) > 8))",
+            "plain",
+            "differs from the plain",
+        ),
         ("return {'logits': super().forward(images), 'n': images.sum()}", "plain", "one row"),
     ],
 )
@@ -159,7 +164,8 @@ def test_the_devices_decoder_is_close_to_pillow_and_leaves_odd_files_to_it(share
     paths, steps = [*map(str, photos), "cut.jpg"], Transform(size=224, crop_pct=0.875)
 
     ours, pillows = (
-        ImageReader(steps, None, d).read(paths, Counter()) for d in (torch.device("cpu"), None)
+        ImageReader(steps, None, d).read(paths, Counter(), read_image)
+        for d in (torch.device("cpu"), None)
     )
 
     differences = [

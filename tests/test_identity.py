@@ -9,6 +9,7 @@ from torch import nn
 
 from tests.kit.backends import only
 from tests.kit.project import cli_json, write_policy
+from trackeval.loading.weights import weights_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WHOLE = ("load.allow_pickle=true", "load.architecture=null")
@@ -75,7 +76,8 @@ def test_the_alias_goes_to_the_model_that_passed(project, backend, one_identity)
         project.run(*WHOLE, checkpoint=f"{name}.pt", out=name)
         if one_identity:
             manifest = json.loads(Path(name, "run.json").read_text())
-            manifest["model"] |= {"digest": "v1:alike", "recipe_digest": "v1:alike"}
+            digest = weights_digest(torch.jit.load(f"{name}.pt"), packed=False)
+            manifest["model"] |= {"digest": digest, "recipe_digest": "v1:alike"}
             Path(name, "run.json").write_text(json.dumps(manifest))
     alias, policy = backend.alias("champion"), write_policy({"metric": "accuracy", "min": 0.8})
 

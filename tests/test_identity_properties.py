@@ -122,7 +122,7 @@ def save_timm(form, weight=0.0, mean=0.0, pool=0.0, order=0.0):
     torch.manual_seed(0)
     model = timm.create_model("test_resnet", num_classes=3, global_pool="max" if pool else "avg")
     model.fc.bias.data[0] += weight
-    model.pretrained_cfg |= {"mean": [mean] * 3, "input_size": [3, 32, 32]}
+    model.pretrained_cfg |= {"mean": [mean] * 3, "input_size": [3, 96, 96]}
     names = {"label_names": ["red", "green", "blue"][:: -1 if order else 1]}
     save_for_hf(model, "model", names, {"global_pool": "max" if pool else "avg"})
     return []

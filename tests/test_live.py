@@ -312,14 +312,12 @@ def test_features_beside_the_logits_are_not_guessed_at():
         evaluate(model_of(lambda self, x: (x, x[:, :3])))
 
 
-def test_a_last_sigmoid_is_pointed_out():
+def test_a_last_sigmoid_gives_the_scores_of_the_logit_before_it():
     pairs = data.TensorDataset(INPUTS, (INPUTS[:, 0] > 0).float())
-    assert (
-        "sigmoid"
-        in evaluate(model_of(lambda self, x: x[:, :1].sigmoid()), pairs).to_dict()["warnings"][0]
-    )
+    squashed = evaluate(model_of(lambda self, x: x[:, :1].sigmoid()), pairs)
     logits = evaluate(model_of(lambda self, x: x[:, :1]), pairs)
     assert (logits.metrics["accuracy"], logits.to_dict()["warnings"]) == (1, [])
+    assert squashed.metrics == pytest.approx(logits.metrics, abs=1e-5)
 
 
 def test_a_metric_that_ignores_its_weights_is_refused():

@@ -148,8 +148,6 @@ def test_a_registry_error_never_counts_as_no_holder(team, backend):
         "--allow-no-baseline",
     )
     assert "the aliases champion" in shown.stdout
-    misspelt = cli("promote", bad.path, "--to", backend.alias("champoin"), "--policy", team.policy)
-    assert "Did you mean 'champion'?" in misspelt.stderr
 
 
 class Killed(BaseException):

@@ -43,7 +43,7 @@ def test_lost_evidence_is_named_and_each_remedy_works(team, backend, remedy, mon
 
     options = {
         "force": ["--force", "--reason", "its records are lost"],
-        "reevaluate": ["--reevaluate", team.project.pipeline],
+        "reevaluate": ["--reevaluate", team.project.pipeline, "--same-recipe"],
     }.get(remedy, [])
     if not options:
         again = first if remedy == "the same run" else team.evaluate(1)

@@ -88,6 +88,7 @@ def test_a_run_that_the_release_left_unfinished_resumes_to_its_result(
 @pytest.mark.parametrize("name", PIPELINES)
 def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, monkeypatch):
     monkeypatch.chdir(released_runs)
+    monkeypatch.setattr("trackeval.summary.groups._CONTENT", ())  # It took no note of duplicates.
     file, *overrides = PIPELINES[name]
     runs = [trackeval.run(file, [*overrides, SMALL_STEPS]), trackeval.open_run(f"{name}-whole")]
 
@@ -95,6 +96,11 @@ def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, mon
     assert now.keys() == then.keys()
     for added in ("user_code", "image_size"):
         now["model"].pop(added, None)
+    now["model"]["recipe"].pop("configuration", None)
+    if name == "custom":  # Its inputs and its code are now hashed too.
+        assert now["protocol"].pop("code") and now["data"].pop("digest") != then["data"].pop(
+            "digest"
+        )
     for field in ("model", "data", "identity", "protocol", "evaluate", "layout"):
         assert now[field] == then[field]
     now, then = (json.loads((run.path / "summary.json").read_text()) for run in runs)

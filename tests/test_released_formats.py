@@ -30,6 +30,19 @@ def _released(tmp_path):
         shutil.copytree(RELEASED / name, tmp_path / name)
 
 
+@pytest.fixture(autouse=True)
+def _without_the_correction_for_duplicates(request, monkeypatch):
+    """The fixtures repeat their images, which the release wrongly counted as independent."""
+    if "duplicates" not in request.node.name:
+        monkeypatch.setattr("trackeval.summary.groups._CONTENT", ())
+
+
+def test_a_pass_that_rested_on_duplicates_is_corrected():
+    arguments = ("runs/images-better", "--baseline", "runs/images")
+    verdict = cli_json("gate", *arguments, "--policy", "project/policy.yaml", code=4)
+    assert (verdict["checks"][1]["samples"], verdict["checks"][1]["groups"]) == (10, 3)
+
+
 def assert_keeps(now, then, where="", free=FREE):
     """Fields may be added, but none may go or change its value."""
     if isinstance(then, dict):
@@ -89,6 +102,8 @@ def test_the_same_inputs_give_the_same_digests_and_records(name, monkeypatch):
     new = trackeval.open_run(now["path"])
 
     varying = {"id", "created", "seconds", "throughput", "source", "root", "code"}
+    if name == "own":  # The digest now covers the inputs and the task's code.
+        varying |= {"digest", "hash"}
     unpromised = {"guesses", "warnings", "trackers", "layout"}
     assert_keeps(now, then, free=FREE | varying | unpromised)
     rows = [sorted(run.records().to_pylist(), key=lambda row: row["id"]) for run in (new, old)]

@@ -313,7 +313,7 @@ def test_an_archive_writes_nothing_and_its_links_are_not_followed(mode, tmp_path
 
     shutil.rmtree(".trackeval")  # The run's own folder.
     assert set(tmp_path.rglob("*")) == before
-    assert not list(Path(os.environ["TRACKEVAL_CACHE"]).rglob("*"))
+    assert {path.name for path in Path(os.environ["TRACKEVAL_CACHE"]).iterdir()} <= {"evaluated"}
 
 
 def test_gzip_expands_only_so_far(monkeypatch):

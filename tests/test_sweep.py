@@ -132,10 +132,10 @@ def test_changed_data_or_settings_are_never_taken_for_done(training):
 
 def test_each_image_is_decoded_once_within_the_caches_bound(training, decoded):
     cli(*training, "ckpt", "--out", "cached")
-    assert len(decoded) == 3  # There are three different files.
+    assert len(decoded) == 10
     decoded.clear()
     shown = cli_json(*training, "ckpt", "--out", "bounded", "--cache-gb", 1.1e-6)
-    assert len(decoded) == 1 + 3 * 6  # Only blue fits.
+    assert len(decoded) == 1 + 3 * (9 + 2)  # One fits, and each model is first tried on two more.
     assert [run["metrics"]["accuracy"] for run in shown["runs"]] == [0.9] * 3
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import typer
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from typer.testing import CliRunner
 
 import trackeval
@@ -74,8 +75,10 @@ def whole_module():
 
 
 def paint(path, colour, size=(4, 4)):
+    """A PNG file holds its name, so that files of one colour are no duplicates."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size, COLOURS.get(colour, colour)).save(path)
+    (name := PngInfo()).add_text("name", ascii(path.name))
+    Image.new("RGB", size, COLOURS.get(colour, colour)).save(path, pnginfo=name)
 
 
 def write_linear_model(path, outputs, classes=None):

@@ -86,18 +86,22 @@ class Workspace(FaultyProxy):
         return self.models[name]
 
     def _about_model(self, method, action, given):
+        if action == "search":
+            return {"registered_models": [{"name": name} for name in self.models]}
         name = given["name"]
         if action == "create":
             require(name.count(".") == 2, "Please specify all three levels of the model.")
             require(name not in self.models, "It exists.", "RESOURCE_ALREADY_EXISTS")
-            self.models[name] = {"aliases": {}, "versions": {}}
-        aliases = self._model(name)["aliases"]
-        if (action, method) == ("alias", "POST"):
+            self.models[name] = {"aliases": {}, "versions": {}, "tags": {}}
+        aliases, tags = self._model(name)["aliases"], self._model(name)["tags"]
+        if action == "set-tag":
+            self._set_tag(tags, given["key"], given["value"])
+        elif (action, method) == ("alias", "POST"):
             aliases[given["alias"].lower()] = str(given["version"])
         elif action == "alias":
             return self._about_version("get", given | {"version": aliases[given["alias"]]})
         listed = [{"alias": alias, "version": number} for alias, number in aliases.items()]
-        return {"registered_model": {"name": name, "aliases": listed}}
+        return {"registered_model": {"name": name, "aliases": listed, "tags": _tags(tags)}}
 
     def _about_version(self, action, given):
         if action == "search":

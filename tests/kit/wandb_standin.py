@@ -147,7 +147,14 @@ class WandbStandIn(Listener):
             "bucket": lambda name, **_: self._run(name),
             "run": lambda name: self._run(name),
             "artifactType": lambda name: {
-                "artifactCollection": lambda name: self._collection((*place, name))
+                "artifactCollection": lambda name: self._collection((*place, name)),
+                "artifactCollections": lambda **_: _page(
+                    [
+                        found
+                        for key in list(self.collections)
+                        if key[:2] == place and (found := self._collection(key))
+                    ]
+                ),
             },
             "artifactCollection": lambda name: self._collection((*place, name)),
             "artifactCollectionMembership": lambda name: self._member(
@@ -196,6 +203,10 @@ class WandbStandIn(Listener):
             return None
         versions = [f"v{index}" for index in range(len(members))]
         return self._named(key) | {
+            "id": key[2],
+            "createdAt": _CREATED,
+            "defaultArtifactType": {"name": "model"},
+            "tags": _page([]),
             "artifacts": lambda **_: _page(
                 [self._artifact(id) for id in members], version=versions
             ),

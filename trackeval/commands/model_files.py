@@ -1,5 +1,6 @@
 """Finding the checkpoint and the code that a run evaluated, to pack or to load them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from trackeval.utils.files import file_sha256, inside
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
 from trackeval.utils.user_modules import search_also
+
+_NOT_KEPT = re.compile(r"[\x00-\x1f\x7f%#]")  # An MLflow server refuses or renames such files.
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class ModelSources:
             )
         name = Path(expand_known(model.path or "")).name
         entry = name if name in files and not (path / name).exists() else None
+        if entry and len(files) == 1 and (plain := _NOT_KEPT.sub("_", entry)) != entry:
+            model = model.model_copy(update={"files": {plain: model.files[entry]}})
+            files, entry = {plain: files[entry]}, plain
         return ModelFiles(model, files, entry, recovered or self._code(model, version))
 
     def _code(self, model: ModelInfo, version: Reference | None) -> dict[str, bytes]:

@@ -40,9 +40,11 @@ def is_slip(one: str, other: str) -> bool:
         return False
     if not (first + second).isalpha():
         return not (first + second).isdecimal()
+    if len(first) != len(second):
+        return True
     before = re.split(r"[\W\d_]", one[:start])[-1]
     after = re.split(r"[\W\d_]", one[len(one) - end :])[0]
-    return len(before + max(first, second, key=len) + after) >= _SHORTEST_WORD  # Not model-a, -b.
+    return len(before + first + after) >= _SHORTEST_WORD  # Not model-a, -b.
 
 
 def _common_start(one: str, other: str) -> int:

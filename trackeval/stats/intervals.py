@@ -120,7 +120,7 @@ def _effect(sampling: Sampling, spread: Spread | None) -> float:
     if spread is None:
         return 1.0
     effect = sampling.effect(spread)
-    widened = effect * (_student(max(1, sampling.freedom)) / _Z) ** 2
+    widened = effect * (_student(max(1, sampling.freedom(effect))) / _Z) ** 2
     return max(effect, min(widened, sampling.largest_effect))
 
 

@@ -57,11 +57,14 @@ class Sampling:
         """The design effect if the rows of each group are all alike (Kish, 1965)."""
         return 1.0 if self.groups is None else float(self.sizes @ self.sizes / self.sizes.sum())
 
-    @property
-    def freedom(self) -> float:
+    def correlation(self, effect: float) -> float:
+        """The correlation within groups that gives this design effect."""
+        return min(1.0, (effect - 1) / (self.largest_effect - 1))
+
+    def freedom(self, effect: float) -> float:
         """Satterthwaite's degrees of freedom, which a few large groups make small."""
-        squares = self.sizes**2
-        return float(squares.sum() ** 2 / (squares @ squares)) - 1
+        variances = self.sizes * (1 + self.correlation(effect) * (self.sizes - 1))
+        return float(variances.sum() ** 2 / (variances @ variances)) - 1
 
     def spread(self, values: Floats) -> Spread:
         """Of the values' sum. Bell and McCaffrey's correction allows for the estimated mean."""
@@ -104,12 +107,14 @@ class Sampling:
         Few groups may hide their spread, so it is taken at an upper bound, and one more group is
         supposed in which as many rows change together as are alike in the runs' own values.
         """
-        together = min(self.largest_effect, max(map(self.effect, runs)))
+        own = max(map(self.effect, runs))
+        together = 1 + (self.largest_effect - 1) * math.sqrt(self.correlation(own))
         if self.count == 1 or not change.by_row > 0:
             return together
-        by_group = change.by_group * _inflation(self.freedom) + together**2 * change.step
-        upper = by_group / (change.by_row + together * change.step)
-        return max(1.0, change.by_group / change.by_row, min(self.largest_effect, upper))
+        measured = change.by_group / change.by_row
+        inflated = change.by_group * _inflation(self.freedom(max(own, measured)))
+        upper = (inflated + together**2 * change.step) / (change.by_row + together * change.step)
+        return max(1.0, measured, min(self.largest_effect, upper))
 
 
 INDEPENDENT = Sampling()

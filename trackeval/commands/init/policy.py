@@ -7,6 +7,7 @@ from trackeval.commands.init.measure import Measured
 from trackeval.commands.pipeline_file import GUESS
 from trackeval.config.yaml import flow
 from trackeval.gating.margins import round_up
+from trackeval.stats.intervals import wilson
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.paired import tango
 
@@ -50,11 +51,10 @@ def _share_checks(
     name, effective = headline.name, max(1, samples / (measured.effect if measured else 1))
     margin = fair_margin(effective)
     best = min(round_up(BEST_MARGINS * margin), 0.99)
-    floor = 0.0
-    if measured:
+    chance = 1 / classes if classes else 0
+    if measured and wilson(measured.value, measured.samples)[0] > chance + 1e-9:
         gap = max(_FLOOR_GAP[0], min(best, _FLOOR_GAP[1]), _sampling_gap(measured, samples))
-        floor = math.floor(100 * (measured.value - gap)) / 100
-    if measured and floor > (1 / classes if classes else 0):
+        floor = math.floor(100 * max(measured.value - gap, measured.value / 2)) / 100
         lines = [_floor_comment(measured, samples)]
     else:  # A checkpoint that does no better than chance sets no standard.
         floor = round((1 + 1 / classes) / 2, 2) if classes else 0.1

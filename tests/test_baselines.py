@@ -1,0 +1,146 @@
+"""A baseline is sound, or there is no pass; and the best earlier holder counts."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.kit.backends import only
+from tests.kit.project import cli, cli_json, imported, paint, weights, write_policy
+from tests.kit.team import CHECKS
+from trackeval.registry.vacancy import is_slip
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "slip"),
+    [
+        *(("fashion", typed, True) for typed in ("fashoin", "fashon", "fasshion", "Fashion")),
+        ("champion", "champi0n", True),
+        ("pets-eu", "pets_eu", True),
+        ("fashion", "fashion", False),
+        ("v1", "v2", False),
+        ("resnet18", "resnet81", False),
+        ("fashion", "fashion2", False),
+        ("model-a", "model-b", False),
+        ("ner-en", "ner-es", False),
+        ("champion", "challenger", False),
+    ],
+)
+def test_a_slip_of_the_fingers(one, other, slip):
+    assert is_slip(one, other) == is_slip(other, one) == slip
+
+
+@pytest.mark.slow
+@only("mlflow-server", "wandb")
+def test_a_misspelt_model_or_alias_is_refused_before_anything_is_registered(team, backend):
+    team.promote(team.evaluate(1))
+    bad = team.evaluate(0)
+    for alias in (backend.alias("champoin"), team.alias.replace(backend.name, f"{backend.name}x")):
+        team.alias = alias
+        assert "Did you mean" in team.promote(bad, code=1)["error"]
+        assert backend.count_versions() == 1
+    assert team.promote(bad, "--allow-no-baseline")["promoted"]
+    team.alias = backend.alias("challenger")
+    assert team.promote(bad)["promoted"]
+
+
+@pytest.mark.slow
+@only("mlflow-server")
+def test_a_champion_that_has_vanished_is_no_first_promotion(team, backend):
+    write_policy(*CHECKS, allow={"no_baseline": False})
+    good, bad = team.evaluate(1), team.evaluate(0)
+    assert "allow.no_baseline is off" in team.promote(good, code=1)["error"]
+    team.promote(good, "--allow-no-baseline")
+    write_policy(*CHECKS)
+
+    backend.client.delete_registered_model_alias(backend.name, "champion")
+    assert "version 1, which lost the alias" in team.promote(bad, code=1)["error"]
+    backend.client.delete_model_version(backend.name, "1")
+    assert "version 1, which was deleted" in team.promote(bad, code=1)["error"]
+    assert team.promote(bad, "--allow-no-baseline")["promoted"]
+
+
+@pytest.mark.slow
+@only("wandb")
+def test_small_losses_do_not_add_up(team, backend, project):
+    def promote(index, wrong, code=0):
+        cli("register", team.evaluate(index + 1).path, "--model", backend.model)
+        rows = [(n, n % 2, (n + (n < wrong)) % 2) for n in range(2000)]
+        cli("register", imported(f"r{index}", rows).path, "--model", backend.version(index))
+        return team.promote(f"r{index}", code=code)
+
+    step = {"metric": "accuracy", "max_regression": 0.02}
+    write_policy(CHECKS[0], step, step | {"max_regression": 0.03, "against": "best"})
+    for index, wrong in enumerate((110, 100, 120, 140)):
+        assert promote(index, wrong)["promoted"]
+
+    _, present, best = promote(4, 160, code=4)["checks"]
+    assert (present["verdict"], present["baseline"]) == ("pass", 0.93)
+    assert (best["baseline"], best["best"]) == (0.95, backend.version(1))
+    arguments = ("gate", "r4", "--policy", team.policy, "--baseline")
+    assert cli_json(*arguments, team.alias, code=4)["checks"][2] == best
+    assert "not an alias" in cli_json(*arguments, "r3")["notes"][0]
+
+
+def theirs(project, backend):
+    """A champion that was trained on inputs less 0.5, and so needs that done to them."""
+    Path("theirs").mkdir()
+    shifted = {
+        "head.weight": torch.eye(3) * torch.tensor([1.0, 1, 9]),
+        "head.bias": torch.tensor([0, 0, 4.0]),
+    }
+    project.save(shifted, "theirs/model.pt")
+    backend.register_by_hand("theirs")
+    backend.set_alias("champion", 0)
+
+
+@pytest.mark.slow
+@only("wandb")
+def test_a_baseline_without_a_recipe_is_not_scored_on_a_guess(team, backend, project):
+    theirs(project, backend)
+    project.save(weights() | {"head.bias": torch.tensor([0, -9.0, 0])})
+    run = project.run()
+    write_policy(CHECKS[0], {"metric": "accuracy", "max_regression": 0, "method": "point"})
+    again = ("--reevaluate", project.pipeline)
+
+    for unstated in ((), ("load.architecture=net.py:Net",)):
+        assert "--same-recipe" in team.promote(run, *again, *unstated, code=1)["error"]
+    assert "samples" not in backend.page(0)[1]
+    arguments = ("gate", run.path, "--baseline", team.alias, "--policy", team.policy, *again)
+    assert cli_json(*arguments, "--same-recipe")["checks"][1]["baseline"] == 0.3
+
+    # As release 0.1.0 would have stored it.
+    cli("run", project.pipeline, "--checkpoint", team.alias, f"register.model={backend.version(0)}")
+    stated = team.promote(run, *again, "data.preprocess.mean=0.5", code=3)
+    assert (stated["checks"][1]["baseline"], team.holder) == (0.9, 0)
+    assert team.promote(run, code=3)["checks"][1]["baseline"] == 0.9
+
+
+@pytest.mark.slow
+@only("wandb")
+def test_what_a_baselines_files_say_is_used_and_not_the_candidates_recipe(team, backend, project):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    model = timm.create_model("test_resnet", num_classes=3)
+    model.pretrained_cfg |= {"mean": [0.25] * 3, "input_size": [3, 32, 32]}
+    save_for_hf(model, "theirs", {"label_names": ["blue", "red", "green"]})
+    backend.register_by_hand("theirs")
+    backend.set_alias("champion", 0)
+    write_policy(CHECKS[0], {"metric": "accuracy", "max_regression": 0, "method": "point"})
+
+    found = team.promote(project.run(), "--reevaluate", project.pipeline)
+
+    differences = {each["name"]: each["baseline"] for each in found["differences"]}
+    assert differences["preprocess.mean"] == [0.25] * 3
+    assert differences["classes"] == ["blue", "red", "green"]
+
+
+def test_an_override_that_a_recorded_recipe_outranks_is_pointed_out(project):
+    project.run(out="old")
+    paint(Path("val/red/new.png"), "red")
+    project.run(out="new")
+    arguments = ("new", "--baseline", "old", "--policy", write_policy(*CHECKS), "--json")
+    done = cli("gate", *arguments, "--reevaluate", project.pipeline, "data.preprocess.mean=0.9")
+    assert "own recipe on record" in done.stderr and not json.loads(done.stdout)["differences"]
