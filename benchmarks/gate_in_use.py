@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
+from itertools import Pair, pairwise
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -25,7 +25,7 @@ from trackeval.commands.init.measure import Measured
 from trackeval.commands.init.policy import starter_policy
 from trackeval.config.policy import Policy
 from trackeval.gating.early_stop import EarlyStop, watches_of
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.gating.pairing import pair
 from trackeval.gating.verdict import decide
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo
@@ -63,8 +63,8 @@ def policy_of(margin: float, metric: str = "accuracy", **others: Any) -> Policy:
     return Policy(checks=[{"metric": metric, "max_regression": margin}], **others)
 
 
-def verdict(policy: Policy, old: LoadedRun, new: LoadedRun) -> str:
-    return decide(policy, new, pair(old, new)).verdict
+def verdict(policy: Policy, paired: Pair) -> str:
+    return decide(policy, LoadedSuite.of_run(paired.candidate), {None: paired}).verdict
 
 
 def outcomes(luck: Any, drop: float, changed: float = DISAGREEMENT) -> tuple[Any, Any]:
@@ -117,7 +117,7 @@ class Grouped:
             sides = [
                 run_of(right, loss=self._loss(random, right), **column) for right in (old, new)
             ]
-            passed += verdict(policy, *sides) == "pass"
+            passed += verdict(policy, pair(*sides)) == "pass"
         return passed / trials
 
     @staticmethod
@@ -165,7 +165,7 @@ def best_of_sweep(
         luck = np.where(random.random((checkpoints, size)) < alike, random.random(size), own)
         broken, fixed = (DISAGREEMENT + drop) / 2 / 0.87, (DISAGREEMENT - drop) / 2 / 0.13
         news = np.where(old, luck > broken, luck < fixed)
-        passed += verdict(policy, run_of(old), run_of(news[news.sum(1).argmax()])) == "pass"
+        passed += verdict(policy, pair(run_of(old), run_of(news[news.sum(1).argmax()]))) == "pass"
     return passed / trials
 
 
@@ -196,7 +196,7 @@ def sinking(size: int, keep: Callable[[Any], bool], trials: int) -> tuple[Any, f
             answers = np.where(right, luck > broken / accuracy, luck < fixed / (1 - accuracy))
             new = run_of(answers, str(turn))
             *earlier, present = (pair(holder, new) for holder in holders)
-            if decide(policy, new, replace(present, earlier=tuple(earlier))).verdict == "pass":
+            if verdict(policy, replace(present, earlier=tuple(earlier))) == "pass":
                 holders.append(new)
                 right, accuracy = answers, accuracy - margin / 2
         losses.append(0.87 - accuracy)
@@ -206,8 +206,8 @@ def sinking(size: int, keep: Callable[[Any], bool], trials: int) -> tuple[Any, f
 def drift_table(trials: int) -> Iterator[list[str]]:
     yield ["samples", "checks", "mean loss", "within the `against: best` margin"]
     kept = {
-        "the margin alone": lambda c: c.margin and not c.slice and c.against != "best",
-        "and `against: best`": lambda c: c.margin and not c.slice,
+        "the margin alone": lambda c: c.has_margin and not c.slice and c.against != "best",
+        "and `against: best`": lambda c: c.has_margin and not c.slice,
     }
     for size in (500, 2000):
         for name, keep in kept.items():
@@ -233,7 +233,7 @@ def stops(
         table = candidate.records.table.take(random.permutation(size))
         stopped = (b for a, b in pairwise(cuts) if rule(Records(table.slice(a, b - a))))
         ends.append(next(stopped, size))
-    return np.array(ends), decide(policy, candidate, paired).verdict == "fail"
+    return np.array(ends), verdict(policy, paired) == "fail"
 
 
 def just_not_failing(group: int, size: int = 10_000) -> float:

@@ -144,3 +144,22 @@ def test_an_override_that_a_recorded_recipe_outranks_is_pointed_out(project):
     arguments = ("new", "--baseline", "old", "--policy", write_policy(*CHECKS), "--json")
     done = cli("gate", *arguments, "--reevaluate", project.pipeline, "data.preprocess.mean=0.9")
     assert "own recipe on record" in done.stderr and not json.loads(done.stdout)["differences"]
+
+
+@pytest.mark.slow
+@only("wandb")
+def test_a_stated_recipe_is_completed_by_the_candidates_and_never_by_a_guess(
+    team, backend, project
+):
+    theirs(project, backend)
+    project.save({"state_dict": weights(), "classes": ["red", "green", "blue"]})
+    project.pipeline.write_text(
+        project.pipeline.read_text().replace("  classes: [red, green, blue]\n", "")
+    )
+    write_policy(CHECKS[0], {"metric": "accuracy", "max_regression": 0, "method": "point"})
+    arguments = ("gate", project.run().path, "--baseline", team.alias, "--policy", team.policy)
+    arguments += ("--reevaluate", project.pipeline)
+
+    assert cli_json(*arguments, "data.preprocess.mean=0.5")["checks"][1]["baseline"] == 0.9
+    partly = cli_json(*arguments, "data.preprocess={resize: none, std: 0.5}", code=1)
+    assert "would be a guess that preprocessing" in partly["error"]

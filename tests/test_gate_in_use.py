@@ -141,7 +141,7 @@ def test_short_simulations_of_power_selection_and_drift():
     assert simulated.GROUPED[0].passes(100, 0, 200) > 0.7
     assert simulated.best_of_sweep(20, 0, 0.02, 1, 200) > 0.4
     assert simulated.best_of_sweep(20, 0, 0.02, 20, 200) < 0.09
-    losses, limit = simulated.sinking(500, lambda check: check.margin and not check.slice, 60)
+    losses, limit = simulated.sinking(500, lambda check: check.has_margin and not check.slice, 60)
     assert (losses <= limit + 1e-9).mean() >= 0.9
 
 

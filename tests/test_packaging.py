@@ -61,6 +61,9 @@ def test_the_wheel_installs_and_its_demo_tells_the_story_in_its_own_store(instal
     assert 0.7 < worse < first < better
     assert all(run["trackers"]["mlflow"]["synced"] for run in shown["runs"])
     assert [each["promoted"] for each in shown["promotions"]] == [True, False, True]
+    checks = shown["suite"]["promotion"]["checks"]
+    clean, noisy = (check for check in checks if "max_regression" in check and "slice" not in check)
+    assert clean["difference"] > 0 and (noisy["set"], noisy["verdict"]) == ("noisy", "fail")
     assert "<strong>FAIL</strong>" in Path(shown["report"]).read_text()
 
 

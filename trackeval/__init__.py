@@ -10,7 +10,7 @@ from trackeval._version import __version__
 from trackeval.api import compare, evaluate, gate, load, open_run, run
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.callbacks import Step
-from trackeval.results import Comparison, Run, Verdict
+from trackeval.results import Comparison, Run, Suite, Verdict
 
 if TYPE_CHECKING:
     from trackeval.stats.metric import Metric
@@ -24,6 +24,7 @@ __all__ = [
     "Metric",
     "Run",
     "Step",
+    "Suite",
     "Task",
     "TrackevalError",
     "Verdict",

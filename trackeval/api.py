@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.commands.open_run import open_any
-from trackeval.results import Comparison, Run, Verdict
+from trackeval.results import Comparison, Run, Suite, Verdict
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ def run(
     data: PathLike | None = None,
     out: PathLike | None = None,
     registry_uri: str | None = None,
-) -> Run:
-    """Run a pipeline, given as a file or as a mapping with the same keys.
+) -> Run | Suite:
+    """Run a pipeline, given as a file or as a mapping with the same keys. With `sets`, a suite.
 
     `overrides` are `KEY=VALUE` texts as on the command line, or a mapping from dotted keys to
     values. Raises `TrackevalError`; a tracker's outage is only a warning on the `trackeval` logger.
@@ -81,16 +82,16 @@ def evaluate(
         callbacks=callbacks,
         overrides=overrides,
     )
-    return _public(done)
+    return _public_run(done)
 
 
-def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run:
-    """Open a run by its folder, its id, or a model version such as `models:/name@champion`."""
+def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run | Suite:
+    """Open a run or a suite: a folder, an id, or a version such as `models:/name@champion`."""
     return _public(open_any(reference, registry_uri, Progress()))
 
 
 def load(
-    reference: PathLike | Run, *, allow_code: bool = False, registry_uri: str | None = None
+    reference: PathLike | Run | Suite, *, allow_code: bool = False, registry_uri: str | None = None
 ) -> ServedModel:
     """Load the predictor that was evaluated, from a model version or a run folder.
 
@@ -100,26 +101,31 @@ def load(
     from trackeval.commands import load as loading
     from trackeval.registry.stores import MlflowUris
 
-    text = reference.reference if isinstance(reference, Run) else os.fspath(reference)
+    text = reference.reference if isinstance(reference, Run | Suite) else os.fspath(reference)
     return loading.load(text, MlflowUris(registry_uri), Progress(), allow_code=allow_code)
 
 
 def compare(
-    baseline: PathLike | Run, candidate: PathLike | Run, *, registry_uri: str | None = None
+    baseline: PathLike | Run | Suite,
+    candidate: PathLike | Run | Suite,
+    *,
+    shared: bool = False,
+    registry_uri: str | None = None,
 ) -> Comparison:
     """Compare two runs sample by sample. Raises `TrackevalError` if they are not comparable."""
     from trackeval.commands import gate as gating
     from trackeval.commands.baseline import Baselines
 
-    found = gating.compare(_named(baseline), _named(candidate), Baselines(Progress(), registry_uri))
+    baselines = Baselines(Progress(), registry_uri)
+    found = gating.compare(_named(baseline), _named(candidate), baselines, shared=shared)
     return Comparison(**found.to_dict())
 
 
 def gate(
-    candidate: PathLike | Run,
+    candidate: PathLike | Run | Suite,
     policy: PathLike | Mapping[str, Any],
     *,
-    baseline: PathLike | Run | None = None,
+    baseline: PathLike | Run | Suite | None = None,
     allow_no_baseline: bool = False,
     reevaluate: PathLike | None = None,
     same_recipe: bool = False,
@@ -130,22 +136,31 @@ def gate(
     from trackeval.commands.baseline import Baselines
     from trackeval.commands.reevaluate import Reevaluation
     from trackeval.config.policy import read_policy
-    from trackeval.gating.loaded_run import LoadedRun
+    from trackeval.gating.loaded_run import LoadedSuite
 
     rules = read_policy(policy).settings
     again = Reevaluation.of(Path(reevaluate) if reevaluate else None, (), same_recipe)
     baselines = Baselines(Progress(), registry_uri, again)
-    loaded = LoadedRun.of(open_any(candidate, registry_uri, Progress()), "compare or gate")
+    loaded = LoadedSuite.of(open_any(candidate, registry_uri, Progress()), "compare or gate")
     named = None if baseline is None else _named(baseline)
     result, _ = gating.gate(loaded, rules, named, baselines, allow_no_baseline=allow_no_baseline)
     return Verdict(**result.to_dict())
 
 
-def _named(run: PathLike | Run) -> str | Run:
-    return run if isinstance(run, Run) else os.fspath(run)
+def _named(run: PathLike | Run | Suite) -> str | Stored:
+    return run if isinstance(run, Run | Suite) else os.fspath(run)
 
 
-def _public(stored: StoredRun) -> Run:
+def _public(stored: Stored) -> Run | Suite:
+    if isinstance(stored, StoredRun):
+        return _public_run(stored)
+    sets = {name: _public_run(run) for name, run in stored.sets.items()}
+    suite = Suite(stored.path, stored.manifest, sets)
+    suite.origin, suite.version = stored.origin, stored.version
+    return suite
+
+
+def _public_run(stored: StoredRun) -> Run:
     run = Run(stored.path)
     run.origin, run.version = stored.origin, stored.version
     return run

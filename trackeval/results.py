@@ -5,6 +5,7 @@ from typing import Any
 
 from trackeval.errors import EXIT_CODES
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import StoredSuite
 
 
 class Run(StoredRun):
@@ -21,6 +22,22 @@ class Run(StoredRun):
         from trackeval.report.notebook import show_run
 
         return show_run(self)
+
+
+class Suite(StoredSuite):
+    """One model's runs on several sets of data.
+
+    The supported members are `id`, `path`, `status`, `sets` (a `Run` for each name), `samples`,
+    `metrics` (as `<set>/<metric>`) and `to_dict()`.
+    """
+
+    def __repr__(self) -> str:
+        return f"<Suite {self.id} {self.status} {list(self.sets)}>"
+
+    def _repr_html_(self) -> str:
+        from trackeval.report.notebook import show_run
+
+        return "".join(map(show_run, self.sets.values()))
 
 
 @dataclass(frozen=True)
@@ -81,6 +98,10 @@ class Comparison:
     differences: list[dict[str, Any]]
     """What differs besides the weights."""
     notes: list[str]
+    left_out: dict[str, int] | None = None
+    """With `shared`, how many of the `baseline`'s and the `candidate`'s samples were left out."""
+    sets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For a suite, each set's comparison."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

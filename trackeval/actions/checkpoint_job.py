@@ -21,16 +21,16 @@ from trackeval.config.policy import Policy, read_policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import UsageError
 from trackeval.gating.early_stop import stopped_verdict
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
 from trackeval.registry.history import read_history
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry
 from trackeval.report import wording
-from trackeval.report.content import ReportContent
+from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.markdown import render_markdown, verdict_blocks
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, runs_of
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils.files import write_text
@@ -56,8 +56,10 @@ class JobResult:
     report: str = ""
     """In Markdown."""
 
-    def conclude(self, verdict: GateResult, report: str, run: StoredRun) -> None:
-        links = (state.url for state in latest_sync_states(run.path).values() if state.url)
+    def conclude(self, verdict: GateResult, report: str, run: Stored) -> None:
+        links = (
+            state.url for state in latest_sync_states(runs_of(run)[0].path).values() if state.url
+        )
         self.run_url, self.report, self.reasons = next(links, ""), report, wording.reasons(verdict)
         self.verdict, self.exit_code = verdict.verdict, verdict.exit_code
 
@@ -87,7 +89,7 @@ class CheckpointJob:
             job.stop_rule = partial(policy_rule, policy, champion, self.registry_uri)
         run = run_pipeline(job, self.progress)
         result.metrics, result.run_folder = run.metrics, str(run.path)
-        if run.manifest.stopped:
+        if run.status == "stopped":
             verdict = stopped_verdict(policy, run)
             result.consequence = f"{self.inputs.champion} was not moved."
             result.conclude(verdict, "\n\n".join(verdict_blocks(verdict, candidate.name)), run)
@@ -102,17 +104,15 @@ class CheckpointJob:
         # Only now, since a version that has results is not looked at again.
         if candidate.version and not pull_request():
             result.version = register(run, candidate.version, uris, self.progress)["version"]
-        content = ReportContent(
-            paired.candidate if paired else LoadedRun.of(run, "report"), paired, verdict
-        )
+        content = Report(LoadedSuite.of(run, "report"), paired, verdict)
         write_text(folder / "report.html", render_html(content))
         for concern in wording.concerns(verdict):
             log.warning(f"{candidate.name}: {concern}")
         result.conclude(verdict, render_markdown(content), run)
 
     def _decide(
-        self, run: StoredRun, baselines: Baselines, candidate: Candidate, result: JobResult
-    ) -> tuple[GateResult, Pair | None]:
+        self, run: Stored, baselines: Baselines, candidate: Candidate, result: JobResult
+    ) -> tuple[GateResult, dict[SetName, Pair]]:
         alias = self.inputs.champion
         if not self.inputs.promote or candidate.superseded:
             with open_registry(alias, MlflowUris(self.registry_uri)) as registry:
@@ -120,7 +120,7 @@ class CheckpointJob:
                     history, policy = read_history(registry, alias), self.policy.settings
                     check_vacancy(registry, history, policy, allowed=self.inputs.allow_no_baseline)
             verdict, paired = gate(
-                LoadedRun.of(run, "compare or gate"),
+                LoadedSuite.of(run, "compare or gate"),
                 self.policy.settings,
                 str(alias),
                 baselines,
@@ -128,7 +128,7 @@ class CheckpointJob:
             )
             why = "This version is older than its holder" if self.inputs.promote else "Gated only"
             result.consequence = f"{alias} was not moved. {why}."
-            if paired is None and verdict.notes:
+            if not paired and verdict.notes:
                 log.warning(f"Nothing was compared. {verdict.notes[-1]}")
             return verdict, paired
         done, paired = promote(

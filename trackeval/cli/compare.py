@@ -13,6 +13,9 @@ from trackeval.cli.terminal import session
 def compare(
     baseline: Annotated[str, typer.Argument(help=RUN_HELP)],
     candidates: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="Likewise.")],
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Compare only the samples that both runs have.")
+    ] = False,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -23,7 +26,7 @@ def compare(
         from trackeval.commands.baseline import Baselines
 
         baselines = Baselines(ConsoleProgress(terminal.err), registry_uri)
-        found = [gating.compare(baseline, candidate, baselines) for candidate in candidates]
+        found = [gating.compare(baseline, each, baselines, shared=shared) for each in candidates]
 
         def render(console: Console) -> None:
             for index, comparison in enumerate(found):

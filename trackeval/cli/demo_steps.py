@@ -19,12 +19,14 @@ from trackeval.commands.job import Job
 from trackeval.commands.load import load
 from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.promote import promote
+from trackeval.commands.reevaluate import Reevaluation
 from trackeval.commands.report import write_report
 from trackeval.commands.run import run_pipeline
 from trackeval.config.policy import read_policy
 from trackeval.registry.references import parse_alias
 from trackeval.registry.stores import MlflowUris
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, runs_of
 from trackeval.utils.numbers import number, span
 from trackeval.utils.progress import Progress
 
@@ -34,6 +36,7 @@ _STORY = {
     "first": "1. A first model. With no champion yet, the policy's floor decides.",
     "worse": "2. A worse model. It clears the floor, but not the champion.",
     "better": "3. A better model.",
+    "sensitive": "4. A model that is better still on clean images, in a suite with noisy ones.",
 }
 
 
@@ -51,7 +54,7 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
             console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
 
     claim_folder(folder)
-    announce(f"Training three small models on handwritten digits, in {folder}/")
+    announce(f"Training four small models on handwritten digits, in {folder}/")
     runs, promotions, alias = [], [], parse_alias(_ALIAS)
     with chdir(folder):
         with progress.phase("training"):
@@ -62,11 +65,7 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
             run = run_pipeline(
                 Job(read_pipeline("digits.yaml", checkpoint=checkpoint), Path(out)), progress
             )
-            line(
-                console,
-                "accuracy",
-                f"{number(run.metrics['accuracy'])} ({span(run.intervals['accuracy'])})",
-            )
+            _render_accuracy(console, run)
             console.print(
                 Text(f"$ trackeval promote {out} --to {_ALIAS} --policy policy.yaml", "cyan"),
                 soft_wrap=True,
@@ -75,9 +74,11 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
             render_promotion(console, done)
             promotions.append(done.to_dict())
             runs.append(run.to_dict())
+        announce(_STORY["sensitive"], "run release.yaml --out runs/sensitive")
+        suite = _try_suite(console, progress)
         command = "report runs/worse --baseline runs/first --policy policy.yaml --out report.html"
         announce(
-            "4. Who held the alias, and why the second model was refused.", f"history {_ALIAS}"
+            "5. Who held the alias, and why the second model was refused.", f"history {_ALIAS}"
         )
         render_history(console, alias_history(alias, MlflowUris(_STORE)))
         console.print(Text(f"\n$ trackeval {command}", "cyan"), soft_wrap=True)
@@ -85,15 +86,36 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
         report = write_report(worse, Path("report.html"), "runs/first", policy, Baselines(progress))
         line(console, "report", f"open {folder / 'report.html'} in a browser")
         render_trackers(console, runs[-1])
-        announce("5. Production loads the champion, and asks it about an image.")
+        announce("6. Production loads the champion, and asks it about an image.")
         prediction = _ask_champion(console)
     return {
         "path": str(folder.absolute()),
         "runs": runs,
         "promotions": promotions,
+        "suite": suite,
         "report": report["path"],
         "prediction": prediction,
     }
+
+
+def _render_accuracy(console: Console, stored: Stored) -> None:
+    for run in runs_of(stored):
+        where = f" on {run.manifest.set_name}" if run.manifest.suite else ""
+        interval = span(run.intervals["accuracy"])
+        line(console, "accuracy", f"{number(run.metrics['accuracy'])} ({interval}){where}")
+
+
+def _try_suite(console: Console, progress: Progress) -> dict[str, Any]:
+    """The champion has no results on the noisy set, so it is scored on that one first."""
+    pipeline, out = Path("release.yaml"), Path("runs/sensitive")
+    suite = run_pipeline(Job(read_pipeline(pipeline), out), progress)
+    _render_accuracy(console, suite)
+    command = f"promote {out} --to {_ALIAS} --policy policy.yaml --reevaluate {pipeline}"
+    console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
+    baselines = Baselines(progress, _STORE, Reevaluation(pipeline))
+    done, _ = promote(suite, parse_alias(_ALIAS), read_policy("policy.yaml"), baselines)
+    render_promotion(console, done)
+    return suite.to_dict() | {"promotion": done.to_dict()}
 
 
 def _ask_champion(console: Console) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
 from trackeval.commands.open_run import open_any
 from trackeval.errors import NotComparableError, TrackevalError
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, runs_of
 from trackeval.utils.secrets import redact
 
 
@@ -43,7 +43,7 @@ def gate(
         from trackeval.commands.baseline import Baselines
         from trackeval.commands.reevaluate import Reevaluation
         from trackeval.config.policy import read_policy
-        from trackeval.gating.loaded_run import LoadedRun
+        from trackeval.gating.loaded_run import LoadedSuite
 
         rules, progress = read_policy(policy).settings, ConsoleProgress(terminal.err)
         run = open_any(candidate, registry_uri, progress)
@@ -52,7 +52,7 @@ def gate(
         words = ["gate", candidate, "--baseline", str(baseline), "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):
             verdict, _ = gating.gate(
-                LoadedRun.of(run, "compare or gate"),
+                LoadedSuite.of(run, "compare or gate"),
                 rules,
                 baseline,
                 baselines,
@@ -64,14 +64,18 @@ def gate(
 
 @contextmanager
 def offering_reevaluation(
-    run: StoredRun, command: list[str], registry_uri: str | None
+    run: Stored, command: list[str], registry_uri: str | None
 ) -> Iterator[None]:
     try:
         yield
     except NotComparableError as error:
         words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
-        words += ["--reevaluate", run.manifest.pipeline_file or "PIPELINE"]
-        words += [word for word in run.manifest.command if word.startswith("data.source=")]
+        manifests = [each.manifest for each in runs_of(run)]
+        words += ["--reevaluate", manifests[0].pipeline_file or "PIPELINE"]
+        for manifest in manifests:
+            key = f"sets.{manifest.set_name}." if manifest.suite else "data."
+            sources = (word for word in manifest.command if word.startswith("data.source="))
+            words += [key + word.removeprefix("data.") for word in sources]
         again = redact(shlex.join(words), registry_uri or "")
         raise TrackevalError(
             f"{error} To score the baseline's weights on the candidate's data: {again}"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from trackeval.cli.options import JsonFlag, Out, OverrideArguments
-from trackeval.cli.render import render_run
+from trackeval.cli.render import render_stored
 from trackeval.cli.terminal import session
 
 
@@ -24,4 +24,4 @@ def import_(
         from trackeval.commands.import_run import import_run
 
         run = import_run(file, qrels, overrides or [], out)
-        terminal.result(run.to_dict(), lambda console: render_run(console, run))
+        terminal.result(run.to_dict(), lambda console: render_stored(console, run))

@@ -35,8 +35,8 @@ class ConsoleProgress(Progress):
         render_settings(self._console, [each for each in settings if each not in self._shown])
         self._shown = settings
 
-    def heading(self, text: str) -> None:
-        line(self._console, "checkpoint", (short_path(text), "bold"))
+    def heading(self, text: str, kind: str = "checkpoint") -> None:
+        line(self._console, kind, (short_path(text), "bold"))
 
     @contextmanager
     def phase(

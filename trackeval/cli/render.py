@@ -14,7 +14,9 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from trackeval.commands.open_run import panels_of
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, StoredSuite, runs_of
 from trackeval.utils.files import short_path
 from trackeval.utils.numbers import cell, number, span
 from trackeval.utils.settings import ResolvedSetting
@@ -47,6 +49,23 @@ def render_settings(console: Console, settings: Iterable[ResolvedSetting]) -> No
         line(console, setting.name, setting.value, source if setting.guessed else plain)
 
 
+def render_stored(
+    console: Console, stored: Stored, *, in_full: bool = False, warnings: bool = True
+) -> None:
+    for run in runs_of(stored):
+        if isinstance(stored, StoredSuite):
+            console.print()
+            line(console, "set", (str(run.manifest.set_name), "bold"))
+        render_run(console, run, panels=panels_of(run) if in_full else None, warnings=warnings)
+    if isinstance(stored, StoredSuite):
+        console.print()
+        done = sum(run.finished for run in stored.sets.values())
+        counts = f", {done} of {len(stored.manifest.sets)} sets"
+        line(console, "suite", f"{stored.reference}: ", _status(stored), counts)
+    if stored.version:
+        render_registered(console, stored.version)
+
+
 def render_run(
     console: Console,
     run: StoredRun,
@@ -68,15 +87,20 @@ def render_run(
             _render_table(console, panel)
     for warning in run.summary.warnings if warnings else ():
         console.print(Text.assemble(("warning: ", "yellow"), warning), soft_wrap=True)
-    line(console, "status", (run.status, _STATUS_STYLE.get(run.status, "red")), _counts(run))
+    if run.manifest.threshold or run.summary.latency:
+        from trackeval.report import wording
+
+        if run.manifest.threshold:
+            line(console, "threshold", wording.threshold(run.manifest.threshold))
+        if run.summary.latency:
+            line(console, "timed on", wording.timed_on(run.summary.latency))
+    line(console, "status", _status(run), _counts(run))
     if run.manifest.error:
         line(console, "error", run.manifest.error)
     if run.manifest.stopped:
         line(console, "stopped", run.manifest.stopped.reason)
     line(console, "run", short_path(run.path))
     render_trackers(console, run.to_dict())
-    if run.version:
-        render_registered(console, run.version)
 
 
 def render_registered(console: Console, version: dict[str, Any]) -> None:
@@ -122,6 +146,10 @@ def _mlflow() -> str:
     beside = Path(sys.executable).with_name("mlflow")
     on_path = shutil.which("mlflow") == str(beside) or not beside.exists()
     return "mlflow" if on_path else shlex.quote(short_path(beside))
+
+
+def _status(stored: Stored) -> tuple[str, str]:
+    return stored.status, _STATUS_STYLE.get(stored.status, "red")
 
 
 def _counts(run: StoredRun) -> str:

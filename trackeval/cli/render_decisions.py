@@ -12,11 +12,20 @@ _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": 
 
 
 def render_comparison(console: Console, comparison: ComparisonResult) -> None:
+    _render_sides(console, comparison)
+    for name, each in (comparison.sets or {"": comparison}).items():
+        if name:
+            console.print()
+            line(console, "set", (name, "bold"))
+        _render_changes(console, each)
+    _render_remarks(console, comparison)
+
+
+def _render_changes(console: Console, comparison: ComparisonResult) -> None:
     def moved(entry: Change) -> list[str]:
         return [number(entry.baseline), number(entry.candidate), *wording.change_cells(entry)]
 
     columns = ("baseline", "candidate", "difference", "95% interval")
-    _render_sides(console, comparison)
     rows = [(name, *moved(entry)) for name, entry in comparison.metrics.items()]
     console.print("", grid(("metric", *columns), rows), "")
     if slices := comparison.slices:
@@ -24,7 +33,6 @@ def render_comparison(console: Console, comparison: ComparisonResult) -> None:
         console.print(grid((f"{slices[0].metric} by slice", *columns), rows), "")
     counts = f"{comparison.fixed:,} fixed, {comparison.broken:,} broken"
     line(console, "samples", f"{counts}, of {comparison.samples:,}")
-    _render_remarks(console, comparison)
 
 
 def render_verdict(console: Console, verdict: GateResult) -> None:

@@ -8,11 +8,11 @@ from rich.console import Console
 
 from trackeval.cli.options import AllowNoBaseline, Baseline, JsonFlag, Out, RegistryUri
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.render import line, render_run
+from trackeval.cli.render import line, render_stored
 from trackeval.cli.terminal import Terminal, session
 from trackeval.distributed.torchrun import worker_rank
 from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored
 
 if TYPE_CHECKING:
     from trackeval.commands.run_and_gate import PlannedGate
@@ -83,10 +83,10 @@ def run(
         if done and planned:
             _gate(terminal, done, planned)
         elif done:
-            terminal.result(done.to_dict(), lambda out: render_run(out, done, warnings=False))
+            terminal.result(done.to_dict(), lambda out: render_stored(out, done, warnings=False))
 
 
-def _gate(terminal: Terminal, done: StoredRun, planned: "PlannedGate") -> None:
+def _gate(terminal: Terminal, done: Stored, planned: "PlannedGate") -> None:
     from trackeval.cli.gate import offering_reevaluation
     from trackeval.cli.render_decisions import render_verdict
 
@@ -99,7 +99,7 @@ def _gate(terminal: Terminal, done: StoredRun, planned: "PlannedGate") -> None:
         raise
 
     def render(console: Console) -> None:
-        render_run(console, done, warnings=False)
+        render_stored(console, done, warnings=False)
         console.print()
         render_verdict(console, verdict)
 

@@ -2,9 +2,9 @@
 
 from trackeval.cli.options import JsonFlag, RegistryUri, RunArgument
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.render import render_run
+from trackeval.cli.render import render_stored
 from trackeval.cli.terminal import session
-from trackeval.commands.open_run import open_any, panels_of
+from trackeval.commands.open_run import open_any
 
 
 def show(
@@ -16,5 +16,5 @@ def show(
     with session(as_json) as terminal:
         found = open_any(reference, registry_uri, ConsoleProgress(terminal.err))
         terminal.result(
-            found.to_dict(), lambda console: render_run(console, found, panels=panels_of(found))
+            found.to_dict(), lambda console: render_stored(console, found, in_full=True)
         )

@@ -2,7 +2,7 @@
 
 from trackeval.cli.options import JsonFlag, Out, OverrideArguments, RegistryUri, RunArgument
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.render import render_run
+from trackeval.cli.render import render_stored
 from trackeval.cli.terminal import session
 from trackeval.commands.open_run import open_any
 
@@ -20,4 +20,4 @@ def summarize(
 
         stored = open_any(reference, registry_uri, ConsoleProgress(terminal.err))
         run = resummarize(stored, overrides or [], out)
-        terminal.result(run.to_dict(), lambda console: render_run(console, run))
+        terminal.result(run.to_dict(), lambda console: render_stored(console, run))

@@ -70,6 +70,7 @@ def sweep(
 
 
 def _render(console: Console, result: dict[str, Any]) -> None:
+    first, *others = next((list(p["sets"]) for p in result["leaderboard"] if "sets" in p), [""])
     rows = [
         (
             short_path(place["checkpoint"]),
@@ -79,14 +80,20 @@ def _render(console: Console, result: dict[str, Any]) -> None:
             number(place["value"]),
             "" if place["rank"] == 1 else number(place["difference"], signed=True),
             "" if place["rank"] == 1 else span(place["interval"], signed=True),
+            *(number(place.get("sets", {}).get(name)) for name in others),
         )
         for place in result["leaderboard"]
     ]
     if rows:
-        header = ("checkpoint", "run", "", "step", result["metric"], "against the best", "interval")
+        metric = f"{first}: {result['metric']}" if first else result["metric"]
+        header = ("checkpoint", "run", "", "step", metric, "against the best", "interval", *others)
         console.print("", grid(header, rows, left=3), "")
     reused = sum(run["reused"] for run in result["runs"])
-    counts = f"{len(rows) - reused} scored, {reused} done before, {len(result['failed'])} failed"
+    stopped = [run["samples"] for run in result["runs"] if run["status"] == "stopped"]
+    counts = f"{len(rows) - reused - len(stopped)} scored, {reused} done before"
+    counts += f", {len(result['failed'])} failed"
+    if stopped:
+        counts += f", {len(stopped)} stopped after {sum(stopped):,} samples in all"
     line(console, "checkpoints", counts)
     line(console, "runs", short_path(result["path"]))
 

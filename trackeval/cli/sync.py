@@ -11,6 +11,7 @@ from trackeval.cli.render import line, render_trackers
 from trackeval.cli.terminal import session
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import runs_of
 from trackeval.utils.files import short_path
 
 
@@ -35,7 +36,8 @@ def sync(
         if not names:
             raise UsageError("Name the run to deliver, as in: trackeval sync RUN.")
         progress = ConsoleProgress(terminal.err)
-        runs, failed = [open_writable(name, registry_uri, progress) for name in names], False
+        opened, failed = [open_writable(name, registry_uri, progress) for name in names], False
+        runs = [run for stored in opened for run in runs_of(stored)]
         for run in runs:
             try:
                 with progress.phase(f"delivering {run.id}"):

@@ -1,25 +1,32 @@
-"""Finding a candidate's baseline, and pairing the two."""
+"""Finding a candidate's baseline, and pairing the two on each set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trackeval.commands.holders import stored_result, with_former_holders
 from trackeval.commands.reevaluate import Reevaluation
-from trackeval.commands.register import attach_results
+from trackeval.commands.register import attach_all
+from trackeval.commands.timing import timed
 from trackeval.config.policy import Policy
 from trackeval.errors import NotComparableError, TrackevalError
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.gating.pairing import NoBaseline, Pair, pair
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
+from trackeval.gating.pairing import Pair, Pairs, pair, without_baseline
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.history import read_history
 from trackeval.registry.references import Reference
+from trackeval.registry.results import result_key
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
 from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun, find_folder
+from trackeval.runs.suite import Stored, open_folder, runs_of
+from trackeval.stats.latency import LATENCIES
 from trackeval.utils.progress import Progress, log
+
+_NO_HOLDERS = "The baseline is not an alias, so `against: best` has no earlier holder to add."
 
 
 @dataclass(frozen=True)
@@ -29,86 +36,132 @@ class Baselines:
     progress: Progress
     registry_uri: str | None = None
     reevaluation: Reevaluation | None = None
+    pairing: Callable[[LoadedRun, LoadedRun], Pair] = pair
 
     def resolve(
         self,
-        baseline: str | StoredRun,
-        candidate: LoadedRun,
+        baseline: str | Stored,
+        candidate: LoadedSuite,
         policy: Policy | None = None,
         *,
         may_be_absent: bool = False,
-    ) -> Pair | NoBaseline:
-        """If the policy has checks against the best holder, the pair has the former ones too."""
-        if isinstance(baseline, str) and references.is_reference(baseline):
+    ) -> Pairs:
+        """The pairs have all that the policy's checks need: former holders, and timings."""
+        if not isinstance(baseline, str):
+            found = self._of_folder(baseline, candidate, policy)
+        elif references.is_reference(baseline):
             reference = references.parse(baseline)
             with open_registry(reference, self.uris(candidate)) as registry:
-                found = self._in_registry(registry, reference, candidate, may_be_absent)
-                if isinstance(found, Pair) and reference.alias and policy and policy.against_best:
+                version = _version(registry, reference, may_be_absent)
+                if isinstance(version, str):
+                    return without_baseline(candidate, version)
+                found = self.of_version(registry, version, candidate, policy)
+                if reference.alias and policy and any(c.against == "best" for c in policy.checks):
                     history = read_history(registry, reference)
                     return with_former_holders(found, registry, history, policy, self.progress)
-        elif isinstance(baseline, StoredRun):
-            found = self._of_run(baseline, candidate)
         elif may_be_absent and not find_folder(baseline).exists():
-            found = NoBaseline(f"{Path(baseline).absolute()} does not exist.")
+            return without_baseline(candidate, f"{Path(baseline).absolute()} does not exist.")
         else:
-            found = self._of_run(StoredRun(find_folder(baseline)), candidate)
-        if isinstance(found, Pair) and policy and policy.against_best:
-            note = "The baseline is not an alias, so `against: best` has no earlier holder to add."
-            return replace(found, remarks=(note,))
+            found = self._of_folder(open_folder(find_folder(baseline)), candidate, policy)
+        if policy and any(check.against == "best" for check in policy.checks):
+            return {
+                name: replace(each, remarks=(_NO_HOLDERS,)) if isinstance(each, Pair) else each
+                for name, each in found.items()
+            }
         return found
 
-    def uris(self, candidate: LoadedRun) -> MlflowUris:
-        return MlflowUris(self.registry_uri, run_folder=candidate.path)
+    def uris(self, candidate: LoadedSuite) -> MlflowUris:
+        return MlflowUris(self.registry_uri, run_folder=candidate.first.path)
 
     def of_version(
-        self, registry: Registry, version: Version, candidate: LoadedRun, *, keep: bool = False
-    ) -> Pair:
+        self,
+        registry: Registry,
+        version: Version,
+        candidate: LoadedSuite,
+        policy: Policy | None,
+        *,
+        keep: bool = False,
+    ) -> Pairs:
         """With `keep`, a result that had to be evaluated first is attached to the version."""
-        again, stored = self.reevaluation, None
-        # What is stored with someone else's version may be what the user sets out to correct.
-        if not (again and again.stated and not version.identity):
-            try:
-                stored = stored_result(registry, version, candidate, self.progress)
-                paired = _pair(stored, candidate)
-            except NotComparableError:
-                if again is None:
-                    raise
+        name, again, seen = str(version.reference), self.reevaluation, list[StoredRun]()
+
+        def stored(run: LoadedRun) -> StoredRun:
+            if again and again.stated and not version.identity:
+                raise NotComparableError("What is stored may be what the user sets out to correct.")
+            seen.append(stored_result(registry, version, run, self.progress))
+            return seen[-1]
+
+        def evaluate(again: Reevaluation, sets: list[SetName]) -> Stored:
+            models = (run.manifest.model for run in seen if run.manifest.model.digest)
+            model: ModelCard | None = next(models, None)
+            if version.identity and model is None:
+                model = VersionCard.find(download_version(registry, version, self.progress))
+            if model and model.digest:
+                fresh = again.of_checkpoint(name, model, sets, registry.uri, self.progress)
             else:
-                if again:
-                    again.warn_if_ignored(str(version.reference))
-                return paired
-        assert again is not None
-        model: ModelCard | None = stored.manifest.model if stored else None
-        if version.identity and not (model and model.digest):
-            model = VersionCard.find(download_version(registry, version, self.progress))
-        name = str(version.reference)
-        fresh = again.of_checkpoint(name, model, registry.uri, self.progress)
-        fresh.origin = name
-        paired = _pair_fresh(fresh, candidate)
-        if keep:
-            attach_results(registry, version, fresh)
-        return paired
+                like = candidate.first.manifest
+                fresh = again.of_unrecorded(name, like, sets, registry.uri, self.progress)
+            for run in runs_of(fresh):
+                run.origin = name
+            return fresh
 
-    def _in_registry(
-        self, registry: Registry, reference: Reference, candidate: LoadedRun, may_be_absent: bool
-    ) -> Pair | NoBaseline:
-        if may_be_absent and reference.names_a_version and not registry.find(reference):
-            versions = registry.versions()
-            if not (staged := reference.alias and staged_holder(reference, versions)):
-                return NoBaseline(f"{reference} does not exist. {holdings(registry, versions)}")
-            log.warning(stage_note(reference, staged))
-            return self.of_version(registry, staged, candidate)
-        return self.of_version(registry, resolve(registry, reference), candidate)
+        found, fresh = self._pairs(candidate, policy, stored, evaluate)
+        if again and seen and not fresh:
+            again.warn_if_ignored(name)
+            theirs, ours = seen[0].manifest.model.recipe, candidate.first.manifest.model.recipe
+            if again.same_recipe and not version.identity and theirs != ours:
+                log.warning(
+                    f"--same-recipe does not apply: {name} has a result with another recipe. If "
+                    "that is wrong, state the right one with data.preprocess=… and data.classes=…."
+                )
+        if fresh and keep:
+            attach_all(registry, version, runs_of(fresh))
+        return self._with_timings(found, policy, registry.uri)
 
-    def _of_run(self, baseline: StoredRun, candidate: LoadedRun) -> Pair:
-        try:
-            return _pair(baseline, candidate)
-        except NotComparableError:
-            if self.reevaluation is None:
-                raise
-        return _pair_fresh(
-            self.reevaluation.of_run(baseline, self.registry_uri, self.progress), candidate
-        )
+    def _of_folder(self, baseline: Stored, candidate: LoadedSuite, policy: Policy | None) -> Pairs:
+        baseline.require_finished("compare with")
+
+        def evaluate(again: Reevaluation, sets: list[SetName]) -> Stored:
+            return again.of_run(runs_of(baseline)[0], sets, self.registry_uri, self.progress)
+
+        found, _ = self._pairs(candidate, policy, lambda run: _like(run, baseline), evaluate)
+        return self._with_timings(found, policy, self.registry_uri)
+
+    def _pairs(
+        self,
+        candidate: LoadedSuite,
+        policy: Policy | None,
+        stored: Callable[[LoadedRun], StoredRun],
+        evaluate: Callable[[Reevaluation, list[SetName]], Stored],
+    ) -> tuple[Pairs, Stored | None]:
+        """Only the sets that the baseline lacks, and that a check needs, are evaluated."""
+        found, lacking = dict(without_baseline(candidate)), []
+        for name, run in candidate.runs.items():
+            try:
+                found[name] = self.pairing(LoadedRun.of(stored(run), "compare with"), run)
+            except NotComparableError as error:
+                checks = policy.checks_on(name) if policy and candidate.is_suite else None
+                if checks is not None and not any(check.needs_baseline for check in checks):
+                    continue
+                if self.reevaluation is None:
+                    where = f"In the set {name}: " if candidate.is_suite else ""
+                    raise type(error)(f"{where}{error}") from None
+                lacking.append(name)
+        if not lacking or self.reevaluation is None:
+            return found, None
+        fresh = evaluate(self.reevaluation, lacking)
+        for name in lacking:
+            found[name] = _pair_fresh(_like(candidate.runs[name], fresh), candidate.runs[name])
+        return found, fresh
+
+    def _with_timings(self, found: Pairs, policy: Policy | None, registry_uri: str | None) -> Pairs:
+        pairs = dict(found)
+        for name, paired in found.items():
+            checks = policy.checks_on(name) if policy else []
+            wanted = any(check.metric in LATENCIES and check.has_margin for check in checks)
+            if wanted and self.reevaluation and isinstance(paired, Pair):
+                pairs[name] = timed(paired, name, self.reevaluation, registry_uri, self.progress)
+        return pairs
 
 
 def stage_note(alias: Reference, staged: Version) -> str:
@@ -118,13 +171,30 @@ def stage_note(alias: Reference, staged: Version) -> str:
     )
 
 
-def _pair(baseline: StoredRun, candidate: LoadedRun) -> Pair:
-    return pair(LoadedRun.of(baseline, "compare with"), candidate)
+def _version(registry: Registry, reference: Reference, may_be_absent: bool) -> Version | str:
+    """The version, or why there is none."""
+    if may_be_absent and reference.names_a_version and not registry.find(reference):
+        versions = registry.versions()
+        if not (staged := reference.alias and staged_holder(reference, versions)):
+            return f"{reference} does not exist. {holdings(registry, versions)}"
+        log.warning(stage_note(reference, staged))
+        return staged
+    return resolve(registry, reference)
+
+
+def _like(candidate: LoadedRun, baseline: Stored) -> StoredRun:
+    """The baseline's run on the same data; else that of the same set, or else its first."""
+
+    def likeness(run: StoredRun) -> tuple[bool, bool]:
+        same_data = result_key(run.manifest) == result_key(candidate.manifest)
+        return same_data, run.manifest.set_name == candidate.manifest.set_name
+
+    return max(runs_of(baseline), key=likeness)
 
 
 def _pair_fresh(baseline: StoredRun, candidate: LoadedRun) -> Pair:
     try:
-        return _pair(baseline, candidate)
+        return pair(LoadedRun.of(baseline, "compare with"), candidate)
     except NotComparableError as error:
         raise TrackevalError(
             f"{error} The pipeline given to --reevaluate must read the candidate's data; "

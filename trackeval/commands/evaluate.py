@@ -60,13 +60,15 @@ def evaluate_live(
     trainers = trainer.open_runs() if track == "auto" else {}
     settings["track"] = track if track and is_first_rank() and not trainers else "none"
     config = read_pipeline(settings, overrides)
+    if config.sets:
+        raise UsageError("`evaluate` takes one set of data. Call it once for each.")
     given = [each for each in metrics or () if isinstance(each, Metric)]
     made = None if is_path else data
     live = LiveObjects(model, step, custom, made, given, callbacks, trainer.open_training_run())
     job = Job(config, out if is_first_rank() else None, live=live)
 
     with _join_trainer(config.settings.evaluate, model) as group, preserve_state(model):
-        done = shared_with_all(lead_or_follow(run, job, group, Progress()), group)
+        done: StoredRun = shared_with_all(lead_or_follow(run, job, group, Progress()), group)
         trainer.log_finals(trainers, name, payloads.finals(done), step)
     return done
 

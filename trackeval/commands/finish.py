@@ -1,12 +1,12 @@
 """From a run's records to its finished folder. It needs no model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.report.content import ReportContent
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
+from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.samples import describe_sample, thumbnail
 from trackeval.runs.panels import write_panels
@@ -16,6 +16,7 @@ from trackeval.runs.summary import Summary
 from trackeval.runs.writer import MAX_IMAGES, RunWriter
 from trackeval.stats.metric import Metric
 from trackeval.summary.compute import summarize_records
+from trackeval.summary.custom_metrics import with_values
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks import scoring_for
 from trackeval.utils.files import replacing, write_text
@@ -26,23 +27,52 @@ WORST_MISTAKES = 24
 def finish_run(
     writer: RunWriter, status: str, metrics: Sequence[Metric], slices: Sequence[str], facts: Summary
 ) -> None:
-    """`facts` are what the records cannot tell: time taken, skipped samples and warnings."""
+    """`facts` are what the records cannot tell: times, skipped samples and warnings."""
     records, scoring = writer.seal_records(), scoring_for(writer.manifest)
     summary = summarize_records(records, scoring, metrics, slices)
     warnings = list(dict.fromkeys([*facts.warnings, *summary.warnings]))
     if dropped := writer.manifest.pictures_dropped:
         warnings.append(f"{dropped} image(s) were not kept: the limit is {MAX_IMAGES}.")
     summary = summary.model_copy(
-        update={name: getattr(facts, name) for name in facts.model_fields_set}
+        update={name: getattr(facts, name) for name in facts.model_fields_set - {"metrics"}}
     )
+    summary.metrics |= facts.metrics
+    summary.higher_is_better |= dict.fromkeys(facts.metrics, False)
     summary.skipped, summary.warnings = facts.skipped, warnings
     summary.mistakes = _keep_worst_mistakes(writer, records, scoring)
 
     manifest = writer.manifest.model_copy(update={"status": status})
-    content = ReportContent(LoadedRun(manifest.id, manifest, summary, records, writer.path))
-    write_panels(writer.path, content.panels)
-    write_text(writer.path / REPORT, render_html(content))
+    run = LoadedRun(manifest.id, manifest, summary, records, writer.path)
+    report = Report(LoadedSuite.of_run(run))
+    write_panels(writer.path, report.parts[0].panels)
+    write_text(writer.path / REPORT, render_html(report))
     writer.finish(status, summary)
+
+
+def fit_threshold(
+    writer: RunWriter,
+    custom: Sequence[Metric],
+    args: Mapping[str, Any],
+    position: Mapping[str, Any],
+) -> list[str]:
+    """If the run is to fit its threshold, put that into its recipe and records. Returns warnings.
+
+    `args` are the architecture's arguments as they were used, of which the recipe's digest is.
+    """
+    threshold, model = writer.manifest.threshold, writer.manifest.model
+    if not (threshold and threshold.in_sample and threshold.target):
+        return []
+    ((rate, target),) = threshold.target.items()
+    scoring = scoring_for(writer.manifest)
+    value, table, warning = scoring.fit_threshold(writer.stored_records(), rate, target)
+    writer.replace_records(with_values(table, custom), position)
+    threshold.value = model.recipe.threshold = value
+    model.recipe_digest = model.recipe.model_copy(update={"args": args}).digest()
+    fitted = (
+        f"The threshold, {value:.6g}, was fitted for {rate} {target:g} on these very samples, so "
+        "their scores at it are optimistic."
+    )
+    return [fitted, warning] if warning else [fitted]
 
 
 def _keep_worst_mistakes(

@@ -1,34 +1,39 @@
 """`gate` and `compare`: a candidate against its baseline."""
 
+from dataclasses import replace
+
 from trackeval.commands.baseline import Baselines
 from trackeval.commands.open_run import open_any
 from trackeval.config.policy import Policy
 from trackeval.errors import UsageError
-from trackeval.gating.comparison import compare_pair
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.comparison import compare_pair, compare_suite
+from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import ComparisonResult, GateResult
-from trackeval.gating.pairing import NoBaseline, Pair
-from trackeval.gating.verdict import decide, require_absolute_check
-from trackeval.runs.run import StoredRun
+from trackeval.gating.pairing import Pair, only_pairs, without_baseline
+from trackeval.gating.shared import pair_shared
+from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
+from trackeval.runs.suite import Stored
 
 
 def gate(
-    candidate: LoadedRun,
+    candidate: LoadedSuite,
     policy: Policy,
-    baseline: str | StoredRun | None,
+    baseline: str | Stored | None,
     baselines: Baselines,
     *,
     allow_no_baseline: bool,
-) -> tuple[GateResult, Pair | None]:
-    found: Pair | NoBaseline = NoBaseline("No baseline was named.")
+) -> tuple[GateResult, dict[SetName, Pair]]:
+    """Also return the pairs that were gated."""
+    found = without_baseline(candidate, "No baseline was named.")
     if baseline is not None:
         found = baselines.resolve(baseline, candidate, policy, may_be_absent=allow_no_baseline)
     else:
         require_baseline(policy, allow_no_baseline)
-    if isinstance(found, Pair):
-        return decide(policy, candidate, found), found
-    require_absolute_check(policy, found.why)
-    return decide(policy, candidate, found if policy.needs_baseline else NoBaseline()), None
+    if not only_pairs(found):
+        require_absolute_check(policy, " ".join(next(iter(found.values())).notes()))
+        found = found if policy.needs_baseline else without_baseline(candidate)
+    pairs = grouped_pairs(policy, candidate, found)
+    return decide(policy, candidate, {**found, **pairs}), pairs
 
 
 def require_baseline(policy: Policy, allow_no_baseline: bool) -> None:
@@ -40,9 +45,14 @@ def require_baseline(policy: Policy, allow_no_baseline: bool) -> None:
 
 
 def compare(
-    baseline: str | StoredRun, candidate: str | StoredRun, baselines: Baselines
+    baseline: str | Stored, candidate: str | Stored, baselines: Baselines, *, shared: bool = False
 ) -> ComparisonResult:
-    run = open_any(candidate, baselines.registry_uri, baselines.progress)
-    paired = baselines.resolve(baseline, LoadedRun.of(run, "compare or gate"))
-    assert isinstance(paired, Pair)
-    return compare_pair(paired)
+    stored = open_any(candidate, baselines.registry_uri, baselines.progress)
+    loaded = LoadedSuite.of(stored, "compare or gate")
+    baselines = replace(baselines, pairing=pair_shared) if shared else baselines
+    pairs = only_pairs(baselines.resolve(baseline, loaded))
+    return (
+        compare_suite(loaded, pairs)
+        if loaded.is_suite
+        else compare_pair(next(iter(pairs.values())))
+    )

@@ -34,10 +34,13 @@ def import_run(
             recipe_digest=None,
             files={},
         ),
-        data=DataIdentity(source=source, **given.data.model_dump(exclude_none=True)),
+        data=DataIdentity(
+            source=source, **given.data.model_dump(exclude_none=True, include={"group"})
+        ),
         protocol={"kind": imported.kind},
         layout=asdict(Layout()),
         **imported.manifest,
+        **given.data.model_dump(exclude_none=True, include={"positive"}),
     )
     metrics, table = usable_metrics(manifest, imported.table, settings)
     with RunWriter(out, manifest) as writer:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig, anchored
+from trackeval.config.suite import for_set
 from trackeval.distributed.torchrun import restarts_by_itself
 from trackeval.errors import TrackevalError, describe_os_error
 from trackeval.evaluation.callbacks import Callback
 from trackeval.registry.stores import MlflowUris
-from trackeval.runs.manifest import ModelCard, TrainingRun
+from trackeval.runs.manifest import ModelCard, SuitePlace, Threshold, TrainingRun
 from trackeval.stats.metric import Metric
 from trackeval.tasks import find_task
 from trackeval.tasks.spec import TaskSpec
@@ -39,6 +40,15 @@ class LiveObjects:
     metrics: Sequence[Metric] = ()
     callbacks: Sequence[Callback] = ()
     training_run: TrainingRun | None = None
+
+
+@dataclass(frozen=True)
+class SetTurn:
+    """The set of a suite that is to be evaluated next."""
+
+    place: SuitePlace
+    threshold: Threshold | None = None
+    """One that was fitted on an earlier set."""
 
 
 @dataclass
@@ -72,6 +82,10 @@ class Job:
     @property
     def may_resume(self) -> bool:
         return self.resume or (self.as_worker and restarts_by_itself())
+
+    def for_set(self, turn: SetTurn) -> Job:
+        fitted = turn.threshold.value if turn.threshold else None
+        return replace(self, config=for_set(self.config, turn.place.set, fitted))
 
     def switch_checkpoint(self, reference: str) -> None:
         """Take another from now on. A relative path starts from this process's folder."""

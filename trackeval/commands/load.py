@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from trackeval.commands.model_files import ModelSources, with_recovered_code
+from trackeval.commands.register import one_model
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.interface import NotServableError
 from trackeval.registry import references
@@ -11,6 +12,7 @@ from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.card import VersionCard
 from trackeval.runs.run import CARD, StoredRun, find_folder
+from trackeval.runs.suite import open_folder
 from trackeval.serving.model import CodeNotAllowedError, ServedModel
 from trackeval.serving.package import write_package
 from trackeval.serving.servable import interface_of
@@ -24,7 +26,9 @@ def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bo
         if references.is_reference(reference):
             folder = _of_version(reference, uris, progress)
         else:
-            folder = _of_run(StoredRun(find_folder(reference)), uris, progress)
+            stored = open_folder(find_folder(reference))
+            run = stored if isinstance(stored, StoredRun) else one_model(stored, "load")[0]
+            folder = _of_run(run, uris, progress)
         card = VersionCard.find(folder)
         assert card
         return ServedModel(card, allow_code=allow_code)
@@ -56,6 +60,8 @@ def _of_version(text: str, uris: MlflowUris, progress: Progress) -> Path:
 
 def _of_run(run: StoredRun, uris: MlflowUris, progress: Progress) -> Path:
     """A copy in the cache, whose files are checked as a version's are."""
+    if run.manifest.threshold and run.manifest.threshold.value is None:
+        raise NotServableError("the run ended before its threshold was fitted")
     interface_of(run.task, with_recovered_code(run)[0], may_lack_code=True)
     files = ModelSources(run, None, uris, progress).gather()
 

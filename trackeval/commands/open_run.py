@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from trackeval.registry.references import is_reference
 from trackeval.runs.run import StoredRun, find_folder
+from trackeval.runs.suite import Stored, StoredSuite, open_folder, runs_of
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress
 
@@ -19,25 +20,28 @@ if TYPE_CHECKING:
 
 
 def open_any(
-    reference: str | os.PathLike[str] | StoredRun, registry_uri: str | None, progress: Progress
-) -> StoredRun:
-    if isinstance(reference, StoredRun):
+    reference: str | os.PathLike[str] | Stored, registry_uri: str | None, progress: Progress
+) -> Stored:
+    if isinstance(reference, Stored):
         return reference
     if not is_reference(text := os.fspath(reference)):
-        return StoredRun(find_folder(text))
+        return open_folder(find_folder(text))
     from trackeval.registry.lookup import open_version
     from trackeval.registry.stores import MlflowUris
 
     return open_version(text, MlflowUris(registry_uri), progress)
 
 
-def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> StoredRun:
+def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> Stored:
     """A version's run is copied out of the cache, since delivering it writes to its folder."""
-    run = open_any(reference, registry_uri, progress)
-    if run.version:
-        run = _local_copy(run)
-    store_panels(run)
-    return run
+    stored = open_any(reference, registry_uri, progress)
+    if isinstance(stored, StoredSuite) and stored.version:
+        stored.sets = {name: _local_copy(run) for name, run in stored.sets.items()}
+    elif isinstance(stored, StoredRun) and stored.version:
+        stored = _local_copy(stored)
+    for run in runs_of(stored):
+        store_panels(run)
+    return stored
 
 
 def panels_of(run: StoredRun) -> list[Panel]:

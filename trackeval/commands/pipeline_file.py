@@ -1,5 +1,6 @@
 """Reading a pipeline, whose `data` takes the keys of its own task."""
 
+import copy
 import os
 import re
 from collections import defaultdict
@@ -12,7 +13,7 @@ from typing import Any
 from pydantic import create_model
 
 from trackeval.config.documents import Document, Key, Place, Section, dotted
-from trackeval.config.pipeline import Pipeline
+from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import (
     Overrides,
     ResolvedConfig,
@@ -21,8 +22,10 @@ from trackeval.config.reader import (
     resolve_config,
     to_document,
 )
-from trackeval.errors import UsageError
+from trackeval.errors import UsageError, suggestion
+from trackeval.runs.suite import SET_NAME
 from trackeval.tasks import all_tasks, find_task
+from trackeval.utils.progress import log
 from trackeval.utils.text import read_text
 
 GUESS = "GUESS, please check."
@@ -47,6 +50,76 @@ def read_pipeline(
     # A heading with nothing under it is an empty section.
     written = {name: value for name, value in document.tree.items() if value is not None}
     document.tree = {"load": {}, "data": {}} | written
+    sets = _take_sets(document)
+    if sets and data is not None:
+        log.warning("--data takes the place of the pipeline's sets, so this is one ordinary run.")
+        sets = {}
+    configs = {name: _resolve(_with_set(document, name, keys), name) for name, keys in sets.items()}
+    config = next(iter(configs.values())) if configs else _resolve(document, None)
+    _check_fitting(config, list(sets))
+    options = {
+        name: ResolvedConfig(
+            each.settings.data, {key: v for key, v in each.references.items() if key[0] == "data"}
+        )
+        for name, each in configs.items()
+    }
+    warnings = [*(_unchecked_guesses(file) if file else []), *config.warnings]
+    return replace(config, file=file, warnings=warnings, sets=options)
+
+
+def _take_sets(document: Document) -> dict[str, dict[str, Any]]:
+    """A set that an override makes null is left out, and a lone value is its source."""
+    written, where = document.tree.pop("sets", {}), document.place(("sets",)).label
+    if not isinstance(written, dict):
+        raise UsageError(f"{where}: sets must name each set, as in `clean: {{source: val}}`.")
+    sets: dict[str, dict[str, Any]] = {}
+    for name, keys in written.items():
+        place = document.place(("sets", name))
+        if not re.fullmatch(SET_NAME, str(name)) or str(name).lower() in map(str.lower, sets):
+            raise UsageError(
+                f"{place.label}: {name!r:.80} cannot name a set. Use letters, digits, - and _, "
+                "and names that differ in more than their case."
+            )
+        if keys is not None or place.label != f"override sets.{name}":
+            sets[str(name)] = keys if isinstance(keys, dict) else {"source": keys}
+    return sets
+
+
+def _with_set(document: Document, name: str, keys: dict[str, Any]) -> Document:
+    """The pipeline with the set's keys laid over `data`."""
+    own = copy.deepcopy(document)
+
+    def lay(tree: dict[str, Any], within: Key) -> None:
+        for key, value in tree.items():
+            if isinstance(value, dict) and value:
+                lay(value, (*within, key))
+            elif value is not None or (*within, key) != ("source",):
+                place = document.place(("sets", name, *within, key))
+                own.set(("data", *within, key), copy.deepcopy(value), place)
+
+    lay(keys, ())
+    if isinstance(own.tree["data"], dict) and "source" not in own.tree["data"]:
+        where = document.place(("sets", name)).label
+        raise UsageError(f"{where}: the set {name} has no source. Add sets.{name}.source.")
+    return own
+
+
+def _check_fitting(config: ResolvedConfig[Pipeline], sets: list[str]) -> None:
+    if not isinstance(threshold := config.settings.evaluate.threshold, FittedThreshold):
+        return
+    if sets and threshold.fit_on not in sets:
+        raise UsageError(
+            "evaluate.threshold.fit_on must name the set that the threshold is fitted on. "
+            + suggestion(threshold.fit_on or "", sets)
+        )
+    if threshold.fit_on and not sets:
+        raise UsageError(
+            f"evaluate.threshold is fitted on the set {threshold.fit_on}, but there are no sets. "
+            "Give it as a number, or remove fit_on to fit it on this data."
+        )
+
+
+def _resolve(document: Document, set_name: str | None) -> ResolvedConfig[Pipeline]:
     paths = [("data", key) for task in all_tasks() for key in task.Options.path_keys]
     try:
         config = resolve_config(document, pipeline_schema(), paths)
@@ -54,14 +127,17 @@ def read_pipeline(
         for flag, key in _FLAGS.items():
             if str(error).endswith(f"{dotted(key)} is required. Add it."):
                 raise UsageError(f"{str(error)[:-1]}, or pass {flag}.") from None
+        if set_name and re.search(r"\bdata\.", str(error)):
+            raise UsageError(f"{error} (In the set {set_name}.)") from None
         raise
-    warnings = _unchecked_guesses(file) if file else []
+    warnings: list[str] = []
     options, read = find_task(config.settings.task).Options, config.settings
     given = _own_keys(read.data, options, ("data",), document, warnings)
+    fields = {name: getattr(read, name) for name in Pipeline.model_fields}
     pipeline = Pipeline.model_construct(
-        read.model_fields_set, **dict(read) | {"data": options(**given)}
+        read.model_fields_set, **fields | {"data": options(**given)}
     )
-    return replace(config, settings=pipeline, file=file, warnings=warnings)
+    return replace(config, settings=pipeline, warnings=warnings)
 
 
 def pipeline_schema() -> type[Pipeline]:
@@ -71,7 +147,8 @@ def pipeline_schema() -> type[Pipeline]:
 
 @cache
 def _with_options(options: tuple[type[Section], ...]) -> type[Pipeline]:
-    return create_model("Pipeline", __base__=Pipeline, data=(_merged("Data", options), ...))
+    data: Any = _merged("Data", options)
+    return create_model("Pipeline", __base__=Pipeline, data=(data, ...), sets=(dict[str, data], {}))
 
 
 def _merged(name: str, sections: Iterable[Any]) -> type[Section]:

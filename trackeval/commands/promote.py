@@ -12,14 +12,14 @@ from trackeval.commands.check_version import check_version
 from trackeval.commands.first_holder import check_vacancy
 from trackeval.commands.holders import with_former_holders
 from trackeval.commands.model_files import ModelSources
-from trackeval.commands.register import deliver_if_needed, register_loadable
+from trackeval.commands.register import deliver_if_needed, one_model, register_loadable
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import NotComparableError
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import GateResult, Promotion
-from trackeval.gating.pairing import NoBaseline, Pair
-from trackeval.gating.verdict import decide, require_absolute_check
+from trackeval.gating.pairing import Pair, Pairs, only_pairs, without_baseline
+from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.history import History, read_history
 from trackeval.registry.moves import confirm, move_alias, record_refusal
@@ -28,9 +28,10 @@ from trackeval.registry.results import refresh_page
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import holdings, is_loadable
 from trackeval.report import wording
-from trackeval.report.content import ReportContent
+from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored
 from trackeval.serving.check import LoadCheck
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import log
@@ -38,6 +39,7 @@ from trackeval.utils.secrets import redact
 
 _RECORDED_FIELDS = {
     "metric",
+    "set",
     "slice",
     "verdict",
     "candidate",
@@ -49,7 +51,7 @@ _RECORDED_FIELDS = {
 
 
 def promote(
-    run: StoredRun,
+    stored: Stored,
     alias: Reference,
     policy: ResolvedConfig[Policy],
     baselines: Baselines,
@@ -59,9 +61,10 @@ def promote(
     checkpoint: Path | None = None,
     allow_code: bool = False,
     allow_no_baseline: bool = False,
-) -> tuple[Promotion, Pair | None]:
-    """Also return the pair that was gated, whose baseline may be the holder no longer."""
-    candidate, rules = LoadedRun.of(run, "compare or gate"), policy.settings
+) -> tuple[Promotion, dict[SetName, Pair]]:
+    """Also return the pairs that were gated, whose baseline may be the holder no longer."""
+    candidate, rules = LoadedSuite.of(stored, "compare or gate"), policy.settings
+    run, *_ = runs = one_model(stored, "promote")
     uris, progress = baselines.uris(candidate), baselines.progress
     with open_registry(alias, uris, create=True) as registry:
         history = read_history(registry, alias)
@@ -70,14 +73,13 @@ def promote(
         _check_policy(rules, candidate, registry, history, force)
 
         sources = ModelSources(run, checkpoint, uris, progress)
-        registered = register_loadable(registry, sources, history.holder_number)
+        registered = register_loadable(registry, sources, runs, history.holder_number)
         version, loaded = registered.version, None
         is_holder = version.number == history.holder_number
         baseline = _resolve_baseline(registry, history, version, candidate, rules, baselines, force)
-        if isinstance(baseline, Pair) and rules.against_best:
-            baseline = with_former_holders(baseline, registry, history, rules, progress)
-        paired = baseline if isinstance(baseline, Pair) else None
-        verdict = decide(rules, candidate, baseline)
+        baseline = with_former_holders(baseline, registry, history, rules, progress)
+        paired = grouped_pairs(rules, candidate, baseline)
+        verdict = decide(rules, candidate, {**baseline, **paired})
         if not is_holder and (verdict.verdict == "pass" or force):
             with progress.phase(f"loading version {version.number} afresh"):
                 loaded = check_version(registry, version, run, allow_code=allow_code)
@@ -89,7 +91,7 @@ def promote(
         if not is_holder:
             evidence = _evidence(candidate, policy, verdict, history.incumbent if paired else None)
             evidence["reasons"] = _reasons(verdict, loaded)
-            content = ReportContent(paired.candidate if paired else candidate, paired, verdict)
+            content = Report(candidate, paired, verdict)
             evidence["report"] = _store_report(registry, version, run, content)
             if promoted:
                 move_alias(registry, history, version, action="promote", **evidence, **override)
@@ -114,10 +116,10 @@ def promote(
 
 
 def _check_policy(
-    policy: Policy, candidate: LoadedRun, registry: Registry, history: History, force: bool
+    policy: Policy, candidate: LoadedSuite, registry: Registry, history: History, force: bool
 ) -> None:
     """Refuse a policy that cannot decide before anything is registered."""
-    decide(policy, candidate, NoBaseline())
+    decide(policy, candidate, without_baseline(candidate))
     if not force and history.incumbent is None:
         require_absolute_check(policy, _vacancy(registry, history))
 
@@ -126,29 +128,30 @@ def _resolve_baseline(
     registry: Registry,
     history: History,
     version: Version,
-    candidate: LoadedRun,
+    candidate: LoadedSuite,
     policy: Policy,
     baselines: Baselines,
     force: bool,
-) -> Pair | NoBaseline:
+) -> Pairs:
     if (incumbent := history.incumbent) is None:
-        return NoBaseline(_vacancy(registry, history))
+        return without_baseline(candidate, _vacancy(registry, history))
     if history.holder is None:
         log.warning(stage_note(history.alias, incumbent))
     if version.number == incumbent.number or not policy.needs_baseline:
-        return NoBaseline()
+        return without_baseline(candidate)
     if version.identity.get("replaces") == incumbent.number:
         with suppress(NotComparableError):
-            paired = baselines.of_version(registry, incumbent, candidate, keep=True)
-            if paired.improvements.any():  # Its code changed in a way that was not on record.
-                return paired
-        return NoBaseline(f"It is the model of version {incumbent.number}, packed to be served.")
+            pairs = baselines.of_version(registry, incumbent, candidate, policy, keep=True)
+            if any(paired.improvements.any() for paired in only_pairs(pairs).values()):
+                return pairs  # Its code changed in a way that was not on record.
+        why = f"It is the model of version {incumbent.number}, packed to be served."
+        return without_baseline(candidate, why)
     try:
-        return baselines.of_version(registry, incumbent, candidate, keep=True)
+        return baselines.of_version(registry, incumbent, candidate, policy, keep=True)
     except NotComparableError as error:
         if not force:
             raise
-        return NoBaseline(objections=(str(error),))
+        return without_baseline(candidate, "", str(error))
 
 
 def _vacancy(registry: Registry, history: History) -> str:
@@ -178,9 +181,7 @@ def _add_load_check(
         verdict.objections.append(objection)
 
 
-def _store_report(
-    registry: Registry, version: Version, run: StoredRun, content: ReportContent
-) -> Entry:
+def _store_report(registry: Registry, version: Version, run: StoredRun, content: Report) -> Entry:
     deliver_if_needed(registry, run)
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, f"version-{version.number}-{secrets.token_hex(3)}.html")
@@ -201,13 +202,14 @@ def _reasons(verdict: GateResult, check: LoadCheck | None) -> list[str]:
 
 
 def _evidence(
-    candidate: LoadedRun,
+    candidate: LoadedSuite,
     policy: ResolvedConfig[Policy],
     verdict: GateResult,
     baseline: Version | None,
 ) -> dict[str, Any]:
-    manifest = candidate.manifest
+    manifest, runs = candidate.first.manifest, [run.manifest.id for run in candidate.runs.values()]
     return {
+        **({"suite": candidate.reference.id, "runs": runs} if candidate.is_suite else {}),
         "verdict": verdict.verdict,
         "run": manifest.id,
         "baseline_version": baseline and baseline.number,

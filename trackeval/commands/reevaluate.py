@@ -1,6 +1,6 @@
 """`--reevaluate`: the baseline's weights, with their own recipe, on a pipeline's data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,14 @@ from trackeval.commands.job import Job
 from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.run import dry_run, run_job, run_pipeline
 from trackeval.config.documents import Document
-from trackeval.config.pipeline import Load, Pipeline, Track
+from trackeval.config.pipeline import DataOptions, Load, Pipeline, Track
 from trackeval.config.reader import ResolvedConfig, apply_overrides, to_document
+from trackeval.config.suite import with_sets
 from trackeval.errors import TrackevalError, UsageError, brief, listing
-from trackeval.runs.manifest import ModelCard, ModelInfo
+from trackeval.gating.loaded_run import SetName
+from trackeval.runs.manifest import Manifest, ModelCard, ModelInfo
 from trackeval.runs.run import CODE, StoredRun
+from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving import trust
 from trackeval.utils.progress import Progress, log
 from trackeval.utils.secrets import expand_known
@@ -21,6 +24,7 @@ from trackeval.utils.secrets import expand_known
 _RECIPE_KEYS = {
     "load": ("architecture", "args", "weights", "outputs"),
     "data": ("classes", "preprocess"),
+    "evaluate": ("threshold",),
 }
 _HARMLESS_GUESSES = ("labels", "class")  # They are of the data, or checked against the weights.
 
@@ -50,8 +54,12 @@ class Reevaluation:
         return cls(pipeline, overrides, same_recipe, [o for o in overrides if _recipe_keys([o])])
 
     def of_run(
-        self, baseline: StoredRun, registry_uri: str | None, progress: Progress
-    ) -> StoredRun:
+        self,
+        baseline: StoredRun,
+        sets: Sequence[SetName],
+        registry_uri: str | None,
+        progress: Progress,
+    ) -> Stored:
         model = baseline.manifest.model
         checkpoint = expand_known(model.path or "")
         if not model.digest or not Path(checkpoint).exists():
@@ -60,24 +68,21 @@ class Reevaluation:
                 f"{baseline.reference}: cannot be evaluated again, since its weights {where}. "
                 "Run the pipeline on them yourself, and name that run as the baseline."
             )
-        return self.of_checkpoint(checkpoint, model, registry_uri, progress)
+        return self.of_checkpoint(checkpoint, model, sets, registry_uri, progress)
 
     def of_checkpoint(
         self,
         checkpoint: str,
-        model: ModelCard | None,
+        model: ModelCard,
+        sets: Sequence[SetName],
         registry_uri: str | None,
         progress: Progress,
-    ) -> StoredRun:
-        """`model` is an earlier run's account of the weights, if there is one."""
-        config = self._config(checkpoint)
-        if not (model and model.digest):
-            config = config if self.same_recipe else self._unrecorded(config, registry_uri)
-            return run_pipeline(Job(config, registry_uri=registry_uri), progress)
+    ) -> Stored:
+        """`model` is an earlier run's account of the weights."""
         self.warn_if_ignored(checkpoint)
-        config = _with_recipe(config, _recorded_load(config.settings.load, model), {})
+        config = self.recorded_config(checkpoint, model, sets)
         fresh = run_pipeline(Job(config, registry_uri=registry_uri, card=model), progress)
-        if not _has_code_of(model, fresh.manifest.model):
+        if not _has_code_of(model, runs_of(fresh)[0].manifest.model):
             raise TrackevalError(
                 f"{checkpoint} was evaluated with other code than {model.recipe.architecture} has "
                 "now, so this would not be the baseline's result. To run the code that a version "
@@ -85,6 +90,41 @@ class Reevaluation:
                 f"load.architecture=… (a run keeps one in {CODE}/)."
             )
         return fresh
+
+    def of_unrecorded(
+        self,
+        checkpoint: str,
+        candidate: Manifest,
+        sets: Sequence[SetName],
+        registry_uri: str | None,
+        progress: Progress,
+    ) -> Stored:
+        """For weights with no recipe on record: by what their files and the user say."""
+        config = self._config(checkpoint)
+        own = self._as_stated(config)
+        problem = "" if self.same_recipe else _problem(_guesses(own, registry_uri))
+        # Stating what differs from the candidate's recipe says that the rest does not.
+        stated = _recipe_keys(self.stated)
+        needs_preprocess = "preprocess" in config.settings.data.model_dump(exclude_defaults=True)
+        says_enough = stated and ("preprocess" in stated or not needs_preprocess)
+        if self.same_recipe or (problem and says_enough):
+            own, problem = _like_candidate(config, candidate, registry_uri)
+        if problem:
+            raise TrackevalError(
+                f"{checkpoint} has no recipe on record, and its files do not settle it: {problem}. "
+                "On a guess it could look worse than it is. State how it was trained after "
+                "--reevaluate PIPELINE, with data.preprocess=… and whichever of load.architecture, "
+                "load.args and data.classes differ from the pipeline's; or, if none does, add "
+                "--same-recipe (in the action, `same-recipe: true`)."
+            )
+        return run_pipeline(Job(_only(own, sets), registry_uri=registry_uri), progress)
+
+    def recorded_config(
+        self, checkpoint: str, model: ModelCard, sets: Sequence[SetName]
+    ) -> ResolvedConfig[Pipeline]:
+        """The pipeline without the candidate's recipe, for a job that follows the card's."""
+        config = self._config(checkpoint)
+        return _only(_with_recipe(config, _recorded_load(config.settings.load, model), {}), sets)
 
     def warn_if_ignored(self, baseline: str) -> None:
         """The architecture and its arguments may be needed to find the recorded code."""
@@ -99,10 +139,8 @@ class Reevaluation:
         whole = config.settings.load.model_copy(update={"passage_checkpoint": None, "base": None})
         return _changed(config, registration=None, load=whole)
 
-    def _unrecorded(
-        self, config: ResolvedConfig[Pipeline], registry_uri: str | None
-    ) -> ResolvedConfig[Pipeline]:
-        """What the baseline's files and the user say. The pipeline's recipe is the candidate's."""
+    def _as_stated(self, config: ResolvedConfig[Pipeline]) -> ResolvedConfig[Pipeline]:
+        """The pipeline without its recipe, which is the candidate's, but for the overrides."""
         load, data, stated = config.settings.load, config.settings.data, _recipe_keys(self.stated)
         unsaid = {key for key in _RECIPE_KEYS["load"] if key not in stated}
         bare = Load(**load.model_dump(exclude_unset=True, exclude=unsaid))
@@ -110,20 +148,8 @@ class Reevaluation:
         said = {key: getattr(data, key) for key in given}
         if isinstance(given.get("preprocess"), dict):
             said["preprocess"] = said["preprocess"].model_dump(include=set(given["preprocess"]))
-        own = _with_recipe(config, bare, said)
-        if (problem := _why_unsound(own, registry_uri)) is None:
-            return own
-        # Stating what differs from the pipeline's recipe says that the rest does not.
-        needs_preprocess = "preprocess" in data.model_dump(exclude_defaults=True)
-        if stated and ("preprocess" in stated or not needs_preprocess):
-            return config
-        raise TrackevalError(
-            f"{load.checkpoint} has no recipe on record, and its files do not settle it: "
-            f"{problem}. On a guess it could look worse than it is. State how it was trained after "
-            "--reevaluate PIPELINE, with data.preprocess=… and whichever of load.architecture, "
-            "load.args and data.classes differ from the pipeline's; or, if none does, add "
-            "--same-recipe (in the action, `same-recipe: true`)."
-        )
+        threshold = config.settings.evaluate.threshold if "threshold" in stated else None
+        return _with_recipe(config, bare, said, threshold)
 
 
 def _document(overrides: Sequence[str]) -> Document:
@@ -141,22 +167,58 @@ def _changed(config: ResolvedConfig[Pipeline], **changes: Any) -> ResolvedConfig
 
 
 def _with_recipe(
-    config: ResolvedConfig[Pipeline], load: Load, data: dict[str, Any]
+    config: ResolvedConfig[Pipeline], load: Load, data: dict[str, Any], threshold: Any = None
 ) -> ResolvedConfig[Pipeline]:
-    options = config.settings.data
-    rest = options.model_dump(exclude_unset=True, exclude=set(_RECIPE_KEYS["data"]))
-    return _changed(config, load=load, data=options.model_validate(rest | data))
+    def changed(options: DataOptions) -> DataOptions:
+        rest = options.model_dump(exclude_unset=True, exclude=set(_RECIPE_KEYS["data"]))
+        return options.model_validate(rest | data)
+
+    evaluate = config.settings.evaluate.model_copy(update={"threshold": threshold})
+    return _changed(_with_data(config, changed), load=load, evaluate=evaluate)
 
 
-def _why_unsound(config: ResolvedConfig[Pipeline], registry_uri: str | None) -> str | None:
+def _with_data(
+    config: ResolvedConfig[Pipeline], change: Callable[[DataOptions], DataOptions]
+) -> ResolvedConfig[Pipeline]:
+    sets = {name: replace(own, settings=change(own.settings)) for name, own in config.sets.items()}
+    return _changed(replace(config, sets=sets), data=change(config.settings.data))
+
+
+def _only(config: ResolvedConfig[Pipeline], sets: Sequence[SetName]) -> ResolvedConfig[Pipeline]:
+    """All of the pipeline's sets, if it does not have those that are asked for by name."""
+    names = [name for name in config.sets if name in sets]
+    return with_sets(config, names) if len(names) == len(sets) else config
+
+
+def _like_candidate(
+    config: ResolvedConfig[Pipeline], candidate: Manifest, registry_uri: str | None
+) -> tuple[ResolvedConfig[Pipeline], str]:
+    """The pipeline may leave to the candidate's files what the baseline's do not say."""
+    guesses = _guesses(config, registry_uri)
+    if isinstance(guesses, str):
+        return config, guesses
+    if guesses.pop("classes", None) and candidate.classes:
+        classes = {"classes": candidate.classes}
+        config = _with_data(config, lambda options: options.model_copy(update=classes))
+    theirs = {setting.name: setting.value for setting in candidate.guesses}
+    return config, _problem({n: value for n, value in guesses.items() if theirs.get(n) != value})
+
+
+def _guesses(config: ResolvedConfig[Pipeline], registry_uri: str | None) -> dict[str, str] | str:
+    """What a run would guess about the model, by name; or why it cannot start."""
     untracked = _changed(config, track=Track.model_validate("none"))
     try:
         report = run_job(dry_run, Job(untracked, registry_uri=registry_uri), Progress())
     except TrackevalError as error:
         return brief(error).partition(". ")[0]
-    guessed = [each["name"] for each in report["guesses"] if each.get("guessed")]
-    names = [name for name in guessed if name not in _HARMLESS_GUESSES]
-    return f"these would be guessed: {listing(names)}" if names else None
+    guessed = {each["name"]: each["value"] for each in report["guesses"] if each.get("guessed")}
+    return {name: value for name, value in guessed.items() if name not in _HARMLESS_GUESSES}
+
+
+def _problem(guesses: dict[str, str] | str) -> str:
+    if isinstance(guesses, str) or not guesses:
+        return str(guesses or "")
+    return "it would be a guess that " + "; ".join(f"{n} is {v}" for n, v in guesses.items())
 
 
 def _has_code_of(earlier: ModelCard, now: ModelInfo) -> bool:

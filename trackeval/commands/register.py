@@ -7,7 +7,7 @@ from typing import Any
 
 from trackeval.commands.model_files import ModelSources, with_recovered_code
 from trackeval.commands.same_model import check_same_model, existing_version, was_evaluated
-from trackeval.errors import UsageError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.moves import model_lock
 from trackeval.registry.references import Reference
@@ -15,6 +15,7 @@ from trackeval.registry.results import attach, identity_of, is_attached, refresh
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
 from trackeval.runs.run import CARD, FORMAT, StoredRun
+from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving.package import write_package
 from trackeval.serving.servable import why_not_servable
 from trackeval.tracking.sync import deliver_to_store
@@ -33,13 +34,13 @@ class Registration:
 
 
 def register(
-    run: StoredRun,
+    stored: Stored,
     target: Reference,
     uris: MlflowUris,
     progress: Progress,
     checkpoint: Path | None = None,
 ) -> dict[str, Any]:
-    run.require_finished("register")
+    run, *others = one_model(stored, "register")
     with open_registry(target, uris, create=True) as registry, model_lock(registry):
         version: Version | None
         if target.names_a_version:
@@ -50,20 +51,20 @@ def register(
         with progress.phase(f"registering with {registry.store}"):
             sources = ModelSources(run, checkpoint, uris, progress)
             done = Registration(version) if version else _create(registry, sources)
-            attach_results(registry, done.version, run)
+            attach_all(registry, done.version, [run, *others])
     return {
         "reference": str(done.version.reference),
         "model": done.version.reference.name,
         "version": done.version.number,
         "created": done.created,
         "store": registry.store,
-        "run": run.id,
+        "run": stored.id,
         "uploaded_code": done.uploaded_code,
     }
 
 
 def register_loadable(
-    registry: Registry, sources: ModelSources, holder: str | None
+    registry: Registry, sources: ModelSources, runs: list[StoredRun], holder: str | None
 ) -> Registration:
     """Register for a promotion, in a version that can be loaded if there can be one.
 
@@ -77,8 +78,27 @@ def register_loadable(
         else:
             done = Registration(version)
         if done.version.number != holder:
-            attach_results(registry, done.version, run)
+            attach_all(registry, done.version, runs)
     return done
+
+
+def one_model(stored: Stored, action: str) -> list[StoredRun]:
+    """Return the runs, if one version can be the model of them all."""
+    stored.require_finished(action)
+    first, *others = runs = runs_of(stored)
+    for run in others:
+        if identity_of(run.manifest.model) != identity_of(first.manifest.model):
+            raise TrackevalError(
+                f"{stored.reference}: the sets {first.manifest.set_name} and "
+                f"{run.manifest.set_name} were scored with different classes or preprocessing, so "
+                "no one served model has both results. Give them the same, under `data`."
+            )
+    return runs
+
+
+def attach_all(registry: Registry, version: Version, runs: list[StoredRun]) -> None:
+    for number, run in enumerate(runs):
+        attach_results(registry, resolve(registry, version.reference) if number else version, run)
 
 
 def attach_results(registry: Registry, version: Version, run: StoredRun) -> None:

@@ -8,19 +8,19 @@ from trackeval.commands.baseline import Baselines
 from trackeval.commands.gate import gate
 from trackeval.config.policy import read_policy
 from trackeval.errors import UsageError
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.gating.pairing import Pair
-from trackeval.report.content import ReportContent
+from trackeval.gating.loaded_run import LoadedSuite, SetName
+from trackeval.gating.pairing import Pair, baseline_of, only_pairs
+from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.markdown import render_markdown
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored
 from trackeval.utils.files import write_text
 
 _FORMS = {".html": render_html, ".htm": render_html, ".md": render_markdown}
 
 
 def write_report(
-    run: StoredRun,
+    run: Stored,
     out: Path,
     baseline: str | None,
     policy: Path | None,
@@ -28,10 +28,10 @@ def write_report(
     *,
     allow_no_baseline: bool = False,
 ) -> dict[str, Any]:
-    candidate = LoadedRun.of(run, "compare or gate")
+    candidate = LoadedSuite.of(run, "compare or gate")
     if out.suffix.lower() not in _FORMS:
         raise UsageError(f"{out}: end the report's name in .html or .md.")
-    verdict = paired = None
+    verdict, paired = None, dict[SetName, Pair]()
     command = ["trackeval", "report", run.reference, "--out", str(out)]
     if policy:
         rules = read_policy(policy).settings
@@ -41,11 +41,11 @@ def write_report(
         command += ["--policy", str(policy)]
     elif baseline:
         found = baselines.resolve(baseline, candidate, may_be_absent=allow_no_baseline)
-        paired = found if isinstance(found, Pair) else None
+        paired = only_pairs(found)
     if paired:
-        command += ["--baseline", paired.baseline.name]
+        command += ["--baseline", baseline_of(candidate, next(iter(paired.values()))).reference]
     elif allow_no_baseline:
         command.append("--allow-no-baseline")
-    content = ReportContent(candidate, paired, verdict, shlex.join(command))
+    content = Report(candidate, paired, verdict, shlex.join(command))
     write_text(out, _FORMS[out.suffix.lower()](content))
     return {"path": str(out.absolute()), "verdict": verdict and verdict.verdict}

@@ -7,17 +7,21 @@ from pathlib import Path
 import pyarrow as pa
 
 from trackeval.commands.finish import finish_run
+from trackeval.commands.suite import write_suite_report
 from trackeval.config.documents import Document, Section
 from trackeval.config.pipeline import NonEmpty, Summarize
 from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import UsageError, listing
 from trackeval.runs.journal import JournalReader
-from trackeval.runs.manifest import Manifest
+from trackeval.runs.manifest import Manifest, SuitePlace
 from trackeval.runs.records import Records
 from trackeval.runs.run import CODE, StoredRun
+from trackeval.runs.suite import Stored, read_suite
+from trackeval.runs.suite_writer import open_suite
 from trackeval.runs.summary import Summary
 from trackeval.runs.sweep_size import sweep_size, write_sweep_size
 from trackeval.runs.writer import RunWriter
+from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import Metric
 from trackeval.summary.custom_metrics import with_values
 from trackeval.summary.groups import group_column
@@ -26,33 +30,51 @@ from trackeval.summary.slices import slice_column
 from trackeval.tasks import scoring_for
 from trackeval.utils.progress import log
 
-_NOT_INHERITED = {"records", "pictures", "pictures_dropped", "identity", "shuffled"}
-_FACTS = {"seconds", "throughput", "fast_path", "skipped", "warnings"}
+_NOT_INHERITED = {"records", "pictures", "pictures_dropped", "identity", "shuffled", "suite"}
+_FACTS = {"seconds", "throughput", "fast_path", "skipped", "warnings", "latency"}
 
 
-class _Grouping(Section):
+class _Data(Section):
     group: NonEmpty | None = None
+    positive: NonEmpty | None = None
 
 
 class SummarySettings(Section):
     """The keys of a pipeline that need no model."""
 
-    data: _Grouping = _Grouping()
+    data: _Data = _Data()
     summarize: Summarize = Summarize()
 
 
-def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> StoredRun:
-    run.require_finished("summarize")
+def resummarize(stored: Stored, overrides: Sequence[str], out: Path | None) -> Stored:
+    stored.require_finished("summarize")
+    if isinstance(stored, StoredRun):
+        return _resummarize(stored, overrides, out, None)
+    with open_suite(out, stored.manifest.name, list(stored.sets)) as suite:
+        for name, run in stored.sets.items():
+            place = SuitePlace(id=suite.id, set=name, sets=suite.manifest.sets)
+            _resummarize(run, overrides, suite.path / name, place)
+        write_suite_report(read_suite(suite.path))
+    return read_suite(suite.path)
+
+
+def _resummarize(
+    run: StoredRun, overrides: Sequence[str], out: Path | None, place: SuitePlace | None
+) -> StoredRun:
     given, scoring = read_summary_settings(overrides, "summarize"), scoring_for(run.manifest)
     settings = given.summarize
     known = [name for name in run.metrics if scoring.known_metric(name)]
-    if not settings.metrics and (lost := [name for name in run.metrics if name not in known]):
+    if not settings.metrics and (lost := [n for n in run.metrics if n not in (*known, *LATENCIES)]):
         log.warning(f"Left out {listing(lost)}. To keep such a metric, name it as file.py:name.")
     kept = {"metrics": known or None, "slices": list(run.summary.slices)}
     settings = Summarize.model_validate(kept | settings.model_dump(exclude_unset=True))
 
     manifest = Manifest(**run.manifest.model_dump(exclude_unset=True, exclude=_NOT_INHERITED))
     manifest.derived_from = run.id
+    if place:
+        manifest.suite = place
+    if given.data.positive:
+        manifest = manifest.model_copy(update={"positive": given.data.positive})
     if "group" in given.data.model_fields_set:
         manifest.data.group = given.data.group
     if manifest.pipeline:
@@ -62,6 +84,7 @@ def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> S
         manifest.command += overrides
     metrics, table = usable_metrics(manifest, run.records(), settings)
     facts = Summary(**run.summary.model_dump(exclude_unset=True, include=_FACTS))
+    facts.metrics = {name: run.metrics[name] for name in LATENCIES if name in run.metrics}
     with RunWriter(out, manifest) as writer:
         if (run.path / CODE).is_dir():
             shutil.copytree(run.path / CODE, writer.path / CODE)
@@ -75,11 +98,11 @@ def resummarize(run: StoredRun, overrides: Sequence[str], out: Path | None) -> S
 
 
 def read_summary_settings(overrides: Sequence[str], command: str) -> SummarySettings:
-    keys = ("summarize.", "summarize=", "data.group=")
+    keys = ("summarize.", "summarize=", "data.group=", "data.positive=")
     if others := [text.partition("=")[0] for text in overrides if not text.startswith(keys)]:
         raise UsageError(
-            f"`{command}` takes only summarize.metrics, summarize.slices and data.group, not "
-            f"{others[0]}."
+            f"`{command}` takes only summarize.metrics, summarize.slices, data.group and "
+            f"data.positive, not {others[0]}."
         )
     apply_overrides(document := Document(), overrides)
     return resolve_config(document, SummarySettings).settings

@@ -1,51 +1,80 @@
 """`run`: load, evaluate, summarize and register, with the trackers fed meanwhile."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from trackeval.commands.job import Job
+from trackeval.commands.job import Job, SetTurn
 from trackeval.commands.register import register
+from trackeval.commands.suite import check_sources, run_suite
+from trackeval.config.suite import in_running_order
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.start import run_in_group
 from trackeval.errors import TrackevalError
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry
-from trackeval.runs.manifest import Manifest
+from trackeval.runs.manifest import SuitePlace
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored
 from trackeval.runs.writer import check_vacant
-from trackeval.tracking.session import tracking
+from trackeval.tracking.session import TrackingSession, tracking
 from trackeval.utils.progress import Progress, log
+
+if TYPE_CHECKING:
+    from trackeval.evaluation.evaluation import Evaluation
 
 Command = Callable[[Job, ProcessGroup, Progress], Any]
 
 
-def run(job: Job, group: ProcessGroup, progress: Progress) -> StoredRun:
+def run(job: Job, group: ProcessGroup, progress: Progress) -> Stored:
     target = registration_target(job)
+    check_sources(job)
     if not job.may_resume:
         check_vacant(job.out)
     with tracking(job.config, progress) as trackers:  # First, so that it starts while torch does.
-        from trackeval.commands.stages import load, open_data, open_writer, stop_rule_for, summarize
-        from trackeval.evaluation.loop import evaluate
+        from trackeval.commands.stages import load, open_data
 
         predictor = load(job, group, progress)
-        evaluation = open_data(job, predictor, group, progress)
-        trackers.check()
-        earlier = _resumable(job, evaluation.manifest)
-        rule = stop_rule_for(job, evaluation, earlier, progress)
-        with open_writer(evaluation, job.out, earlier, progress, shuffled=bool(rule)) as writer:
-            trackers.start(writer.path, writer.manifest)
-            if not writer.finished:
-                totals = evaluate(evaluation, writer, group, progress, rule)
-                if not writer.manifest.stopped:
-                    summarize(evaluation, writer, totals, progress)
+        open_set = partial(open_data, job, predictor, group, progress)
+        record = partial(_record, job, trackers, group, progress)
+        done: Stored
+        if job.config.sets:
+            done = run_suite(job, open_set, record, progress)
+        else:
+            done = record(open_set(), job.out)
+    if target and done.finished:
+        register_after_run(done, target, job.uris, progress)
+    return done
+
+
+def evaluate_and_summarize(
+    job: Job,
+    evaluation: Evaluation,
+    out: Path | None,
+    earlier: StoredRun | None,
+    trackers: TrackingSession,
+    group: ProcessGroup,
+    progress: Progress,
+) -> StoredRun:
+    """The second and third stages, in a new run or in an `earlier` one that is resumed."""
+    from trackeval.commands.stages import open_writer, stop_rule_for, summarize
+    from trackeval.evaluation.loop import evaluate
+
+    rule = stop_rule_for(job, evaluation, earlier, progress)
+    with open_writer(evaluation, out, earlier, progress, shuffled=bool(rule)) as writer:
+        trackers.start(writer.path, writer.manifest)
+        if not writer.finished:
+            totals = evaluate(evaluation, writer, group, progress, rule)
+            if not writer.manifest.stopped:
+                summarize(evaluation, writer, totals, progress)
     done = StoredRun(writer.path)
     for warning in done.summary.warnings:
         log.warning(warning)
-    if target and done.finished:
-        register_after_run(done, target, job.uris, progress)
     return done
 
 
@@ -58,23 +87,19 @@ def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]
         if target := registration_target(job):
             with open_registry(target, job.uris, create=True) as registry:
                 registry.versions()
-        evaluation = open_data(job, load(job, group, progress), group, progress)
-        batch = try_one_batch(evaluation, group)
+        predictor, names, reports = load(job, group, progress), in_running_order(job.config), []
+        turns = [SetTurn(SuitePlace(id="dry", set=name, sets=names)) for name in names]
+        for turn in turns or (None,):
+            evaluation = open_data(job, predictor, group, progress, turn)
+            reports.append(_dry_report(evaluation, try_one_batch(evaluation, group)))
         trackers.require_contact()
-    return {
-        "dry_run": True,
-        "samples": evaluation.data.info.samples,
-        "batch": batch,
-        "trackers": trackers.trackers,
-        "warnings": evaluation.warnings,
-        **evaluation.manifest.model_dump(
-            exclude_unset=True, include={"task", "guesses", "model", "data"}
-        ),
-    }
+    report = reports[0] | {"dry_run": True, "trackers": trackers.trackers}
+    report["warnings"] = list(dict.fromkeys(text for each in reports for text in each["warnings"]))
+    return report | ({"sets": dict(zip(names, reports, strict=True))} if names else {})
 
 
-def run_pipeline(job: Job, progress: Progress) -> StoredRun:
-    done: StoredRun = run_job(run, job, progress)
+def run_pipeline(job: Job, progress: Progress) -> Stored:
+    done: Stored = run_job(run, job, progress)
     return done
 
 
@@ -103,7 +128,7 @@ def registration_target(job: Job) -> Reference | None:
 
 
 def register_after_run(
-    done: StoredRun, target: Reference, uris: MlflowUris, progress: Progress
+    done: Stored, target: Reference, uris: MlflowUris, progress: Progress
 ) -> None:
     try:
         done.version = register(done, target, uris, progress)
@@ -112,7 +137,26 @@ def register_after_run(
         raise TrackevalError(f"{error} The evaluation is saved; to try again: {command}") from None
 
 
-def _resumable(job: Job, manifest: Manifest) -> StoredRun | None:
+def _record(
+    job: Job,
+    trackers: TrackingSession,
+    group: ProcessGroup,
+    progress: Progress,
+    evaluation: Evaluation,
+    out: Path | None,
+) -> StoredRun:
     from trackeval.evaluation.resume import find_resumable
 
-    return find_resumable(job.out, manifest, asked=job.resume) if job.may_resume else None
+    trackers.check()
+    earlier = find_resumable(out, evaluation.manifest, asked=job.resume) if job.may_resume else None
+    return evaluate_and_summarize(job, evaluation, out, earlier, trackers, group, progress)
+
+
+def _dry_report(evaluation: Evaluation, batch: int) -> dict[str, Any]:
+    described = {"task", "guesses", "model", "data"}
+    return {
+        "samples": evaluation.data.info.samples,
+        "batch": batch,
+        "warnings": evaluation.warnings,
+        **evaluation.manifest.model_dump(exclude_unset=True, include=described),
+    }

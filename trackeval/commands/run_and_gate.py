@@ -10,12 +10,13 @@ from trackeval.commands.job import Job
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy, read_policy
 from trackeval.gating.early_stop import stopped_verdict
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult
 from trackeval.registry import references
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import resolve
-from trackeval.runs.run import StoredRun, find_folder
+from trackeval.runs.run import find_folder
+from trackeval.runs.suite import Stored, open_folder
 from trackeval.utils.progress import Progress
 
 
@@ -33,11 +34,11 @@ class PlannedGate:
         rule = partial(policy_rule, self.policy, self.baseline, self.registry_uri)
         return replace(job, stop_rule=rule)
 
-    def decide(self, run: StoredRun, progress: Progress) -> GateResult:
-        if run.manifest.stopped:
+    def decide(self, run: Stored, progress: Progress) -> GateResult:
+        if run.status == "stopped":
             return stopped_verdict(self.policy, run)
         return gate(
-            LoadedRun.of(run, "compare or gate"),
+            LoadedSuite.of(run, "compare or gate"),
             self.policy,
             self.baseline,
             Baselines(progress, self.registry_uri),
@@ -61,5 +62,5 @@ def plan_gate(
                 # The pipeline may register this very run, which would then be the latest.
                 baseline = baseline if reference.alias else str(version.reference)
     elif not allow_no_baseline:
-        StoredRun(find_folder(baseline)).require_finished("compare with")
+        open_folder(find_folder(baseline)).require_finished("compare with")
     return PlannedGate(str(file), policy, baseline, uri, allow_no_baseline)

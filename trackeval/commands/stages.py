@@ -13,21 +13,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from trackeval.commands.finish import finish_run
-from trackeval.commands.job import Job
+from trackeval.commands.finish import finish_run, fit_threshold
+from trackeval.commands.job import Job, SetTurn
+from trackeval.commands.prepare import prepare, prepare_set
 from trackeval.data.cache import SampleCache
-from trackeval.data.hub_datasets import download_dataset
-from trackeval.data.items import Items
 from trackeval.distributed.consistency import assert_same_files, assert_same_identity
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.sharing import broadcast_buffers
 from trackeval.errors import listing
-from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.evaluation import Evaluation
+from trackeval.evaluation.latency import hardware, time_in_turns
 from trackeval.evaluation.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_batch
-from trackeval.evaluation.manifest import describe_run
 from trackeval.evaluation.predictor import Predictor
 from trackeval.evaluation.preserve_state import device_of, sharded_modules
 from trackeval.evaluation.resume import (
@@ -42,16 +40,13 @@ from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
 from trackeval.runs.run import CODE, StoredRun
-from trackeval.runs.summary import Summary
+from trackeval.runs.summary import Latency, Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
 from trackeval.serving import trust
-from trackeval.summary.groups import group_column
-from trackeval.summary.scoring import choose_metrics, find_metric
-from trackeval.summary.slices import slice_column
-from trackeval.tasks import scoring_for
+from trackeval.stats.latency import LATENCIES
 from trackeval.utils.files import replacing
 from trackeval.utils.progress import Progress, log
-from trackeval.utils.usercode import blamed_on, is_code_reference, load_object, make_object
+from trackeval.utils.usercode import blamed_on
 
 _LOAD, _OPEN_DATA = "load", "open data"
 
@@ -76,12 +71,18 @@ def load(
 
 
 def open_data(
-    job: Job, predictor: Predictor, group: ProcessGroup, progress: Progress
+    job: Job,
+    predictor: Predictor,
+    group: ProcessGroup,
+    progress: Progress,
+    turn: SetTurn | None = None,
 ) -> Evaluation:
     """Open the data, try the predictor on it, and make sure that all processes have the same."""
     is_live, runtime = predictor.model.is_live, predictor.runtime
-    with group.stage(_OPEN_DATA), progress.phase("loading"):
-        evaluation = group.on_all(lambda: _prepare(job, predictor))
+    with group.stage(_OPEN_DATA, turn), progress.phase("loading"):
+        evaluation = group.on_all(
+            lambda: prepare_set(job, predictor, turn) if turn else prepare(job, predictor)
+        )
         if not is_live or group.layout.processes > 1:
             evaluation.manifest.identity = group.on_all(lambda: identity_of(evaluation))
             assert_same_identity(group, evaluation.manifest.identity, live=is_live)
@@ -103,6 +104,8 @@ def stop_rule_for(
         return None
     if not evaluation.data.can_shuffle:
         warn_not_stopping("this data cannot be taken in random order")
+    elif evaluation.manifest.threshold and evaluation.manifest.threshold.in_sample:
+        warn_not_stopping("its threshold is fitted on all of these samples")
     elif earlier and not earlier.manifest.shuffled:
         warn_not_stopping("it was begun without --stop-early, in the data's own order")
     else:
@@ -167,9 +170,15 @@ def summarize(
         warnings=warnings,
     )
     status = "partial" if evaluation.data.info.partial else "complete"
+    if pipeline.evaluate.latency:
+        with progress.phase("timing"):
+            _add_latency(evaluation, facts)
     with progress.phase("summarizing"):
         if writer.manifest.shuffled:
-            writer.restore_order(evaluation.listed.column("id"), totals.to_dict())
+            ordered = writer.stored_records().in_order_of(evaluation.listed.column("id"))
+            writer.replace_records(ordered, totals.to_dict())
+        args = evaluation.predictor.recipe.args
+        facts.warnings += fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict())
         evaluation.data.write_files(writer.path)
         finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)
 
@@ -180,21 +189,23 @@ class Follower:
 
     job: Job
     group: ProcessGroup
-    _result: Any = None
-    """The predictor after the first stage, and the evaluation after the second."""
+    _predictor: Any = None
+    _evaluation: Any = None
 
-    def __call__(self, stage: str, checkpoint: str | None) -> None:
+    def __call__(self, stage: str, argument: Any) -> None:
         if stage == _LOAD:
-            if self._result is not None:
-                self._result = None
+            if self._predictor is not None:
+                self._predictor = self._evaluation = None
                 gc.collect()  # A model's modules refer to each other, and the next needs the room.
-            self._result = load(self.job, self.group, Progress(), checkpoint)
+            self._predictor = load(self.job, self.group, Progress(), argument)
         elif stage == _OPEN_DATA:
-            self._result = open_data(self.job, self._result, self.group, Progress())
+            self._evaluation = open_data(
+                self.job, self._predictor, self.group, Progress(), argument
+            )
         elif stage == EVALUATE:
-            evaluate(self._result, None, self.group, Progress())
+            evaluate(self._evaluation, None, self.group, Progress())
         elif stage == TRY_ONE_BATCH:
-            try_one_batch(self._result, self.group)
+            try_one_batch(self._evaluation, self.group)
 
 
 def _load_checkpoint(
@@ -234,34 +245,10 @@ def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[Loa
     return model, runtime
 
 
-def _prepare(job: Job, predictor: Predictor) -> Evaluation:
-    pipeline, asked = job.config.settings, job.config.settings.summarize.metrics
-    with predictor.runtime.in_step():
-        data = _open_dataset(job, predictor)
-    data.expect_metrics(asked or [])
-    manifest = describe_run(job.config, predictor, data.info)
-    scoring = scoring_for(manifest)
-    metrics, custom = choose_metrics(scoring, asked, [*data.info.custom_metrics, *job.live.metrics])
-    for name in pipeline.summarize.slices:
-        slice_column(name, data.info.columns)
-    if pipeline.data.group:
-        group_column(pipeline.data.group, data.info.columns)
-    streamed = [find_metric(scoring, name) for name in scoring.streamed()]
-    streamed += [*scoring.stored_means, *(metric for metric in custom if metric.of_sums)]
-    callbacks = [*map(load_object, pipeline.evaluate.callbacks), *job.live.callbacks]
-    return Evaluation(job.config, predictor, data, manifest, metrics, custom, streamed, callbacks)
-
-
-def _open_dataset(job: Job, predictor: Predictor) -> Dataset:
-    options, made = job.config.settings.data, job.live.data
-    if made is None and is_code_reference(options.source):
-        made = make_object(options.source)
-    if made is None and options.source.startswith("hf://"):
-        options = options.model_copy(update={"source": str(download_dataset(options.source))})
-    if made is None:
-        return job.task.dataset(options, predictor)
-    items = Items(made, options.limit, shared=predictor.runtime.group.layout.processes > 1)
-    return job.task.python_dataset(items, options, predictor)
+def _add_latency(evaluation: Evaluation, facts: Summary) -> None:
+    (times,) = time_in_turns([evaluation])
+    facts.metrics = {name: metric({"ms": times}) for name, metric in LATENCIES.items()}
+    facts.latency = Latency(calls=len(times), hardware=hardware(evaluation.predictor.runtime))
 
 
 def _rehearse(evaluation: Evaluation) -> None:

@@ -9,11 +9,12 @@ from trackeval.commands.baseline import Baselines
 from trackeval.config.policy import Policy
 from trackeval.errors import NotComparableError, brief
 from trackeval.evaluation.stopping import StopRule, warn_not_stopping
-from trackeval.gating.early_stop import EarlyStop, watches_of
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.gating.pairing import Pair
+from trackeval.gating.early_stop import ALPHA, EarlyStop, watches_of
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
+from trackeval.gating.pairing import only_pairs
 from trackeval.runs.records import Records, data_digest
 from trackeval.runs.summary import Summary
+from trackeval.summary.groups import has_column
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
@@ -37,20 +38,25 @@ def policy_rule(
     progress: Progress,
 ) -> StopRule | None:
     """None, with a warning, if this run cannot be stopped early."""
+    name, place = evaluation.manifest.set_name, evaluation.manifest.suite
     with progress.phase("listing the samples"):
         listed, paired = as_run(evaluation, evaluation.listed), None
-    if baseline and policy.needs_baseline:
+    if baseline and any(check.has_margin for check in policy.checks_on(name)):
         try:
             found = Baselines(progress, registry_uri).resolve(
-                baseline, listed, policy, may_be_absent=True
+                baseline, LoadedSuite.of_run(listed), policy, may_be_absent=True
             )
         except NotComparableError as error:
             warn_not_stopping(brief(error))
             return None
-        paired = found.grouped_by(policy.group) if isinstance(found, Pair) else None
+        paired = only_pairs(found).get(name)
+    if paired and policy.group and has_column(policy.group, [*listed.records, *paired.aligned]):
+        paired = paired.grouped_by(policy.group)
     if not (watches := watches_of(policy, listed, paired)):
         warn_not_stopping(
             "that takes a blocking check on the whole data, of a mean with bounds such as accuracy"
         )
         return None
-    return EarlyStop(listed.records, watches, policy.confidence)
+    return EarlyStop(
+        listed.records, watches, policy.confidence, ALPHA / len(place.sets) if place else ALPHA
+    )

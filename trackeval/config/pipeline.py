@@ -1,7 +1,7 @@
 """The keys of a pipeline file."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -52,6 +52,7 @@ NonEmpty = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[NonEmpty], BeforeValidator(_names)]
 Count = Annotated[PositiveInt | Literal["auto"], expecting("a positive whole number or `auto`")]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=16384)]
 
 
@@ -114,6 +115,25 @@ class Parallel(Section):
     timeout: Annotated[float, Field(ge=2, le=86400)] = 600
 
 
+class FittedThreshold(Section):
+    """A rate to reach, and in a suite the set to reach it on."""
+
+    fpr: Share | None = None
+    recall: Share | None = None
+    precision: Share | None = None
+    fit_on: NonEmpty | None = None
+
+    @model_validator(mode="after")
+    def _one_rate(self) -> Self:
+        if len(self.model_dump(exclude_none=True, exclude={"fit_on"})) != 1:
+            raise ValueError("give one of fpr, recall and precision")
+        return self
+
+    @property
+    def target(self) -> tuple[str, float]:
+        return next(iter(self.model_dump(exclude_none=True, exclude={"fit_on"}).items()))
+
+
 class Evaluate(Section):
     """Where and how the model runs."""
 
@@ -125,6 +145,13 @@ class Evaluate(Section):
     optimize: Annotated[bool, BeforeValidator(_auto_is_on), expecting("`auto` or `off`")] = True
     compile: bool = False
     gpu_decode: bool = False
+    threshold: Annotated[
+        Share | FittedThreshold | None,
+        expecting(
+            "a probability, or one of fpr, recall and precision, as {fpr: 0.05, fit_on: SET}"
+        ),
+    ] = None
+    latency: bool = False
 
     @field_validator("callbacks")
     @classmethod

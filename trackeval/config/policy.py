@@ -1,33 +1,47 @@
 """The policy file: what a candidate must meet."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from trackeval.config.documents import Section
 from trackeval.config.pipeline import Count, NonEmpty, expecting
-from trackeval.config.reader import (
-    ResolvedConfig,
-    Source,
-    resolve_config,
-    to_document,
-)
+from trackeval.config.reader import ResolvedConfig, Source, resolve_config, to_document
 
 RESOURCES = ("throughput", "parameters", "model_size_mb")
+BROKEN = "broken"
+
+
+def _no_percent(value: Any) -> Any:
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d*\.?\d+)\s*%", value.strip())):
+        share = f"{float(found[1]) / 100:g}"
+        raise ValueError(
+            f"a percentage has two meanings. Write `max_regression: {share}` for {found[1]} "
+            f"points, or `max_relative_regression: {share}` for {found[1]}% of the baseline's value"
+        )
+    return value
+
+
+Margin = Annotated[NonNegativeFloat | None, BeforeValidator(_no_percent)]
+_Several = Annotated[list[NonEmpty], Field(min_length=1)]
 
 
 class Check(Section):
     """One rule: a limit on a metric, or on its change from the baseline."""
 
     metric: NonEmpty
+    set: NonEmpty | None = None
     min: float | None = None
     max: float | None = None
-    max_regression: NonNegativeFloat | None = None
-    min_improvement: NonNegativeFloat | None = None
+    max_regression: Margin = None
+    max_relative_regression: Margin = None
+    min_improvement: Margin = None
     slice: Annotated[
-        NonEmpty | Annotated[dict[str, str], Field(min_length=1)] | None,
-        expecting("a column, or {column: value}"),
+        NonEmpty | _Several | Annotated[dict[str, str], Field(min_length=1)] | None,
+        expecting("a column, a list of columns, or {column: value}"),
     ] = None
+    per_class: Annotated[bool | _Several, expecting("true, or a list of classes")] = False
     against: Literal["baseline", "best"] = "baseline"
     level: Literal["block", "warn"] = "block"
     inconclusive: Literal["block", "warn"] | None = None
@@ -36,34 +50,55 @@ class Check(Section):
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
         absolute = self.min is not None or self.max is not None
-        rules = absolute + (self.max_regression is not None) + (self.min_improvement is not None)
-        if rules != 1:
+        margins = (self.max_regression, self.max_relative_regression, self.min_improvement)
+        if absolute + sum(margin is not None for margin in margins) != 1:
             raise ValueError(
-                "a check takes min or max, or max_regression, or min_improvement; "
-                "write a check for each"
+                "a check takes min or max, or max_regression, or max_relative_regression, or "
+                "min_improvement; write a check for each"
             )
-        if "slice" in self.model_fields_set and self.slice is None:
-            raise ValueError("slice is empty; name a column or {column: value}, or remove the key")
+        for key in ("slice", "set"):
+            if key in self.model_fields_set and getattr(self, key) is None:
+                raise ValueError(f"{key} is empty; name one, or remove the key")
         if absolute and self.against == "best":
-            raise ValueError("`against` goes with max_regression or min_improvement")
-        if self.metric in RESOURCES and (not absolute or self.slice):
+            raise ValueError("`against` goes with a margin, and not with min or max")
+        if self.per_class and self.each_column:
+            raise ValueError("per_class goes with one slice, as {column: value}, or with none")
+        if self.metric in RESOURCES and (not absolute or self.slice or self.per_class):
             raise ValueError(f"{self.metric} takes only min or max, and no slice")
         return self
 
     @property
-    def margin(self) -> float | None:
-        """The regression that is tolerated; negative for a required improvement."""
-        return self.max_regression if self.min_improvement is None else -self.min_improvement
+    def has_margin(self) -> bool:
+        return self.min is None and self.max is None
+
+    def margin(self, baseline: float) -> float:
+        """The regression that is tolerated from this value; negative for a required improvement."""
+        if self.max_relative_regression is not None:
+            return self.max_relative_regression * abs(baseline)
+        return self.max_regression or -(self.min_improvement or 0)
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.has_margin or self.metric == BROKEN
+
+    @property
+    def each_column(self) -> list[str]:
+        """The columns on each of whose values, or combinations of values, the check is made."""
+        if isinstance(self.slice, str):
+            return [self.slice]
+        return self.slice if isinstance(self.slice, list) else []
 
     @property
     def blocks_if_inconclusive(self) -> bool:
-        default = "warn" if isinstance(self.slice, str) else "block"
+        default = "warn" if self.each_column or self.per_class is True else "block"
         return self.level == "block" and (self.inconclusive or default) == "block"
 
     def rule(self) -> str:
         limits = {"at least": self.min, "at most": self.max}
         limits |= {"worse by at most": self.max_regression, "better by": self.min_improvement}
         rule = " and ".join(f"{words} {x:g}" for words, x in limits.items() if x is not None)
+        if self.max_relative_regression is not None:
+            rule = f"worse by at most {100 * self.max_relative_regression:g}%"
         return f"{rule} than the best holder" if self.against == "best" else rule
 
 
@@ -90,11 +125,10 @@ class Policy(Section):
 
     @property
     def needs_baseline(self) -> bool:
-        return any(check.margin is not None for check in self.checks)
+        return any(check.needs_baseline for check in self.checks)
 
-    @property
-    def against_best(self) -> list[Check]:
-        return [check for check in self.checks if check.against == "best"]
+    def checks_on(self, set_name: str | None) -> list[Check]:
+        return [check for check in self.checks if check.set in (None, set_name)]
 
 
 def read_policy(source: Source) -> ResolvedConfig[Policy]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Generic
 
 from trackeval.config.documents import Document, Key, Place, Schema, dotted, leaves
-from trackeval.config.pipeline import Pipeline
+from trackeval.config.pipeline import DataOptions, Pipeline
 from trackeval.config.yaml import parse_value, read_document
 from trackeval.errors import UsageError, suggestion
 from trackeval.utils.secrets import ENV_REFERENCE, redact, redact_tree
 from trackeval.utils.usercode import is_code_reference, is_file_reference
 
-TOP_LEVEL_KEYS = tuple(spec.alias or name for name, spec in Pipeline.model_fields.items())
+TOP_LEVEL_KEYS = (*(spec.alias or name for name, spec in Pipeline.model_fields.items()), "sets")
 _OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)
 ADDRESS = re.compile(r"[A-Za-z][\w+.-]+:/")
 _PATH_KEYS = {
@@ -44,6 +44,8 @@ class ResolvedConfig(Generic[Schema]):
     """The text as written, for each key that uses `${env:NAME}`."""
     file: str | None = None
     warnings: list[str] = field(default_factory=list)
+    sets: dict[str, "ResolvedConfig[DataOptions]"] = field(default_factory=dict)
+    """A suite's `data` for each set. `settings` then has the first one's."""
 
     def stored(self) -> dict[str, Any]:
         tree = self.settings.model_dump(mode="json", by_alias=True)
@@ -59,7 +61,9 @@ class ResolvedConfig(Generic[Schema]):
 
     def mask(self, text: str) -> str:
         """Put references back in place of their values, in a path or a message."""
-        for name in {n for written in self.references.values() for n in _names_in(written)}:
+        written = [*self.references.values()]
+        written += [text for each in self.sets.values() for text in each.references.values()]
+        for name in {name for each in written for name in _names_in(each)}:
             if len(value := os.environ.get(name, "")) >= 4:
                 text = text.replace(value, f"${{env:{name}}}")
         return redact(text)

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.tables import DataTable
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, listing
 from trackeval.utils.settings import ResolvedSetting
 
 LABEL_HEADERS = ("label", "labels", "target", "y", "class", "class_name", "label_name", "category")
@@ -83,7 +83,8 @@ class Samples:
         if not len(table):
             raise TrackevalError(f"{self.source}: data.ignore leaves no sample. Check it.")
         count = len(self) - len(table)
-        warnings = [*self.warnings, IGNORED.format(count)] if count else self.warnings
+        unused = f"No sample has a label of data.ignore: {listing(map(repr, ignore))}."
+        warnings = [*self.warnings, IGNORED.format(count) if count else unused]
         return replace(self, table=table, warnings=warnings, ignored=count)
 
     def limited(self, limit: int | None) -> "Samples":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -153,6 +154,20 @@ class Dataset(ABC):
     def first_batch(self) -> Batch:
         """A batch to try the model on, which takes nothing away from the data."""
         return self.read(next(iter(self.batches(1, Shard()))))
+
+    def requests(self, predictor: Any, count: int) -> list[Callable[[], Predictions]]:
+        """Calls of the predictor on one sample each, which has been read beforehand."""
+        return [partial(self.predict, predictor, each) for each in self.single_samples(count)]
+
+    def single_samples(self, count: int) -> list[Batch]:
+        """Up to so many readable ones, from across the data if it can be taken in any order."""
+        shuffled, self.shuffled = self.shuffled, self.can_shuffle
+        try:
+            parts = islice(self.batches(1, Shard()), count) if self.can_shuffle else ()
+            batches = [batch for batch in map(self.read, parts) if batch.rows]
+        finally:
+            self.shuffled = shuffled
+        return batches or [self.first_batch()]
 
     def scan(self, batch_size: int, parts: int | None) -> Iterator[list[dict[str, Any]]]:
         """The rows of the first parts, or of all, with their ids, labels and hashes."""

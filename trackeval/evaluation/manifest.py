@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from trackeval.config.pipeline import Pipeline
+from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import flow
 from trackeval.errors import UsageError
@@ -10,7 +10,14 @@ from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.runs.configuration import configuration_digest
-from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, UserCode
+from trackeval.runs.manifest import (
+    DataIdentity,
+    Execution,
+    Manifest,
+    ModelInfo,
+    Threshold,
+    UserCode,
+)
 from trackeval.utils.files import json_digest
 from trackeval.utils.secrets import ENV_REFERENCE
 from trackeval.utils.settings import ResolvedSetting
@@ -38,7 +45,7 @@ def describe_run(
         "device", f"{how}, {layout}" if layout.processes > 1 else how, "evaluate"
     )
     model = _describe_model(config, predictor)
-    return Manifest(
+    manifest = Manifest(
         name=stored["name"],
         task=stored["task"].rpartition(":")[2],
         pipeline=stored,
@@ -52,6 +59,17 @@ def describe_run(
         evaluate=execution,
         **info.manifest,
     )
+    if isinstance(asked_for := pipeline.evaluate.threshold, FittedThreshold):
+        target = dict([asked_for.target])
+        manifest.threshold = Threshold(target=target, fitted_on=asked_for.fit_on, in_sample=True)
+    elif model.recipe.threshold is not None:
+        manifest.threshold = Threshold(value=model.recipe.threshold)
+    return manifest
+
+
+def checkpoint_name(config: ResolvedConfig[Pipeline]) -> str:
+    reference: str = config.stored()["load"]["checkpoint"]
+    return reference.rstrip("/").replace("\\", "/").rpartition("/")[2]
 
 
 def _refuse_unused_settings(pipeline: Pipeline, predictor: Predictor, info: DataInfo) -> None:
@@ -79,7 +97,7 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         recipe.configuration = configuration
     as_written = ENV_REFERENCE.search(reference) and model.source == config.settings.load.checkpoint
     info = ModelInfo(
-        name=reference.rstrip("/").replace("\\", "/").rpartition("/")[2],
+        name=checkpoint_name(config),
         format=model.checkpoint.format,
         weights=model.weights_key,
         step=model.checkpoint.step,
@@ -128,6 +146,8 @@ def _command(config: ResolvedConfig[Pipeline], checkpoint: str) -> list[str]:
         for section in ("load", "data", "evaluate", "summarize")
         for key, value in given.get(section, {}).items()
     }
+    if isinstance(threshold := settings.get("evaluate.threshold"), dict):
+        threshold.pop("fit_on", None)
     if "task" in given:
         settings["task"] = given["task"]
     return ["trackeval", "run", *(f"{key}={flow(v)}" for key, v in settings.items()), "track=none"]

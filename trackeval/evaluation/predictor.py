@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from trackeval.errors import UsageError
 from trackeval.runs.manifest import ModelCard, Recipe
 from trackeval.utils.settings import ResolvedSetting
 
@@ -43,6 +44,10 @@ class Predictor(ABC):
         self.settings: list[ResolvedSetting] = []
         """What was worked out about the preprocessing, to show and to store."""
         self.warnings: list[str] = []
+
+    def set_threshold(self, value: float | None) -> None:
+        """Decide at this probability from now on. None says that it is about to be fitted."""
+        raise UsageError("evaluate.threshold would have no effect on this task. Remove it.")
 
     @abstractmethod
     def predict(self, inputs: Sequence[Any]) -> Predictions:

@@ -17,6 +17,7 @@ from trackeval.utils.imports import source_files
 from trackeval.utils.usercode import is_code_reference
 
 _DESCRIPTIONS = (".json", ".txt", ".model")
+_OPTIONAL_KEYS = ("ignore", "group", "positive")  # Runs of release 0.1.0 have none of them.
 _IDENTIFYING = ("id", "label_name", "hash")
 
 
@@ -42,9 +43,10 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
         "summarize.metrics": [name.rpartition(":")[2] for name in metrics],
         "summarize.slices": pipeline.summarize.slices,
     }
-    for key in ("ignore", "group"):  # Only if set, so that runs of release 0.1.0 can be resumed.
-        if value := getattr(pipeline.data, key, None):
-            facts[f"data.{key}"] = value
+    optional = {f"data.{key}": getattr(pipeline.data, key, None) for key in _OPTIONAL_KEYS}
+    optional |= {"evaluate.latency": pipeline.evaluate.latency}
+    optional |= {"evaluate.threshold": manifest.threshold and manifest.threshold.target}
+    facts |= {name: value for name, value in optional.items() if value}
     return {name: json_digest(value)[3:19] for name, value in facts.items()}
 
 

@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trackeval.config.policy import RESOURCES, Check
-from trackeval.errors import UsageError, listing
+from trackeval.config.policy import BROKEN, RESOURCES, Check
+from trackeval.errors import UsageError
 from trackeval.gating.comparison import Levels, difference_by_name, higher_is_better
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.margins import ROUNDING, against_margin, could_fail
 from trackeval.gating.outcomes import CheckResult, Finding
 from trackeval.gating.pairing import Pair
-from trackeval.stats.metric import SHARE, Columns, Metric, finite
+from trackeval.gating.scopes import MissingError, Scope, scopes_of
+from trackeval.stats.latency import LATENCIES
+from trackeval.stats.metric import SHARE, Columns, Metric, MetricOnRows, finite
 from trackeval.stats.paired import paired_difference
-from trackeval.stats.sampling import Rows
+from trackeval.stats.sampling import INDEPENDENT, Rows
 from trackeval.summary.custom_metrics import check_weighting
 from trackeval.summary.scoring import find_metric
-from trackeval.summary.slices import slice_column, slices_of
-from trackeval.utils.files import natural_key
 from trackeval.utils.usercode import blamed_on, is_code_reference
 
 SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "skipped": 3}
 _ALWAYS_THERE = dict.fromkeys(("candidate", "baseline", "difference", "interval"))
+_NO_BASELINE = "no baseline"
 
 
 def run_check(
@@ -34,87 +34,115 @@ def run_check(
     if is_code_reference(name):
         name = find_metric(candidate.scoring, name).name
     with blamed_on(f"The check on {name}"):
-        return as_result(check, name, _find(check, levels, candidate, paired))
+        try:
+            finding = _find(check, levels, candidate, paired if check.needs_baseline else None)
+        except MissingError as error:
+            finding = failed(str(error))
+    return as_result(check, name, finding)
 
 
 def as_result(check: Check, name: str, finding: Finding) -> CheckResult:
-    stated = check.model_dump(exclude_none=True, exclude={"inconclusive", "method", "against"})
-    stated |= {"against": "best"} if check.against == "best" else {}
+    stated = check.model_dump(exclude_defaults=True, exclude={"inconclusive", "method", "level"})
     blocks = {"fail": check.level == "block", "inconclusive": check.blocks_if_inconclusive}
     fields: dict[str, Any] = stated | {"metric": name} | _ALWAYS_THERE | finding.to_dict()
-    return CheckResult(rule=check.rule(), blocking=blocks.get(finding.verdict, False), **fields)
+    blocking = blocks.get(finding.verdict, False)
+    return CheckResult(rule=check.rule(), blocking=blocking, level=check.level, **fields)
+
+
+def failed(reason: str) -> Finding:
+    return Finding(verdict="fail", reason=reason)
 
 
 def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None) -> Finding:
+    definition = candidate.manifest.own_metrics.get(check.metric)
     if check.metric in RESOURCES:
         return _against_limits(check, _resource(check.metric, candidate))
-    if check.margin is None:
-        paired = None
-    definition = candidate.manifest.own_metrics.get(check.metric)
+    if check.metric in LATENCIES and not definition:
+        return _latency(check, levels, candidate, paired)
     if definition and not definition.stored and not check.slice:
         return _without_code(check, levels, candidate, paired)
-    metric = _metric(check, candidate)
+    scopes = scopes_of(check, candidate)
+    if check.metric == BROKEN and not definition:
+        findings = [_broken(check, scope.rows, paired) for scope in scopes]
+    else:
+        levels = levels.among(len(scopes))
+        _check_usable(check, scopes[0].metric, candidate, paired)
+        findings = [_test(check, scope, levels, candidate, paired) for scope in scopes]
+    if scopes[0].value is None:
+        return findings[0]
+    for finding, scope in zip(findings, scopes, strict=True):
+        finding.value = scope.value
+    return _worst_of(findings, check)
+
+
+def _check_usable(check: Check, metric: Metric, candidate: LoadedRun, paired: Pair | None) -> None:
     check_scale(check, metric.name, metric.bounds)
     sides = {"candidate": candidate.records} | ({"baseline": paired.aligned} if paired else {})
     for side, records in sides.items():
         if not metric.applies_to(records):
-            return _failed(f"the {side}'s records lack what {metric.name} needs")
+            raise MissingError(f"the {side}'s records lack what {metric.name} needs")
     if is_code_reference(check.metric):
         check_weighting(metric, candidate.records)
 
-    test = _Test(check, metric, candidate, paired)
-    if check.slice is None:
-        return test.on(None, levels)
-    if isinstance(check.slice, dict):
-        rows, problem = _named_rows(check.slice, candidate)
-        return _failed(problem) if problem else test.on(rows, levels)
-    slices = slices_of(candidate.records, slice_column(check.slice, candidate.records))
-    each = [
-        test.on(slices[value], levels.among(len(slices))).model_copy(update={"value": value})
-        for value in sorted(slices, key=natural_key)
-    ]
-    return _worst_of(each, check, metric)
+
+def _test(
+    check: Check, scope: Scope, levels: Levels, candidate: LoadedRun, paired: Pair | None
+) -> Finding:
+    metric, rows = scope.metric, scope.rows
+    rival = paired.best(metric, rows) if paired and check.against == "best" else paired
+    sides: list[Columns] = [candidate.records, *([rival.aligned] if rival else [])]
+    if isinstance(metric, MetricOnRows):
+        bearing = metric.rows(*sides)
+        metric, rows = metric.inner, bearing if rows is None else np.intersect1d(rows, bearing)
+    new, *old = (side if rows is None else metric.subset(side, rows) for side in sides)
+    if paired and rival and check.has_margin:
+        sampling = paired.sampling.subset(rows)
+        found = paired_difference(metric, old[0], new, sampling)
+        finding = against_margin(check, found, metric.higher_is_better, levels, sampling)
+        if check.against == "best":
+            finding.best = rival.baseline.name
+        if check.level == "block" and not check.blocks_if_inconclusive:
+            finding.could_fail = could_fail(check, metric, old[0], found, levels, sampling)
+    else:
+        finding = _alone(check, metric(new))
+    finding.samples, finding.higher_is_better = len(new[metric.columns[0]]), metric.higher_is_better
+    return finding
 
 
-def _metric(check: Check, candidate: LoadedRun) -> Metric:
-    names = [check.slice] if isinstance(check.slice, str) else check.slice or ()
-    columns = [slice_column(name, candidate.records) for name in names]
-    scoring = candidate.scoring
-    return scoring.metric_within(check.metric, columns) or find_metric(
-        scoring, check.metric, also=RESOURCES
-    )
+def _broken(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
+    """The number of samples that the candidate scores worse on."""
+    if check.has_margin or check.per_class:
+        raise UsageError("`broken` is a count against the baseline, and takes only `max`.")
+    if paired is None:
+        return Finding(verdict="skipped", reason=_NO_BASELINE)
+    if not paired.ranks_samples:
+        return failed("no metric gives a sample a score of its own, so none counts as broken")
+    broken = np.flatnonzero(paired.improvements < 0)
+    broken = broken if rows is None else np.intersect1d(broken, rows)
+    finding = _against_limits(check, len(broken))
+    finding.samples = paired.candidate.records.rows if rows is None else len(rows)
+    finding.higher_is_better = False
+    finding.examples = paired.candidate.records.taken(broken[:5], ["id"])["id"].to_pylist()
+    return finding
 
 
-@dataclass(frozen=True)
-class _Test:
-    """A check whose metric both runs have, ready for any of their rows."""
-
-    check: Check
-    metric: Metric
-    candidate: LoadedRun
-    paired: Pair | None
-
-    def on(self, rows: Rows | None, levels: Levels) -> Finding:
-        check, metric = self.check, self.metric
-        new = self._take(self.candidate.records, rows)
-        if self.paired is None:
-            finding = _alone(check, metric(new))
-        else:
-            rival = self.paired.best(metric, rows) if check.against == "best" else self.paired
-            sampling = self.paired.sampling.subset(rows)
-            old = self._take(rival.aligned, rows)
-            found = paired_difference(metric, old, new, sampling)
-            finding = against_margin(check, found, metric.higher_is_better, levels, sampling)
-            if check.against == "best":
-                finding.best = rival.baseline.name
-            if check.level == "block" and not check.blocks_if_inconclusive:
-                finding.could_fail = could_fail(check, metric, old, found, levels, sampling)
-        finding.samples = len(new[metric.columns[0]])
-        finding.higher_is_better = metric.higher_is_better
-        return finding
-
-    def _take(self, records: Columns, rows: Rows | None) -> Columns:
-        return records if rows is None else self.metric.subset(records, rows)
+def _latency(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None) -> Finding:
+    if check.slice or check.per_class or check.against == "best":
+        raise UsageError(f"{check.metric} takes no slice, per_class or `against: best`.")
+    measured = candidate.summary.metrics.get(check.metric)
+    if not check.has_margin and measured is None:
+        return failed("the run was not timed; set evaluate.latency")
+    if paired is None:
+        finding = _alone(check, measured)
+    elif isinstance(paired.timings, str):
+        finding = Finding(verdict="inconclusive", candidate=measured, reason=paired.timings)
+    else:
+        old, new = ({"ms": times} for times in paired.timings)
+        found = paired_difference(LATENCIES[check.metric], old, new)
+        finding = against_margin(check, found, False, levels, INDEPENDENT)
+        finding.samples_needed = None
+    finding.higher_is_better = False
+    return finding
 
 
 def _without_code(
@@ -122,9 +150,11 @@ def _without_code(
 ) -> Finding:
     """A custom metric that is no mean, from its stored value and bootstrap draws."""
     name = check.metric
-    if check.margin is not None:
+    if check.per_class:
+        raise UsageError(f"{name} is a custom metric, which has no value for each class.")
+    if check.has_margin:
         check_scale(check, name, candidate.manifest.own_metrics[name].bounds)
-    if paired is None:
+    if paired is None or not check.has_margin:
         return _alone(check, candidate.summary.metrics.get(name))
     higher, rival = higher_is_better(name, candidate), paired
     if check.against == "best":
@@ -141,21 +171,17 @@ def _without_code(
 
 
 def _alone(check: Check, value: float | None) -> Finding:
-    if check.margin is None:
+    if not check.has_margin:
         return _against_limits(check, value)
-    return Finding(verdict="skipped", candidate=value and finite(value), reason="no baseline")
+    return Finding(verdict="skipped", candidate=value and finite(value), reason=_NO_BASELINE)
 
 
 def _against_limits(check: Check, value: float | None) -> Finding:
     if value is None or not math.isfinite(value):
-        return _failed(f"the run has no finite value of {check.metric}")
+        return failed(f"the run has no finite value of {check.metric}")
     high_enough = check.min is None or value >= check.min - ROUNDING
     low_enough = check.max is None or value <= check.max + ROUNDING
     return Finding(verdict="pass" if high_enough and low_enough else "fail", candidate=value)
-
-
-def _failed(reason: str) -> Finding:
-    return Finding(verdict="fail", reason=reason)
 
 
 def _resource(name: str, candidate: LoadedRun) -> float | None:
@@ -170,31 +196,19 @@ def _resource(name: str, candidate: LoadedRun) -> float | None:
 def check_scale(check: Check, name: str, bounds: Sequence[float | None]) -> None:
     """`max_regression: 2` on a share, meant as two points, would pass every model."""
     limits = [x for x in (check.min, check.max) if x is not None]
-    if tuple(bounds) == SHARE and (any(x > 1 for x in limits) or abs(check.margin or 0) >= 1):
+    if tuple(bounds) == SHARE and (any(x > 1 for x in limits) or abs(check.margin(1)) >= 1):
         raise UsageError(
             f"The policy asks for {name} {check.rule()}, but it is a share from 0 to 1. "
             "Write 0.02 for two points."
         )
 
 
-def _named_rows(wanted: dict[str, str], candidate: LoadedRun) -> tuple[Rows | None, str | None]:
-    records, rows = candidate.records, np.arange(candidate.records.rows)
-    for name, value in wanted.items():
-        column = slice_column(name, records)
-        found = candidate.scoring.slice_rows(records, column, value)
-        rows = np.intersect1d(rows, found if found is not None else rows[:0], assume_unique=True)
-        if not len(rows):
-            values = listing(slices_of(records, column))
-            return None, f"no sample has {name} = {value}; its values are {values}"
-    return rows, None
-
-
-def _worst_of(each: list[Finding], check: Check, metric: Metric) -> Finding:
+def _worst_of(each: list[Finding], check: Check) -> Finding:
     def order(finding: Finding) -> tuple[int, float]:
-        if check.margin is None:
-            closeness = (finding.candidate or 0) * (1 if check.max is None else -1)
+        if check.has_margin:
+            closeness = (finding.difference or 0) * (1 if finding.higher_is_better else -1)
         else:
-            closeness = (finding.difference or 0) * (1 if metric.higher_is_better else -1)
+            closeness = (finding.candidate or 0) * (1 if check.max is None else -1)
         return SEVERITY[finding.verdict], closeness
 
     if all(finding.verdict == "skipped" for finding in each):

@@ -1,13 +1,15 @@
 """`compare`: paired differences, fixed and broken samples, and the slices that moved."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.errors import UsageError
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, ComparisonResult, SliceChange
-from trackeval.gating.pairing import Pair
+from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.stats.metric import finite
 from trackeval.stats.paired import Difference, bootstrap_bounds, paired_difference, unbounded
 from trackeval.summary.slices import slices_of
@@ -40,8 +42,7 @@ def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResul
     for name in candidate.summary.metrics | paired.baseline.summary.metrics:
         if found := difference_by_name(name, paired):
             metrics[name] = as_change(found, levels, higher_is_better(name, candidate))
-    ranked = np.isfinite(candidate.scoring.sample_score(candidate.records)).any()
-    return ComparisonResult(
+    comparison = ComparisonResult(
         baseline=paired.baseline.describe(),
         candidate=candidate.describe(),
         samples=candidate.records.rows,
@@ -50,7 +51,28 @@ def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResul
         broken=int((paired.improvements < 0).sum()),
         slices=moved_slices(paired),
         differences=paired.differences(),
-        notes=paired.notes() if ranked else [*paired.notes(), _UNRANKED],
+        notes=paired.notes() if paired.ranks_samples else [*paired.notes(), _UNRANKED],
+    )
+    if paired.left_out:
+        comparison.left_out = paired.left_out
+    return comparison
+
+
+def compare_suite(candidate: LoadedSuite, pairs: Mapping[SetName, Pair]) -> ComparisonResult:
+    """The counts are the sets' sums, and the metrics are named `<set>/<metric>`."""
+    sets = {str(name): compare_pair(paired) for name, paired in pairs.items()}
+    first, each = next(iter(pairs.values())), sets.values()
+    return ComparisonResult(
+        baseline=baseline_of(candidate, first),
+        candidate=candidate.reference,
+        samples=sum(one.samples for one in each),
+        metrics={f"{s}/{name}": c for s, one in sets.items() for name, c in one.metrics.items()},
+        fixed=sum(one.fixed for one in each),
+        broken=sum(one.broken for one in each),
+        slices=[],
+        differences=first.differences(),
+        notes=candidate.told({name: one.notes for name, one in sets.items()}),
+        sets=sets,
     )
 
 
@@ -61,7 +83,10 @@ def higher_is_better(name: str, run: LoadedRun) -> bool:
 
 def difference_by_name(name: str, paired: Pair) -> Difference | None:
     """Without the user's code. None if one of the runs lacks the metric."""
-    metric, records = paired.candidate.scoring.known_metric(name), paired.candidate.records
+    try:
+        metric, records = paired.candidate.scoring.known_metric(name), paired.candidate.records
+    except UsageError:  # It is the baseline's, and has no meaning for the candidate.
+        return None
     if metric and metric.applies_to(records) and metric.applies_to(paired.aligned):
         return paired_difference(metric, paired.aligned, records, paired.sampling)
     summaries = (paired.baseline.summary, paired.candidate.summary)

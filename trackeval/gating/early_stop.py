@@ -7,15 +7,16 @@ from statistics import NormalDist
 
 import numpy as np
 
-from trackeval.config.policy import RESOURCES, Check, Policy
+from trackeval.config.policy import Check, Policy
 from trackeval.gating.checks import as_result, check_scale
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.margins import ROUNDING
 from trackeval.gating.outcomes import Finding, GateResult, RunReference
 from trackeval.gating.pairing import Pair
+from trackeval.gating.scopes import OTHER_METRICS
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, runs_of
 from trackeval.stats.intervals import is_binary
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows
@@ -133,9 +134,13 @@ def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[W
         needs_code = check.metric in listed.manifest.own_metrics and not (
             listed.scoring.known_metric(check.metric)
         )
-        if check.level != "block" or check.slice or check.metric in RESOURCES or needs_code:
+        is_whole = not (check.slice or check.per_class) and check.set in (
+            None,
+            listed.manifest.set_name,
+        )
+        if check.level != "block" or not is_whole or check.metric in OTHER_METRICS or needs_code:
             continue
-        metric = find_metric(listed.scoring, check.metric, also=RESOURCES)
+        metric = find_metric(listed.scoring, check.metric, also=OTHER_METRICS)
         check_scale(check, metric.name, metric.bounds)
         for watch in _watches(position, check, metric, paired) if can_follow(metric) else ():
             key = (metric.name, watch.sign, check.method, watch.rival and watch.rival.baseline.name)
@@ -145,18 +150,19 @@ def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[W
 
 
 def _watches(position: int, check: Check, metric: Metric, paired: Pair | None) -> list[Watch]:
-    if check.margin is None:
+    if not check.has_margin:
         limits = ((1, check.min), (-1, check.max))
         return [Watch(position, check, metric, s, s * x) for s, x in limits if x is not None]
     if paired is None or not metric.applies_to(paired.aligned):
         return []
     rival = paired.best(metric) if check.against == "best" else paired
     sign = 1 if metric.higher_is_better else -1
-    return [Watch(position, check, metric, sign, -check.margin, rival)]
+    return [Watch(position, check, metric, sign, -check.margin(metric(rival.aligned)), rival)]
 
 
-def stopped_verdict(policy: Policy, run: StoredRun) -> GateResult:
-    """The verdict on a run that this policy has stopped."""
+def stopped_verdict(policy: Policy, stored: Stored) -> GateResult:
+    """The verdict on a run or a suite that this policy has stopped."""
+    run = next(run for run in runs_of(stored) if run.manifest.stopped)
     stop = run.manifest.stopped
     assert stop is not None
     failed = Finding(
@@ -169,17 +175,20 @@ def stopped_verdict(policy: Policy, run: StoredRun) -> GateResult:
     if stop.baseline is not None and stop.candidate is not None:
         failed.baseline, failed.difference = stop.baseline, stop.candidate - stop.baseline
     skipped = Finding(verdict="skipped", reason="the run was stopped")
+    checks = [
+        as_result(check, check.metric, failed if position == stop.check else skipped)
+        for position, check in enumerate(policy.checks)
+    ]
+    if run.manifest.suite:
+        checks[stop.check or 0].set = run.manifest.set_name
     return GateResult(
         verdict="fail",
-        checks=[
-            as_result(check, check.metric, failed if position == stop.check else skipped)
-            for position, check in enumerate(policy.checks)
-        ],
+        checks=checks,
         objections=[],
         concerns=[],
         confidence=policy.confidence,
         candidate=RunReference(
-            id=run.id, reference=run.reference, model_digest=run.manifest.model.digest
+            id=stored.id, reference=stored.reference, model_digest=run.manifest.model.digest
         ),
         baseline=RunReference(**stop.against) if stop.against else None,
         differences=[],

@@ -9,29 +9,44 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import Change
 from trackeval.gating.pairing import pair
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, StoredSuite, runs_of
 from trackeval.stats.metric import finite
 
 _TAIL = 0.025
+_APART = dict.fromkeys(("rank", "value", "difference", "interval")) | {"tied_with_best": False}
 
 
-def leaderboard(runs: Sequence[StoredRun]) -> tuple[str | None, list[dict[str, Any]]]:
+def leaderboard(stored: Sequence[Stored]) -> tuple[str | None, list[dict[str, Any]]]:
+    """Suites are ranked by their first set, and each place has the same metric on all `sets`."""
+    by_first = {runs_of(each)[0].id: each for each in stored if each.finished}
+    unfinished = [each for each in stored if not each.finished]
+    name, places = _ranking([runs_of(each)[0] for each in by_first.values()], len(unfinished))
+    for place in places:
+        each = by_first[place["id"]]
+        place["id"] = each.id
+        if isinstance(each, StoredSuite):
+            place["sets"] = {key: run.metrics.get(name or "") for key, run in each.sets.items()}
+    return name, places + [{"id": each.id} | _APART for each in unfinished]
+
+
+def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[dict[str, Any]]]:
     """Return the metric and the runs, best first.
 
-    Those that were stopped, or are on other data than the latest, come last.
+    Those on other data than the latest come last.
     A run is tied unless it is proven worse in a paired test, corrected for the number of rivals.
     """
-    if not (finished := [run for run in runs if run.finished]):
+    if not runs:
         return None, []
-    latest = LoadedRun.of(max(finished, key=lambda run: run.manifest.created), "rank")
+    latest = LoadedRun.of(max(runs, key=lambda run: run.manifest.created), "rank")
     name = ranking_metric(latest)
     higher = higher_is_better(name, latest)
-    values = {run.id: _value(name, run, latest) for run in finished}
+    values = {run.id: _value(name, run, latest) for run in runs}
     scores = {
         key: -value if higher else value for key, value in values.items() if value is not None
     }
     ranked = sorted((run for run in runs if run.id in scores), key=lambda run: scores[run.id])
-    best = LoadedRun.of((ranked or finished)[0], "rank")
-    levels = Levels.of(1 - _TAIL / max(1, len(ranked) + len(runs) - len(finished) - 1))
+    best = LoadedRun.of((ranked or runs)[0], "rank")
+    levels = Levels.of(1 - _TAIL / max(1, len(ranked) + stopped - 1))
     places = []
     for run in ranked:
         found = difference_by_name(name, pair(best, LoadedRun.of(run, "rank")))
@@ -43,8 +58,7 @@ def leaderboard(runs: Sequence[StoredRun]) -> tuple[str | None, list[dict[str, A
             | {"difference": change.difference, "interval": change.interval}
             | {"tied_with_best": rank == 1 or (high >= 0 if higher else low <= 0)}
         )
-    apart = dict.fromkeys(("rank", "value", "difference", "interval")) | {"tied_with_best": False}
-    return name, places + [{"id": run.id} | apart for run in runs if run.id not in scores]
+    return name, places + [{"id": run.id} | _APART for run in runs if run.id not in scores]
 
 
 def ranking_metric(run: LoadedRun) -> str:

@@ -1,5 +1,6 @@
-"""A finished run with its records at hand."""
+"""A finished run with its records at hand, and a suite of them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,14 @@ from trackeval.gating.outcomes import RunReference
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored, StoredSuite
 from trackeval.runs.summary import Summary
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.slices import slice_column, sliceable
 from trackeval.tasks import scoring_for
+
+SetName = str | None
+"""None for a run that is of no suite."""
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,41 @@ class LoadedRun:
         return RunReference(
             id=self.manifest.id, reference=self.name, model_digest=self.manifest.model.digest
         )
+
+
+@dataclass(frozen=True)
+class LoadedSuite:
+    """What is compared, gated or reported. A single run is a suite of one."""
+
+    reference: RunReference
+    runs: Mapping[SetName, LoadedRun]
+    is_suite: bool = False
+
+    @classmethod
+    def of(cls, stored: Stored, action: str) -> "LoadedSuite":
+        if not isinstance(stored, StoredSuite):
+            return cls.of_run(LoadedRun.of(stored, action))
+        stored.require_finished(action)
+        runs: dict[SetName, LoadedRun] = {
+            n: LoadedRun.of(r, action) for n, r in stored.sets.items()
+        }
+        digest = next(iter(runs.values())).manifest.model.digest
+        named = RunReference(id=stored.id, reference=stored.reference, model_digest=digest)
+        return cls(named, runs, is_suite=True)
+
+    @classmethod
+    def of_run(cls, run: LoadedRun) -> "LoadedSuite":
+        return cls(run.describe(), {run.manifest.set_name: run})
+
+    @property
+    def first(self) -> LoadedRun:
+        return next(iter(self.runs.values()))
+
+    def told(self, sentences: Mapping[SetName, Sequence[str]]) -> list[str]:
+        """Each set's sentences under its name; those that hold for all sets, once and without."""
+        told = []
+        for name, own in sentences.items():
+            for text in own:
+                everywhere = all(text in sentences.get(other, ()) for other in self.runs)
+                told.append(text if everywhere else f"{name}: {text}")
+        return list(dict.fromkeys(told))

@@ -20,7 +20,7 @@ def against_margin(
     check: Check, found: Difference, higher: bool, levels: Levels, sampling: Sampling
 ) -> Finding:
     """The finding's interval is made of the two bounds that decide."""
-    assert check.margin is not None
+    margin = check.margin(found.baseline)
     finding = Finding(
         **as_change(found, levels, higher).to_dict(), samples=found.samples, method=found.method
     )
@@ -29,8 +29,11 @@ def against_margin(
     if not math.isfinite(gain):
         finding.verdict, finding.reason = "fail", "the metric is undefined on these samples"
         return finding
+    is_relative = check.max_relative_regression is not None
+    if is_relative:
+        finding.margin = margin
     if check.method == "point":
-        finding.verdict = "pass" if gain >= -check.margin - ROUNDING else "fail"
+        finding.verdict = "pass" if gain >= -margin - ROUNDING else "fail"
         finding.interval, finding.method = None, "point"
         return finding
     if sampling.count:
@@ -41,14 +44,15 @@ def against_margin(
         finding.reason = "too few samples of each class to bound this metric"
         return finding
     lower, upper = sorted(sign * bound for bound in finding.interval)
-    if lower > -check.margin:
+    if lower > -margin:
         finding.verdict = "pass"
-    elif upper < -check.margin:
+    elif upper < -margin:
         finding.verdict = "fail"
     else:
         finding.verdict = "inconclusive"
-        finding.margin_that_would_pass = round_up(-lower + ROUNDING)
-        distance = gain + check.margin
+        unit = abs(found.baseline) if is_relative else 1
+        finding.margin_that_would_pass = round_up((-lower + ROUNDING) / unit) if unit else None
+        distance = gain + margin
         side = (gain - lower, levels.passing) if distance > 0 else (upper - gain, levels.failing)
         finding.samples_needed = _samples_needed(found.samples, abs(distance), *side)
     return finding
@@ -63,16 +67,15 @@ def could_fail(
     sampling: Sampling,
 ) -> bool:
     """Whether these samples would prove the failure of a candidate that is as bad as can be."""
-    assert check.margin is not None
-    sign = 1 if metric.higher_is_better else -1
+    margin, sign = check.margin(found.baseline), 1 if metric.higher_is_better else -1
     worst = float(np.clip(metric.bounds[0 if sign > 0 else 1], -_FAR, _FAR))
-    if check.method == "point":
+    if check.method == "point" or not math.isfinite(found.value):
         return True
     if metric.per_sample:
         old = metric.values(baseline)
         found = mean_difference(metric, old, np.full(len(old), worst), sampling)
     upper = max(sign * bound for bound in found.bounds(levels.failing))
-    return bool(upper + sign * (worst - found.candidate) < -check.margin)
+    return bool(upper + sign * (worst - found.candidate) < -margin)
 
 
 def _samples_needed(samples: int, distance: float, width: float, confidence: float) -> int | None:

@@ -53,6 +53,8 @@ class ComparisonResult(JsonModel):
     slices: list[SliceChange]
     differences: list[ChangedSetting]
     notes: list[str]
+    left_out: dict[str, int] | None = None
+    sets: dict[str, "ComparisonResult"] = {}
 
 
 class Finding(Change):
@@ -61,7 +63,7 @@ class Finding(Change):
     verdict: str = ""
     """`pass`, `fail`, `inconclusive` or `skipped`."""
     value: str | None = None
-    """The slice's value, where a check is made on each."""
+    """The slice's value or the class, where a check is made on each."""
     samples: int | None = None
     groups: int | None = None
     effective_samples: float | None = None
@@ -72,6 +74,10 @@ class Finding(Change):
     """For a check that blocks only on a proven failure, whether the worst model would fail it."""
     method: str | None = None
     reason: str | None = None
+    margin: float | None = None
+    """What a relative margin comes to, in the metric's unit."""
+    examples: list[str] = []
+    """The ids of a few broken samples."""
     samples_needed: int | None = None
     margin_that_would_pass: float | None = None
     values: list["Finding"] = []
@@ -84,13 +90,21 @@ class CheckResult(Finding):
     rule: str
     level: str
     metric: str
+    set: str | None = None
     min: float | None = None
     max: float | None = None
     max_regression: float | None = None
+    max_relative_regression: float | None = None
     min_improvement: float | None = None
-    slice: str | dict[str, str] | None = None
+    slice: str | list[str] | dict[str, str] | None = None
+    per_class: bool | list[str] = False
     against: str | None = None
     blocking: bool
+
+    @property
+    def tolerated(self) -> float:
+        """The regression that the check allows; negative for a required improvement."""
+        return self.margin or self.max_regression or -(self.min_improvement or 0)
 
 
 class GateResult(JsonModel):

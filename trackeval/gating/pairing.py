@@ -1,6 +1,6 @@
 """Lining two runs up by sample id, if they are comparable at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,14 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trackeval.errors import NotComparableError, listing
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.gating.outcomes import ChangedSetting
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
+from trackeval.gating.outcomes import ChangedSetting, RunReference
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows, Sampling
 from trackeval.summary.groups import sampling_of
 from trackeval.utils.text import composed
+
+_NOT_TIMED = (
+    "times from different occasions do not compare; with --reevaluate the two models are timed in "
+    "turns on this machine"
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Pair:
 
     baseline: LoadedRun
     candidate: LoadedRun
-    aligned: Records
+    ordered: Records
     """The baseline's records, in the candidate's row order."""
     content_checked: bool
     group: str | None = None
@@ -34,6 +39,21 @@ class Pair:
     earlier: tuple["Pair", ...] = ()
     """The candidate with each former holder of the baseline's alias, if a check needs them."""
     remarks: tuple[str, ...] = ()
+    timings: tuple[Floats, Floats] | str = _NOT_TIMED
+    """The baseline's and the candidate's milliseconds, taken in turns; or why there are none."""
+    left_out: dict[str, int] | None = None
+    """With `compare --shared`, how many samples only the one or the other run has."""
+
+    @cached_property
+    def aligned(self) -> Records:
+        """The same in the candidate's terms, so that one metric means the same for both."""
+        candidate = self.candidate
+        return candidate.scoring.aligned(self.ordered, self.baseline.manifest, candidate.records)
+
+    @property
+    def ranks_samples(self) -> bool:
+        """Whether a sample has a score of its own, by which it can be fixed or broken."""
+        return bool(np.isfinite(self.candidate.scoring.sample_score(self.candidate.records)).any())
 
     def grouped_by(self, group: str | None) -> "Pair":
         if group is None or group == self.group_name:
@@ -70,6 +90,11 @@ class Pair:
         old, new = self.baseline.manifest, self.candidate.manifest
         if unknown := [name for name, codes in _codes(old, new).items() if codes.count(None) == 1]:
             notes.append(f"One of the runs does not record its code for {listing(unknown)}.")
+        ours = {(setting.name, setting.value) for setting in new.guesses}
+        if guessed := [s.name for s in old.guesses if s.guessed and (s.name, s.value) not in ours]:
+            notes.append(f"The baseline was scored on a guess ({listing(guessed)}). Check it.")
+        if new.threshold and new.threshold.in_sample:
+            notes.append("The candidate's threshold was fitted on these very samples.")
         if old.id == new.id:
             notes.append("The baseline is this very run, so the comparison shows nothing.")
         elif old.model.digest and old.model.digest == new.model.digest:
@@ -90,7 +115,7 @@ class Pair:
             ChangedSetting(name=name, baseline=old.get(name), candidate=new.get(name))
             for name in old | new
             if old.get(name) != new.get(name)
-            and ((name in old and name in new) or name.startswith("args."))
+            and ((name in old and name in new) or name.startswith(("args.", "threshold")))
         ]
 
 
@@ -104,6 +129,26 @@ class NoBaseline:
 
     def notes(self) -> list[str]:
         return [self.why] if self.why else []
+
+
+Pairs = Mapping[SetName, Pair | NoBaseline]
+"""For each of a candidate's sets."""
+
+
+def without_baseline(candidate: LoadedSuite, why: str = "", *objections: str) -> Pairs:
+    return dict.fromkeys(candidate.runs, NoBaseline(why, objections))
+
+
+def only_pairs(pairs: Pairs) -> dict[SetName, Pair]:
+    return {name: paired for name, paired in pairs.items() if isinstance(paired, Pair)}
+
+
+def baseline_of(candidate: LoadedSuite, paired: Pair) -> RunReference:
+    """Beside a suite, the baseline is named by its suite and not by one of its sets."""
+    named, place = paired.baseline.describe(), paired.baseline.manifest.suite
+    if candidate.is_suite and place:
+        named.id, named.reference = place.id, named.reference.removesuffix(f"/{place.set}")
+    return named
 
 
 def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:

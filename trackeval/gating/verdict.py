@@ -1,15 +1,18 @@
-"""The gate: a policy's checks, and the one verdict that follows from them."""
+"""The gate: a policy's checks on each set, and the one verdict that follows from them."""
 
-from trackeval.config.policy import Policy
-from trackeval.errors import UsageError
-from trackeval.gating.checks import SEVERITY, run_check
+from collections.abc import Mapping
+
+from trackeval.config.policy import Check, Policy
+from trackeval.errors import UsageError, listing
+from trackeval.gating.checks import SEVERITY, as_result, failed, run_check
 from trackeval.gating.comparison import Levels
 from trackeval.gating.concerns import find_concerns
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
+from trackeval.gating.notes import group_notes, selection_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
-from trackeval.gating.pairing import NoBaseline, Pair
+from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
 from trackeval.runs.sweep_size import sweep_size
-from trackeval.summary.groups import group_column, likely_group
+from trackeval.summary.groups import group_column, has_column
 from trackeval.summary.slices import slice_column
 
 _CANNOT_BLOCK = (
@@ -19,49 +22,84 @@ _CANNOT_BLOCK = (
 
 
 def require_absolute_check(policy: Policy, why: str) -> None:
-    if not any(check.margin is None and check.level == "block" for check in policy.checks):
+    if not any(not check.needs_baseline and check.level == "block" for check in policy.checks):
         raise UsageError(
             f"{why} With no baseline, a blocking `min` or `max` check must decide, and the "
             "policy has none. Add one, such as {metric: accuracy, min: 0.8}."
         )
 
 
-def decide(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaseline) -> GateResult:
-    """Without a pair, the checks against the baseline are skipped."""
-    paired = baseline.grouped_by(policy.group) if isinstance(baseline, Pair) else None
-    if policy.group and not paired:
-        group_column(policy.group, candidate.records)
-    swept = sweep_size(candidate.path)
+def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResult:
+    """On a set without a pair, the checks against the baseline are skipped."""
+    pairs = grouped_pairs(policy, candidate, baselines)
+    swept = max(sweep_size(run.path) for run in candidate.runs.values())
     candidates = swept if policy.candidates == "auto" else policy.candidates
     levels = Levels.of(policy.confidence, candidates)
-    checks = [run_check(check, levels, candidate, paired) for check in policy.checks]
-    objections = _objections(policy, candidate)
-    if isinstance(baseline, NoBaseline):
-        objections += baseline.objections
+    checks = [each for check in policy.checks for each in _results(check, levels, candidate, pairs)]
+    objections = candidate.told(
+        {name: _objections(policy, run, baselines[name]) for name, run in candidate.runs.items()}
+    )
     verdicts = [check.verdict for check in checks if check.blocking]
     verdicts.append("fail" if objections else "pass")
     if _could_block_nothing(checks):
         verdicts.append("inconclusive")
         objections.append(_CANNOT_BLOCK)
-    notes = baseline.notes()
-    if paired and policy.needs_baseline:
-        notes += _selection_notes(policy, candidates, swept) + _group_notes(paired)
+    notes = candidate.told({name: baseline.notes() for name, baseline in baselines.items()})
+    if pairs and policy.needs_baseline:
+        notes += selection_notes(policy, candidates, swept)
+        notes += candidate.told({name: group_notes(paired) for name, paired in pairs.items()})
+    first = next(iter(pairs.values()), None)
     return GateResult(
         verdict=min(verdicts, key=SEVERITY.__getitem__),
         checks=checks,
         objections=objections,
-        concerns=_concerns(policy, paired) if paired else [],
+        concerns=candidate.told({n: _concerns(policy, n, pair) for n, pair in pairs.items()}),
         confidence=policy.confidence,
         candidates=candidates,
-        group=paired.group_name if paired else None,
-        candidate=candidate.describe(),
-        baseline=paired.baseline.describe() if paired else None,
-        differences=paired.differences() if paired else [],
+        group=next(filter(None, (paired.group_name for paired in pairs.values())), None),
+        candidate=candidate.reference,
+        baseline=baseline_of(candidate, first) if first else None,
+        differences=first.differences() if first else [],
         notes=notes,
     )
 
 
-def _objections(policy: Policy, candidate: LoadedRun) -> list[str]:
+def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> dict[SetName, Pair]:
+    """The policy's `group` holds for each set that has such a column, and one must."""
+    pairs = only_pairs(baselines)
+    if not policy.group:
+        return pairs
+    columns = {
+        name: [*run.records, *(pairs[name].aligned if name in pairs else ())]
+        for name, run in candidate.runs.items()
+    }
+    group_column(policy.group, [column for each in columns.values() for column in each])
+    return {
+        name: paired.grouped_by(policy.group) if has_column(policy.group, columns[name]) else paired
+        for name, paired in pairs.items()
+    }
+
+
+def _results(
+    check: Check, levels: Levels, candidate: LoadedSuite, pairs: Mapping[SetName, Pair]
+) -> list[CheckResult]:
+    if check.set and check.set not in candidate.runs:
+        has = f"has only {listing(candidate.runs)}" if candidate.is_suite else "is no suite"
+        result = as_result(check, check.metric, failed(f"the set is missing: the run {has}"))
+        return [result.model_copy(update={"blocking": True})]
+    results = []
+    for name in [check.set] if check.set else candidate.runs:
+        try:
+            results.append(run_check(check, levels, candidate.runs[name], pairs.get(name)))
+        except UsageError as error:
+            where = f"In the set {name}: " if candidate.is_suite else ""
+            raise UsageError(f"{where}{error}") from None
+        if candidate.is_suite:
+            results[-1].set = name
+    return results
+
+
+def _objections(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaseline) -> list[str]:
     found = []
     if candidate.manifest.status == "partial" and not policy.allow.partial:
         found.append(
@@ -72,7 +110,7 @@ def _objections(policy: Policy, candidate: LoadedRun) -> list[str]:
             f"The run skipped {skipped} sample(s); the policy's allow.skipped is "
             f"{policy.allow.skipped}."
         )
-    return found
+    return [*found, *(baseline.objections if isinstance(baseline, NoBaseline) else ())]
 
 
 def _could_block_nothing(checks: list[CheckResult]) -> bool:
@@ -83,38 +121,7 @@ def _could_block_nothing(checks: list[CheckResult]) -> bool:
     )
 
 
-def _concerns(policy: Policy, paired: Pair) -> list[str]:
-    names = [check.slice for check in policy.checks if isinstance(check.slice, str)]
+def _concerns(policy: Policy, set_name: SetName, paired: Pair) -> list[str]:
+    names = [name for check in policy.checks_on(set_name) for name in check.each_column]
     columns = {name: slice_column(name, paired.candidate.records) for name in names}
     return find_concerns(paired, policy.confidence, columns)
-
-
-def _selection_notes(policy: Policy, candidates: int, swept: int) -> list[str]:
-    notes = []
-    if candidates > 1:
-        notes.append(f"The bounds allow for the choice among {candidates:,} candidates.")
-    if swept > 1 and "candidates" not in policy.model_fields_set:
-        notes.append(
-            f"The run is one of a sweep of {swept:,}. If it was chosen for its score on this data, "
-            "it passes too easily: add `candidates: auto` to the policy."
-        )
-    elif policy.candidates != "auto" and swept > candidates:
-        notes.append(f"The policy has `candidates: {candidates}`, but the sweep tried {swept:,}.")
-    return notes
-
-
-def _group_notes(paired: Pair) -> list[str]:
-    notes, records, sampling = [], paired.candidate.records, paired.sampling
-    if sampling.count and paired.group_name:
-        notes.append(f"The samples count as {sampling.count:,} groups, by {paired.group_name}.")
-    elif sampling.count:
-        copies = records.rows - sampling.count
-        notes.append(f"{copies:,} sample(s) are duplicates of others, and form groups with them.")
-    if found := likely_group(records, paired.improvements, sampling):
-        name, effect = found
-        notes.append(
-            f"{name} looks like a group: the differences are correlated within it, so the bounds "
-            f"may be {effect**0.5:.1f} times too narrow. If its rows belong together, add "
-            f"`group: {name}` to the policy."
-        )
-    return notes

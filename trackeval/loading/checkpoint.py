@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from trackeval.runs.card import VersionCard
-from trackeval.runs.manifest import TrainingRun, UserCode
+from trackeval.runs.manifest import Recipe, TrainingRun, UserCode
 from trackeval.utils.settings import ResolvedSetting
 
 
@@ -47,6 +47,8 @@ class Checkpoint:
     """transformers' word for what the outputs are."""
     outputs: str | None = None
     """`load.outputs`, or what they were taken to be in an earlier run."""
+    recorded: Recipe | None = None
+    """An earlier run's recipe, with the fields that its task added."""
     one_at_a_time: bool = False
     trainer_state: dict[str, Any] = field(default_factory=dict)
     """What Lightning saved besides the weights and the optimizer."""

@@ -140,6 +140,8 @@ class MlflowRegistry:
 
     def show_result(self, version: Version, page: Page) -> None:
         earlier = {name for each in version.of_kind("result") for name in each["metrics"]}
+        sets = {each["set"] for each in version.of_kind("result") if "set" in each}
+        earlier |= {f"{each}_{name}" for each in sets for name in earlier}
         self._tags.show(version.native, page.fields, earlier)
         if (text := page.description(version.native.description)) != version.native.description:
             self._client.update_model_version(self._name, version.number, text)

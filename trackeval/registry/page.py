@@ -47,9 +47,10 @@ def page_of(version: Version) -> Page:
     if last := max(rollbacks, key=lambda entry: entry["sequence"], default=None):
         is_current = not decision or decision.get("sequence", 0) < last["sequence"]
         parts.insert(0 if is_current else len(parts), _rollback_text(last))
-    if results:
-        fields = _result_fields(results[-1]) | fields
-        parts.append(_result_text(results[-1]))
+    shown = list(latest_of_each_set(version).values()) or results[-1:]
+    if shown:
+        fields = _result_fields(shown[0]) | _set_fields(shown) | fields
+        parts += map(_result_text, shown)
     if trained := next(filter(None, (each.get("training_run") for each in results)), None):
         link = trained.get("link") or ""
         fields["training_run"] = link if link.startswith("http") else trained["id"]
@@ -57,6 +58,14 @@ def page_of(version: Version) -> Page:
     if why := version.identity.get("not_loadable"):
         parts.append(f"**This version cannot be served**: {markdown.escape(why, 400)}.")
     return Page(fields, "\n\n".join(parts))
+
+
+def latest_of_each_set(version: Version) -> dict[str, Entry]:
+    """Empty unless the latest result is of a suite."""
+    results = version.of_kind("result")
+    if not results or "set" not in results[-1]:
+        return {}
+    return {entry["set"]: entry for entry in results if "set" in entry}
 
 
 def decisions(version: Version) -> list[Entry]:
@@ -112,10 +121,21 @@ def _result_fields(result: Entry) -> dict[str, Any]:
     }
 
 
+def _set_fields(results: list[Entry]) -> dict[str, Any]:
+    """Each set's metrics, as `<set>_<metric>`. The plain ones are the first set's."""
+    return {
+        f"{result['set']}_{name}": value
+        for result in results
+        for name, value in result["metrics"].items()
+        if "set" in result and value is not None
+    }
+
+
 def _result_text(result: Entry) -> str:
     """A list, because MLflow draws a Markdown table with no space between its cells."""
     evidence, intervals = result["evidence"], result.get("intervals", {})
-    run = _linked("The latest evaluation", evidence.get("page") or evidence["link"])
+    what = f"The set {result['set']}" if "set" in result else "The latest evaluation"
+    run = _linked(what, evidence.get("page") or evidence["link"])
     source, status = markdown.escape(result["data"]["source"]), markdown.escape(result["status"])
     lines = [f"{run}, on {result['samples']:,} samples of {source} ({status}):", ""]
     for name, value in result["metrics"].items():

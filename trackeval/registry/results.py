@@ -136,6 +136,7 @@ def _entry(run: StoredRun) -> Entry:
         "model": identity_of(model),
         "verified": bool(model.digest),
         **trained,
+        **({"suite": place.id, "set": place.set} if (place := run.manifest.suite) else {}),
     }
 
 

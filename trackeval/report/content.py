@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,12 @@ from numpy.typing import NDArray
 
 from trackeval.gating.comparison import TWO_SIDED_95, Levels, compare_pair, moved_slices
 from trackeval.gating.concerns import find_concerns
-from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, GateResult
-from trackeval.gating.pairing import Pair
+from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.report import wording
 from trackeval.report.samples import describe_sample
-from trackeval.runs.panels import Panel, Table
+from trackeval.runs.panels import Curve, Table
 from trackeval.stats.metric import Metric
 from trackeval.utils.numbers import number, span
 
@@ -24,44 +25,73 @@ SHOWN_SAMPLES = 96
 SHOWN_SLICES = 10
 
 
-class ReportContent:
-    """A run, perhaps against a baseline and with a verdict. `command` is the one that asked."""
+class Report:
+    """A run or a suite, perhaps against a baseline and with a verdict."""
 
     def __init__(
         self,
-        run: LoadedRun,
-        paired: Pair | None = None,
+        suite: LoadedSuite,
+        pairs: Mapping[SetName, Pair] | None = None,
         verdict: GateResult | None = None,
         command: str | None = None,
     ) -> None:
-        levels = Levels.of(verdict.confidence, verdict.candidates) if verdict else TWO_SIDED_95
-        paired = paired.grouped_by(verdict.group) if paired and verdict else paired
-        self.run, self.paired, self.verdict = run, paired, verdict
-        self.title = f"{run.manifest.name}: {run.manifest.model.name}"
-        self.comparison = compare_pair(paired, levels) if paired else None
-        """With a verdict, its intervals are made as the checks' bounds are."""
-        self.commands = [each for each in (shlex.join(run.manifest.command), command) if each]
-        self.panels = run.scoring.panels(run.records)
-        self.wrong = Counter[str]()
-        """How many wrong samples each group has, shown or not."""
-        self.samples = self._describe(self._choose_samples())
-        """The newly broken samples, or for a single run its worst mistakes, each with its `row`."""
+        """`command` is the one that asked for the report."""
+        self.suite, self.verdict, pairs = suite, verdict, pairs or {}
+        manifest, first = suite.first.manifest, next(iter(pairs.values()), None)
+        self.title = f"{manifest.name}: {manifest.model.name}"
+        self.baseline = baseline_of(suite, first).reference if first else None
+        self.parts = [ReportPart(run, pairs.get(name), verdict) for name, run in suite.runs.items()]
+        commands = [*(shlex.join(part.run.manifest.command) for part in self.parts), command]
+        self.commands = [each for each in commands if each]
 
     @cached_property
     def concerns(self) -> list[str]:
         """What stands right below the verdict, whatever that is."""
         if self.verdict:
             return wording.concerns(self.verdict)
-        return find_concerns(self.paired, 0.95, {}) if self.paired else []
+        return self.suite.told(
+            {p.name: find_concerns(p.paired, 0.95, {}) for p in self.parts if p.paired}
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self.suite.told({part.name: part.notes for part in self.parts})
+        return notes + self.verdict.notes if self.verdict else notes
+
+    def overview(self) -> Table:
+        """Each set's first metric."""
+        tables = [part.metrics() for part in self.parts]
+        columns = max((table.columns for table in tables), key=len)
+        rows = []
+        for part, table in zip(self.parts, tables, strict=True):
+            cells = table.rows[0] if table.columns == columns else table.rows[0][:2]
+            rows.append(
+                [part.name, part.run.records.rows, *cells, *[""] * (len(columns) - len(cells))]
+            )
+        return Table(name="sets", columns=["set", "samples", *columns], rows=rows)
+
+
+class ReportPart:
+    """What a report says of one run."""
+
+    def __init__(self, run: LoadedRun, paired: Pair | None, verdict: GateResult | None) -> None:
+        levels = Levels.of(verdict.confidence, verdict.candidates) if verdict else TWO_SIDED_95
+        self.run, self.paired, self.verdict = run, paired, verdict
+        self.name = run.manifest.set_name
+        self.comparison = compare_pair(paired, levels) if paired else None
+        """With a verdict, its intervals are made as the checks' bounds are."""
+        self.panels = run.scoring.panels(run.records)
+        self.wrong = Counter[str]()
+        """How many wrong samples each group has, shown or not."""
+        self.samples = self._describe(self._choose_samples())
+        """The newly broken samples, or for a single run its worst mistakes, each with its `row`."""
 
     @property
     def notes(self) -> list[str]:
         notes = list(self.run.summary.warnings)
         if self.run.manifest.status == "partial":
             notes.insert(0, "Only a sample of the data was scored (data.limit).")
-        if self.verdict:
-            return notes + self.verdict.notes
-        return notes + self.comparison.notes if self.comparison else notes
+        return notes + self.comparison.notes if self.comparison and not self.verdict else notes
 
     def metrics(self) -> Table:
         if self.comparison:
@@ -94,10 +124,10 @@ class ReportContent:
         columns = ["", "candidate", "baseline"] if self.paired else ["", ""]
         return Table(name="provenance", columns=columns, rows=rows)
 
-    def baseline_curve(self, name: str) -> Panel | None:
-        baseline = self.paired and self.paired.baseline
-        panels = baseline.scoring.panels(baseline.records) if baseline else []
-        return next((panel for panel in panels if panel.name == name), None)
+    @cached_property
+    def baseline_curves(self) -> dict[str, Curve]:
+        curves = self.run.scoring.curves(self.paired.aligned) if self.paired else []
+        return {curve.name: curve for curve in curves}
 
     def _choose_samples(self) -> NDArray[np.intp]:
         """Each group's worst first, then each one's second, so that a filter finds some of each."""
@@ -123,7 +153,7 @@ class ReportContent:
             for row in self.run.records.select(rows)
         ]
         if self.paired:
-            for sample, earlier in zip(samples, self.paired.aligned.select(rows), strict=True):
+            for sample, earlier in zip(samples, self.paired.ordered.select(rows), strict=True):
                 sample["before"] = self.paired.baseline.scoring.describe(earlier)["got"]
         return samples
 
@@ -153,6 +183,8 @@ def _facts(side: LoadedRun) -> dict[str, str]:
         "data": manifest.data.source,
         "data digest": manifest.data.digest,
         **{guess.name: guess.value for guess in manifest.guesses},
+        "threshold": wording.threshold(manifest.threshold) if manifest.threshold else None,
+        "timed on": wording.timed_on(side.summary.latency) if side.summary.latency else None,
         "throughput": f"{throughput:,.1f} samples/s" if throughput else None,
         "commit": f"{origin.commit} with changes" if origin.dirty else origin.commit,
         "versions": ", ".join(f"{name} {version}" for name, version in origin.versions.items()),

@@ -9,25 +9,30 @@ import jinja2
 from markupsafe import Markup
 
 from trackeval.report import plots, wording
-from trackeval.report.content import ReportContent
+from trackeval.report.content import Report, ReportPart
 from trackeval.report.samples import attached, thumbnail
 from trackeval.utils.numbers import cell, number, span
 
 
-def render_html(content: ReportContent) -> str:
-    run, script = content.run, _asset("filter.js")
-    images = (thumbnail(run.manifest, sample["row"]) for sample in content.samples)
+def render_html(report: Report) -> str:
+    script = _asset("filter.js")
     return template("report.html").render(
-        content=content,
-        run=run,
-        verdict=content.verdict,
-        comparison=content.comparison,
-        images=[image and base64.b64encode(image).decode() for image in images],
-        attached=[(name, base64.b64encode(each).decode()) for name, each in attached(run)],
+        report=report,
+        verdict=report.verdict,
+        parts=[(part, _images(part), _attached(part)) for part in report.parts],
         style=Markup(_asset("style.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _images(part: ReportPart) -> list[str | None]:
+    images = (thumbnail(part.run.manifest, sample["row"]) for sample in part.samples)
+    return [base64.b64encode(image).decode() if image else None for image in images]
+
+
+def _attached(part: ReportPart) -> list[tuple[str, str]]:
+    return [(name, base64.b64encode(each).decode()) for name, each in attached(part.run)]
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from trackeval.gating.outcomes import GateResult
 from trackeval.report import wording
-from trackeval.report.content import ReportContent
+from trackeval.report.content import Report, ReportPart
 from trackeval.runs.panels import Table
 from trackeval.utils.markdown import escape, table
 from trackeval.utils.numbers import cell
@@ -12,41 +12,22 @@ _ROWS = 10
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
 
 
-def render_markdown(content: ReportContent) -> str:
-    verdict, comparison = content.verdict, content.comparison
-    blocks = verdict_blocks(verdict, content.title) if verdict else [f"## {escape(content.title)}"]
-    blocks += [f"⚠️ {escape(concern, 900)}" for concern in content.concerns[:_ROWS]]
+def render_markdown(report: Report) -> str:
+    verdict = report.verdict
+    blocks = verdict_blocks(verdict, report.title) if verdict else [f"## {escape(report.title)}"]
+    blocks += [f"⚠️ {escape(concern, 900)}" for concern in report.concerns[:_ROWS]]
     if verdict:
         blocks.append(table(wording.CHECK_COLUMNS, map(wording.check_row, verdict.checks)))
-    blocks.append(_table(content.metrics()))
-    samples = f"{content.run.records.rows:,} samples"
-    if comparison:
-        blocks.append(
-            f"Against {escape(comparison.baseline.reference)} on {samples}: "
-            f"**{comparison.fixed:,} fixed, {comparison.broken:,} broken**."
-        )
-        blocks += [
-            f"Also differs: {escape(wording.difference(d))}" for d in comparison.differences[:_ROWS]
-        ]
+    notes = [f"> {escape(note, 600)}" for note in report.notes[:_ROWS]]
+    if report.suite.is_suite:
+        blocks += [_table(report.overview()), *notes]
+        for part in report.parts:
+            inside = "\n\n".join([*_results(part), *_details(part)])
+            blocks.append(_folded(f"The set {part.name}", inside))
     else:
-        blocks.append(f"On {samples}.")
-    blocks += [f"> {escape(note, 600)}" for note in content.notes[:_ROWS]]
-    blocks += [
-        f"<details><summary>{escape(name)}</summary>\n\n{_table(grid)}\n\n</details>"
-        for name, grid in (
-            ("Worst slices", content.worst_slices()),
-            ("Newly broken samples" if comparison else "Worst mistakes", _samples(content)),
-            *(
-                (panel.title or panel.name, _head(panel))
-                for panel in content.panels
-                if panel.kind == "table"
-            ),
-            ("Provenance", content.provenance()),
-        )
-        if grid.rows
-    ]
+        blocks += [*_results(report.parts[0]), *notes, *_details(report.parts[0])]
     # Indented code, unlike a fence, cannot be closed by what it holds.
-    blocks.append("\n".join("    " + " ".join(c.splitlines()) for c in content.commands))
+    blocks.append("\n".join("    " + " ".join(c.splitlines()) for c in report.commands))
     text = "\n\n".join(blocks) + "\n"
     if len(text.encode()) > MAX_BYTES:
         kept = text.encode()[: MAX_BYTES - 100].decode(errors="ignore").rpartition("\n")[0]
@@ -59,6 +40,32 @@ def verdict_blocks(verdict: GateResult, title: str) -> list[str]:
     return [heading, *(escape(reason, 600) for reason in wording.reasons(verdict)[:_ROWS])]
 
 
+def _results(part: ReportPart) -> list[str]:
+    metrics, samples = _table(part.metrics()), f"{part.run.records.rows:,} samples"
+    if not (comparison := part.comparison):
+        return [metrics, f"On {samples}."]
+    return [
+        metrics,
+        f"Against {escape(comparison.baseline.reference)} on {samples}: "
+        f"**{comparison.fixed:,} fixed, {comparison.broken:,} broken**.",
+        *(f"Also differs: {escape(wording.difference(d))}" for d in comparison.differences[:_ROWS]),
+    ]
+
+
+def _details(part: ReportPart) -> list[str]:
+    tables = [
+        ("Worst slices", part.worst_slices()),
+        ("Newly broken samples" if part.comparison else "Worst mistakes", _samples(part)),
+        *((p.title or p.name, _head(p)) for p in part.panels if p.kind == "table"),
+        ("Provenance", part.provenance()),
+    ]
+    return [_folded(name, _table(grid)) for name, grid in tables if grid.rows]
+
+
+def _folded(title: str, inside: str) -> str:
+    return f"<details><summary>{escape(title)}</summary>\n\n{inside}\n\n</details>"
+
+
 def _table(grid: Table) -> str:
     return table(grid.columns, ([cell(value) for value in row] for row in grid.rows))
 
@@ -67,8 +74,8 @@ def _head(whole: Table) -> Table:
     return whole.model_copy(update={"rows": whole.rows[:_ROWS]}).without_repeats()
 
 
-def _samples(content: ReportContent) -> Table:
-    shown = content.samples[:_ROWS]
+def _samples(part: ReportPart) -> Table:
+    shown = part.samples[:_ROWS]
     header = tuple(
         n for n in ("id", "text", "expected", "got", "before") if shown and n in shown[0]
     )

@@ -17,7 +17,7 @@ def interval_plot(change: Change) -> dict[str, Any] | None:
     low, high = change.interval or (change.difference,) * 2
     points = {"zero": 0, "value": change.difference, "low": low, "high": high}
     if isinstance(change, CheckResult):
-        points["margin"] = sign * (change.min_improvement or -(change.max_regression or 0))
+        points["margin"] = -sign * change.tolerated + 0.0
     start, stop = min(points.values()), max(points.values())
     placed = {
         name: round(12 + 76 * (value - start) / (stop - start), 2) if stop > start else 50

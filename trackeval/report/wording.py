@@ -3,21 +3,29 @@
 import math
 from collections import Counter
 
+from trackeval.config.policy import BROKEN
 from trackeval.errors import listing
 from trackeval.gating.outcomes import Change, ChangedSetting, CheckResult, GateResult
+from trackeval.runs.manifest import Threshold
+from trackeval.runs.summary import Latency
 from trackeval.utils.numbers import number, span
 
 CHECK_COLUMNS = ("result", "check", "candidate", "baseline", "difference", "bounds")
 
 
 def subject(check: CheckResult) -> str:
-    where = check.slice
+    where, text = check.slice, check.metric
+    worst = f" (worst: {check.value})" if check.value is not None else ""
+    if check.per_class:
+        classes = "each class" if check.per_class is True else listing(check.per_class)
+        text += (
+            f" of {classes}{worst if check.per_class is True or len(check.per_class) > 1 else ''}"
+        )
     if isinstance(where, dict):
-        return f"{check.metric} on " + ", ".join(f"{k} = {v}" for k, v in where.items())
-    if where:
-        worst = f" (worst: {check.value})" if check.value is not None else ""
-        return f"{check.metric} on each {where}{worst}"
-    return check.metric
+        text += " on " + ", ".join(f"{k} = {v}" for k, v in where.items())
+    elif where:
+        text += f" on each {where if isinstance(where, str) else ' and '.join(where)}{worst}"
+    return f"{check.set}: {text}" if check.set else text
 
 
 def rule(check: CheckResult) -> str:
@@ -29,12 +37,17 @@ def result_word(check: CheckResult) -> str:
     return f"{check.verdict} (warning)" if only_warns else check.verdict
 
 
+def measured(check: CheckResult) -> str:
+    is_count = check.metric == BROKEN and check.candidate is not None
+    return f"{check.candidate:,.0f}" if is_count else number(check.candidate)
+
+
 def check_row(check: CheckResult) -> list[str]:
     relative = check.difference is not None
     return [
         result_word(check),
         f"{subject(check)}: {rule(check)}",
-        number(check.candidate),
+        measured(check),
         number(check.baseline) if relative else "",
         number(check.difference, signed=True) if relative else "",
         span(check.interval, signed=True),
@@ -46,7 +59,8 @@ def explanation(check: CheckResult) -> str:
     if check.reason:
         return f"{subject(check)}: {check.reason}."
     if check.difference is None:
-        return f"{subject(check)} is {number(check.candidate)}, but must be {check.rule}."
+        examples = f" Such as {listing(check.examples)}." if check.examples else ""
+        return f"{subject(check)} is {measured(check)}, but must be {check.rule}.{examples}"
     bounds = f" (bounds {span(check.interval, signed=True)})" if check.interval else ""
     text = f"{subject(check)} changed by {number(check.difference, signed=True)}{bounds}"
     if check.verdict == "fail":
@@ -60,16 +74,16 @@ def explanation(check: CheckResult) -> str:
             )
         if check.samples_needed:
             text += f" About {check.samples_needed:,} samples would probably settle it."
-        elif math.isclose(
-            abs(check.difference), check.max_regression or check.min_improvement or 0
-        ):
+        elif math.isclose(abs(check.difference), abs(check.tolerated)):
             text += (
                 " It lies on the margin, which no number of samples settles; `method: point` "
                 "would compare the measured values."
             )
-        margin = check.margin_that_would_pass or 0
-        key = "max_regression" if margin >= 0 else "min_improvement"
-        text += f" It would have passed with {key}: {abs(margin):g}."
+        margin, is_relative = check.margin_that_would_pass or 0, check.margin is not None
+        if margin:
+            key = "max_relative_regression" if is_relative else "max_regression"
+            key = key if margin > 0 else "min_improvement"
+            text += f" It would have passed with {key}: {abs(margin):g}."
     alike = [each.value for each in check.values if each.verdict == check.verdict]
     if len(alike) > 1:
         text += f" The same holds for {len(alike)} values in all: {listing(alike)}."
@@ -102,3 +116,16 @@ def difference(entry: ChangedSetting) -> str:
 def change_cells(change: Change) -> list[str]:
     """The difference and its interval."""
     return [number(change.difference, signed=True), span(change.interval, signed=True)]
+
+
+def threshold(decided: Threshold) -> str:
+    text = "not fitted yet" if decided.value is None else f"{decided.value:.6g}"
+    for rate, target in (decided.target or {}).items():
+        where = "these samples" if decided.in_sample else f"the set {decided.fitted_on}"
+        text += f", fitted for {rate} {target:g} on {where}"
+    return text
+
+
+def timed_on(latency: Latency) -> str:
+    machine = ", ".join(f"{name} {value}" for name, value in latency.hardware.items())
+    return f"{machine}; {latency.calls} calls"

@@ -23,6 +23,8 @@ class Recipe(JsonModel):
     """A digest of the checkpoint's configuration and tokenizer, or of a whole pickled module."""
     classes: list[str] | None = None
     preprocess: dict[str, Any] = {}
+    threshold: float | None = None
+    """The probability from which the model says yes, if it does not take the most probable."""
     outputs: str | None = None
     """`load.outputs`, if it was set or found not to be logits."""
 
@@ -155,6 +157,37 @@ class Attachment(JsonModel):
     thumbnail: str
 
 
+class SuitePlace(JsonModel):
+    """Which set of which suite a run is."""
+
+    id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
+    set: str
+    sets: list[str]
+
+
+class SuiteManifest(JsonModel):
+    """`suite.json`."""
+
+    format: int
+    id: str
+    created: str
+    name: str
+    sets: list[str]
+
+
+class Threshold(JsonModel):
+    """Where a run's decision threshold came from."""
+
+    value: float | None = None
+    """None until it has been fitted."""
+    target: dict[str, float] | None = None
+    """The rate that it was fitted for."""
+    fitted_on: str | None = None
+    """The set."""
+    in_sample: bool = False
+    """Whether it was fitted on this run's own samples, which flatters their scores."""
+
+
 class Stop(JsonModel):
     """Why a run was stopped early, and how it stood on the samples that it had scored."""
 
@@ -197,6 +230,8 @@ class Manifest(JsonModel):
     pictures: list[Attachment] = []
     pictures_dropped: int = 0
     attempts: list[dict[str, Any]] = []
+    suite: SuitePlace | None = None
+    threshold: Threshold | None = None
     error: str | None = None
     shuffled: bool = False
     """Whether the samples were taken in random order, so that the run could be stopped early."""
@@ -204,6 +239,10 @@ class Manifest(JsonModel):
     derived_from: str | None = None
     series: str = "eval"
     """The prefix of the journal's values in a tracker."""
+
+    @property
+    def set_name(self) -> str | None:
+        return self.suite.set if self.suite else None
 
     @property
     def kind(self) -> str:

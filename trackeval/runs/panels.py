@@ -69,7 +69,10 @@ class Curve(_Panel):
     kind: Literal["curve"] = "curve"
     axes: tuple[str, str]
     points: list[tuple[float, float, int]]
-    """Each point's x and y, and the number of samples behind it."""
+    """Each point's x and y, and the number of samples behind it, if it has its own."""
+    marked: tuple[float, float] | None = None
+    """One point to pick out, such as that at which a model decides."""
+    diagonal: bool = True
 
     def as_table(self) -> Table:
         rows = [list(point) for point in self.points]

@@ -72,6 +72,16 @@ class Records(Mapping[str, NDArray[Any]]):
         """Return some rows in the given order, with all columns unless some are named."""
         return self.table.select(names or self.names).take(pa.array(rows, pa.int64()))
 
+    def replaced(self, columns: Mapping[str, Any]) -> pa.Table:
+        """Return the table with other values in some of its columns."""
+        table = self.table
+        for name, values in columns.items():
+            table = table.set_column(table.column_names.index(name), name, pa.array(values))
+        return table
+
+    def in_order_of(self, ids: pa.Array) -> pa.Table:
+        return self.table.take(pc.sort_indices(pc.index_in(self.column("id"), value_set=ids)))
+
     def select(self, rows: RowIndices) -> list[dict[str, Any]]:
         return list(self.taken(rows).to_pylist())
 

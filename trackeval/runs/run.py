@@ -29,7 +29,19 @@ CARD = "trackeval.json"  # Beside the weights of a registered version.
 CODE = "user_code"  # In a run folder and in a version.
 LOCK = ".lock"
 FINISHED = ("complete", "partial")
-_SHOWN = ("name", "created", "model", "data", "layout", "attempts", "guesses", "error", "stopped")
+_SHOWN = (
+    "name",
+    "created",
+    "model",
+    "data",
+    "layout",
+    "attempts",
+    "guesses",
+    "error",
+    "stopped",
+    "suite",
+    "threshold",
+)
 
 
 class StoredRun:
@@ -38,7 +50,7 @@ class StoredRun:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.manifest = _read_manifest(self.path)
-        if self.manifest.status == "running" and not _has_writer(self.path):
+        if self.manifest.status == "running" and not has_writer(self.path):
             self.manifest = _read_manifest(self.path)  # It may have ended a moment ago.
             if self.manifest.status == "running":
                 self.manifest.status = "interrupted"
@@ -93,7 +105,7 @@ class StoredRun:
         if not self.finished:
             raise TrackevalError(
                 f"{self.path}: cannot {action} a run that is {self.status}. "
-                "Evaluate the checkpoint to the end first."
+                "Evaluate the checkpoint to the end first, with `run --resume`."
             )
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,6 +150,8 @@ def _read_manifest(folder: Path) -> Manifest:
 
     path = folder / MANIFEST
     if not path.is_file():
+        if (folder / "suite.json").is_file():
+            raise TrackevalError(f"{folder}: is a suite. Name the folder of one of its sets.")
         problem = f"not a run folder (no {MANIFEST})" if folder.exists() else "no such run folder"
         raise TrackevalError(f"{folder}: {problem}. Give the folder that `trackeval run` printed.")
     document = read_json(path)
@@ -152,7 +166,7 @@ def _read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def _has_writer(folder: Path) -> bool:
+def has_writer(folder: Path) -> bool:
     """A writer holds the lock while it lives; the system releases it however the writer dies."""
     from filelock import FileLock, Timeout
 

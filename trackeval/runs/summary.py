@@ -22,6 +22,13 @@ class FastPathUse(JsonModel):
     refused: list[str] = []
 
 
+class Latency(JsonModel):
+    """How a run's `latency_…` metrics were measured."""
+
+    calls: int
+    hardware: dict[str, Any]
+
+
 class Draws(JsonModel):
     """A metric's bootstrap draws, by which two runs are compared without the metric's code."""
 
@@ -47,6 +54,7 @@ class Summary(Scores):
     skipped: list[dict[str, str]] = []
     seconds: float | None = None
     throughput: float | None = None
+    latency: Latency | None = None
     fast_path: FastPathUse = FastPathUse()
     mistakes: list[dict[str, Any]] = []
     draws: dict[str, Draws] = {}

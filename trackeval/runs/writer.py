@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from filelock import FileLock, Timeout
 from PIL import Image
 
@@ -32,14 +31,20 @@ MAX_IMAGES = 100
 SCRATCH = ".resume"
 _POSITION = "position.json"
 _IMAGE_FIELDS = {"pictures", "pictures_dropped"}
-_HANDOVER_SECONDS = 10  # A killed run's loader workers hold its lock for a moment longer.
+HANDOVER_SECONDS = 10  # A killed run's loader workers hold its lock for a moment longer.
+
+
+def new_id() -> tuple[str, str]:
+    """Return an id for a run or a suite, and the time of its creation."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}", now.isoformat(timespec="milliseconds")
 
 
 def is_vacant(out: Path) -> bool:
     """A folder is no run until it has its manifest; before that, a kill leaves only these."""
     if not out.is_dir():
         return not out.exists()
-    return all(path.name == LOCK or path.match(f".{MANIFEST}.*.tmp") for path in out.iterdir())
+    return all(path.name == LOCK or path.match(".*.json.*.tmp") for path in out.iterdir())
 
 
 def check_vacant(out: Path | None) -> None:
@@ -56,12 +61,11 @@ class RunWriter:
     def __init__(
         self, out: Path | None, manifest: Manifest, mask: Callable[[str], str] = redact
     ) -> None:
-        created = datetime.now(UTC)
-        run_id = f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+        run_id, created = new_id()
         self.path = (out or home() / "runs" / run_id).absolute()
         self.manifest = manifest.model_copy()
         self.manifest.format, self.manifest.id, self.manifest.status = FORMAT, run_id, "running"
-        self.manifest.created = created.isoformat(timespec="milliseconds")
+        self.manifest.created = created
         if "provenance" not in manifest.model_fields_set:
             self.manifest.provenance = Provenance(**provenance())
         self.totals: dict[str, Any] = {}
@@ -117,12 +121,10 @@ class RunWriter:
         self._records.flush()
         return StoredRecords(self.path, self._records.parts)
 
-    def restore_order(self, ids: pa.Array, position: Mapping[str, Any]) -> None:
-        """Put a shuffled run's records in the order of these ids."""
-        records = self.stored_records()
-        order = pc.sort_indices(pc.index_in(records.column("id"), value_set=ids))
+    def replace_records(self, table: pa.Table, position: Mapping[str, Any]) -> None:
+        """After the last step: the same samples in another order, or with other predictions."""
         images = self.manifest.model_dump(exclude_unset=True, include=_IMAGE_FIELDS)
-        self._records.replace(records.table.take(order), {"tally": position, **images})
+        self._records.replace(table, {"tally": position, **images})
 
     def stop(self, why: Stop) -> None:
         """End the run as `stopped`. It can be resumed."""
@@ -197,7 +199,7 @@ class ResumingWriter(RunWriter):
         self.records: Records | None = None
 
     def __enter__(self) -> Self:
-        self._take_lock(_HANDOVER_SECONDS)
+        self._take_lock(HANDOVER_SECONDS)
         try:
             self._attempt, self.manifest = self.manifest, StoredRun(self.path).manifest
             self._find_position()

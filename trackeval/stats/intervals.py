@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling, Spread
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -22,6 +22,9 @@ def interval(
     rows = len(records[metric.columns[0]])
     if not math.isfinite(value):
         return None
+    if isinstance(metric, MetricOnRows):
+        own = metric.rows(records)
+        return interval(metric.inner, metric.subset(records, own), value, sampling.subset(own))
     if metric.per_sample:
         values = metric.values(records)
         spread = None if sampling.groups is None else sampling.spread(values)

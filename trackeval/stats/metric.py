@@ -141,6 +141,32 @@ class Metric:
         return {name: records[name][rows] for name in self.columns}
 
 
+@dataclass(frozen=True, kw_only=True)
+class MetricOnRows(Metric):
+    """A metric that only some samples bear on, as a class's own do on its recall.
+
+    Intervals and bounds are those of the inner metric on those samples.
+    """
+
+    inner: Metric
+    bears: Callable[[Columns], NDArray[np.bool_]]
+
+    @classmethod
+    def of(cls, inner: Metric, bears: Callable[[Columns], NDArray[np.bool_]]) -> "MetricOnRows":
+        return cls(
+            inner.name,
+            inner.columns,
+            compute=lambda records, weights: inner(records, weights * bears(records)),
+            higher_is_better=inner.higher_is_better,
+            bounds=inner.bounds,
+            inner=inner,
+            bears=bears,
+        )
+
+    def rows(self, *runs: Columns) -> NDArray[np.intp]:
+        return np.flatnonzero(np.logical_or.reduce([self.bears(run) for run in runs]))
+
+
 def finite(value: float) -> float | None:
     """JSON has no NaN, so an undefined value is stored as null."""
     return float(value) if math.isfinite(value) else None

@@ -14,7 +14,7 @@ from statistics import NormalDist
 import numpy as np
 
 from trackeval.stats.intervals import bootstrap, is_binary
-from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows
 from trackeval.stats.sampling import INDEPENDENT, Sampling
 
 _UNSEEN_RANGES = 1.25  # An unbounded metric's worst sample, in ranges of the values seen.
@@ -46,6 +46,10 @@ def paired_difference(
     metric: Metric, baseline: Columns, candidate: Columns, sampling: Sampling = INDEPENDENT
 ) -> Difference:
     """Both sets of columns hold the same samples in the same order."""
+    if isinstance(metric, MetricOnRows):
+        rows = metric.rows(baseline, candidate)
+        sides = metric.subset(baseline, rows), metric.subset(candidate, rows)
+        return paired_difference(metric.inner, *sides, sampling.subset(rows))
     before, after = metric(baseline), metric(candidate)
     samples = len(candidate[metric.columns[0]])
     if not math.isfinite(after - before):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Scores, Summary
 from trackeval.stats.intervals import interval
-from trackeval.stats.metric import Columns, Metric, finite
+from trackeval.stats.metric import Columns, Metric, MetricOnRows, finite
 from trackeval.stats.sampling import Sampling
 from trackeval.summary.custom_metrics import bootstrap_draws
 from trackeval.summary.groups import sampling_of
@@ -59,7 +59,7 @@ def _slice_scores(
 ) -> dict[str, Scores]:
     """A bootstrap for every slice would take long, so only sums get one, and not for very many."""
     few = len(groups) <= _MOST_RESAMPLED_SLICES
-    with_intervals = [metric for metric in metrics if metric.per_sample or (metric.of_sums and few)]
+    with_intervals = [metric for metric in metrics if _is_mean(metric) or (metric.of_sums and few)]
     names = {name for metric in metrics for name in metric.columns}
     scores = {}
     for value in sorted(groups, key=natural_key):
@@ -67,6 +67,10 @@ def _slice_scores(
         columns = {name: records[name][rows] for name in names}
         scores[value] = _scores(metrics, columns, len(rows), with_intervals, sampling.subset(rows))
     return scores
+
+
+def _is_mean(metric: Metric) -> bool:
+    return (metric.inner if isinstance(metric, MetricOnRows) else metric).per_sample is not None
 
 
 def _scores(

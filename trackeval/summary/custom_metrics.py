@@ -19,6 +19,7 @@ from trackeval.runs.manifest import MetricDefinition
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Draws
 from trackeval.stats.intervals import DRAWS, resamples
+from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import Columns, Floats, Metric, finite
 from trackeval.utils.code_digest import code_digest
 from trackeval.utils.usercode import blamed_on, load_object
@@ -33,6 +34,7 @@ _RESERVED = {
     "throughput",
     "parameters",
     "model_size_mb",
+    *LATENCIES,
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trackeval.errors import UsageError
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
@@ -25,6 +26,13 @@ _CLEAR_Z, _NOTABLE_EFFECT = 3.5, 1.3
 
 def group_column(name: str, columns: Iterable[str]) -> str:
     return slice_column(name, columns, "group by")
+
+
+def has_column(name: str, columns: Iterable[str]) -> bool:
+    try:
+        return bool(group_column(name, columns))
+    except UsageError:
+        return False
 
 
 def sampling_of(records: Records, group: str | None, other: Records | None = None) -> Sampling:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError, suggestion
 from trackeval.runs.manifest import Manifest
-from trackeval.runs.panels import Panel
+from trackeval.runs.panels import Curve, Panel
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
@@ -41,6 +42,14 @@ class Scoring:
     def metric_within(self, name: str, columns: Sequence[str]) -> Metric | None:
         """What a name means on the slices of these columns, if that is not its usual meaning."""
         return None
+
+    def per_class(self, name: str, records: Records) -> dict[str, Metric]:
+        """The metric of each class that has samples, by the class's name."""
+        raise UsageError(f"This task has no {name} for each class. Remove per_class.")
+
+    def class_named(self, name: str, records: Records) -> str:
+        """The key in `per_class` of a class that a policy names."""
+        return name
 
     def names(self) -> Sequence[str]:
         """The names to offer in an error message, which a custom metric may not take."""
@@ -77,6 +86,20 @@ class Scoring:
     def panels(self, records: Columns) -> list[Panel]:
         """Tables and plots for the terminal, the report and the trackers."""
         return []
+
+    def curves(self, records: Columns) -> list[Curve]:
+        """Those of the panels beside which a report draws the baseline's."""
+        return []
+
+    def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
+        """Another run's records of the same samples, in this run's terms."""
+        return baseline
+
+    def fit_threshold(
+        self, records: Records, rate: str, target: float
+    ) -> tuple[float, pa.Table, str | None]:
+        """Return the threshold, the records as they are decided by it, and perhaps a warning."""
+        raise NotImplementedError
 
     def slice_rows(self, records: Records, column: str, value: str) -> NDArray[np.intp] | None:
         """The rows of the slice that a policy names, or None if there are none."""

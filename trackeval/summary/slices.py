@@ -1,7 +1,7 @@
 """Naming a column to slice on, and finding its slices."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,3 +42,19 @@ def slices_of(records: Records, column: str) -> dict[str, NDArray[np.intp]]:
         if len(values) > 1:
             groups[name] = np.sort(np.concatenate([groups.pop(value) for value in values]))
     return groups
+
+
+def combinations_of(records: Records, columns: Sequence[str]) -> dict[str, NDArray[np.intp]]:
+    """Return the rows of each combination of values that occurs, named as `north, cat`."""
+    if len(columns) == 1:
+        return slices_of(records, columns[0])
+    each = [slices_of(records, column) for column in columns]
+    codes = np.zeros((records.rows, len(columns)), np.intp)
+    for place, slices in enumerate(each):
+        for number, rows in enumerate(slices.values()):
+            codes[rows, place] = number
+    found, kinds, counts = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
+    members = np.split(np.argsort(kinds.reshape(-1), kind="stable"), np.cumsum(counts)[:-1])
+    values = [[repr(value) if ", " in value else value for value in slices] for slices in each]
+    names = (", ".join(own[n] for own, n in zip(values, row, strict=True)) for row in found)
+    return dict(zip(names, members, strict=True))

@@ -16,6 +16,9 @@ class Labels:
     run_name: str
     tags: dict[str, str] = field(default_factory=dict)
 
+    def name_of(self, set_name: str | None) -> str:
+        return f"{self.run_name} {set_name}" if set_name else self.run_name
+
 
 class Tracker(Protocol):
     """One experiment tracker. Every method may be repeated or interrupted.

@@ -17,6 +17,7 @@ from trackeval.runs.run import MANIFEST, MEDIA, REPORT, SUMMARY, StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import mlflow_store, payloads
 from trackeval.tracking.base import Labels
+from trackeval.tracking.mlflow_runs import find_run, open_parent, update_parent
 
 _STATUS = {"failed": "FAILED", "interrupted": "KILLED", "stopped": "KILLED"}
 
@@ -28,6 +29,7 @@ class MlflowTracker:
         self._settings, self._uri = settings, settings["uri"]
         self._client: Any = None
         self._id = ""
+        self._parent: str | None = None
         mlflow_store.check_writable(self._uri)
 
     def contact(self) -> None:
@@ -54,7 +56,10 @@ class MlflowTracker:
         experiment = self._settings.get("experiment_id") or mlflow_store.experiment_id(
             self._client, self._uri, self._settings["experiment"]
         )
-        self._id = self._find(run, experiment) or self._create(run, labels, experiment)
+        self._parent = open_parent(self._client, experiment, run, labels)
+        self._id = find_run(self._client, experiment, run.id) or self._create(
+            run, labels, experiment
+        )
         self._state = state
         if state.run_id != self._id:
             state.run_id, state.cursor = self._id, 0
@@ -83,8 +88,8 @@ class MlflowTracker:
             listed = [{"path": f"tables/{name}.json", "type": "table"} for name in tables]
             tags["mlflow.loggedArtifacts"] = json.dumps(listed)
             present = self._client.get_run(self._id).data.tags
-            if "trackeval.error" in present:  # From before the run was resumed.
-                self._client.delete_tag(self._id, "trackeval.error")
+            for name in present.keys() & {"trackeval.error", "trackeval.stopped"}:
+                self._client.delete_tag(self._id, name)  # From before the run was resumed.
             if "mlflow.note.content" not in present:
                 tags["mlflow.note.content"] = payloads.description(run)
         self._client.log_batch(
@@ -97,6 +102,8 @@ class MlflowTracker:
             self._client.log_inputs(self._id, [dataset_of(run)])
         self._upload(run, tables)
         self._client.set_terminated(self._id, _STATUS.get(run.status, "FINISHED"), ended)
+        if self._parent:
+            update_parent(self._client, self._parent, run, ended)
 
     def holds(self, run: StoredRun, steps: Sequence[Event], state: SyncState) -> bool:
         self._client = self._client or mlflow_store.connect(self._uri)
@@ -121,18 +128,14 @@ class MlflowTracker:
             or bool(re.search(r"code 40[13]", str(error)))
         )
 
-    def _find(self, run: StoredRun, experiment: str) -> str | None:
-        """Search by our own id, since a run may exist whose creation seemed to fail."""
-        query = f"tags.`trackeval.id` = '{run.id}'"
-        found = self._client.search_runs([experiment], query, order_by=["attributes.run_id"])
-        return str(found[0].info.run_id) if found else None
-
     def _create(self, run: StoredRun, labels: Labels, experiment: str) -> str:
         trained = run.manifest.model.training_run
         tags = {
             **labels.tags,
             "trackeval.training_run": trained.id if trained else None,
             "trackeval.id": run.id,
+            "trackeval.set": run.manifest.set_name,
+            "mlflow.parentRunId": self._parent,
             "trackeval.model_digest": run.manifest.model.digest,
             "mlflow.source.name": "trackeval",
             "mlflow.source.type": "LOCAL",
@@ -140,7 +143,8 @@ class MlflowTracker:
         }
         started = int(datetime.fromisoformat(run.manifest.created).timestamp() * 1000)
         tags = {name: value for name, value in tags.items() if value is not None}
-        return str(self._client.create_run(experiment, started, tags, labels.run_name).info.run_id)
+        name = labels.name_of(run.manifest.set_name)
+        return str(self._client.create_run(experiment, started, tags, name).info.run_id)
 
     def _upload(self, run: StoredRun, tables: Mapping[str, Any]) -> None:
         files: dict[Path, str | None] = {run.path / n: None for n in (MANIFEST, SUMMARY, REPORT)}

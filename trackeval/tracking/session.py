@@ -26,13 +26,17 @@ class TrackingSession:
     delivery: Delivery
     timeout: float
     progress: Progress
+    _checked: bool = False
 
     @property
     def trackers(self) -> list[str]:
         return self.delivery.trackers
 
     def check(self) -> None:
-        for tracker, problem in self.delivery.check(_CONTACT_SECONDS).items():
+        """The uploaders answer only once, so later calls do nothing."""
+        problems = {} if self._checked else self.delivery.check(_CONTACT_SECONDS)
+        self._checked = True
+        for tracker, problem in problems.items():
             if problem:
                 log.warning(f"{tracker} cannot be reached ({problem}). The run continues.")
 

@@ -15,7 +15,7 @@ class Progress:
     owns_stdout = False
     """Whether what the user's code prints must go to stderr, since stdout is for results."""
 
-    def heading(self, text: str) -> None:
+    def heading(self, text: str, kind: str = "checkpoint") -> None:
         """Begin on the next of several checkpoints."""
 
     def decided(self, settings: Sequence[ResolvedSetting]) -> None:

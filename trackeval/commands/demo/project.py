@@ -5,13 +5,16 @@ The images are the UCI optical digits (Alpaydin and Kaynak, 1998) that scikit-le
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from trackeval.errors import TrackevalError
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 TRAINING_IMAGES = {"first": 80, "worse": 50, "better": 800}
+_STEPS = 300
 _MARK = ".trackeval-demo"
-_FILES = ("net.py", "digits.yaml", "policy.yaml")
+_FILES = ("net.py", "digits.yaml", "release.yaml", "policy.yaml")
+_NOISE = 40  # Of 255.
 
 
 def claim_folder(folder: Path) -> None:
@@ -29,32 +32,46 @@ def claim_folder(folder: Path) -> None:
 
 
 def train_models(folder: Path) -> None:
-    """Write the held-out images, and one checkpoint for each amount of training data."""
+    """Write the held-out images, clean and noisy, and the checkpoints."""
     import numpy as np
     import torch
     from PIL import Image
     from sklearn.datasets import load_digits
 
+    digits, random = load_digits(), np.random.default_rng(0)
+    order = random.permutation(len(digits.target))
+    pixels, labels = (digits.images * 255 / 16).round().astype(np.uint8), digits.target
+    noisy = random.normal(pixels, _NOISE).clip(0, 255).astype(np.uint8)
+    most = max(TRAINING_IMAGES.values())
+    for name, images in (("val", pixels), ("noisy", noisy)):
+        for label in NAMES:
+            (folder / name / label).mkdir(parents=True)
+        for row in order[most:]:
+            Image.fromarray(images[row]).save(folder / name / NAMES[labels[row]] / f"{row:04d}.png")
+    inputs = torch.tensor(pixels[order[:most]]).flatten(1) / 255
+    targets = torch.tensor(labels[order[:most]])
+    models = {name: _trained(inputs[:n], targets[:n]) for name, n in TRAINING_IMAGES.items()}
+    # Scaling each pixel by its spread helps on clean images, and magnifies noise at the borders.
+    mean, spread = inputs.mean(0), inputs.std(0) + 0.02
+    state = models["sensitive"] = _trained((inputs - mean) / spread, targets)
+    state["1.weight"] /= spread
+    state["1.bias"] -= state["1.weight"] @ mean
+    for name, state in models.items():
+        saved = {"model": state, "classes": NAMES, "step": _STEPS}
+        torch.save(saved, folder / "checkpoints" / f"{name}.pt")
+
+
+def _trained(inputs: Any, targets: Any) -> dict[str, Any]:
+    """By plain gradient descent: torch.optim takes seconds to import."""
+    import torch
+
     from trackeval.commands.demo.net import build
 
-    digits = load_digits()
-    order = np.random.default_rng(0).permutation(len(digits.target))
-    pixels, labels = (digits.images * 255 / 16).round().astype(np.uint8), digits.target
-    for name in NAMES:
-        (folder / "val" / name).mkdir(parents=True)
-    for row in order[max(TRAINING_IMAGES.values()) :]:
-        Image.fromarray(pixels[row]).save(folder / "val" / NAMES[labels[row]] / f"{row:04d}.png")
-    for name, count in TRAINING_IMAGES.items():
-        torch.manual_seed(0)
-        inputs, targets = (
-            torch.tensor(pixels[order[:count]]) / 255,
-            torch.tensor(labels[order[:count]]),
-        )
-        model = build()
-        for _ in range(300):  # Plain gradient descent: torch.optim takes seconds to import.
-            loss = torch.nn.functional.cross_entropy(model(inputs), targets)
-            gradients = torch.autograd.grad(loss, list(model.parameters()))
-            for parameter, gradient in zip(model.parameters(), gradients, strict=True):
-                parameter.data -= 0.5 * gradient
-        saved = {"model": model.state_dict(), "classes": NAMES, "step": 300}
-        torch.save(saved, folder / "checkpoints" / f"{name}.pt")
+    torch.manual_seed(0)
+    model = build()
+    for _ in range(_STEPS):
+        loss = torch.nn.functional.cross_entropy(model(inputs), targets)
+        gradients = torch.autograd.grad(loss, list(model.parameters()))
+        for parameter, gradient in zip(model.parameters(), gradients, strict=True):
+            parameter.data -= 0.5 * gradient
+    return dict(model.state_dict())

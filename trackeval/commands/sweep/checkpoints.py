@@ -3,13 +3,16 @@
 import gc
 import math
 import re
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from trackeval.commands.job import Job
+from trackeval.commands.job import Job, SetTurn
 from trackeval.commands.open_run import store_panels
-from trackeval.commands.run import register_after_run, registration_target
-from trackeval.commands.stages import load, open_data, open_writer, stop_rule_for, summarize
+from trackeval.commands.run import evaluate_and_summarize, register_after_run, registration_target
+from trackeval.commands.stages import load, open_data, open_writer
+from trackeval.commands.suite import run_suite
 from trackeval.commands.sweep.racing import Pilot
 from trackeval.commands.sweep.state import SweepState
 from trackeval.commands.sweep.targets import Target
@@ -18,11 +21,13 @@ from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import ChangedError, ProcessError, TrackevalError, brief
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.evaluation.loop import evaluate
+from trackeval.evaluation.manifest import checkpoint_name
 from trackeval.evaluation.resume import changes_since, present_digest
 from trackeval.registry import references
 from trackeval.registry.results import result_key
-from trackeval.runs.manifest import DATA
+from trackeval.runs.manifest import DATA, SuitePlace
 from trackeval.runs.run import StoredRun, runs_in
+from trackeval.runs.suite import Stored, suites_in
 from trackeval.runs.writer import is_vacant
 from trackeval.tracking.session import TrackingSession
 from trackeval.utils.progress import Progress, log
@@ -100,44 +105,63 @@ class CheckpointScorer:
         )
 
     def _score(self, target: Target, name: str) -> None:
+        found = self._score_suite(target) if self.job.config.sets else self._score_run(target)
+        if found is None:
+            return
+        done, reused = found
+        self.state.scored(name, done, reused=reused)
+        listed = references.parse(target.reference) if target.results is not None else None
+        if done.finished and (model := listed or registration_target(self.job)):
+            register_after_run(done, model, self.job.uris, self.progress)
+            self.state.scored(name, done, reused=reused)
+
+    def _score_run(self, target: Target) -> tuple[Stored, bool] | None:
+        """Return the run and whether it was there already; None if the registry has its results."""
         evaluation, self._read_ahead = self._load(target), False
         if self._has_results(target, evaluation):
-            return
-        run = self._earlier(evaluation)
-        if reused := bool(run and run.finished):
-            assert run is not None
-            store_panels(run)
-            self.trackers.catch_up(run)
-        else:
-            if self._read_ahead and evaluation.data.info.samples is None:
-                evaluation = self._load(target)  # The stream has been used up.
-            try:
-                run = self._evaluate(evaluation, run)
-            except ChangedError:
-                run = self._evaluate(self._load(target), None)
-        self.state.scored(name, run, reused=reused)
-        listed = references.parse(target.reference) if target.results is not None else None
-        if run.finished and (model := listed or registration_target(self.job)):
-            register_after_run(run, model, self.job.uris, self.progress)
-            self.state.scored(name, run, reused=reused)
+            return None
+        earlier = self._earlier(evaluation)
+        if earlier and earlier.finished:
+            store_panels(earlier)
+            self.trackers.catch_up(earlier)
+            return earlier, True
+        if self._read_ahead and evaluation.data.info.samples is None:
+            evaluation = self._load(target)  # The stream has been used up.
+        out = self._new_folder(evaluation.manifest.model.name)
+        try:
+            return self._evaluate(evaluation, out, earlier), False
+        except ChangedError:
+            return self._evaluate(self._load(target), out, None), False
+
+    def _score_suite(self, target: Target) -> tuple[Stored, bool] | None:
+        """An earlier suite of this checkpoint's name is taken up, unless anything has changed."""
+        predictor = load(self.job, self.group, self.progress, target.reference)
+        open_set = partial(open_data, self.job, predictor, self.group, self.progress)
+        names = list(self.job.config.sets)
+        turns = (SetTurn(SuitePlace(id="listed", set=name, sets=names)) for name in names)
+        if target.results and all(self._has_results(target, open_set(turn)) for turn in turns):
+            return None
+
+        def evaluate_set(evaluation: Evaluation, out: Path) -> StoredRun:
+            return self._evaluate(evaluation, out, None if is_vacant(out) else StoredRun(out))
+
+        name = checkpoint_name(self.job.config)
+        for suite in reversed(suites_in(self.state.folder)):
+            if any(run.manifest.model.name == name for run in suite.sets.values()):
+                with suppress(ChangedError):
+                    job = replace(self.job, out=suite.path, resume=True)
+                    return run_suite(job, open_set, evaluate_set, self.progress), suite.finished
+        job = replace(self.job, out=self._new_folder(name))
+        return run_suite(job, open_set, evaluate_set, self.progress), False
 
     def _load(self, target: Target) -> Evaluation:
         predictor = load(self.job, self.group, self.progress, target.reference)
         return open_data(self.job, predictor, self.group, self.progress)
 
-    def _evaluate(self, evaluation: Evaluation, earlier: StoredRun | None) -> StoredRun:
-        out = self._new_folder(evaluation.manifest.model.name)
-        rule = stop_rule_for(self.job, evaluation, earlier, self.progress)
-        with open_writer(evaluation, out, earlier, self.progress, shuffled=bool(rule)) as writer:
-            self.trackers.start(writer.path, writer.manifest)
-            if not writer.finished:
-                totals = evaluate(evaluation, writer, self.group, self.progress, rule)
-                if not writer.manifest.stopped:
-                    summarize(evaluation, writer, totals, self.progress)
-        run = StoredRun(writer.path)
-        for warning in run.summary.warnings:
-            log.warning(warning)
-        return run
+    def _evaluate(self, evaluation: Evaluation, out: Path, earlier: StoredRun | None) -> StoredRun:
+        return evaluate_and_summarize(
+            self.job, evaluation, out, earlier, self.trackers, self.group, self.progress
+        )
 
     def _earlier(self, evaluation: Evaluation) -> StoredRun | None:
         """A finished run of the same thing on the very same data, or else an unfinished one."""

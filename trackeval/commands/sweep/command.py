@@ -8,6 +8,7 @@ from typing import Any
 
 from trackeval.commands.job import Job
 from trackeval.commands.run import registration_target, run_job
+from trackeval.commands.suite import check_sources
 from trackeval.commands.sweep.curve import SweepCurve, training_step
 from trackeval.commands.sweep.racing import BestSoFar
 from trackeval.commands.sweep.state import SweepState, read_sweep_state
@@ -17,7 +18,7 @@ from trackeval.config.reader import ResolvedConfig
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.torchrun import worker_rank
 from trackeval.gating.leaderboard import leaderboard
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import open_folder, runs_of
 from trackeval.tracking.session import tracking
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress
@@ -58,6 +59,7 @@ def _sweep(
     config, folder = job.config, job.out
     assert folder is not None
     registration_target(job)
+    check_sources(job)
     targets = [] if watch else expand(arguments, job.uris)
     with tracking(config, progress) as trackers, ExitStack() as stack:
         from trackeval.commands.sweep.checkpoints import CheckpointScorer  # The first torch.
@@ -69,7 +71,7 @@ def _sweep(
         curve = stack.enter_context(SweepCurve(folder, config, curve_trackers))
         scorer = CheckpointScorer(job, group, trackers, state, progress)
         if stop_early:
-            targets = scorer.most_promising_first(targets)
+            targets = targets if config.sets else scorer.most_promising_first(targets)
             job.stop_rule = BestSoFar(state)
         for target in targets:
             scorer.score(target)
@@ -84,11 +86,11 @@ def _sweep(
 
 def _result(folder: Path, watched: bool) -> dict[str, Any]:
     state = read_sweep_state(folder)
-    runs, shown = [StoredRun(folder / name) for name in state["runs"]], []
+    runs, shown = [open_folder(folder / name) for name in state["runs"]], []
     for run, entry in zip(runs, state["runs"].values(), strict=True):
         run.version = entry["registered"]
         known = {name: entry[name] for name in ("checkpoint", "reused")}
-        shown.append(run.to_dict() | known | {"step": training_step(run)})
+        shown.append(run.to_dict() | known | {"step": training_step(runs_of(run)[0])})
     # A trainer deletes its worse checkpoints, sometimes while they are being read.
     failed = [e for e in state["failed"] if not (watched and Target(e["checkpoint"]).is_gone)]
     metric, places = leaderboard(runs)

@@ -17,7 +17,6 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.pairing import pair
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
-from trackeval.runs.run import StoredRun
 from trackeval.stats.metric import Metric
 from trackeval.tasks import scoring_for
 from trackeval.utils.progress import Progress
@@ -40,7 +39,8 @@ class Pilot:
         """None if there is nothing to gain: the runs cannot be stopped, or have one step."""
         metric, samples = _ranking_metric(evaluation), evaluation.data.info.samples or 0
         can_stop = evaluation.data.can_shuffle and samples > evaluation.batch_size
-        return cls(metric, samples) if metric and can_stop else None
+        is_fitting = evaluation.manifest.threshold and evaluation.manifest.threshold.in_sample
+        return cls(metric, samples) if metric and can_stop and not is_fitting else None
 
     @property
     def score(self) -> float:
@@ -60,12 +60,13 @@ class BestSoFar:
     state: SweepState
 
     def __call__(self, evaluation: Evaluation, progress: Progress) -> StopRule | None:
+        if (place := evaluation.manifest.suite) and place.set != place.sets[0]:
+            return None  # A suite is ranked by its first set.
         if (metric := _ranking_metric(evaluation)) is None:
             warn_not_stopping("the first metric is not a mean with bounds, as accuracy is")
             return None
         sign = 1 if metric.higher_is_better else -1
-        runs = [StoredRun(self.state.folder / name) for name in self.state.runs]
-        scores = [(run.metrics.get(metric.name), run) for run in runs]
+        scores = [(run.metrics.get(metric.name), run) for run in self.state.first_runs().values()]
         ranked = sorted((s for s in scores if s[0] is not None), key=lambda s: -sign * (s[0] or 0))
         for _, best in ranked:
             with progress.phase("listing the samples"), suppress(NotComparableError):

@@ -8,7 +8,8 @@ from filelock import FileLock, Timeout
 
 from trackeval.errors import TrackevalError
 from trackeval.runs.manifest import DATA
-from trackeval.runs.run import FORMAT, LOCK, MANIFEST, SUMMARY, StoredRun, runs_in
+from trackeval.runs.run import FORMAT, LOCK, MANIFEST, SUMMARY, StoredRun
+from trackeval.runs.suite import SUITE, Stored, open_folder, runs_of, stored_in
 from trackeval.runs.sweep_size import SWEEP_STATE, write_sweep_size
 from trackeval.utils.files import write_json
 from trackeval.utils.text import read_json
@@ -26,7 +27,7 @@ class SweepState:
         self._lock = FileLock(folder / LOCK, thread_local=False)
 
     def __enter__(self) -> Self:
-        if (self.folder / MANIFEST).exists():
+        if (self.folder / MANIFEST).exists() or (self.folder / SUITE).exists():
             raise TrackevalError(f"{self.folder}: is a run, not a sweep. Choose another --out.")
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -38,7 +39,7 @@ class SweepState:
         for name, entry in (
             read_sweep_state(self.folder)["runs"] if self._continued else {}
         ).items():
-            if (self.folder / name / SUMMARY).is_file():
+            if any((self.folder / name / each).is_file() for each in (SUMMARY, SUITE)):
                 self.runs[name] = entry | {"reused": True}
         self._save()
         return self
@@ -49,15 +50,20 @@ class SweepState:
         finally:
             self._lock.release()
 
+    def first_runs(self) -> dict[str, StoredRun]:
+        """By their folders: the runs and, of a suite, its first set's, by which it is ranked."""
+        return {name: runs_of(open_folder(self.folder / name))[0] for name in self.runs}
+
     @property
     def size(self) -> int:
         return max(self._planned, len(self.runs))
 
-    def scored(self, checkpoint: str, run: StoredRun, *, reused: bool) -> None:
+    def scored(self, checkpoint: str, run: Stored, *, reused: bool) -> None:
         entry = {"checkpoint": checkpoint, "reused": reused, "registered": run.version}
         self.runs[run.path.name] = self.runs.get(run.path.name, entry) | {"registered": run.version}
         self._failures.pop(checkpoint, None)
-        write_sweep_size(run.path, self.size)  # For a version that is registered before the end.
+        for each in runs_of(run):  # For a version that is registered before the end.
+            write_sweep_size(each.path, self.size)
         self._save()
 
     def failed(self, checkpoint: str, error: str, code: int) -> None:
@@ -67,8 +73,8 @@ class SweepState:
     def _record_sizes(self) -> None:
         """What earlier commands tried here on the same data counts too."""
         by_data = defaultdict(list)
-        for run in runs_in(self.folder):
-            by_data[run.manifest.identity.get(DATA)].append(run)
+        for run in (run for stored in stored_in(self.folder) for run in runs_of(stored)):
+            by_data[run.manifest.set_name, run.manifest.identity.get(DATA)].append(run)
         for runs in by_data.values():
             for run in runs:
                 write_sweep_size(run.path, len(runs))

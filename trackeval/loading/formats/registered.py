@@ -28,6 +28,7 @@ def apply_recipe(checkpoint: Checkpoint, card: ModelCard) -> Checkpoint:
     checkpoint.architecture, checkpoint.args = card.recipe.architecture, card.recipe.args
     checkpoint.classes, checkpoint.preprocess = card.recipe.classes, card.recipe.preprocess
     checkpoint.outputs, checkpoint.one_at_a_time = card.recipe.outputs, card.one_at_a_time
+    checkpoint.recorded = card.recipe
     checkpoint.weights, checkpoint.digest = card.weights or "auto", card.digest
     return checkpoint
 

@@ -40,7 +40,7 @@ class Classification(TaskSpec):
     def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
         from trackeval.tasks.classification.predictor import Classifier
 
-        return Classifier(model, options.preprocess, runtime, self._takes)
+        return Classifier(model, options, runtime, self._takes)
 
     def dataset(self, options: Any, predictor: Any) -> Dataset:
         from trackeval.tasks.classification.files import LabelledImages, LabelledTexts

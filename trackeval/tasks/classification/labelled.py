@@ -10,6 +10,7 @@ from trackeval.stats.metric import SHARE, Metric
 from trackeval.tasks.classification.classes import Classes
 from trackeval.tasks.classification.logits import score_predictions
 from trackeval.tasks.classification.predictor import Classifier
+from trackeval.tasks.classification.thresholds import decided, positive_class
 
 
 class Labelled(Dataset):
@@ -17,8 +18,11 @@ class Labelled(Dataset):
 
     def set_classes(self, classes: Classes, predictor: Classifier, outputs: int | None) -> None:
         """A model that hides its `outputs` has two metrics and no confusion matrix."""
-        predictor.recipe.classes = classes.names
+        self._recipe, self._recipe.classes = predictor.recipe, classes.names
         self.info.manifest = {"classes": classes.names, "class_titles": classes.titles}
+        if predictor.positive:
+            predictor.positive = positive_class(predictor.positive, classes.names, classes.index)
+            self.info.manifest["positive"] = predictor.positive
         self.info.settings += classes.settings
         self.info.warnings += classes.warnings
         if outputs is None:
@@ -32,4 +36,5 @@ class Labelled(Dataset):
         return predictor.predict(batch.inputs, [row["label"] for row in batch.rows])
 
     def score(self, batch: Batch, predictions: Mapping[str, Any]) -> Mapping[str, Any]:
-        return score_predictions(batch, predictions)
+        columns = score_predictions(batch, predictions)
+        return columns | decided(self._recipe, columns["score"]) if "score" in columns else columns

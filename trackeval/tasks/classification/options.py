@@ -26,6 +26,7 @@ class ClassificationOptions(DataOptions):
     classes: Annotated[NonEmpty | list[NonEmpty] | None, expecting("a file or a list of names")] = (
         None
     )
+    positive: NonEmpty | None = None
     images: NonEmpty | None = None
     ignore: Annotated[list[str], BeforeValidator(_labels), expecting("a label, or a list")] = []
     columns: ColumnNames = ColumnNames()

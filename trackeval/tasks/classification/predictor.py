@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import in_batches
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
@@ -17,7 +18,7 @@ from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.tasks.classification.inputs import BatchMaker, TensorInputs, TextInputs
 from trackeval.tasks.classification.logits import loss_and_accuracy, scores_of
-from trackeval.tasks.classification.options import ClassifierPreprocess
+from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.outputs import (
     as_logits,
     find_outputs,
@@ -34,10 +35,14 @@ class Classifier(Predictor):
     """Predicts `logits`. A model that hides them gives each sample's `loss` and `accuracy`."""
 
     def __init__(
-        self, model: LoadedModel, preprocess: ClassifierPreprocess, runtime: Runtime, takes: str
+        self, model: LoadedModel, options: ClassificationOptions, runtime: Runtime, takes: str
     ) -> None:
         super().__init__(model, runtime)
-        self._preprocess, self.takes = preprocess, takes
+        self._preprocess, self.takes, self.positive = options.preprocess, takes, options.positive
+        """The class that the binary metrics are of, if it is not the second."""
+        if (recorded := model.checkpoint.recorded) and recorded.threshold is not None:
+            self._decide_at(recorded.threshold, recorded.extra("positive"))
+            self.positive = self.positive or recorded.extra("positive")
         if model.checkpoint.outputs:
             self.recipe.outputs = model.checkpoint.outputs
         parameters = _parameters(model.module)
@@ -62,6 +67,18 @@ class Classifier(Predictor):
         if self.takes == "images":
             return self.images
         return self.texts if self.takes == "texts" else TensorInputs()
+
+    def set_threshold(self, value: float | None) -> None:
+        classes = self.recipe.classes or []
+        if len(classes) != 2 or self.card.hides_scores:
+            raise UsageError(
+                "evaluate.threshold is for a classifier that gives scores for two classes, but "
+                f"this one has {len(classes)}. Remove it."
+            )
+        self._decide_at(value, self.positive or classes[1])
+
+    def _decide_at(self, threshold: float | None, positive: str) -> None:
+        self.recipe.threshold, self.recipe.positive = threshold, positive  # type: ignore[attr-defined]
 
     def probe(self, examples: Sequence[Any]) -> int | None:
         """Find out what the outputs are, and whether the first input's depend on the others.

@@ -6,14 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from trackeval.errors import UsageError
+from trackeval.errors import UsageError, listing
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Matrix, Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring
+from trackeval.tasks.classification.alignment import renumbered
+from trackeval.tasks.classification.class_metrics import (
+    BINARY,
+    PER_CLASS,
+    class_metric,
+    score_curves,
+)
 from trackeval.tasks.classification.metrics import (
     METRICS,
     calibration_bins,
@@ -21,6 +29,7 @@ from trackeval.tasks.classification.metrics import (
     top_k_accuracy,
 )
 from trackeval.tasks.classification.sanity_checks import sanity_warnings
+from trackeval.tasks.classification.thresholds import decide, fit, positive_class, probability
 from trackeval.utils.text import composed
 
 
@@ -32,12 +41,19 @@ class ClassificationScoring(Scoring):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._classes, titles = manifest.classes, manifest.extra("class_titles")
+        named = manifest.extra("positive")
+        self._positive = (
+            self._classes.index(positive_class(named, self._classes, {})) if named else 1
+        )
         self._titles = [title.partition(",")[0] for title in titles] if titles else self._classes
 
     def metrics(self) -> list[Metric]:
         metrics = [m for m in METRICS.values() if m.name != "roc_auc" or len(self._classes) == 2]
         if len(self._classes) > 5:
             metrics.insert(1, top_k_accuracy(5))
+        if len(self._classes) == 2:
+            own = self.manifest.own_metrics
+            metrics += [class_metric(name, self._positive) for name in BINARY if name not in own]
         return metrics
 
     def metric(self, name: str) -> Metric | None:
@@ -48,7 +64,22 @@ class ClassificationScoring(Scoring):
             if int(match[1]) >= count:
                 raise UsageError(f"{name} is always 1 with {count} classes. Use a smaller k.")
             return top_k_accuracy(int(match[1]))
-        return METRICS.get(name)
+        if name in BINARY and count != 2:
+            each = "check each class with `per_class: true`, or " if name in PER_CLASS else ""
+            raise UsageError(
+                f"{name} is for two classes, but the model has {count}. In a policy, {each}use a "
+                f"macro average such as {name if name in PER_CLASS else 'f1'}_macro."
+            )
+        return class_metric(name, self._positive) if name in BINARY else METRICS.get(name)
+
+    def per_class(self, name: str, records: Records) -> dict[str, Metric]:
+        if name not in PER_CLASS:
+            raise UsageError(f"per_class takes {listing(PER_CLASS)}, and not {name}.")
+        return {self._classes[n]: class_metric(name, n) for n in np.unique(records["label"])}
+
+    def class_named(self, name: str, records: Records) -> str:
+        rows = self.slice_rows(records, "label_name", name)
+        return name if rows is None or not len(rows) else self._classes[records["label"][rows[0]]]
 
     def metric_within(self, name: str, columns: Sequence[str]) -> Metric | None:
         """One class's samples give its recall, but hold none of its false positives."""
@@ -57,7 +88,7 @@ class ClassificationScoring(Scoring):
         if name in ("precision", "precision_macro", "f1", "f1_macro"):
             raise UsageError(
                 f"{name} has no meaning on the samples of one class, which hold none of its false "
-                "positives. With a slice by label, write `metric: recall`."
+                "positives. Write `per_class: true` in place of the slice, or `metric: recall`."
             )
         is_recall = name in ("recall", "recall_macro")
         return replace(METRICS["accuracy"], name=name) if is_recall else None
@@ -66,7 +97,9 @@ class ClassificationScoring(Scoring):
         return [*METRICS, "top5_accuracy"]
 
     def streamed(self) -> list[str]:
-        return ["loss", "accuracy"]
+        """While the threshold is yet to be fitted, there are no decisions to count."""
+        threshold = self.manifest.threshold
+        return ["loss"] if threshold and threshold.in_sample else ["loss", "accuracy"]
 
     def severity(self, records: Columns) -> Floats:
         wrong = records["label"] != records["prediction"]
@@ -99,6 +132,12 @@ class ClassificationScoring(Scoring):
                 cells=self._confusion(records),
             ),
         ]
+        return [*panels, *self.curves(records)]
+
+    def curves(self, records: Columns) -> list[Curve]:
+        curves = []
+        if len(self._classes) == 2 and "score" in records:
+            curves += score_curves(records, self._positive, self._titles[self._positive])
         if "confidence" in records:
             bins = zip(*calibration_bins(records, np.ones(len(records["label"]))), strict=True)
             calibration = Curve(
@@ -108,8 +147,20 @@ class ClassificationScoring(Scoring):
                 axes=("confidence", "accuracy"),
                 points=[(sure / n, right / n, int(n)) for n, sure, right in bins if n],
             )
-            panels.append(calibration)
-        return panels
+            curves.append(calibration)
+        return curves
+
+    def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
+        return Records(renumbered(baseline, own, manifest.classes, self._classes))
+
+    def fit_threshold(
+        self, records: Records, rate: str, target: float
+    ) -> tuple[float, pa.Table, str | None]:
+        scores, positive = records["score"], self._positive
+        value, warning = fit(
+            probability(scores, positive), records["label"] == positive, rate, target
+        )
+        return value, records.replaced(decide(scores, positive, value)), warning
 
     def slice_rows(self, records: Records, column: str, value: str) -> NDArray[np.intp] | None:
         """The data may spell one class in several ways, or give it by its index."""

@@ -16,6 +16,7 @@ from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.classification.inputs import TensorInputs
 from trackeval.tasks.classification.predictor import Classifier
+from trackeval.tasks.classification.thresholds import decided
 from trackeval.utils.secrets import expand_known
 
 _SAMPLES = 8
@@ -23,47 +24,54 @@ Row = Mapping[str, Any]
 
 
 def answer(classifier: Classifier, card: ModelCard, rows: Sequence[Row]) -> list[dict[str, Any]]:
-    confidence, best = _probabilities(classifier, card, rows).max(1)
-    names = card.recipe.classes or []
+    logits, names = _logits(classifier, card, rows), card.recipe.classes or []
+    chosen = _chosen(logits, card)
+    confidence = logits.softmax(1)[range(len(rows)), chosen]
     return [
         {"label": names[index], "confidence": value}
-        for index, value in zip(best.tolist(), confidence.tolist(), strict=True)
+        for index, value in zip(chosen, confidence.tolist(), strict=True)
     ]
 
 
 def reproduce(
     classifier: Classifier, card: ModelCard, run: StoredRun, tolerance: float
 ) -> Reproduction:
-    found = Reproduction()
+    found, names = Reproduction(), card.recipe.classes or []
     for record, row in islice(_samples_at_hand(run), _SAMPLES):
-        now = _probabilities(classifier, card, [row])[0]
-        # The recorded class may lose a tie, but it must be as probable as the best.
-        values = (float(now[record["prediction"]]), float(now.max()))
+        logits, recorded = _logits(classifier, card, [row]), record["prediction"]
+        now, (chosen,) = logits.softmax(1)[0].tolist(), _chosen(logits, card)
+        # Another answer is no fault where the two are as good as tied.
+        lead = now[chosen] - now[recorded]
+        if card.recipe.threshold is not None and chosen != recorded:
+            lead = now[names.index(card.recipe.extra("positive"))] - card.recipe.threshold
         found.samples += 1
-        if not all(abs(value - record["confidence"]) <= tolerance for value in values):
-            names = card.recipe.classes or []
+        if not (abs(now[recorded] - record["confidence"]) <= tolerance and abs(lead) <= tolerance):
             found.differences.append(
-                f"sample {record['id']} gets {names[int(now.argmax())]} at {values[1]:.4f}, but "
-                f"the run has {names[record['prediction']]} at {record['confidence']:.4f}"
+                f"sample {record['id']} gets {names[chosen]} at {now[chosen]:.4f}, but the run "
+                f"has {names[recorded]} at {record['confidence']:.4f}"
             )
     return found
 
 
-def _probabilities(classifier: Classifier, card: ModelCard, rows: Sequence[Row]) -> torch.Tensor:
+def _chosen(logits: torch.Tensor, card: ModelCard) -> list[int]:
+    at_threshold = decided(card.recipe, (logits[:, 1] - logits[:, 0]).numpy())
+    return list(at_threshold.get("prediction", logits.argmax(1)).tolist())
+
+
+def _logits(classifier: Classifier, card: ModelCard, rows: Sequence[Row]) -> torch.Tensor:
     inputs: list[Any]
     if card.tensors:
         classifier.batch_maker, inputs = TensorInputs(), [_tensors(card, row) for row in rows]
     elif "max_length" in card.recipe.preprocess:
         classifier.batch_maker, inputs = classifier.texts, [_text(card, row) for row in rows]
         if len(set(map(type, inputs))) > 1:
-            return torch.cat([_probabilities(classifier, card, [row]) for row in rows])
+            return torch.cat([_logits(classifier, card, [row]) for row in rows])
     else:
         classifier.batch_maker = classifier.images
         inputs = [classifier.images.as_from_file(row["image"]) for row in rows]
-    logits = classifier.predict(inputs).columns["logits"].cpu().double()
+    logits: torch.Tensor = classifier.predict(inputs).columns["logits"].cpu().double()
     classifier.runtime.require_finite(logits, [row["id"] for row in rows])
-    probabilities: torch.Tensor = logits.softmax(1)
-    return probabilities
+    return logits
 
 
 def _text(card: ModelCard, row: Row) -> str | tuple[str, ...]:

@@ -17,7 +17,7 @@ from trackeval.data.image_reader import ImageReader
 from trackeval.data.images import UnreadableSampleError, decode, to_channels
 from trackeval.data.preprocess import Processor, choose_input
 from trackeval.data.samples import Samples
-from trackeval.data.shards import Shard
+from trackeval.data.shards import Shard, random_order
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.device import Runtime
@@ -110,6 +110,14 @@ class ImageFiles(SampleDataset):
 
     def files(self) -> Iterable[str]:
         return (file for file, _ in groupby(map(file_of, self._paths())))
+
+    def single_samples(self, count: int) -> list[Batch]:
+        """A served model gets a file's bytes, so decoding and resizing are its work."""
+        rows = random_order(len(self.samples))[:count]
+        readable = [(row, batch) for row in rows if (batch := self.read([row])).rows]
+        for row, batch in readable:
+            batch.inputs = [self._load(self._path(self.samples.rows([row])[0]["input"]))]
+        return [batch for _, batch in readable]
 
     def neighbours(self) -> list[Tensor]:
         """A few images from across the data, to try the model on beside the example."""

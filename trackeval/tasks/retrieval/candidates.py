@@ -1,7 +1,8 @@
 """Ranking each question's positive passage among a pool's candidates. A step is one pool."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,9 @@ class CandidatePools(Dataset):
         self, predictor: Encoder, batch_size: int, scratch: Path | None, *, dry_run: bool = False
     ) -> None:
         predictor.batch_size = batch_size
+
+    def requests(self, predictor: Encoder, count: int) -> list[Callable[[], Predictions]]:
+        return [partial(predictor.predict, [pool[0].text]) for pool in self._pools[:count]]
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:
         """The batch size only divides the encoding; it never changes who competes with whom."""

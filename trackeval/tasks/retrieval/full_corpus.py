@@ -2,7 +2,8 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,9 @@ class FullCorpus(Dataset):
         cutoffs = (int(match[2] or match[3]) for match in map(CUTOFF.fullmatch, names) if match)
         self._depth = max([DEPTH, *cutoffs])
         self.info.manifest["depth"] = self._depth if self._depth < self._digest.count else None
+
+    def requests(self, predictor: Encoder, count: int) -> list[Callable[[], Predictions]]:
+        return [partial(predictor.predict, [self._texts[name]]) for name in self._ids[:count]]
 
     def first_pass(
         self, predictor: Encoder, batch_size: int, scratch: Path | None, *, dry_run: bool = False

@@ -1,0 +1,63 @@
+"""A suite's sets, one after another, with one loaded model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trackeval.commands.job import Job, SetTurn
+from trackeval.config.suite import fitting_set, in_running_order
+from trackeval.errors import TrackevalError
+from trackeval.gating.loaded_run import LoadedSuite
+from trackeval.report.content import Report
+from trackeval.report.html import render_html
+from trackeval.runs.manifest import SuitePlace
+from trackeval.runs.run import REPORT, StoredRun
+from trackeval.runs.suite import StoredSuite, read_suite, suites_in
+from trackeval.runs.suite_writer import open_suite
+from trackeval.utils.files import write_text
+from trackeval.utils.progress import Progress
+from trackeval.utils.usercode import is_code_reference
+
+if TYPE_CHECKING:
+    from trackeval.evaluation.evaluation import Evaluation
+
+
+def check_sources(job: Job) -> None:
+    """A misspelt path in the last set shows before the first is evaluated."""
+    for name, options in job.config.sets.items():
+        source = options.settings.source
+        is_plain_path = not is_code_reference(source) and not set(source) & set("*?[{:")
+        if is_plain_path and not Path(source).exists():
+            raise TrackevalError(f"{source}: no such folder or file. Check sets.{name}.source.")
+
+
+def run_suite(
+    job: Job,
+    open_set: Callable[[SetTurn], Evaluation],
+    evaluate_set: Callable[[Evaluation, Path], StoredRun],
+    progress: Progress,
+) -> StoredSuite:
+    """A set that has finished is only checked, and one that is stopped early ends the suite."""
+    config, threshold = job.config, None
+    name, out = config.stored()["name"], job.out
+    if out is None and job.may_resume:
+        earlier = [s for s in suites_in(Path(".trackeval/runs")) if s.manifest.name == name]
+        out = next((each.path for each in reversed(earlier) if not each.finished), None)
+    with open_suite(out, name, list(config.sets), resume=job.may_resume) as suite:
+        for each in in_running_order(config):
+            progress.heading(each, "set")
+            place = SuitePlace(id=suite.id, set=each, sets=suite.manifest.sets)
+            run = evaluate_set(open_set(SetTurn(place, threshold)), suite.path / each)
+            if not run.finished:
+                break
+            if each == fitting_set(config) and run.manifest.threshold:
+                threshold = run.manifest.threshold
+        else:
+            write_suite_report(read_suite(suite.path))
+    return read_suite(suite.path)
+
+
+def write_suite_report(suite: StoredSuite) -> None:
+    write_text(suite.path / REPORT, render_html(Report(LoadedSuite.of(suite, "report"))))

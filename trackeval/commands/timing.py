@@ -1,0 +1,45 @@
+"""Timing a baseline and a candidate in turns, for a margin on their latency."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from trackeval.commands.job import Job
+from trackeval.commands.reevaluate import Reevaluation
+from trackeval.config.suite import for_set
+from trackeval.distributed.group import ProcessGroup
+from trackeval.gating.loaded_run import LoadedRun, SetName
+from trackeval.gating.pairing import Pair
+from trackeval.registry.references import is_reference
+from trackeval.utils.progress import Progress
+from trackeval.utils.secrets import expand_known
+
+
+def timed(
+    paired: Pair, name: SetName, again: Reevaluation, registry_uri: str | None, progress: Progress
+) -> Pair:
+    """Both models are loaded into this process, each with its own recipe."""
+    from trackeval.commands.stages import load, open_data
+    from trackeval.evaluation.latency import time_in_turns
+
+    evaluations, group = [], ProcessGroup()
+    for run in (paired.baseline, paired.candidate):
+        if (checkpoint := _checkpoint_of(run)) is None:
+            why = f"the weights of {run.name} are not at hand, so it could not be timed"
+            return replace(paired, timings=why)
+        config = again.recorded_config(checkpoint, run.manifest.model, [name])
+        if config.sets:
+            config = for_set(config, next(iter(config.sets)))
+        job = Job(config, registry_uri=registry_uri, card=run.manifest.model)
+        with job.masking_errors():
+            evaluations.append(open_data(job, load(job, group, progress), group, Progress()))
+    with progress.phase("timing the two models in turns"):
+        old, new = time_in_turns(evaluations)
+    return replace(paired, timings=(old, new))
+
+
+def _checkpoint_of(run: LoadedRun) -> str | None:
+    model = run.manifest.model
+    if is_reference(run.name):
+        return run.name if model.digest else None
+    path = expand_known(model.path or "")
+    return path if path and Path(path).exists() else None

@@ -1,0 +1,40 @@
+"""A suite's pipeline, and the ordinary pipeline of each of its sets."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from trackeval.config.pipeline import FittedThreshold, Pipeline
+from trackeval.config.reader import ResolvedConfig
+
+
+def for_set(
+    config: ResolvedConfig[Pipeline], name: str, threshold: float | None = None
+) -> ResolvedConfig[Pipeline]:
+    """`threshold` is the one that was fitted on another set."""
+    own, settings = config.sets[name], config.settings
+    changes: dict[str, object] = {"data": own.settings}
+    if threshold is not None:
+        changes["evaluate"] = settings.evaluate.model_copy(update={"threshold": threshold})
+    references = {key: text for key, text in config.references.items() if key[0] != "data"}
+    return replace(
+        config,
+        settings=settings.model_copy(update=changes),
+        references=references | own.references,
+        sets={},
+    )
+
+
+def fitting_set(config: ResolvedConfig[Pipeline]) -> str | None:
+    threshold = config.settings.evaluate.threshold
+    return threshold.fit_on if isinstance(threshold, FittedThreshold) else None
+
+
+def in_running_order(config: ResolvedConfig[Pipeline]) -> list[str]:
+    """The set that the threshold is fitted on comes first, since the others need the result."""
+    return sorted(config.sets, key=lambda name: name != fitting_set(config))
+
+
+def with_sets(config: ResolvedConfig[Pipeline], names: Collection[str]) -> ResolvedConfig[Pipeline]:
+    """The suite with only these sets, and the one that its threshold is fitted on."""
+    kept = [name for name in config.sets if name in names or name == fitting_set(config)]
+    return replace(for_set(config, kept[0]), sets={name: config.sets[name] for name in kept})

@@ -1,0 +1,88 @@
+"""Timing a predictor as it is served: one sample at a time, in fp32, without the fast path."""
+
+import itertools
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from trackeval.errors import UsageError
+from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.evaluation import Evaluation
+from trackeval.runs.provenance import cores
+from trackeval.stats.metric import Floats
+from trackeval.utils.usercode import blamed_on
+
+_SAMPLES = 64
+_WARM_UP = 10
+_CALLS = (40, 400)  # The fewest and the most; between them, time decides.
+_SECONDS = 3
+
+
+def require_timeable(runtime: Runtime) -> None:
+    if runtime.group.mesh is not None or runtime.join is not None:
+        raise UsageError(
+            "evaluate.latency times a whole model in one process, but this one is split over "
+            "several. Remove one of the two settings."
+        )
+
+
+def time_in_turns(evaluations: Sequence[Evaluation]) -> list[Floats]:
+    """Return each predictor's milliseconds for the same samples.
+
+    Each goes first equally often, so that whatever else the machine does slows all alike.
+    """
+    with ExitStack() as stack, blamed_on("Timing the model"):
+        for evaluation in evaluations:
+            stack.enter_context(_as_served(evaluation.predictor.runtime))
+        calls = [itertools.cycle(_calls(evaluation)) for evaluation in evaluations]
+        for _ in range(_WARM_UP):
+            for each in calls:
+                next(each)()
+        times: list[list[float]] = [[] for _ in evaluations]
+        until = time.monotonic() + _SECONDS * len(evaluations)
+        for turn in range(_CALLS[1]):
+            if turn >= _CALLS[0] and time.monotonic() > until:
+                break
+            for index in np.roll(range(len(calls)), turn):
+                call, started = next(calls[index]), time.perf_counter()
+                call()
+                times[index].append(1000 * (time.perf_counter() - started))
+    return [np.array(each) for each in times]
+
+
+def hardware(runtime: Runtime) -> dict[str, Any]:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.is_file() else None
+    return {
+        "device": runtime.describe(),
+        "cpu": named[1] if named else platform.processor() or platform.machine(),
+        "cores": cores(),
+        "threads": torch.get_num_threads(),
+    }
+
+
+def _calls(evaluation: Evaluation) -> list[Callable[[], object]]:
+    """Each waits for its result, which a GPU would otherwise still be working on."""
+    fetch = evaluation.predictor.runtime.fetch
+
+    def waiting(request: Callable[[], Any]) -> Callable[[], object]:
+        return lambda: fetch(request().columns)()
+
+    return list(map(waiting, evaluation.data.requests(evaluation.predictor, _SAMPLES)))
+
+
+@contextmanager
+def _as_served(runtime: Runtime) -> Iterator[None]:
+    before = runtime.fast, runtime.precision
+    runtime.fast, runtime.precision = None, "fp32"
+    try:
+        yield
+    finally:
+        runtime.fast, runtime.precision = before

@@ -1,0 +1,75 @@
+"""What a check is made on: the whole data, slices of it, or classes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trackeval.config.policy import BROKEN, RESOURCES, Check
+from trackeval.errors import TrackevalError, listing
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.stats.latency import LATENCIES
+from trackeval.stats.metric import Metric
+from trackeval.stats.sampling import Rows
+from trackeval.summary.scoring import find_metric
+from trackeval.summary.slices import combinations_of, slice_column, slices_of
+from trackeval.utils.files import natural_key
+
+OTHER_METRICS = (*RESOURCES, *LATENCIES, BROKEN)
+"""What a check may name besides the task's metrics."""
+
+
+class MissingError(TrackevalError):
+    """A run lacks what a check is about. The check fails, with the message as its reason."""
+
+
+class Scope(NamedTuple):
+    """One test of a check."""
+
+    value: str | None
+    """The slice's value or the class, where a check is made on each."""
+    metric: Metric
+    rows: Rows | None
+
+
+def scopes_of(check: Check, candidate: LoadedRun) -> list[Scope]:
+    records, named = candidate.records, check.slice if isinstance(check.slice, dict) else {}
+    columns = [slice_column(name, records) for name in (*check.each_column, *named)]
+    if check.per_class:
+        rows = _named_rows(named, candidate)
+        return [Scope(name, metric, rows) for name, metric in _classes(check, candidate).items()]
+    metric = _metric(check, candidate, columns)
+    if not check.each_column:
+        return [Scope(None, metric, _named_rows(named, candidate))]
+    slices = combinations_of(records, columns)
+    return [Scope(value, metric, slices[value]) for value in sorted(slices, key=natural_key)]
+
+
+def _metric(check: Check, candidate: LoadedRun, columns: list[str]) -> Metric:
+    scoring = candidate.scoring
+    if check.metric == BROKEN and BROKEN not in candidate.manifest.own_metrics:
+        return Metric.mean(BROKEN, higher_is_better=False)
+    within = scoring.metric_within(check.metric, columns)
+    return within or find_metric(scoring, check.metric, also=OTHER_METRICS)
+
+
+def _classes(check: Check, candidate: LoadedRun) -> dict[str, Metric]:
+    scoring, records = candidate.scoring, candidate.records
+    metrics = scoring.per_class(check.metric, records)
+    if not isinstance(check.per_class, list):
+        return metrics
+    keys = {name: scoring.class_named(name, records) for name in check.per_class}
+    if absent := [name for name, key in keys.items() if key not in metrics]:
+        raise MissingError(f"no sample is of the class {absent[0]}; there are {listing(metrics)}")
+    return {name: metrics[key] for name, key in keys.items()}
+
+
+def _named_rows(wanted: dict[str, str], candidate: LoadedRun) -> Rows | None:
+    records, rows = candidate.records, np.arange(candidate.records.rows)
+    for name, value in wanted.items():
+        column = slice_column(name, records)
+        found = candidate.scoring.slice_rows(records, column, value)
+        rows = np.intersect1d(rows, found if found is not None else rows[:0], assume_unique=True)
+        if not len(rows):
+            values = listing(slices_of(records, column))
+            raise MissingError(f"no sample has {name} = {value}; its values are {values}")
+    return rows if wanted else None

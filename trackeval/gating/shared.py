@@ -1,0 +1,41 @@
+"""`compare --shared`: two runs on the samples that they have in common."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trackeval.errors import NotComparableError
+from trackeval.gating.loaded_run import LoadedRun
+from trackeval.gating.pairing import Pair, pair
+from trackeval.runs.records import Records
+
+
+def pair_shared(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
+    """A sample is in common if its id, its label and its content are."""
+    old, new = baseline.records, candidate.records
+    position = pc.index_in(new.column("id"), value_set=old.column("id"))
+    before, after = old.table.take(position.drop_null()), new.table.filter(position.is_valid())
+    for name in ("label_name", "hash"):
+        if name in old and name in new:
+            same = pc.equal(before[name], after[name])
+            before, after = before.filter(same), after.filter(same)
+    if not len(after):
+        raise NotComparableError(f"{baseline.name} and {candidate.name} have no sample in common.")
+    left_out = {"baseline": old.rows - len(after), "candidate": new.rows - len(after)}
+    note = (
+        f"Only the {len(after):,} samples in common are compared. Left out: "
+        f"{left_out['baseline']:,} of the baseline's, and {left_out['candidate']:,} of the "
+        "candidate's."
+    )
+    paired = pair(_part(baseline, before), _part(candidate, after))
+    return replace(paired, remarks=(note,), left_out=left_out)
+
+
+def _part(run: LoadedRun, table: pa.Table) -> LoadedRun:
+    """A metric that the records alone do not give is known only for the whole."""
+    if len(table) == run.records.rows:
+        return run
+    known = {name: None for name in run.summary.metrics if run.scoring.known_metric(name)}
+    summary = run.summary.model_copy(update={"metrics": known})
+    return replace(run, records=Records(table), summary=summary)
