@@ -97,7 +97,7 @@ def test_a_model_is_promoted_a_worse_one_refused_and_a_better_one_promoted(
     better = runner.push(main, **inputs, promote="true", real=True)
     assert (better.code, better.outputs["version"]) == (0, "2"), better.log
     assert [each["checkpoint"] for each in json.loads(better.outputs["results"])] == [ODD_NAME]
-    assert [level for level, _ in better.commands()] == ["notice"]
+    assert [level for level, _ in better.commands()] == ["warning", "notice"]  # Small classes.
     assert not Path("pwned").exists() and "&lt;b&gt;@\u200bteam" in better.summary
     assert str(client.get_registered_model(name).aliases["champion"]) == "2"
     moves = cli_json("history", inputs["champion"])["history"]
@@ -226,6 +226,7 @@ def test_a_model_stands_for_its_versions_without_results(project, runner, backen
     backend.set_alias("champion", 1)
     inputs = {"pipeline": "colours.yaml", "policy": "policy.yaml", "promote": "true"}
     inputs |= {"champion": backend.alias("champion"), "checkpoint": backend.model}
+    inputs |= {"same-recipe": "true"}
 
     job = runner.job("repository_dispatch", **inputs)
     assert job.code == 0, job.log
@@ -314,8 +315,8 @@ def test_a_pull_request_is_stopped_early_and_a_vanished_champion_is_an_error(
     stopped = runner.pull_request(main, **inputs, **{"stop-early": "true"})
     assert (stopped.code, stopped.outputs["verdict"]) == (3, "fail")
     assert cli_json("show", stopped.outputs["run-folder"])["samples"] < 50
-    assert "stopped early" in api.ours()[0]["body"]
+    assert "stopped early" in api.ours()[0]
 
     MlflowClient(mlflow_server, mlflow_server).delete_model_version(inputs["champion"][8:-9], "1")
     assert runner.pull_request(main, **inputs).outputs["verdict"] == "error"
-    assert "was deleted" in api.ours()[0]["body"]
+    assert "was deleted" in api.ours()[0]

@@ -171,7 +171,7 @@ def test_a_faulty_task_is_named(score, message):
         trackeval.evaluate(torch.nn.Linear(2, 1), [(torch.ones(2), 1.0)] * 4, task=task, track=None)
 
 
-def test_a_task_that_broadcasts_across_its_batch_is_scored_one_sample_at_a_time():
+def test_a_task_that_broadcasts_across_its_batch_is_refused():
     class Broadcasting:
         metrics = (Metric.mean("error", higher_is_better=False),)
 
@@ -179,5 +179,5 @@ def test_a_task_that_broadcasts_across_its_batch_is_scored_one_sample_at_a_time(
             return {"error": model(batch[0]) - batch[1]}  # [n, 1] less [n] is [n, n].
 
     data = [(torch.tensor([3.0 * n]), float(n)) for n in range(4)]
-    run = trackeval.evaluate(torch.nn.Identity(), data, task=Broadcasting(), track=None)
-    assert run.records()["error"].to_pylist() == [0, 2, 4, 6]
+    with pytest.raises(trackeval.TrackevalError, match=r"shape \[4, 4\] for 4 samples"):
+        trackeval.evaluate(torch.nn.Identity(), data, task=Broadcasting(), track=None)

@@ -76,7 +76,7 @@ def test_convolutions_go_to_onnx_runtime_unless_it_is_switched_off(eager):
             "ONNX",
         ),
         (
-            "return super().forward(images - images.mean(0) * (len(images) > 8))",
+            "return super().forward(images - images.mean(0) * (len(images) > 3))",
             "plain",
             "differs from the plain",
         ),

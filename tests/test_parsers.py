@@ -25,8 +25,8 @@ from trackeval.loading.checkpoint import Reading
 from trackeval.loading.formats.detect import read_checkpoint
 from trackeval.registry.references import parse
 from trackeval.runs.journal import JournalReader
-from trackeval.tasks.classification.classes import read_class_list
 from trackeval.tasks.classification.imported import read_predictions
+from trackeval.tasks.common.class_lists import read_class_list
 from trackeval.tasks.retrieval.corpora import read_passages, read_qrels, read_trec_run
 from trackeval.tasks.retrieval.questions import read_questions
 

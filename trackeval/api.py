@@ -139,9 +139,12 @@ def gate(
     from trackeval.gating.loaded_run import LoadedSuite
 
     rules = read_policy(policy).settings
-    again = Reevaluation.of(Path(reevaluate) if reevaluate else None, (), same_recipe)
-    baselines = Baselines(Progress(), registry_uri, again)
-    loaded = LoadedSuite.of(open_any(candidate, registry_uri, Progress()), "compare or gate")
+    stored = open_any(candidate, registry_uri, Progress())
+    again = Reevaluation.of(Path(reevaluate) if reevaluate else None, stored, (), same_recipe)
+    baselines, loaded = (
+        Baselines(Progress(), registry_uri, again),
+        LoadedSuite.of(stored, "compare or gate"),
+    )
     named = None if baseline is None else _named(baseline)
     result, _ = gating.gate(loaded, rules, named, baselines, allow_no_baseline=allow_no_baseline)
     return Verdict(**result.to_dict())

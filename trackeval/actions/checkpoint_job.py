@@ -13,7 +13,7 @@ from trackeval.commands.gate import gate
 from trackeval.commands.job import Job
 from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.promote import promote
-from trackeval.commands.reevaluate import Reevaluation
+from trackeval.commands.reevaluate import Reevaluation, task_of
 from trackeval.commands.register import register
 from trackeval.commands.run import run_pipeline
 from trackeval.commands.stop_early import policy_rule
@@ -97,7 +97,9 @@ class CheckpointJob:
         result.version = run.version["version"] if run.version else ""
         again = None
         if self.inputs.reevaluate:
-            again = Reevaluation(pipeline, self.overrides, self.inputs.same_recipe)
+            again = Reevaluation(
+                pipeline, self.overrides, self.inputs.same_recipe, task=task_of(run)
+            )
         verdict, paired = self._decide(
             run, Baselines(self.progress, self.registry_uri, again), candidate, result
         )

@@ -47,7 +47,7 @@ def gate(
 
         rules, progress = read_policy(policy).settings, ConsoleProgress(terminal.err)
         run = open_any(candidate, registry_uri, progress)
-        again = Reevaluation.of(reevaluate, overrides or [], same_recipe)
+        again = Reevaluation.of(reevaluate, run, overrides or [], same_recipe)
         baselines = Baselines(progress, registry_uri, again)
         words = ["gate", candidate, "--baseline", str(baseline), "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):

@@ -12,7 +12,10 @@ from trackeval.cli.terminal import session
 
 def import_(
     file: Annotated[
-        Path, typer.Argument(help="A table with the columns id, label, prediction; or a TREC run.")
+        Path,
+        typer.Argument(
+            help="A table with the columns id, label and prediction, or what `task=…` takes."
+        ),
     ],
     overrides: OverrideArguments = None,
     qrels: Annotated[Path | None, typer.Option(help="The judgments for a TREC run.")] = None,

@@ -58,7 +58,7 @@ def promote(
             raise UsageError('--force needs --reason "…", which is recorded in the registry.')
         alias, rules, progress = parse_alias(to), read_policy(policy), ConsoleProgress(terminal.err)
         run = open_writable(reference, registry_uri, progress)
-        again = Reevaluation.of(reevaluate, overrides or [], same_recipe)
+        again = Reevaluation.of(reevaluate, run, overrides or [], same_recipe)
         baselines = Baselines(progress, registry_uri, again)
         words = ["promote", reference, "--to", to, "--policy", str(policy)]
         with offering_reevaluation(run, words, registry_uri):

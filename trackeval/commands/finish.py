@@ -84,9 +84,9 @@ def _keep_worst_mistakes(
     mistakes = []
     for number, row in enumerate(records.select(worst[severity[worst] > 0])):
         mistake = describe_sample(scoring, row)
-        if "image" in row:
+        if "image" in row or scoring.draws:
             mistake["thumbnail"] = None
-        if image := thumbnail(writer.manifest, row):
+        if image := thumbnail(scoring, row):
             mistake["thumbnail"] = f"{MEDIA}/mistake-{number:02d}.jpg"
             with replacing(writer.path / mistake["thumbnail"]) as temporary:
                 temporary.write_bytes(image)

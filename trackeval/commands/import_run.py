@@ -5,8 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from trackeval.commands.finish import finish_run
-from trackeval.commands.resummarize import read_summary_settings, usable_metrics
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.commands.resummarize import usable_metrics
+from trackeval.config.pipeline import Pipeline
+from trackeval.config.yaml import flow
 from trackeval.distributed.group import Layout
+from trackeval.errors import UsageError, listing
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo, Recipe
 from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Summary
@@ -17,11 +21,11 @@ from trackeval.tasks import find_task
 def import_run(
     path: Path, qrels: Path | None, overrides: Sequence[str], out: Path | None
 ) -> StoredRun:
-    given = read_summary_settings(overrides, "import")
-    settings = given.summarize
+    settings = _read_settings(path, qrels, overrides)
     check_vacant(out)
-    imported = find_task("retrieval" if qrels else "classification").import_predictions(path, qrels)
+    imported = find_task(settings.task).import_predictions(path, settings.data)
     source, flags = str(path.absolute()), ["--qrels", str(qrels.absolute())] if qrels else []
+    group = settings.data.model_dump(include={"group"}, exclude_none=True)
     manifest = Manifest(
         name=path.stem,
         task=imported.kind,
@@ -34,18 +38,27 @@ def import_run(
             recipe_digest=None,
             files={},
         ),
-        data=DataIdentity(
-            source=source, **given.data.model_dump(exclude_none=True, include={"group"})
-        ),
-        protocol={"kind": imported.kind},
+        data=DataIdentity.model_validate({"source": source} | group | imported.data),
+        protocol={"kind": imported.kind} | imported.protocol,
         layout=asdict(Layout()),
         **imported.manifest,
-        **given.data.model_dump(exclude_none=True, include={"positive"}),
     )
-    metrics, table = usable_metrics(manifest, imported.table, settings)
+    metrics, table = usable_metrics(manifest, imported.table, settings.summarize)
     with RunWriter(out, manifest) as writer:
         writer.add_records(table)
-        finish_run(
-            writer, "complete", metrics, settings.slices, Summary(warnings=imported.warnings)
-        )
+        facts = Summary(warnings=imported.warnings)
+        finish_run(writer, "complete", metrics, settings.summarize.slices, facts)
     return StoredRun(writer.path)
+
+
+def _read_settings(path: Path, qrels: Path | None, overrides: Sequence[str]) -> Pipeline:
+    given = {"data.source": path, "load.checkpoint": path}
+    words = [*([f"data.qrels={flow(str(qrels))}"] if qrels else []), *overrides]
+    task = "retrieval" if qrels else "classification"
+    settings = read_pipeline(given, words, default_task=task).settings
+    keys = ["task", "summarize", "data.group"]
+    keys += [f"data.{key}" for key in find_task(settings.task).import_keys]
+    for name in (text.partition("=")[0] for text in overrides):
+        if name not in keys and name.rpartition(".")[0] not in keys:
+            raise UsageError(f"For this task, `import` takes only {listing(keys, 9)}, not {name}.")
+    return settings

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import create_model
 
+from trackeval.commands.choose_task import choose_task, written_path
 from trackeval.config.documents import Document, Key, Place, Section, dotted
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import (
@@ -38,18 +39,22 @@ def read_pipeline(
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
+    default_task: str | None = None,
 ) -> ResolvedConfig[Pipeline]:
     file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
     document = to_document(source)
     if file:
         document.tree.setdefault("name", Path(file).stem)
     apply_overrides(document, overrides)
+    replaced = written_path(document, ("load", "checkpoint"))
     for (flag, key), value in zip(_FLAGS.items(), (checkpoint, data), strict=True):
         if value is not None:
             document.set(key, os.fspath(value), Place(flag, Path.cwd()))
     # A heading with nothing under it is an empty section.
     written = {name: value for name, value in document.tree.items() if value is not None}
     document.tree = {"load": {}, "data": {}} | written
+    if "task" not in document.tree and (task := default_task or choose_task(document, replaced)):
+        document.tree["task"] = task
     sets = _take_sets(document)
     if sets and data is not None:
         log.warning("--data takes the place of the pipeline's sets, so this is one ordinary run.")

@@ -18,6 +18,7 @@ from trackeval.runs.manifest import Manifest, ModelCard, ModelInfo
 from trackeval.runs.run import CODE, StoredRun
 from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving import trust
+from trackeval.tasks import TASKS
 from trackeval.utils.progress import Progress, log
 from trackeval.utils.secrets import expand_known
 
@@ -39,10 +40,16 @@ class Reevaluation:
     """The user's word that a baseline with no recipe on record has the pipeline's."""
     stated: Sequence[str] = ()
     """The overrides that are the user's word on that baseline's recipe."""
+    task: str | None = None
+    """The candidate's, for a pipeline that leaves its task to the checkpoint."""
 
     @classmethod
     def of(
-        cls, pipeline: Path | None, overrides: Sequence[str] = (), same_recipe: bool = False
+        cls,
+        pipeline: Path | None,
+        candidate: Stored,
+        overrides: Sequence[str] = (),
+        same_recipe: bool = False,
     ) -> "Reevaluation | None":
         """A mistake in the pipeline shows now, even if it is never run."""
         if (overrides or same_recipe) and not pipeline:
@@ -50,8 +57,9 @@ class Reevaluation:
             raise UsageError(f"Unexpected {word!r}: it applies only with --reevaluate.")
         if pipeline is None:
             return None
-        read_pipeline(pipeline, overrides, checkpoint="baseline")
-        return cls(pipeline, overrides, same_recipe, [o for o in overrides if _recipe_keys([o])])
+        task, stated = task_of(candidate), [each for each in overrides if _recipe_keys([each])]
+        read_pipeline(pipeline, overrides, checkpoint="baseline", default_task=task)
+        return cls(pipeline, overrides, same_recipe, stated, task)
 
     def of_run(
         self,
@@ -135,7 +143,9 @@ class Reevaluation:
             )
 
     def _config(self, checkpoint: str) -> ResolvedConfig[Pipeline]:
-        config = read_pipeline(self.pipeline, self.overrides, checkpoint=checkpoint)
+        config = read_pipeline(
+            self.pipeline, self.overrides, checkpoint=checkpoint, default_task=self.task
+        )
         whole = config.settings.load.model_copy(update={"passage_checkpoint": None, "base": None})
         return _changed(config, registration=None, load=whole)
 
@@ -150,6 +160,12 @@ class Reevaluation:
             said["preprocess"] = said["preprocess"].model_dump(include=set(given["preprocess"]))
         threshold = config.settings.evaluate.threshold if "threshold" in stated else None
         return _with_recipe(config, bare, said, threshold)
+
+
+def task_of(candidate: Stored) -> str | None:
+    """Only a built-in one, since a stored run may not name code; and not an import's kind."""
+    evaluated = (run for run in runs_of(candidate) if run.manifest.model.digest)
+    return next((run.task for run in evaluated if run.task in TASKS), None)
 
 
 def _document(overrides: Sequence[str]) -> Document:
@@ -170,7 +186,8 @@ def _with_recipe(
     config: ResolvedConfig[Pipeline], load: Load, data: dict[str, Any], threshold: Any = None
 ) -> ResolvedConfig[Pipeline]:
     def changed(options: DataOptions) -> DataOptions:
-        rest = options.model_dump(exclude_unset=True, exclude=set(_RECIPE_KEYS["data"]))
+        of_model = set(_RECIPE_KEYS["data"]) - set(options.of_data)
+        rest = options.model_dump(exclude_unset=True, exclude=of_model)
         return options.model_validate(rest | data)
 
     evaluate = config.settings.evaluate.model_copy(update={"threshold": threshold})

@@ -39,7 +39,7 @@ class _Data(Section):
     positive: NonEmpty | None = None
 
 
-class SummarySettings(Section):
+class _Settings(Section):
     """The keys of a pipeline that need no model."""
 
     data: _Data = _Data()
@@ -61,7 +61,7 @@ def resummarize(stored: Stored, overrides: Sequence[str], out: Path | None) -> S
 def _resummarize(
     run: StoredRun, overrides: Sequence[str], out: Path | None, place: SuitePlace | None
 ) -> StoredRun:
-    given, scoring = read_summary_settings(overrides, "summarize"), scoring_for(run.manifest)
+    given, scoring = _read_settings(overrides), scoring_for(run.manifest)
     settings = given.summarize
     known = [name for name in run.metrics if scoring.known_metric(name)]
     if not settings.metrics and (lost := [n for n in run.metrics if n not in (*known, *LATENCIES)]):
@@ -97,15 +97,15 @@ def _resummarize(
     return StoredRun(writer.path)
 
 
-def read_summary_settings(overrides: Sequence[str], command: str) -> SummarySettings:
+def _read_settings(overrides: Sequence[str]) -> _Settings:
     keys = ("summarize.", "summarize=", "data.group=", "data.positive=")
     if others := [text.partition("=")[0] for text in overrides if not text.startswith(keys)]:
         raise UsageError(
-            f"`{command}` takes only summarize.metrics, summarize.slices, data.group and "
+            "`summarize` takes only summarize.metrics, summarize.slices, data.group and "
             f"data.positive, not {others[0]}."
         )
     apply_overrides(document := Document(), overrides)
-    return resolve_config(document, SummarySettings).settings
+    return resolve_config(document, _Settings).settings
 
 
 def usable_metrics(

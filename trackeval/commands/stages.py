@@ -89,7 +89,7 @@ def open_data(
             assert_same_files(group, "data", evaluation.data.files)
         if runtime.join:
             group.on_all(lambda: _rehearse(evaluation))
-    if not is_live:
+    if not is_live and evaluation.predictor.has_fast_path:
         info = evaluation.data.info
         runtime.optimize(job.config.settings.evaluate, info.model_inputs or info.samples)
     progress.decided(evaluation.manifest.guesses)

@@ -32,7 +32,7 @@ def expecting(description: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | None) else [value]
 
 
@@ -54,6 +54,8 @@ Count = Annotated[PositiveInt | Literal["auto"], expecting("a positive whole num
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=16384)]
+Size = Annotated[Side | tuple[Side, Side] | None, expecting("pixels, or [height, width]")]
+Channels = Annotated[Literal[1, 3] | None, BeforeValidator(_digit), expecting("1 or 3")]
 
 
 class Load(Section):
@@ -75,13 +77,13 @@ class Load(Section):
 class ImagePreprocess(Section):
     """How images are prepared. Each key left out keeps the checkpoint's own value."""
 
-    size: Annotated[Side | tuple[Side, Side] | None, expecting("pixels, or [height, width]")] = None
+    size: Size = None
     resize: Literal["crop", "squash", "none"] | None = None
     crop_pct: Annotated[float, Field(ge=0.1, le=2)] | None = None
     interpolation: Interpolation | None = None
-    channels: Annotated[Literal[1, 3] | None, BeforeValidator(_digit), expecting("1 or 3")] = None
-    mean: Annotated[list[float] | None, BeforeValidator(_listed)] = None
-    std: Annotated[list[PositiveFloat] | None, BeforeValidator(_listed)] = None
+    channels: Channels = None
+    mean: Annotated[list[float] | None, BeforeValidator(listed)] = None
+    std: Annotated[list[PositiveFloat] | None, BeforeValidator(listed)] = None
     exif: bool = False
 
 
@@ -101,6 +103,8 @@ class DataOptions(Section):
 
     path_keys: ClassVar[tuple[str, ...]] = ()
     """The task's keys whose values are paths, which start from the pipeline's folder."""
+    of_data: ClassVar[tuple[str, ...]] = ()
+    """Of `classes` and `preprocess`, those that also hold for a baseline with its own recipe."""
 
     source: NonEmpty
     group: NonEmpty | None = None

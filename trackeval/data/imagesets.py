@@ -14,7 +14,6 @@ from trackeval.data.images import is_image_name
 from trackeval.data.metadata_folders import FILE_NAME, METADATA_FILES, read_metadata
 from trackeval.data.samples import (
     ID_HEADERS,
-    LABEL_HEADERS,
     Samples,
     TableReading,
     from_table,
@@ -49,7 +48,7 @@ def list_images(source: Path, reading: TableReading, images: str | None = None) 
     named = reading.named
     headers = [*_PATH_HEADERS, *(_NAME_HEADERS if images else ())]
     headers = [named.input] if isinstance(named.input, str) else named.input or headers
-    table = read_table(source, [*headers, *([named.label] if named.label else LABEL_HEADERS)])
+    table = read_table(source, [*headers, *([named.label] if named.label else reading.headers)])
     if table.images and not named.input and not images:
         headers = ["image"] if len(table.images) > 1 else table.images
     remedy = "Name it in data.columns.input, and the images' folder in data.images."
@@ -62,7 +61,7 @@ def list_images(source: Path, reading: TableReading, images: str | None = None) 
 def _from_table(table: DataTable, column: str, reading: TableReading, complete: bool) -> Samples:
     """With `complete`, a name may lack its extension."""
     root = table.root or table.path.parent
-    paths = [_spelling_on_disk(root, cell) for cell in table.filled(column)]
+    paths = [spelling_on_disk(root, cell) for cell in table.filled(column)]
     paths = _with_extensions(table, root, paths) if complete else paths
     samples = from_table(
         table, reading, packed(map(os.fsencode, paths), pa.large_binary()), [column]
@@ -75,19 +74,19 @@ def _from_table(table: DataTable, column: str, reading: TableReading, complete: 
 
 
 def _with_extensions(table: DataTable, root: Path, names: list[str]) -> list[str]:
-    by_stem = defaultdict(list)
+    stems = defaultdict(list)
     for path in filter(is_image_name, _walk(root, "", [], ())):
-        by_stem[path.rpartition(".")[0]].append(path)
+        stems[path.rpartition(".")[0]].append(path)
     for row, name in enumerate(names):
-        if len(by_stem.get(name, ())) > 1:
+        if len(stems.get(name, ())) > 1:
             raise TrackevalError(
-                f"{table.where(row)}: {name} could be {listing(by_stem[name])} in {root}. Write "
+                f"{table.where(row)}: {name} could be {listing(stems[name])} in {root}. Write "
                 "its extension, or remove one of them."
             )
-    return [name if is_image_name(name) else by_stem.get(name, [name])[0] for name in names]
+    return [name if is_image_name(name) else stems.get(name, [name])[0] for name in names]
 
 
-def _spelling_on_disk(root: Path, written: str) -> str:
+def spelling_on_disk(root: Path, written: str) -> str:
     """Allow for Windows separators and for macOS's decomposed accents."""
     if written.isascii() and "\\" not in written:
         return written
@@ -148,6 +147,20 @@ def _from_metadata(table: DataTable, reading: TableReading, present: int) -> Sam
             f"Left out {unlisted} image(s) that {table.path.name} does not list."
         )
     return samples
+
+
+def files_in(folder: Path) -> list[str]:
+    """Every file below the folder that is not hidden, by its path from there."""
+    return list(_walk(folder, "", [], ()))
+
+
+def by_stem(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Paths by themselves without their extension, which is the same on every system."""
+    found: dict[str, str] = {}
+    for name in names:
+        if (other := found.setdefault(_text(name).rpartition(".")[0], name)) != name:
+            raise TrackevalError(f"{folder}: has both {other} and {name}. Remove one of them.")
+    return found
 
 
 def _in_classes(paths: Iterable[str], strays: list[str]) -> Iterator[bytes]:

@@ -127,13 +127,13 @@ class Processor:
 
     def __init__(self, processor: Any, settings: dict[str, Any]) -> None:
         """`settings` are the checkpoint's own, which do not vary with transformers' version."""
-        self._processor, self._settings = processor, settings
+        self.processor, self._settings = processor, settings
 
     def prepare(self, image: Image.Image) -> Tensor:
-        size = getattr(self._processor, "size", None) or {}
+        size = getattr(self.processor, "size", None) or {}
         if (short := size.get("shortest_edge")) and not size.get("longest_edge"):
             check_resize(*image.size, short**2 * max(image.size) / min(image.size))
-        made = self._processor(image, return_tensors="pt")
+        made = self.processor(image, return_tensors="pt")
         if others := [name for name in made if name not in ("pixel_values", "pixel_mask")]:
             raise TrackevalError(
                 f"{self} also makes {others[0]}, and only pixel values are supported. Give a data "
@@ -149,12 +149,12 @@ class Processor:
         return {"processor": self._settings, "exif": self.exif}
 
     def __str__(self) -> str:
-        name = type(self._processor).__name__
+        name = type(self.processor).__name__
         return f"{name}, EXIF rotation" if self.exif else name
 
     def normalisation(self) -> dict[str, Any]:
         """What carries over when `data.preprocess` takes the processor's place."""
-        processor = self._processor
+        processor = self.processor
         found = {"interpolation": Image.Resampling(int(processor.resample)).name.lower()}
         if processor.do_normalize:
             found |= {"mean": processor.image_mean, "std": processor.image_std}

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -32,6 +32,10 @@ class TableReading:
     """The labels whose samples are left out."""
     labelled: bool = True
     """If not, the label's column is optional, and its cells stay as they are."""
+    read_labels: Callable[[DataTable], tuple[list[str], list[str]]] | None = None
+    """For labels that are no class: returns each row's as text, and the columns that it used."""
+    headers: Sequence[str] = LABEL_HEADERS
+    """Names by which a header row is known."""
 
 
 @dataclass(frozen=True)
@@ -114,8 +118,10 @@ def from_table(
     """Take ids and labels from a table whose columns `used` gave the inputs."""
     named, ignore = reading.named, reading.ignore
     headers = [named.label] if named.label else LABEL_HEADERS
-    label = table.find(headers)
-    if reading.labelled or named.label:
+    label, own_labels, also_used = table.find(headers), None, list[str]()
+    if reading.read_labels:
+        label, (own_labels, also_used) = None, reading.read_labels(table)
+    elif reading.labelled or named.label:
         label = table.require("label", headers, "Name it in data.columns.label.")
     identifier = table.find(ID_HEADERS)
     if named.id:
@@ -123,13 +129,17 @@ def from_table(
     columns = {"id": table.unique(identifier) if identifier else list(map(str, range(len(inputs))))}
     names = table.label_names.get(label or "") if reading.labelled else None
     if label:
-        cells = table.filled(label, may_be_empty="" in ignore)
+        remedy = "Fill it in, remove the row, or leave such rows out with data.ignore=''."
+        cells = table.filled(label, may_be_empty="" in ignore, remedy=remedy)
         by_number = {str(number): name for number, name in enumerate(names or ())}
         columns["label_name"] = [c if is_ignored(c, ignore) else by_number.get(c, c) for c in cells]
+    if own_labels is not None:
+        columns["label_name"] = own_labels
     columns["input"] = inputs
     for name, cells in table.columns.items():
-        if name not in (label, identifier, *used, *table.images):
+        if name not in (label, identifier, *used, *also_used, *table.images):
             columns[f"data.{name}"] = [cell.strip() for cell in cells]
+    label = label or listing(also_used, 3)
     roles = (
         f"input {' and '.join(used)}, label {label or 'none'}, id {identifier or 'the row number'}"
     )

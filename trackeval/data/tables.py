@@ -61,13 +61,17 @@ class DataTable:
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}"
 
-    def filled(self, header: str, *, may_be_empty: bool = False) -> list[str]:
+    def filled(
+        self,
+        header: str,
+        *,
+        may_be_empty: bool = False,
+        remedy: str = "Fill it in or remove the row.",
+    ) -> list[str]:
         """Return a column without surrounding spaces, refusing empty cells."""
         values = [value.strip() for value in self.columns[header]]
         if "" in values and not may_be_empty:
-            raise TrackevalError(
-                f"{self.where(values.index(''))}: {header} is empty. Fill it in or remove the row."
-            )
+            raise TrackevalError(f"{self.where(values.index(''))}: {header} is empty. {remedy}")
         return values
 
     def unique(self, header: str) -> list[str]:
@@ -87,6 +91,20 @@ class DataTable:
         telling = (cell for cell in cells if not _GROUPED.fullmatch(cell))
         marks = {mark for cell in telling for mark in ".," if mark in cell}
         return [parse_number(cell, "," if marks == {","} else ".") for cell in cells]
+
+    def finite_numbers(self, header: str) -> list[float]:
+        values = self.numbers(header)
+        if bad := [row for row, value in enumerate(values) if math.isnan(value)][:1]:
+            raise TrackevalError(
+                f"{self.where(bad[0])}: {header} is {self.columns[header][bad[0]].strip()!r:.60}. "
+                "Write a plain number, with a decimal point and no mark between thousands."
+            )
+        return values
+
+    def others(self, used: Iterable[str | None]) -> dict[str, list[str]]:
+        """The remaining columns as a record has them, to slice on."""
+        kept = [name for name in self.columns if name not in set(used)]
+        return {f"data.{name}": [cell.strip() for cell in self.columns[name]] for name in kept}
 
 
 def parse_number(text: str, decimal_mark: str = ".") -> float:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.delimited import header_key
-from trackeval.data.samples import LABEL_HEADERS, Samples, TableReading, from_table
+from trackeval.data.samples import Samples, TableReading, from_table
 from trackeval.data.shard_files import find_shards
 from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
@@ -32,7 +32,7 @@ def list_texts(path: Path, reading: TableReading) -> Samples:
     named = reading.named
     if path.is_dir() and not find_shards(path):
         raise TrackevalError(f"{path}: is a folder. Name a CSV, TSV, JSONL or Parquet file.")
-    usual = [*TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *LABEL_HEADERS]
+    usual = [*TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *reading.headers]
     table = read_table(path, [*_given(named), *([named.label] if named.label else []), *usual])
     headers = text_keys([name for name in table.columns if name not in table.images], named, path)
     texts = [[cell.strip() for cell in table.columns[header]] for header in headers]

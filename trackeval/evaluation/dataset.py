@@ -34,6 +34,8 @@ class Batch:
     """The `id` and `reason` of each sample that is missing from the batch."""
     notes: Counter[str] = field(default_factory=Counter)
     """Counts for warnings, keyed by the warning's text with `{}` for the count."""
+    targets: list[Any] = field(default_factory=list)
+    """What each sample is scored against, if that is too large for its record."""
 
     @property
     def ids(self) -> list[str]:
@@ -42,7 +44,7 @@ class Batch:
     def halves(self) -> list[Batch]:
         middle = len(self.rows) // 2
         parts = (slice(middle), slice(middle, None))
-        return [Batch(self.inputs[rows], self.rows[rows], notes=self.notes) for rows in parts]
+        return [Batch(self.inputs[n], self.rows[n], [], self.notes, self.targets[n]) for n in parts]
 
 
 @dataclass

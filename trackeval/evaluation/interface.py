@@ -7,7 +7,7 @@ from typing import Any, Literal
 from trackeval.errors import TrackevalError
 from trackeval.runs.manifest import TensorInput
 
-ColumnType = Literal["binary", "string", "double", "vector"]
+ColumnType = Literal["binary", "string", "double", "vector", "strings", "matrix"]
 
 
 class NotServableError(TrackevalError):

@@ -32,6 +32,9 @@ class Predictions:
 class Predictor(ABC):
     """A model with its preprocessing. It needs no labels and no data set."""
 
+    has_fast_path = True
+    """False if its inputs have too many shapes for an export to pay."""
+
     def __init__(self, model: LoadedModel, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         self.recipe = Recipe(architecture=model.architecture, args=model.args)

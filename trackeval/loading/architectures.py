@@ -97,12 +97,16 @@ def _timm(name: str, args: Mapping[str, Any], size: Any) -> Built:
 def _torchvision(name: str, args: Mapping[str, Any]) -> Built:
     from torchvision import models
 
-    known = models.list_models(module=models)
+    dense = models.list_models(module=models.detection) + models.list_models(
+        module=models.segmentation
+    )
+    known = models.list_models(module=models) + dense
     if name not in known:
         raise TrackevalError(
-            f"torchvision has no classifier {name!r}. {suggestion(name, known)} "
-            "Set load.architecture."
+            f"torchvision has no model {name!r}. {suggestion(name, known)} Set load.architecture."
         )
+    if name in dense:
+        return _torchvision_dense(name, args)
     if name in ("googlenet", "inception_v3") and "transform_input" not in args:
         raise UsageError(
             f"torchvision:{name} rescales its input or not, and the weights do not tell which. "
@@ -114,3 +118,29 @@ def _torchvision(name: str, args: Mapping[str, Any]) -> Built:
     return model, torchvision_preprocess(
         preset.crop_size[0], preset.resize_size[0], preset.interpolation.value
     )
+
+
+def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
+    """A detector prepares its images itself. Left alone, both would download a backbone."""
+    from torchvision import models
+
+    with warnings.catch_warnings(action="ignore"):
+        model = models.get_model(name, **{"weights": None, "weights_backbone": None, **args})
+    weights = next(iter(models.get_model_weights(name)))
+    usual, preset = {"categories": weights.meta["categories"]}, weights.transforms()
+    if hasattr(preset, "resize_size"):
+        usual |= {"size": preset.resize_size[0], "mean": preset.mean, "std": preset.std}
+    return model, usual
+
+
+def implied_args(architecture: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """What the weights of torchvision's detectors and segmenters say about their arguments."""
+    if not architecture.startswith("torchvision:"):
+        return {}
+    implied: dict[str, Any] = {}
+    for name, tensor in weights.items():
+        if name.endswith("box_predictor.cls_score.weight"):
+            implied["num_classes"] = len(tensor)
+        elif "aux_classifier." in name:
+            implied["aux_loss"] = True
+    return implied

@@ -211,7 +211,8 @@ def _build(
         loaded.settings += shown
     unchecked = {name: value for name, value in stored.items() if name not in saved}
     architectures.check_stored_args(unchecked, checkpoint.path)
-    loaded.args = stored | saved | settings.args
+    implied = architectures.implied_args(architecture, weights)
+    loaded.args = implied | stored | saved | settings.args
     if architecture.startswith("transformers:") and head == "AutoModel":
         loaded.module = encoders.build(checkpoint.path, weights, loaded.args, lazy)
         return

@@ -21,7 +21,7 @@ from trackeval.runs.panels import Curve, Table
 from trackeval.stats.metric import Metric
 from trackeval.utils.numbers import number, span
 
-SHOWN_SAMPLES = 96
+SHOWN_SAMPLES, SHOWN_DRAWINGS = 96, 24
 SHOWN_SLICES = 10
 
 
@@ -139,11 +139,11 @@ class ReportPart:
             rows = rows[np.lexsort((-severity[rows], change[rows]))]
         else:
             rows = np.argsort(-severity, kind="stable")[: np.count_nonzero(severity)]
-        turns = []
+        turns, most = [], SHOWN_DRAWINGS if self.run.scoring.draws else SHOWN_SAMPLES
         for group in records[column][rows] if column else [""] * len(rows):
             turns.append(self.wrong[group])
             self.wrong[group] += 1
-        return rows[np.sort(np.argsort(turns, kind="stable")[:SHOWN_SAMPLES])]
+        return rows[np.sort(np.argsort(turns, kind="stable")[:most])]
 
     def _describe(self, rows: NDArray[np.intp]) -> list[dict[str, Any]]:
         scoring = self.run.scoring
@@ -155,6 +155,7 @@ class ReportPart:
         if self.paired:
             for sample, earlier in zip(samples, self.paired.ordered.select(rows), strict=True):
                 sample["before"] = self.paired.baseline.scoring.describe(earlier)["got"]
+                sample["earlier"] = earlier
         return samples
 
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from trackeval.report import plots, wording
 from trackeval.report.content import Report, ReportPart
-from trackeval.report.samples import attached, thumbnail
+from trackeval.report.samples import attached, pictures
 from trackeval.utils.numbers import cell, number, span
 
 
@@ -26,9 +26,13 @@ def render_html(report: Report) -> str:
     )
 
 
-def _images(part: ReportPart) -> list[str | None]:
-    images = (thumbnail(part.run.manifest, sample["row"]) for sample in part.samples)
-    return [base64.b64encode(image).decode() if image else None for image in images]
+def _images(part: ReportPart) -> list[dict[str, str]]:
+    shown = []
+    for sample in part.samples:
+        earlier = (part.paired.baseline.scoring, sample["earlier"]) if part.paired else None
+        found = pictures(part.run.scoring, sample["row"], earlier)
+        shown.append({caption: base64.b64encode(each).decode() for caption, each in found.items()})
+    return shown
 
 
 def _attached(part: ReportPart) -> list[tuple[str, str]]:
@@ -40,6 +44,7 @@ def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.globals.update(wording=wording, number=number, span=span, cell=cell)
     environment.globals.update(interval_plot=plots.interval_plot, matrix_plot=plots.matrix_plot)
+    environment.globals.update(curve_frame=plots.curve_frame, curve_plot=plots.curve_plot)
     return environment.from_string(_asset(name))
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from trackeval.gating.outcomes import Change, CheckResult
-from trackeval.runs.panels import Matrix
+from trackeval.runs.panels import Curve, Limits, Matrix
 
 MATRIX_SIDE = 16
 
@@ -24,6 +24,27 @@ def interval_plot(change: Change) -> dict[str, Any] | None:
         for name, value in points.items()
     }
     return placed | {"limit": points.get("margin"), "worse_is_left": sign > 0}
+
+
+def curve_frame(curve: Curve, other: Curve | None) -> Limits:
+    """The limits that take in both curves."""
+    x, y = zip(curve.limits, (other or curve).limits, strict=True)
+    return (min(x[0][0], x[1][0]), max(x[0][1], x[1][1])), (
+        min(y[0][0], y[1][0]),
+        max(y[0][1], y[1][1]),
+    )
+
+
+def curve_plot(curve: Curve, frame: Limits) -> dict[str, Any]:
+    """Place the points in a square of 200 units, whose y axis points down."""
+    (left, right), (bottom, top) = frame
+
+    def placed(x: float, y: float, *_: int) -> tuple[float, float]:
+        across, up = (x - left) / (right - left or 1), (y - bottom) / (top - bottom or 1)
+        return round(200 * across, 1), round(200 - 200 * up, 1)
+
+    marked = placed(*curve.marked) if curve.marked else None
+    return {"points": [placed(*point) for point in curve.points], "marked": marked}
 
 
 def matrix_plot(matrix: Matrix) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from trackeval.runs.run import MEDIA
 from trackeval.summary.scoring import Scoring
 from trackeval.utils.secrets import expand_known
 
-THUMBNAIL_SIDE = 128
+THUMBNAIL_SIDE, DRAWN_SIDE = 128, 360
 _SHOWN_IMAGES = 12
 _TEXT_CHARACTERS = 500
 
@@ -28,8 +28,28 @@ def describe_sample(scoring: Scoring, row: dict[str, Any]) -> dict[str, Any]:
     return {"id": row["id"], **text, **scoring.describe(row)}
 
 
-def thumbnail(manifest: Manifest, row: Mapping[str, Any]) -> bytes | None:
-    """Return a small JPEG, if the very file that was evaluated is still there."""
+def thumbnail(scoring: Scoring, row: dict[str, Any]) -> bytes | None:
+    """Return a small JPEG of the sample, or of what the task draws on it."""
+    return pictures(scoring, row).get("got")
+
+
+def pictures(
+    scoring: Scoring, row: dict[str, Any], earlier: tuple[Scoring, dict[str, Any]] | None = None
+) -> dict[str, bytes]:
+    """Small JPEGs by their captions. `earlier` is the baseline's record of the same sample."""
+    side = DRAWN_SIDE if scoring.draws else THUMBNAIL_SIDE
+    image = _image(scoring.manifest, row, side)
+    if not scoring.draws:
+        return {"got": _jpeg(image, side)} if image else {}
+    drawn = scoring.pictures(row, image)
+    if earlier:
+        after = drawn.pop("got")
+        drawn |= {"before": earlier[0].pictures(earlier[1], image)["got"], "got": after}
+    return {caption: _jpeg(each, side) for caption, each in drawn.items()}
+
+
+def _image(manifest: Manifest, row: Mapping[str, Any], side: int) -> Image.Image | None:
+    """If the very file that was evaluated is still there."""
     if not row.get("image") or not manifest.data.root:
         return None
     path = Path(expand_known(manifest.data.root), row["image"])
@@ -37,10 +57,11 @@ def thumbnail(manifest: Manifest, row: Mapping[str, Any]) -> bytes | None:
         if (content := as_evaluated(path, row.get("hash"))) is None:
             return None
         exif = manifest.model.recipe.preprocess.get("exif", False)
-        image = decode(content, 3, exif, Counter(), THUMBNAIL_SIDE)
+        image = decode(content, 3, exif, Counter(), side)
     except (OSError, UnreadableSampleError, TrackevalError):
         return None
-    return _jpeg(image, THUMBNAIL_SIDE)
+    image.thumbnail((side, side))
+    return image
 
 
 def attached(run: LoadedRun) -> Iterator[tuple[str, bytes]]:

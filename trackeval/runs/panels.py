@@ -11,6 +11,7 @@ from trackeval.utils.models import JsonModel
 from trackeval.utils.text import read_json
 
 PANELS = "panels.json"
+Limits = tuple[tuple[float, float], tuple[float, float]]
 
 
 class _Panel(BaseModel):
@@ -64,7 +65,7 @@ class Matrix(_Panel):
 
 
 class Curve(_Panel):
-    """A line within the unit square."""
+    """A line, or a cloud of points."""
 
     kind: Literal["curve"] = "curve"
     axes: tuple[str, str]
@@ -73,6 +74,9 @@ class Curve(_Panel):
     marked: tuple[float, float] | None = None
     """One point to pick out, such as that at which a model decides."""
     diagonal: bool = True
+    joined: bool = True
+    limits: Limits = ((0, 1), (0, 1))
+    """Of the x axis, and of the y axis."""
 
     def as_table(self) -> Table:
         rows = [list(point) for point in self.points]

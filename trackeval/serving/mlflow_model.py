@@ -59,7 +59,9 @@ def _signature(interface: Interface) -> tuple[Any, Any]:
 
 
 def _type(kind: str) -> Any:
-    return Array(DataType.double) if kind == "vector" else DataType[kind]
+    vector = Array(DataType.double)
+    arrays = {"vector": vector, "matrix": Array(vector), "strings": Array(DataType.string)}
+    return arrays.get(kind) or DataType[kind]
 
 
 @cache

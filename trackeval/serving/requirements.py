@@ -23,6 +23,8 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
         names.add("transformers")
     if "processor" in preprocess:
         names |= {"transformers", "torchvision"}
+    if architecture.startswith("transformers:") and "timm" in manifest.provenance.versions:
+        names.add("timm")  # Detectors have its backbones.
     if architecture == "saved:OnnxModel":
         names |= {"onnx", "onnxruntime"}
     if any(name.endswith("adapter_config.json") for name in card.files):

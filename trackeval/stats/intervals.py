@@ -1,14 +1,15 @@
 """Two-sided 95% intervals for one run's metrics."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows
+from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows, Prepared
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling, Spread
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -68,11 +69,10 @@ def bootstrap(
 
     For two runs, both lists end with those of the second less the first.
     """
-    rows, kinds, counts = _distinct_rows([run[name] for run in runs for name in metric.columns])
-    distinct = [metric.subset(run, rows) for run in runs]
+    kinds, counts, scorers = _by_kind(metric, runs)
 
     def draw(weights: Iterator[Floats]) -> list[Floats]:
-        draws = list(np.array([[metric(run, each) for run in distinct] for each in weights]).T)
+        draws = list(np.array([[score(each) for score in scorers] for each in weights]).T)
         return [*draws, draws[1] - draws[0]] if len(runs) == 2 else draws
 
     by_row = draw(resamples(counts, DRAWS))
@@ -83,6 +83,25 @@ def bootstrap(
     by_group = draw(sampling.resamples(kinds, DRAWS))
     variances = zip(map(_variance, by_row), map(_variance, by_group), strict=True)
     return by_row, [Spread(row, group, step) for row, group in variances]
+
+
+def _by_kind(
+    metric: Metric, runs: Sequence[Columns]
+) -> tuple[Rows, Floats, list[Callable[[Floats], float]]]:
+    """Each row's kind, the kinds' counts, and each run's metric as a function of such counts."""
+    if not isinstance(metric.compute, Prepared):
+        rows, kinds, counts = _distinct_rows([run[name] for run in runs for name in metric.columns])
+        return kinds, counts, [partial(metric, metric.subset(run, rows)) for run in runs]
+    ranks = np.argsort(np.argsort(runs[0]["id"]))  # Each row is a kind, whatever the rows' order.
+
+    def of_kinds(score: Callable[[Floats], float], counts: Floats) -> float:
+        return score(counts[ranks])
+
+    return (
+        ranks,
+        np.ones(len(ranks)),
+        [partial(of_kinds, metric.compute.prepare(run)) for run in runs],
+    )
 
 
 def _distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[Rows, Rows, Floats]:
@@ -104,9 +123,11 @@ def _distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[Rows, Rows, Floats]
 
 
 def _sortable(column: NDArray[Any]) -> NDArray[Any]:
-    """Vectors and lists are told apart by their text."""
+    """Vectors are numbered, and lists told apart by their text."""
     if column.ndim == 1 and not isinstance(column[0], np.ndarray):
         return column
+    if column.ndim > 1:
+        return np.unique(column, axis=0, return_inverse=True)[1].reshape(-1)
     return np.array([repr(row.tolist()) for row in column], object)
 
 

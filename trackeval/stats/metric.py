@@ -24,6 +24,16 @@ SHARE = (0.0, 1.0)
 
 
 @dataclass(frozen=True)
+class Prepared:
+    """A `compute` that does its sorting once, for all the weights that follow."""
+
+    prepare: Callable[[Columns], Callable[[Floats], float]]
+
+    def __call__(self, records: Columns, weights: Floats) -> float:
+        return self.prepare(records)(weights)
+
+
+@dataclass(frozen=True)
 class Metric:
     """A score of a run. Give `per_sample` for a mean over samples, or else `compute`.
 

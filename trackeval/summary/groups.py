@@ -96,7 +96,9 @@ def _follows_label(records: Records, codes: Rows) -> bool:
     """Such as a class's title, or its family."""
     if "label_name" not in records or (labels := _codes(records.column("label_name"))) is None:
         return False
-    return len(np.unique(labels * (codes.max() + 1) + codes)) == len(np.unique(labels))
+    classes = len(np.unique(labels))
+    are_classes = classes * _MANY_VALUES <= len(labels)  # And not measurements, which all differ.
+    return are_classes and len(np.unique(labels * (codes.max() + 1) + codes)) == classes
 
 
 def _measured_effect(sampling: Sampling, values: Floats) -> float:

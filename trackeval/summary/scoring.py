@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from trackeval.errors import UsageError, suggestion
 from trackeval.runs.manifest import Manifest
@@ -26,6 +27,12 @@ class Scoring:
 
     group_column: str | None = None
     """The column by whose values a report groups the samples that it shows, such as the class."""
+    draws = False
+    """Whether it has `pictures`."""
+    legend = ""
+    """How to read the samples that a report shows."""
+    each_class: str | None = None
+    """The keys of a check on each class, for the policy that `init` writes."""
     context = "the context that they were scored in"
     """What the manifest's `data.context` is a digest of."""
 
@@ -78,6 +85,13 @@ class Scoring:
             "expected": _short(row.get("label_name", "")),
             "got": _short(row.get("prediction", "")),
         }
+
+    def pictures(self, row: dict[str, Any], image: Image | None) -> dict[str, Image]:
+        """For a task that draws on its images: `got`, and perhaps `expected`.
+
+        `image` is a small copy of the sample's, if that is at hand.
+        """
+        return {}
 
     def details(self, records: Columns) -> dict[str, Any]:
         """Further fields of the summary, such as `warnings`."""

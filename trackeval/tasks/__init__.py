@@ -5,7 +5,10 @@ from trackeval.runs.manifest import Manifest
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks.classification import Classification
 from trackeval.tasks.custom import CustomTask
+from trackeval.tasks.detection import Detection
+from trackeval.tasks.regression import Regression
 from trackeval.tasks.retrieval import Retrieval
+from trackeval.tasks.segmentation import Segmentation
 from trackeval.tasks.spec import TaskSpec
 from trackeval.utils.usercode import is_code_reference
 
@@ -13,6 +16,9 @@ TASKS: dict[str, TaskSpec] = {
     "image-classification": Classification("images"),
     "text-classification": Classification("texts"),
     "classification": Classification("tensors"),
+    "object-detection": Detection(),
+    "segmentation": Segmentation(),
+    "regression": Regression(),
     "retrieval": Retrieval(),
 }
 

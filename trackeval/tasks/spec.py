@@ -34,6 +34,23 @@ class Imported:
     manifest: dict[str, Any] = field(default_factory=dict)
     """Further fields of `run.json`, for the task's scoring."""
     warnings: list[str] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    """Further fields of its `data`."""
+    protocol: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TaskHints:
+    """What a checkpoint says of itself before it is loaded, and the data that it is to get."""
+
+    architecture: str = ""
+    """`load.architecture`, or the class that transformers saved."""
+    problem_type: str | None = None
+    is_sentence_encoder: bool = False
+    source: str = ""
+
+    def has_head(self, *heads: str) -> bool:
+        return self.architecture.endswith(tuple(f"For{head}" for head in heads))
 
 
 class TaskSpec(ABC):
@@ -45,6 +62,8 @@ class TaskSpec(ABC):
     """How its records are scored and shown, by the `kind` that its data sets give them."""
     auto_class: str | None = None
     """The transformers `AutoModel…` class; None for the class that a checkpoint was saved as."""
+    import_keys: Sequence[str] = ()
+    """The keys of `data` that `import` takes, besides `group`."""
 
     @abstractmethod
     def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor: ...
@@ -57,9 +76,13 @@ class TaskSpec(ABC):
         """Wrap a data set that the user's code has made."""
         raise UsageError("This task takes a path for its data, not a data set. Check `task`.")
 
-    def import_predictions(self, path: Path, truth: Path | None) -> Imported:
-        """`truth` is the file with the right answers, if they are not beside the predictions."""
+    def import_predictions(self, path: Path, options: Any) -> Imported:
+        """Unless it is given, the options' `source` is the path itself."""
         raise UsageError("This task's predictions cannot be imported.")
+
+    def recognises(self, hints: TaskHints) -> bool:
+        """Whether a pipeline that names no task means this one."""
+        return False
 
     def interface(self, card: ModelCard) -> Interface:
         """Say what the model takes and returns when it is served, or why it cannot be."""

@@ -131,7 +131,9 @@ def _media(run: StoredRun) -> dict[str, Any]:
             chart = "wandb/confusion_matrix/v1"
             media[panel.name] = wandb.plot_table(chart, table, fields, {"title": panel.title})
         elif isinstance(panel, Curve):
-            media[panel.name] = wandb.plot.line(table, *panel.axes, title=panel.title)
+            media[panel.name] = (wandb.plot.line if panel.joined else wandb.plot.scatter)(
+                table, *panel.axes, title=panel.title
+            )
     if (run.path / REPORT).is_file():
         media["report"] = wandb.Html(str(run.path / REPORT), inject=False)
     return media

@@ -1,9 +1,12 @@
 """How the checkpoint scores on a random part of the data, for `init` to set a policy by."""
 
+import math
 import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import TrackevalError, brief
@@ -12,12 +15,13 @@ from trackeval.evaluation.loop import evaluate
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.writer import RunWriter
+from trackeval.stats.intervals import interval
 from trackeval.summary.groups import likely_group, sampling_of
 from trackeval.tasks import scoring_for
 from trackeval.utils.progress import Progress, log
 
 _MOST_SAMPLES, _MOST_SECONDS = 2000, 30
-_FEWEST_SAMPLES = 100
+_FEWEST_SAMPLES = 20
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Measured:
 
     value: float
     deviation: float
-    """Of one sample's value."""
+    """Of one sample's value; for a metric that is no mean, what would give the same error."""
     samples: int
     group: str | None
     """The declared group, or else a column that looks like one."""
@@ -35,10 +39,11 @@ class Measured:
 
 
 def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> Measured | None:
-    """None if the headline is no mean, or if a fair sample would take too long."""
-    metric, data = scoring_for(evaluation.manifest).headline, evaluation.data
+    """None if there is no headline metric, or if a fair sample would take too long."""
+    scoring, data = scoring_for(evaluation.manifest), evaluation.data
+    metric = scoring.headline
     inputs = data.info.model_inputs or data.info.samples or _MOST_SAMPLES + 1
-    if not (metric and metric.per_sample) or (not data.can_shuffle and inputs > _MOST_SAMPLES):
+    if metric is None or (not data.can_shuffle and inputs > _MOST_SAMPLES):
         return None
     try:
         records = _some_records(replace(evaluation, callbacks=[]), group, progress)
@@ -48,7 +53,14 @@ def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> 
     total = data.info.samples or records.rows
     if records.rows < min(total, _FEWEST_SAMPLES):
         return None
-    values, name = metric.values(records), evaluation.manifest.data.group
+    value, name = metric(records), evaluation.manifest.data.group
+    if not math.isfinite(value):
+        return None
+    values = np.nan_to_num(scoring.sample_score(records))
+    deviation = float(values.std())
+    if metric.per_sample is None:
+        low, high = interval(metric, records, value) or (value, value)
+        deviation = (high - low) / (2 * 1.96) * math.sqrt(records.rows)
     sampling = sampling_of(records, name)
     if name is None and (found := likely_group(records, values, sampling, by_name=True)):
         name, sampling = found[0], sampling_of(records, found[0])
@@ -57,7 +69,7 @@ def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> 
         spread = sampling.spread(values)
         # A group has that many more rows in the whole data than in this part of it.
         effect += (sampling.paired_effect(spread, [spread]) - 1) * total / records.rows
-    return Measured(float(values.mean()), float(values.std()), records.rows, name, effect)
+    return Measured(value, deviation, records.rows, name, effect)
 
 
 def _some_records(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> Records:

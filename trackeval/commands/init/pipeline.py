@@ -49,7 +49,12 @@ def write_pipeline(
             section = "load" if setting in evaluation.predictor.model.settings else "data"
             mark = f"{GUESS} " if setting.guessed else ""
             notes[section].append(f"{mark}{setting.name}: {setting.value} ({setting.source})")
-        if setting.guessed and setting.name == "classes" and len(classes) <= _LISTED_CLASSES:
+        if (
+            setting.guessed
+            and setting.name == "classes"
+            and len(set(classes)) == len(classes)
+            and len(classes) <= _LISTED_CLASSES
+        ):
             tree["data"]["classes"] = classes
         if setting.guessed and setting.name == "preprocessing":
             tree["data"]["preprocess"] = _as_settings(
@@ -71,8 +76,11 @@ def write_pipeline(
     if policy.exists():
         log.warning(f"{policy} already exists and was left as it is.")
     else:
-        headline = scoring_for(manifest).headline or evaluation.metrics[0]
-        rules = starter_policy(headline, samples or 1000, len(classes), measured)
+        scoring = scoring_for(manifest)
+        headline = scoring.headline or evaluation.metrics[0]
+        rules = starter_policy(
+            headline, samples or 1000, len(classes), measured, scoring.each_class
+        )
         write_text(policy, f"{modeline('policy')}\n{rules}")
     schemas = write_schemas(path.parent / FOLDER)
     return {

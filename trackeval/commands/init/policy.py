@@ -27,7 +27,13 @@ def fair_margin(samples: float) -> float:
     return min(round_up(-lower), 0.99)
 
 
-def starter_policy(headline: Metric, samples: int, classes: int, measured: Measured | None) -> str:
+def starter_policy(
+    headline: Metric,
+    samples: int,
+    classes: int,
+    measured: Measured | None,
+    each_class: str | None = None,
+) -> str:
     lines = [
         "# Use with: trackeval gate RUN --baseline RUN --policy policy.yaml",
         "confidence: 0.95",
@@ -40,14 +46,22 @@ def starter_policy(headline: Metric, samples: int, classes: int, measured: Measu
             "# hold runs that were made without it to the same, take the mark off the next line.",
             f"# group: {flow(measured.group)}",
         ]
-    is_share = headline.bounds == SHARE and headline.higher_is_better
-    checks = _share_checks if is_share else _other_checks
-    return "\n".join([*lines, "checks:", *checks(headline, samples, classes, measured)]) + "\n"
+    if headline.bounds == SHARE and headline.higher_is_better and headline.per_sample:
+        checks, margin = _share_checks(headline, samples, classes, measured)
+    else:
+        checks, margin = _other_checks(headline, samples, measured)
+    if each_class and classes > 1:
+        checks += [
+            "  # The total can hide one class's fall. This blocks on a proven one, and else warns.",
+            f"  - {{{each_class}, max_regression: {min(margin, _MOST_CLASS_MARGIN)}}}",
+        ]
+    return "\n".join([*lines, "checks:", *checks]) + "\n"
 
 
 def _share_checks(
     headline: Metric, samples: int, classes: int, measured: Measured | None
-) -> list[str]:
+) -> tuple[list[str], float]:
+    """Also return a margin for one class."""
     name, effective = headline.name, max(1, samples / (measured.effect if measured else 1))
     margin = fair_margin(effective)
     best = min(round_up(BEST_MARGINS * margin), 0.99)
@@ -66,36 +80,31 @@ def _share_checks(
         f"  - {{metric: {name}, max_regression: {margin}}}",
         *_against_best(name, best),
     ]
-    if classes > 1:
-        each = min(fair_margin(max(1, effective / classes)), _MOST_CLASS_MARGIN)
-        lines += [
-            "  # The total can hide one class's fall. This blocks on a proven one, and else warns.",
-            f"  - {{metric: {name}, slice: label, max_regression: {each}}}",
-        ]
-    return lines
+    return lines, fair_margin(max(1, effective / max(1, classes)))
 
 
 def _other_checks(
-    headline: Metric, samples: int, _classes: int, measured: Measured | None
-) -> list[str]:
-    name = headline.name
+    headline: Metric, samples: int, measured: Measured | None
+) -> tuple[list[str], float]:
+    name, key, sign = headline.name, *(("min", -1) if headline.higher_is_better else ("max", 1))
     if not measured or not measured.deviation:
         return [
             f"  # {GUESS} Set the margin in the metric's own unit, and add a",
             "  # `min` or `max` check, which decides the first promotion.",
             f"  - {{metric: {name}, max_regression: 0}}",
-        ]
-    margin = round_up(3 * measured.deviation * math.sqrt(measured.effect / samples))
+        ], _MOST_CLASS_MARGIN
+    width = headline.bounds[1] - headline.bounds[0]
+    margin = min(round_up(3 * measured.deviation * math.sqrt(measured.effect / samples)), width / 2)
     best = round_up(BEST_MARGINS * margin)
-    key, sign = ("min", -1) if headline.higher_is_better else ("max", 1)
-    limit = measured.value + sign * max(best, _sampling_gap(measured, samples))
+    gap = max(min(best, _FLOOR_GAP[1] * width), _sampling_gap(measured, samples))
+    limit = min(max(measured.value + sign * gap, headline.bounds[0]), headline.bounds[1])
     return [
         _floor_comment(measured, samples),
         f"  - {{metric: {name}, {key}: {limit:.4g}}}",
         f"  # {GUESS} Three standard errors of the score, in the metric's own unit.",
         f"  - {{metric: {name}, max_regression: {margin}}}",
         *_against_best(name, best),
-    ]
+    ], _MOST_CLASS_MARGIN
 
 
 def _sampling_gap(measured: Measured, samples: int) -> float:

@@ -87,7 +87,7 @@ class _AsWritten(GenerateJsonSchema):
         match schema["function"]["function"].__name__:
             case "_names":
                 return _either(full, {"type": "string"})
-            case "_listed":
+            case "listed":
                 return _either(full, _either(full)["anyOf"][0]["items"])
             case "_auto_is_on":
                 return _either({"enum": ["auto", "off"]}, full)

@@ -33,3 +33,18 @@ def download(reference: str) -> tuple[Path, str]:
             "network; for a private model, set HF_TOKEN."
         ) from None
     return path, f"hf://{repository}@{root.name}/{prefix}".rstrip("/")
+
+
+def download_descriptions(reference: str, names: list[str]) -> Path | None:
+    """A model's small files alone. None on any error, which `download` will then explain."""
+    from huggingface_hub import snapshot_download
+
+    if not (match := _REFERENCE.fullmatch(reference.rstrip("/"))):
+        return None
+    repository, revision, inside = match.groups()
+    patterns = [f"{inside}/{name}" if inside else name for name in names]
+    try:
+        root = snapshot_download(repository, revision=revision, allow_patterns=patterns)
+    except Exception:
+        return None
+    return Path(root, inside or "")

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface, NotServableError, Reproduction
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.classification.imported import read_predictions
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.scoring import ClassificationScoring
-from trackeval.tasks.spec import Imported, TaskSpec
+from trackeval.tasks.common.interface import interface_for
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -33,6 +34,7 @@ class Classification(TaskSpec):
 
     Options = ClassificationOptions
     scorings = {"classification": ClassificationScoring}
+    import_keys = ("positive",)
 
     def __init__(self, takes: str) -> None:
         self._takes, self.auto_class = takes, _AUTO_CLASSES.get(takes)
@@ -56,13 +58,19 @@ class Classification(TaskSpec):
 
         return LabelledItems(items, options, predictor)
 
-    def import_predictions(self, path: Path, truth: Path | None) -> Imported:
-        return read_predictions(path)
+    def import_predictions(self, path: Path, options: Any) -> Imported:
+        imported = read_predictions(path)
+        imported.manifest |= options.model_dump(include={"positive"}, exclude_none=True)
+        return imported
+
+    def recognises(self, hints: TaskHints) -> bool:
+        is_choice = hints.problem_type in (None, "single_label_classification")
+        return is_choice and self._takes == "texts" and hints.has_head("SequenceClassification")
 
     def interface(self, card: ModelCard) -> Interface:
-        from trackeval.tasks.classification.interface import classifier_interface
-
-        return classifier_interface(card)
+        if card.hides_scores or not card.recipe.classes:
+            raise NotServableError("it returns a loss and an accuracy, and no class scores")
+        return interface_for(card, {"label": "string", "confidence": "double"})
 
     def answer(
         self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]

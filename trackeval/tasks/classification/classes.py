@@ -1,26 +1,18 @@
 """Matching the data's labels to the model's outputs, by name wherever there are names."""
 
-import io
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from trackeval.data.delimited import find_header, header_key
 from trackeval.data.samples import Samples
-from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError, listing
+from trackeval.tasks.common.class_lists import loose, read_class_list
 from trackeval.utils.files import natural_key
 from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.text import parse_json, read_text
 
-MAX_CLASS_LIST_BYTES = 64 << 20
-_INDEX_HEADERS = ("index", "idx", "id", "classid", "labelid")
-_NAME_HEADERS = ("name", "classname", "labelname", "class", "label")
 _WORDNET_ID = re.compile(r"n\d{8}")
 _INDEX = re.compile(r"[0-9]{1,9}(?:\.0+)?")
 _REMEDY = "Set data.classes to the class names in the model's output order."
@@ -117,66 +109,6 @@ def match_classes(
     return classes
 
 
-def read_class_list(path: Path) -> list[str]:
-    """Read one name on each line, a table of indices and names, or a JSON list or mapping."""
-    text = read_text(path, MAX_CLASS_LIST_BYTES)
-    lines = io.StringIO(text, newline=None).readlines()
-    header = find_header(lines, _INDEX_HEADERS + _NAME_HEADERS)
-    if isinstance(parsed := _as_json(path, text.strip()), list | dict):
-        names = _names_in_json(path, parsed)
-    elif not any(map(header.names.isdisjoint, (_INDEX_HEADERS, _NAME_HEADERS))):
-        names = _names_in_table(path)
-    elif header_key(next((line for line in lines if line.strip()), "")) in ("index", "idx"):
-        raise TrackevalError(f"{path}: has indices but no names. Write the header index,name.")
-    else:
-        names = [line.strip() for line in lines if line.strip()]
-        if all(re.match(r"n\d{8}\s", name) for name in names):
-            names = [name[:9] for name in names]
-    if not names:
-        raise TrackevalError(f"{path}: names no class. Write one name on each line.")
-    return names
-
-
-def _as_json(path: Path, text: str) -> Any:
-    """Brackets can be class names too, so only what is plainly meant as JSON must parse."""
-    try:
-        return parse_json(text)
-    except ValueError as error:
-        if not re.fullmatch(r"""[\[{][\[\s]*["'\d][^,]*,.*[\]}]""", text, re.DOTALL):
-            return None
-        raise TrackevalError(
-            f"{path}: not valid JSON ({error}). Fix it, or write one name on each line."
-        ) from None
-
-
-def _names_in_json(path: Path, parsed: list[Any] | dict[str, Any]) -> list[str]:
-    if isinstance(parsed, dict):
-        inverted = all(type(value) is int for value in parsed.values())
-        parsed = _by_index({str(v): k for k, v in parsed.items()} if inverted else parsed, parsed)
-    names = [name[0] if isinstance(name, list) and name else name for name in parsed]
-    return _complete(path, names)
-
-
-def _names_in_table(path: Path) -> list[str]:
-    table = read_table(path, _INDEX_HEADERS + _NAME_HEADERS)
-    indices, names = (
-        table.filled(table.require(role, headers, "Write the header index,name."))
-        for role, headers in (("index", _INDEX_HEADERS), ("name", _NAME_HEADERS))
-    )
-    return _complete(path, _by_index(dict(zip(indices, names, strict=True)), names))
-
-
-def _by_index(names: Mapping[str, Any], entries: Sized) -> list[Any]:
-    names = {re.sub(r"[.,]0+$", "", index): name for index, name in names.items()}
-    return [names.get(str(index)) for index in range(len(entries))]
-
-
-def _complete(path: Path, names: list[Any]) -> list[str]:
-    if not all(type(name) in (str, int) for name in names):
-        raise TrackevalError(f"{path}: expected one class name for each index from 0. Fix it.")
-    return [str(name) for name in names]
-
-
 @cache
 def imagenet() -> tuple[list[str], list[str]]:
     """Return ImageNet-1k's WordNet ids and their descriptions, in the usual output order."""
@@ -191,7 +123,7 @@ def _imagenet_ids_for(names: list[str]) -> list[str] | None:
     if len(names) != 1000:
         return None
     ids, titles = imagenet()
-    ours, theirs = ([_loose(name.partition(",")[0]) for name in each] for each in (titles, names))
+    ours, theirs = ([loose(name.partition(",")[0]) for name in each] for each in (titles, names))
     differing = [b for a, b in zip(ours, theirs, strict=True) if a != b]
     # A name that belongs to another position is another order, not another spelling.
     return ids if len(differing) <= 10 and set(ours).isdisjoint(differing) else None
@@ -237,22 +169,18 @@ def _guess_names(
     return sorted(names), f"the sorted {what}"
 
 
-def _loose(name: str) -> str:
-    return re.sub(r"[\s_/-]+", " ", unicodedata.normalize("NFC", name).casefold())
-
-
 def _by_name(labels: Sequence[str], names: list[str], titles: list[str] | None) -> dict[str, int]:
     """Match exactly, or else apart from case and separators, if that leaves one class."""
     spellings: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
-    exact, loose, short = spellings
+    exact, similar, short = spellings
     for index, name in enumerate(names):
         exact[name].add(index)
-        loose[_loose(name)].add(index)
+        similar[loose(name)].add(index)
         if titles:
-            short[_loose(titles[index])].add(index)
-            short[_loose(titles[index].partition(",")[0])].add(index)
+            short[loose(titles[index])].add(index)
+            short[loose(titles[index].partition(",")[0])].add(index)
     matches = {
-        label: exact.get(label) or loose.get(_loose(label)) or short.get(_loose(label)) or set()
+        label: exact.get(label) or similar.get(loose(label)) or short.get(loose(label)) or set()
         for label in labels
     }
     return {label: min(found) for label, found in matches.items() if len(found) == 1}

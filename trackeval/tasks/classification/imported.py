@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trackeval.data.samples import ID_HEADERS, LABEL_HEADERS
+from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.stats.metric import Floats
+from trackeval.tasks.common.prediction_tables import IDS, PREDICTIONS
 from trackeval.tasks.spec import Imported
 from trackeval.utils.files import natural_key
 from trackeval.utils.progress import log
 from trackeval.utils.text import composed
 
-_PREDICTION_HEADERS = ("prediction", "predicted", "pred", "y_pred", "predicted_label")
 _RANGES = {"loss": (0, math.inf), "confidence": (0, 1), "rank": (1, math.inf)}
 
 
 def read_predictions(path: Path) -> Imported:
     roles = {
-        "id": (*ID_HEADERS, "path", "file", "filename"),
+        "id": IDS,
         "label": (*LABEL_HEADERS, "y_true"),
-        "prediction": _PREDICTION_HEADERS,
+        "prediction": PREDICTIONS,
     }
     table = read_table(path, [name for names in roles.values() for name in names])
     remedy = "Write the header id,label,prediction; for a TREC run, give --qrels."
@@ -61,9 +61,7 @@ def read_predictions(path: Path) -> Imported:
     elif len(classes) == 2 and headers["confidence"]:
         confidence = np.asarray(columns["confidence"])
         columns["score"] = pa.array(np.where(columns["prediction"], confidence, 1 - confidence))
-    for header, cells in table.columns.items():
-        if header not in headers.values():
-            columns[f"data.{header}"] = [cell.strip() for cell in cells]
+    columns |= table.others(headers.values())
     if text := table.find(["text", "sentence"]):
         columns["text"] = table.columns[text]
     return Imported(pa.table(columns), "classification", {"classes": classes})

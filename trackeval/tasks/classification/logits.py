@@ -10,36 +10,6 @@ from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch
 
 
-def scores_of(output: Any, samples: int) -> Tensor:
-    """Find the class scores in a model's output, as a row for each sample."""
-    if isinstance(output, Mapping):
-        named = [output[key] for key in ("logits", "output", "out", "scores") if key in output]
-        output = named[0] if named else list(output.values())
-    if isinstance(output, tuple | list):  # Such as (loss, logits) or (logits, features).
-        tensors = [item for item in output if isinstance(item, Tensor) and item.ndim]
-        tables = [item for item in tensors if item.ndim == 2]
-        if len(tables) > 1:
-            raise TrackevalError(
-                f"The model returned several outputs that could be class scores, of the shapes "
-                f"{[list(each.shape) for each in tables]}. Return only the logits, or a mapping "
-                "with `logits`."
-            )
-        output = next(iter(tables or tensors), None)
-    output = getattr(output, "logits", output)
-    if isinstance(output, Tensor) and output.is_floating_point():
-        if output.numel() == samples:
-            return output.reshape(-1, 1)
-        if output.ndim == 1 and samples == 1:  # The model ends in `squeeze()`.
-            return output[None]
-        if output.ndim >= 2 and len(output) == samples and output.shape[2:].numel() == 1:
-            return output.flatten(1)
-    got = f"{output.dtype} {list(output.shape)}" if isinstance(output, Tensor) else "no tensor"
-    raise TrackevalError(
-        f"The model returned {got} for {samples} sample(s), not one row of class scores for "
-        "each. Check the model and `task`."
-    )
-
-
 def loss_and_accuracy(output: Any) -> tuple[float, float] | None:
     """Some models return these two numbers for a batch, and no class scores."""
     if isinstance(output, Mapping) and "logits" not in output:

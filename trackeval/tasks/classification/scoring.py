@@ -37,6 +37,7 @@ class ClassificationScoring(Scoring):
     """Records with a `label` and a `prediction`, which index the manifest's `classes`."""
 
     group_column = "label_name"
+    each_class = "metric: accuracy, slice: label"
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from trackeval.data.fingerprints import Fingerprint, file_size
 from trackeval.data.image_files import file_of, image_hash, read_image, read_upright
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.images import UnreadableSampleError, decode, to_channels
-from trackeval.data.preprocess import Processor, choose_input
+from trackeval.data.preprocess import ImageInput, Processor, choose_input
 from trackeval.data.samples import Samples
 from trackeval.data.shards import Shard, random_order
 from trackeval.errors import TrackevalError
@@ -31,21 +31,13 @@ from trackeval.utils.usercode import blamed_on
 _SMALL_FILE = 8192  # Decoding so few bytes is mostly Python's own work.
 
 
-class ImagePreprocessor:
-    """From a path, a file's bytes or a PIL image to a model's input."""
+class ImageInputs:
+    """From a path, a file's bytes or a PIL image to pixels."""
 
-    def __init__(self, predictor: Predictor, given: ImagePreprocess) -> None:
-        """Lays `given` over the checkpoint's settings, and notes the result in the recipe."""
-        model, self._runtime = predictor.model, predictor.runtime
-        layers = [
-            (f"{model.architecture}'s defaults", model.preprocess),
-            ("the checkpoint", model.checkpoint.preprocess),
-        ]
-        self.steps, setting = choose_input(given, layers, _processor(model), model.checkpoint.path)
-        predictor.recipe.preprocess = self.steps.recipe()
-        predictor.settings.append(setting)
-        device = self._runtime.device if self._runtime.gpu_decode else None
-        self.reader = ImageReader(self.steps, self._runtime.cache, device)
+    def __init__(self, steps: ImageInput, runtime: Runtime) -> None:
+        self.steps, self._runtime = steps, runtime
+        device = runtime.device if runtime.gpu_decode else None
+        self.reader = ImageReader(steps, runtime.cache, device)
 
     def pixels(self, image: Any) -> Tensor:
         """A tensor is taken to have come from `reader`, and is returned as it is."""
@@ -65,6 +57,22 @@ class ImagePreprocessor:
         except OSError as error:
             raise UnreadableSampleError(f"{image}: {error.strerror}") from None
 
+
+class ImagePreprocessor(ImageInputs):
+    """Resizes, crops and normalises images as a classifier was trained."""
+
+    def __init__(self, predictor: Predictor, given: ImagePreprocess) -> None:
+        """Lays `given` over the checkpoint's settings, and notes the result in the recipe."""
+        model = predictor.model
+        layers = [
+            (f"{model.architecture}'s defaults", model.preprocess),
+            ("the checkpoint", model.checkpoint.preprocess),
+        ]
+        steps, setting = choose_input(given, layers, processor_of(model), model.checkpoint.path)
+        predictor.recipe.preprocess = steps.recipe()
+        predictor.settings.append(setting)
+        super().__init__(steps, predictor.runtime)
+
     def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
         """Return one batch on the device or, if the images differ in size, one for each."""
         pixels = [self.pixels(image) for image in inputs]
@@ -81,7 +89,7 @@ class ImageFiles(SampleDataset):
         everything: Samples,
         options: DataOptions,
         kind: str,
-        images: ImagePreprocessor,
+        images: ImageInputs,
         runtime: Runtime,
     ) -> None:
         super().__init__(everything, options.limit, kind)
@@ -118,6 +126,15 @@ class ImageFiles(SampleDataset):
         for row, batch in readable:
             batch.inputs = [self._load(self._path(self.samples.rows([row])[0]["input"]))]
         return [batch for _, batch in readable]
+
+    def probe(self, run_model: Callable[[list[Tensor]], int | None]) -> int | None:
+        """Try a model on the example and on a few images of its shape."""
+        alike = [each for each in self.neighbours() if each.shape == self.example.shape]
+        with blamed_on(
+            f"Running the model on an image of shape {list(self.example.shape)}",
+            "Check data.preprocess (size, channels) and load.architecture.",
+        ):
+            return run_model([self.example, *alike])
 
     def neighbours(self) -> list[Tensor]:
         """A few images from across the data, to try the model on beside the example."""
@@ -157,7 +174,7 @@ def _size(path: str) -> int:
     return file_size(path) if file_of(path) == path else len(read_image(path))
 
 
-def _processor(model: LoadedModel) -> Processor | None:
+def processor_of(model: LoadedModel) -> Processor | None:
     folder = model.checkpoint.path
     paths = (folder / "preprocessor_config.json", folder / "processor_config.json")
     path = next((path for path in paths if path in model.checkpoint.files), None)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface, Reproduction
 from trackeval.evaluation.predictor import Predictor
@@ -15,7 +15,7 @@ from trackeval.runs.run import StoredRun
 from trackeval.tasks.retrieval.imported import read_rankings
 from trackeval.tasks.retrieval.metrics import CandidateScoring, CorpusScoring
 from trackeval.tasks.retrieval.options import RetrievalOptions
-from trackeval.tasks.spec import Imported, TaskSpec
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.evaluation.device import Runtime
@@ -28,6 +28,7 @@ class Retrieval(TaskSpec):
     Options = RetrievalOptions
     scorings = {"retrieval": CorpusScoring, "candidates": CandidateScoring}
     auto_class = "AutoModel"
+    import_keys = ("qrels",)
 
     def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
         from trackeval.tasks.retrieval.predictor import Encoder
@@ -42,9 +43,16 @@ class Retrieval(TaskSpec):
             raise TrackevalError(f"{source}: no such folder or file. Check data.source or --data.")
         return (FullCorpus if source.is_dir() else CandidatePools)(options, predictor)
 
-    def import_predictions(self, path: Path, truth: Path | None) -> Imported:
-        assert truth is not None
-        return read_rankings(path, truth)
+    def import_predictions(self, path: Path, options: Any) -> Imported:
+        if options.qrels is None:
+            raise UsageError("A TREC run needs its judgments. Name them with --qrels.")
+        return read_rankings(path, Path(options.qrels))
+
+    def recognises(self, hints: TaskHints) -> bool:
+        is_retrieval_set = Path(hints.source).is_dir() or hints.source.endswith(
+            (".json", ".json.gz")
+        )
+        return hints.is_sentence_encoder and is_retrieval_set
 
     def interface(self, card: ModelCard) -> Interface:
         return Interface(

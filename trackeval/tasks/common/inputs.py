@@ -1,4 +1,4 @@
-"""The kinds of input besides images, and how a batch of each reaches a classifier."""
+"""The kinds of input besides images, and how a batch of each reaches a model."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

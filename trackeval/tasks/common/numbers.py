@@ -1,0 +1,63 @@
+"""Labels that are numbers, and how predictions correlate with them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from trackeval.config.pipeline import ColumnNames
+from trackeval.data.tables import DataTable
+from trackeval.runs.panels import Limits
+from trackeval.stats.metric import Columns, Floats, Metric, Prepared
+
+NUMBER_HEADERS = ("label", "labels", "target", "y", "score", "value", "y_true")
+_MOST_POINTS = 600
+
+
+def as_label(value: float) -> str:
+    """One text for each number, however the file wrote it."""
+    return repr(value + 0.0)
+
+
+def read_numbers(table: DataTable, named: ColumnNames) -> tuple[list[str], list[str]]:
+    headers = [named.label] if named.label else NUMBER_HEADERS
+    header = table.require("label", headers, "Name it in data.columns.label.")
+    return list(map(as_label, table.finite_numbers(header))), [header]
+
+
+def _pearson(x: Floats, y: Floats, weights: Floats) -> float:
+    if any(np.ptp(each[weights > 0]) == 0 for each in (x, y)):
+        return math.nan
+    x, y = (each - np.average(each, weights=weights) for each in (x, y))
+    return float(np.clip(weights @ (x * y) / math.sqrt((weights @ x**2) * (weights @ y**2)), -1, 1))
+
+
+def _spearman(records: Columns) -> Callable[[Floats], float]:
+    """The samples are ranked again for each weighting, and equal ones share their middle rank."""
+    levels = [np.unique(records[name], return_inverse=True)[1] for name in ("label", "prediction")]
+
+    def weighted(weights: Floats) -> float:
+        counts = [np.bincount(level, weights) for level in levels]
+        x, y = ((np.cumsum(n) - n / 2)[level] for n, level in zip(counts, levels, strict=True))
+        return _pearson(x, y, weights)
+
+    return weighted
+
+
+_correlation = partial(Metric, higher_is_better=True, bounds=(-1, 1))
+PEARSON = _correlation(
+    "pearson",
+    ("label", "prediction"),
+    compute=lambda r, w: _pearson(r["label"], r["prediction"], w),
+)
+SPEARMAN = _correlation("spearman", ("id", "label", "prediction"), compute=Prepared(_spearman))
+
+
+def scattered(x: Floats, y: Floats) -> tuple[list[tuple[float, float, int]], Limits]:
+    """Points from across the range of x, with the extremes of y; and the limits of all."""
+    order = np.lexsort((y, x))
+    rows = order[np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int)]
+    kept = dict.fromkeys([*rows.tolist(), int(y.argmin()), int(y.argmax())])
+    limits = (float(x.min()), float(x.max())), (float(y.min()), float(y.max()))
+    return [(float(x[row]), float(y[row]), 0) for row in kept], limits

@@ -1,0 +1,54 @@
+"""Keys of `data` that several tasks take."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt
+
+from trackeval.config.documents import Section
+from trackeval.config.pipeline import (
+    Channels,
+    ColumnNames,
+    DataOptions,
+    ImagePreprocess,
+    NonEmpty,
+    Side,
+    Size,
+    expecting,
+    listed,
+)
+
+
+def _labels(value: Any) -> Any:
+    labels = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [str(label) if type(label) is int else label for label in labels]
+
+
+ClassList = Annotated[NonEmpty | list[NonEmpty] | None, expecting("a file or a list of names")]
+Labels = Annotated[list[str], BeforeValidator(_labels), expecting("a label, or a list")]
+
+
+class InputPreprocess(ImagePreprocess):
+    """How images or texts are prepared."""
+
+    max_length: PositiveInt | None = None
+
+
+class HeadOptions(DataOptions):
+    """Images or texts, each with one row of scores."""
+
+    path_keys: ClassVar[tuple[str, ...]] = ("images",)
+
+    images: NonEmpty | None = None
+    columns: ColumnNames = ColumnNames()
+    preprocess: InputPreprocess = InputPreprocess()
+
+
+class WholeImagePreprocess(Section):
+    """How an image is prepared if none of it may be cropped. `size` is its shorter side."""
+
+    size: Size = None
+    max_size: Side | None = None
+    channels: Channels = None
+    mean: Annotated[list[float] | None, BeforeValidator(listed)] = None
+    std: Annotated[list[PositiveFloat] | None, BeforeValidator(listed)] = None
+    exif: bool = False

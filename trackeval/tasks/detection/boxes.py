@@ -1,0 +1,129 @@
+"""An image's true boxes and its detections, and a whole data set's annotations."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trackeval.errors import TrackevalError, listing
+from trackeval.stats.metric import Floats
+from trackeval.utils.files import content_hash, json_digest
+
+_SLACK = 2  # Pixels. Annotations often end a little past the border.
+
+
+class Truth(NamedTuple):
+    """An image's boxes as x, y, width and height, in pixels."""
+
+    classes: NDArray[np.intp]
+    boxes: Floats
+    areas: Floats
+    crowds: NDArray[np.bool_]
+
+    def take(self, rows: NDArray[Any]) -> "Truth":
+        return Truth._make(each[rows] for each in self)
+
+    def label(self) -> str:
+        """The record's `label_name`: the same for the same boxes, in whatever order."""
+        table = np.column_stack([self.classes, self.boxes, self.areas, self.crowds]).round(1) + 0.0
+        return f"{len(table)} box(es) {content_hash(table[np.lexsort(table.T)].tobytes())[:16]}"
+
+
+class Detections(NamedTuple):
+    """An image's detections, with boxes as in `Truth`."""
+
+    classes: NDArray[np.intp]
+    boxes: Floats
+    scores: Floats
+
+    def take(self, rows: NDArray[Any]) -> "Detections":
+        return Detections._make(each[rows] for each in self)
+
+
+class Box(NamedTuple):
+    """One annotation, as a file has it."""
+
+    name: str
+    box: Sequence[float]
+    area: float | None = None
+    is_crowd: bool = False
+
+
+@dataclass
+class AnnotatedImage:
+    id: str
+    file: str
+    width: int
+    height: int
+    origin: str
+    """The file that describes it, for messages."""
+    boxes: list[Box] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Annotations:
+    """A data set's images and boxes. Its `classes` are sorted, whatever the files' order."""
+
+    source: Path
+    images: list[AnnotatedImage]
+    listed: list[str]
+    """The classes in the files' own order."""
+    category_ids: dict[Any, str] = field(default_factory=dict)
+    """COCO's number for each."""
+    root: Path | None = None
+    """The images' folder, if it was found."""
+    warnings: list[str] = field(default_factory=list)
+
+    def finish(self, ignore: Sequence[str]) -> "Annotations":
+        """Leave out the ignored classes, check the boxes, and number the classes."""
+        if not self.images:
+            raise TrackevalError(f"{self.source}: describes no image. Check data.source.")
+        self.classes = sorted(set(self.listed) - set(ignore))
+        self.counts = Counter(box.name for image in self.images for box in image.boxes)
+        if left_out := sum(self.counts.pop(name, 0) for name in ignore):
+            self.warnings.append(f"Left out {left_out} box(es) whose class is in data.ignore.")
+        index = {name: number for number, name in enumerate(self.classes)}
+        self.truths = {image.id: _truth(image, index) for image in self.images}
+        if len(self.truths) < len(self.images):
+            (twice, _), *_ = Counter(image.id for image in self.images).most_common(1)
+            raise TrackevalError(f"{self.source}: has the image {twice} twice. Remove one.")
+        if outside := [each for each in self.images if _sticks_out(each, self.truths[each.id])]:
+            self.warnings.append(
+                f"{len(outside)} image(s) have a box that reaches outside them: "
+                f"{listing((each.file for each in outside), 3)}, in {outside[0].origin}."
+            )
+        return self
+
+    @property
+    def context(self) -> str:
+        return json_digest(self.classes)
+
+    def row(self, image: AnnotatedImage) -> dict[str, str]:
+        """The start of an image's record."""
+        return {"id": image.id, "label_name": self.truths[image.id].label(), **image.columns}
+
+
+def _truth(image: AnnotatedImage, index: dict[str, int]) -> Truth:
+    kept = [box for box in image.boxes if box.name in index]
+    boxes = np.array([box.box for box in kept], np.float64).reshape(-1, 4)
+    if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= 0).all()):
+        raise TrackevalError(
+            f"{image.origin}: a box of {image.file} has a negative or undefined size. Correct it."
+        )
+    areas = [box.box[2] * box.box[3] if box.area is None else box.area for box in kept]
+    return Truth(
+        np.array([index[box.name] for box in kept], np.intp),
+        boxes,
+        np.array(areas, np.float64),
+        np.array([box.is_crowd for box in kept], bool),
+    )
+
+
+def _sticks_out(image: AnnotatedImage, truth: Truth) -> bool:
+    ends, size = truth.boxes[:, :2] + truth.boxes[:, 2:], np.array([image.width, image.height])
+    return bool(size.all() and ((truth.boxes[:, :2] < -_SLACK) | (ends > size + _SLACK)).any())

@@ -1,0 +1,71 @@
+"""Annotations in COCO's JSON format."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trackeval.errors import TrackevalError
+from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
+from trackeval.utils.text import read_json_value
+
+_NO_COLUMNS = {"id", "file_name", "width", "height", "coco_url", "flickr_url", "url", "license"}
+_NO_COLUMNS |= {"date_captured"}
+
+
+def read_coco(path: Path) -> Annotations:
+    document = read_json_value(path)
+    parts = ("images", "annotations", "categories")
+    if not isinstance(document, dict) or not all(isinstance(document.get(n), list) for n in parts):
+        raise TrackevalError(
+            f"{path}: is not in COCO's format, with lists of images, annotations and categories. "
+            "Check data.source."
+        )
+    with reading(path, "a category"):
+        names = {key(each["id"]): str(each["name"]) for each in document["categories"]}
+    with reading(path, "an image"):
+        others = _other_keys(document["images"])
+        images = [_image(path, entry, others) for entry in document["images"]]
+    by_id = {image.id: image for image in images}
+    for number, entry in enumerate(document["annotations"]):
+        with reading(path, f"annotation {number + 1}"):
+            image, category = key(entry["image_id"]), key(entry["category_id"])
+            x, y, width, height = map(float, entry["bbox"])
+            area = None if entry.get("area") is None else float(entry["area"])
+            is_crowd = bool(int(entry.get("iscrowd") or 0))
+        if image not in by_id or category not in names:
+            what = f"image {image}" if image not in by_id else f"category {category}"
+            raise TrackevalError(
+                f"{path}: annotation {number + 1} is of the {what}, which the file does not list. "
+                "Add it, or remove the annotation."
+            )
+        by_id[image].boxes.append(Box(names[category], (x, y, width, height), area, is_crowd))
+    return Annotations(path, images, list(dict.fromkeys(names.values())), names)
+
+
+def key(value: Any) -> str:
+    """An id as text. Some tools write whole numbers as `7.0`."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        problem = f"lacks {error}" if isinstance(error, KeyError) else f"is not valid ({error})"
+        raise TrackevalError(f"{path}: {what} {problem}. Correct it.") from None
+
+
+def _other_keys(images: list[dict[str, Any]]) -> list[str]:
+    """Such as a video's id or the weather, to group or slice by."""
+    names = (n for each in images for n, v in each.items() if isinstance(v, str | int | float))
+    return [name for name in dict.fromkeys(names) if name not in _NO_COLUMNS]
+
+
+def _image(path: Path, entry: dict[str, Any], others: list[str]) -> AnnotatedImage:
+    name = key(entry["id"])
+    width, height = (int(entry.get(side) or 0) for side in ("width", "height"))
+    image = AnnotatedImage(name, str(entry.get("file_name") or name), width, height, str(path))
+    image.columns = {f"data.{n}": "" if entry.get(n) is None else str(entry[n]) for n in others}
+    return image

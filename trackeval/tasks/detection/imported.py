@@ -1,0 +1,125 @@
+"""Detections in COCO's results format, as Ultralytics and MMDetection write them."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.evaluation.dataset import in_batches
+from trackeval.runs.records import joined
+from trackeval.tasks.common.class_lists import given_classes
+from trackeval.tasks.detection.annotations import read_annotations
+from trackeval.tasks.detection.boxes import Annotations, Detections
+from trackeval.tasks.detection.coco import key, reading
+from trackeval.tasks.detection.matching import detection_columns
+from trackeval.tasks.detection.options import DetectionOptions
+from trackeval.tasks.detection.scoring import KIND
+from trackeval.tasks.spec import Imported
+from trackeval.utils.text import read_json_value
+
+_IMAGES_AT_ONCE = 250
+
+
+def read_results(path: Path, options: DetectionOptions) -> Imported:
+    if Path(options.source) == path.absolute():
+        raise UsageError("Detections need their annotations. Name them as data.source=….")
+    truth = read_annotations(options)
+    warnings = list(truth.warnings)
+    images, categories, values = _read(path)
+    rows = _image_rows(path, list(images.index), truth, warnings)[images.codes]
+    names = _class_names(path, list(categories.index), truth, options, warnings)
+    numbers = {name: number for number, name in enumerate(truth.classes)}
+    classes = np.array([numbers.get(name, -1) for name in names], np.intp)[categories.codes]
+    order = np.flatnonzero(classes >= 0)
+    order = order[np.argsort(rows[order], kind="stable")]
+    own = np.split(order, np.searchsorted(rows[order], np.arange(1, len(truth.images))))
+    tables = []
+    for part in in_batches(range(len(truth.images)), _IMAGES_AT_ONCE):
+        listed = [truth.images[n] for n in part]
+        found = [Detections(classes[own[n]], values[own[n], :4], values[own[n], 4]) for n in part]
+        starts = [truth.row(each) | {"width": each.width, "height": each.height} for each in listed]
+        columns = detection_columns([truth.truths[each.id] for each in listed], found)
+        tables.append(
+            pa.table({name: [row[name] for row in starts] for name in starts[0]} | columns)
+        )
+    data = {"source": str(truth.source), "context": truth.context}
+    return Imported(joined(tables), KIND, {"classes": truth.classes}, warnings, data)
+
+
+class _Numbering:
+    """Numbers the distinct values of a long column as they come."""
+
+    def __init__(self) -> None:
+        self.index: dict[str, int] = defaultdict(lambda: len(self.index))
+        self.codes: Any = []
+
+
+def _read(path: Path) -> tuple[_Numbering, _Numbering, Any]:
+    """Return the images, the categories, and a row of x, y, width, height and score for each."""
+    entries = read_json_value(path)
+    entries = entries.get("annotations") if isinstance(entries, dict) else entries
+    if not isinstance(entries, list):
+        raise TrackevalError(
+            f"{path}: expected COCO's results, a list of objects with image_id, category_id, bbox "
+            "and score."
+        )
+    images, categories = _Numbering(), _Numbering()
+    with reading(path, "a detection"):
+        images.codes = np.array([images.index[key(each["image_id"])] for each in entries], np.intp)
+        categories.codes = np.array(
+            [categories.index[key(e["category_id"])] for e in entries], np.intp
+        )
+        boxes = np.array([each["bbox"] for each in entries], np.float64).reshape(len(entries), 4)
+        values = np.column_stack([boxes, np.array([each["score"] for each in entries], np.float64)])
+    if len(bad := np.flatnonzero(~np.isfinite(values).all(1) | (boxes[:, 2:] < 0).any(1))):
+        raise TrackevalError(
+            f"{path}: detection {bad[0] + 1} has a negative or undefined size or score. A bbox is "
+            "x, y, width and height."
+        )
+    return images, categories, values
+
+
+def _image_rows(path: Path, ids: list[str], truth: Annotations, warnings: list[str]) -> Any:
+    """An `image_id` is the annotations' own, or else the image's name with or without its type."""
+    by_name: dict[str, int] = {}
+    for row, image in enumerate(truth.images):
+        stem = Path(image.file).stem
+        by_name |= dict.fromkeys((image.file, stem, stem.lstrip("0") or "0"), row)
+    ways = [{image.id: row for row, image in enumerate(truth.images)}, by_name]
+    if not truth.category_ids:
+        ways.append({str(row + 1): row for row in range(len(truth.images))})
+    rows = max(ways, key=lambda way: sum(name in way for name in ids))
+    if unknown := [name for name in ids if name not in rows]:
+        raise TrackevalError(
+            f"{path}: has detections on {len(unknown)} image(s) that {truth.source} lacks: "
+            f"{listing(unknown, 3)}. Check data.source."
+        )
+    if len(ways) > 2 and rows is ways[2]:
+        warnings.append("No image_id is an image's name, so they were taken as places, from 1.")
+    return np.array([rows[name] for name in ids], np.intp)
+
+
+def _class_names(
+    path: Path, ids: list[str], truth: Annotations, options: DetectionOptions, warnings: list[str]
+) -> list[str]:
+    """A `category_id` is COCO's, a class's name, or its place in `data.classes`."""
+    given, known = given_classes(options.classes), dict(truth.category_ids)
+    if set(ids) <= set(truth.listed) and not known.keys() >= set(ids):
+        return ids
+    if given or not known:
+        listed = given or truth.listed
+        first = 0 if "0" in ids or listed[0].strip("_").lower() in ("background", "n/a") else 1
+        known = {str(number): name for number, name in enumerate(listed, first)}
+        warnings.append(
+            f"Each category_id was taken as a place in {listing(listed, 3)}, counted from {first}."
+        )
+    if unknown := [name for name in ids if known.get(name, math.nan) not in truth.listed]:
+        raise TrackevalError(
+            f"{path}: has the category_id {listing(unknown)}, which is no class of {truth.source}. "
+            "If the ids are places in the model's own list of classes, give that as data.classes."
+        )
+    return [known[name] for name in ids]

@@ -1,0 +1,15 @@
+"""The keys of `data` that detection takes."""
+
+from trackeval.config.pipeline import DataOptions, NonEmpty
+from trackeval.tasks.common.options import ClassList, Labels, WholeImagePreprocess
+
+
+class DetectionOptions(DataOptions):
+    """`classes` are the model's, by the numbers in its `labels`."""
+
+    path_keys = ("classes", "images")
+
+    classes: ClassList = None
+    images: NonEmpty | None = None
+    ignore: Labels = []
+    preprocess: WholeImagePreprocess = WholeImagePreprocess()

@@ -1,0 +1,174 @@
+"""A detector's metrics, its errors by kind, and its boxes drawn on an image."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from trackeval.errors import UsageError
+from trackeval.runs.panels import Curve, Panel, Table
+from trackeval.runs.records import Records
+from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared, finite
+from trackeval.summary.scoring import Scoring
+from trackeval.tasks.detection.average_precision import COLUMNS, RECALLS, Ranking, Selection
+from trackeval.tasks.detection.matching import KINDS, MOST_PER_CLASS, THRESHOLDS
+
+KIND = "object-detection"
+SHOWN_SCORE = 0.5
+_ALL = range(THRESHOLDS)
+_SIZES = ("small", "medium", "large")
+_CANVAS = 360
+
+
+def _metric(
+    name: str,
+    area: str = "all",
+    thresholds: Sequence[int] = _ALL,
+    most: int | None = None,
+    only: int | None = None,
+) -> Metric:
+    """With `most`, the recall with that many detections; without, the average precision."""
+
+    def select(records: Columns) -> Selection:
+        return Selection(Ranking.of(records), area, thresholds, only)
+
+    def prepare(records: Columns) -> Callable[[Floats], float]:
+        return select(records).recall(most) if most else select(records).average_precision
+
+    return Metric(
+        name,
+        COLUMNS,
+        compute=Prepared(prepare),
+        coarseness=lambda records: select(records).smallest_step(len(records["id"])),
+        higher_is_better=True,
+        bounds=SHARE,
+    )
+
+
+_PER_CLASS = {"ap": _ALL, "map": _ALL, "ap_50": [0], "map_50": [0], "ap_75": [5], "map_75": [5]}
+METRICS = (
+    *(_metric(name, thresholds=_PER_CLASS[name]) for name in ("map", "map_50", "map_75")),
+    *(_metric(f"map_{size}", size) for size in _SIZES),
+    *(_metric(f"mar_{most}", most=most) for most in (1, 10, MOST_PER_CLASS)),
+    *(_metric(f"mar_{size}", size, most=MOST_PER_CLASS) for size in _SIZES),
+)
+IMAGE_AP = Metric.mean("image_ap", higher_is_better=True, bounds=SHARE)
+
+
+class DetectionScoring(Scoring):
+    """Records with each image's detections and their matches, as `matching` makes them."""
+
+    draws = True
+    legend = (
+        f"True boxes are white. Detections with a score of {SHOWN_SCORE} or more are green if they "
+        "match one, and red if not."
+    )
+    each_class = "metric: ap, per_class: true"
+    context = "the list of classes"
+
+    def metrics(self) -> Sequence[Metric]:
+        return METRICS
+
+    def metric(self, name: str) -> Metric | None:
+        return IMAGE_AP if name == IMAGE_AP.name else super().metric(name)
+
+    def streamed(self) -> list[str]:
+        return [IMAGE_AP.name]
+
+    def per_class(self, name: str, records: Records) -> dict[str, Metric]:
+        if name not in _PER_CLASS and name != "recall":
+            raise UsageError(f"per_class takes ap, ap_50, ap_75 or recall, and not {name}.")
+        ranking, most = Ranking.of(records), MOST_PER_CLASS if name == "recall" else None
+        return {
+            self.manifest.classes[n]: _metric(name, "all", _PER_CLASS.get(name, _ALL), most, n)
+            for n in np.unique(ranking.true_classes[ranking.true_areas >= 0]).tolist()
+        }
+
+    def sample_score(self, records: Columns) -> Floats:
+        return IMAGE_AP.values(records)
+
+    def severity(self, records: Columns) -> Floats:
+        return 1 - self.sample_score(records)
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        boxes = zip(row["true_classes"], row["true_areas"], strict=True)
+        names = Counter(self.manifest.classes[n] for n, area in boxes if area >= 0)
+        shown = zip(row["kinds"], row["scores"], strict=True)
+        kinds = Counter(KINDS[kind] for kind, score in shown if score >= SHOWN_SCORE)
+        found = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "nothing"
+        expected = ", ".join(f"{count} {name}" for name, count in names.most_common(6))
+        return {"expected": expected or "nothing", "got": f"{found} (AP {row['image_ap']:.2f})"}
+
+    def pictures(self, row: dict[str, Any], image: Image.Image | None) -> dict[str, Image.Image]:
+        boxes, true_boxes = (np.reshape(row[name], (-1, 4)) for name in ("boxes", "true_boxes"))
+        reach = (true_boxes[:, :2] + true_boxes[:, 2:]).max(0, initial=1)
+        size = np.array([row["width"] or reach[0], row["height"] or reach[1]])
+        blank = tuple(np.maximum(size * _CANVAS / size.max(), 1).astype(int).tolist())
+        picture = image.convert("RGB") if image else Image.new("RGB", blank, "#30343c")
+        pen, scale = ImageDraw.Draw(picture), np.tile(np.array(picture.size) / size, 2)
+
+        def outline(box: Floats, colour: str, width: int, text: str = "") -> None:
+            x, y, across, down = np.clip(box * scale, -1e4, 1e4).tolist()
+            pen.rectangle((x, y, x + max(across, 0), y + max(down, 0)), outline=colour, width=width)
+            pen.text((x + 3, y + 2), text, colour, stroke_width=1, stroke_fill="black")
+
+        for box in true_boxes:
+            outline(box, "white", 1)
+        for box, kind, score, n in zip(
+            boxes, row["kinds"], row["scores"], row["classes"], strict=True
+        ):
+            if score >= SHOWN_SCORE and KINDS[kind] != "ignored":
+                colour = "#3be06f" if KINDS[kind] == "correct" else "#ff5a52"
+                outline(box, colour, 2, " ".join(self.manifest.classes[n].split())[:20])
+        return {"got": picture}
+
+    def details(self, records: Columns) -> dict[str, Any]:
+        return {"per_class": self._per_class(records)}
+
+    def panels(self, records: Columns) -> list[Panel]:
+        weakest = sorted(self._per_class(records), key=lambda row: row["ap"])
+        errors = Table.of("errors", self._errors(records), "Errors by kind")
+        errors.note = f"At an IoU of 0.5, of the detections with a score of {SHOWN_SCORE} or more."
+        tables = [Table.of("per_class", weakest, "Classes, the weakest first"), errors]
+        return [*tables, *self.curves(records)]
+
+    def curves(self, records: Columns) -> list[Curve]:
+        precisions = self._precisions(records)[1]
+        return [
+            Curve(
+                name=f"precision_recall_{percent}",
+                title=f"Precision and recall at an IoU of {percent / 100}",
+                note="The mean over the classes.",
+                axes=("recall", "precision"),
+                points=[(x, y, 0) for x, y in zip(RECALLS, precisions[at].mean(0), strict=True)],
+                diagonal=False,
+            )
+            for percent, at in ((50, 0), (75, 5))
+            if precisions.size
+        ]
+
+    def _precisions(self, records: Columns) -> tuple[Floats, Floats]:
+        selection = Selection(Ranking.of(records), "all", _ALL)
+        weights = np.ones(len(records["id"]))
+        return selection.boxes(weights), selection.precisions(weights).clip(0, 1)
+
+    def _per_class(self, records: Columns) -> list[dict[str, Any]]:
+        boxes, precisions = self._precisions(records)
+        return [
+            {
+                "class": self.manifest.classes[index],
+                "boxes": int(boxes[index]),
+                "ap": finite(precisions[:, place].mean()),
+                "ap_50": finite(precisions[0, place].mean()),
+            }
+            for place, index in enumerate(np.flatnonzero(boxes))
+        ]
+
+    def _errors(self, records: Columns) -> list[dict[str, Any]]:
+        kinds, scores = (np.concatenate(records[name]) for name in ("kinds", "scores"))
+        counts = np.bincount(kinds[scores >= SHOWN_SCORE], minlength=len(KINDS)).tolist()
+        missed = int((Ranking.of(records).true_areas >= 0).sum()) - counts[0]
+        found = {**dict(zip(KINDS, counts, strict=True)), "missed": missed}
+        return [{"kind": kind, "count": n} for kind, n in found.items() if kind != "ignored"]

@@ -1,0 +1,17 @@
+"""The keys of `data` that segmentation takes."""
+
+from trackeval.config.pipeline import DataOptions, NonEmpty
+from trackeval.tasks.common.options import ClassList, Labels, WholeImagePreprocess
+
+
+class SegmentationOptions(DataOptions):
+    """`classes` names the masks' values, and `ignore` those that are void."""
+
+    path_keys = ("classes", "masks")
+    of_data = ("classes",)
+
+    masks: NonEmpty | None = None
+    classes: ClassList = None
+    ignore: Labels = []
+    reduce_labels: bool | None = None
+    preprocess: WholeImagePreprocess = WholeImagePreprocess()

@@ -1,0 +1,134 @@
+"""A segmenter's metrics, from each class's pixels summed over all images, and its pictures."""
+
+import colorsys
+import io
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from trackeval.errors import UsageError
+from trackeval.runs.panels import Panel, Table
+from trackeval.runs.records import Records
+from trackeval.stats.metric import SHARE, Columns, Metric, finite
+from trackeval.summary.scoring import Scoring
+from trackeval.tasks.segmentation.masks import VOID, Mask, as_png
+
+KIND = "segmentation"
+_COUNTS = ("hits", "labelled", "predicted")
+_PREVIEW_SIDE, _SHOWN_SIDE = 120, 360
+_Sums = Mapping[str, Any]
+
+
+def mask_columns(truths: Sequence[Mask], found: Sequence[Mask], classes: int) -> dict[str, Any]:
+    """A prediction that is no class, `VOID`, is wrong."""
+    counts = np.zeros((3, len(truths), classes), np.int64)
+    for row, (truth, said) in enumerate(zip(truths, found, strict=True)):
+        labels, answers = truth[truth != VOID], said[truth != VOID]
+        for place, values in enumerate(
+            (labels[labels == answers], labels, answers[answers != VOID])
+        ):
+            counts[place, row] = np.bincount(values, minlength=classes)
+    previews = {"true_mask": list(map(preview, truths)), "mask": list(map(preview, found))}
+    return dict(zip(_COUNTS, counts, strict=True)) | previews
+
+
+def preview(mask: Mask) -> bytes:
+    """Every so many pixels, with 0 for void and a class's number plus 1."""
+    step = -(-max(mask.shape) // _PREVIEW_SIDE)
+    return as_png(mask[::step, ::step] + 1)
+
+
+_OF_CLASSES: dict[str, Callable[[_Sums], Any]] = {
+    "iou": lambda sums: sums["hits"] / (sums["labelled"] + sums["predicted"] - sums["hits"]),
+    "dice": lambda sums: 2 * sums["hits"] / (sums["labelled"] + sums["predicted"]),
+    "recall": lambda sums: sums["hits"] / sums["labelled"],
+    "precision": lambda sums: sums["hits"] / np.maximum(sums["predicted"], 1),
+}
+_ALIASES = {"miou": "iou", "f1": "dice", "accuracy": "recall", "mean_accuracy": "recall"}
+
+
+def _mean(name: str, sums: _Sums) -> float:
+    """Over the classes for which it is defined."""
+    values = np.atleast_1d(_OF_CLASSES[name](sums))
+    return float(values[np.isfinite(values)].sum() / np.isfinite(values).sum())
+
+
+def _one(name: str, index: int, sums: _Sums) -> float:
+    return float(np.atleast_1d(_OF_CLASSES[name](sums))[index])
+
+
+def _metric(name: str, finish: Callable[[_Sums], float]) -> Metric:
+    return Metric.from_sums(name, _COUNTS, finish, higher_is_better=True, bounds=SHARE)
+
+
+METRICS = (
+    _metric("miou", partial(_mean, "iou")),
+    _metric("pixel_accuracy", lambda sums: sums["hits"].sum() / sums["labelled"].sum()),
+    _metric("mean_accuracy", partial(_mean, "recall")),
+    _metric("dice", partial(_mean, "dice")),
+)
+
+
+class SegmentationScoring(Scoring):
+    """Records with each class's `hits`, `labelled` and `predicted` pixels, void left out."""
+
+    draws = True
+    legend = "Each class has its own colour, and void is black."
+    each_class = "metric: iou, per_class: true"
+
+    def metrics(self) -> Sequence[Metric]:
+        return METRICS
+
+    def streamed(self) -> list[str]:
+        return ["miou", "pixel_accuracy"]
+
+    def per_class(self, name: str, records: Records) -> dict[str, Metric]:
+        if (key := _ALIASES.get(name, name)) not in _OF_CLASSES:
+            raise UsageError(f"per_class takes iou, dice, recall or precision, and not {name}.")
+        present = np.flatnonzero(records["labelled"].sum(0)).tolist()
+        return {self.manifest.classes[n]: _metric(name, partial(_one, key, n)) for n in present}
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        sums, names = {name: np.array(row[name]) for name in _COUNTS}, self.manifest.classes
+        largest = [
+            n for n in np.argsort(-sums["labelled"], kind="stable")[:4] if sums["labelled"][n]
+        ]
+        missed = sums["labelled"] - sums["hits"]
+        with np.errstate(all="ignore"):
+            got = f"mIoU {_mean('iou', sums):.2f}"
+        got += f", missing most of all {names[missed.argmax()]}" if missed.any() else ""
+        return {"expected": ", ".join(names[n] for n in largest) or "only void", "got": got}
+
+    def pictures(self, row: dict[str, Any], image: Image.Image | None) -> dict[str, Image.Image]:
+        columns = {"expected": "true_mask", "got": "mask"}
+        return {caption: _coloured(row[column], image) for caption, column in columns.items()}
+
+    def details(self, records: Columns) -> dict[str, Any]:
+        return {"per_class": self._per_class(records)}
+
+    def panels(self, records: Columns) -> list[Panel]:
+        weakest = sorted(self._per_class(records), key=lambda row: row["iou"])
+        return [Table.of("per_class", weakest, "Classes, the weakest first")]
+
+    def _per_class(self, records: Columns) -> list[dict[str, Any]]:
+        sums = {name: records[name].sum(0) for name in _COUNTS}
+        with np.errstate(all="ignore"):
+            values = {name: of_classes(sums) for name, of_classes in _OF_CLASSES.items()}
+        return [
+            {"class": self.manifest.classes[n], "pixels": int(sums["labelled"][n])}
+            | {name: finite(each[n]) for name, each in values.items()}
+            for n in np.flatnonzero(sums["labelled"] + sums["predicted"])
+        ]
+
+
+def _coloured(content: bytes, image: Image.Image | None) -> Image.Image:
+    values = np.asarray(Image.open(io.BytesIO(content), formats=["PNG"]))
+    hues = (colorsys.hsv_to_rgb(n * 0.618 % 1, 0.75, 1 - n % 3 / 5) for n in range(values.max()))
+    colours = Image.fromarray((255 * np.array([(0, 0, 0), *hues])).astype(np.uint8)[values])
+    scale = _SHOWN_SIDE / max(colours.size)
+    size = image.size if image else (round(colours.width * scale), round(colours.height * scale))
+    colours = colours.resize(size, Image.Resampling.NEAREST)
+    return Image.blend(image.convert("RGB"), colours, 0.6) if image else colours
