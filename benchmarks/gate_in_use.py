@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import Pair, pairwise
+from itertools import pairwise
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -26,7 +26,7 @@ from trackeval.commands.init.policy import starter_policy
 from trackeval.config.policy import Policy
 from trackeval.gating.early_stop import EarlyStop, watches_of
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
-from trackeval.gating.pairing import pair
+from trackeval.gating.pairing import Pair, pair
 from trackeval.gating.verdict import decide
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo
 from trackeval.runs.records import Records

@@ -76,7 +76,7 @@ def test_convolutions_go_to_onnx_runtime_unless_it_is_switched_off(eager):
             "ONNX",
         ),
         (
-            "return super().forward(images - images.mean(0) * (len(images) > 3))",
+            "return super().forward(images - images.mean(0) * max(0, len(images) - 3))",
             "plain",
             "differs from the plain",
         ),
@@ -88,7 +88,7 @@ def test_it_falls_back_and_says_why(eager, code, used, reason):
     end_forward_with(code)
     run = noise()
 
-    assert fast_path(run)["used"] == used and reason in fast_path(run)["refused"][0]
+    assert fast_path(run)["used"] == used and reason in " ".join(fast_path(run)["refused"])
     assert_same_run(run, noise(OFF))
 
 

@@ -64,7 +64,7 @@ def keys_of(model, prefix=""):
 
 
 def is_key(name):
-    free = name.startswith(("load.args.", "track.tags."))
+    free = name.startswith(("load.args.", "track.tags.", "sets."))
     return (
         free or name in keys_of(pipeline_schema()) or name == "data.digest"
     )  # That is a run's field.
@@ -89,7 +89,10 @@ def test_every_pipeline_key_is_in_a_table():
     preprocessing = named("data.md", "Key") | named("text.md", "Key of `data.preprocess`")
     documented |= (preprocessing := {f"data.preprocess.{name}" for name in preprocessing})
     keys = keys_of(pipeline_schema())
-    assert [key for key, is_section in keys.items() if not (is_section or key in documented)] == []
+    leaves = [
+        key for key, is_section in keys.items() if not (is_section or key.startswith("sets."))
+    ]
+    assert [key for key in leaves if key not in documented] == []
     assert sorted((preprocessing | named("pipelines.md", "Key")) - keys.keys()) == []
 
 
@@ -155,7 +158,7 @@ def test_a_pages_commands_parse_and_its_examples_are_valid(page, monkeypatch):
         if "checks" in sections:
             read_policy("example.yaml")
         elif sections & (set(TOP_LEVEL_KEYS) - {"name"}):
-            read_pipeline("example.yaml", checkpoint="a", data="b")
+            read_pipeline("example.yaml", checkpoint="a", data=None if "sets" in sections else "b")
 
 
 @pytest.mark.parametrize("page", PAGES)

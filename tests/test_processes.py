@@ -154,7 +154,7 @@ def test_text_and_both_kinds_of_retrieval():
 
 @pytest.mark.slow
 def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus(monkeypatch):
-    from trackeval.tasks.retrieval.predictor import Encoder
+    from trackeval.tasks.common.encoder import Encoder
 
     corpus_project()
     alone, encode = trackeval.run("corpus.yaml"), Encoder._encode

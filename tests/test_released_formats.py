@@ -22,6 +22,7 @@ ANSWERS = [json.loads(line) for line in (RELEASED / "answers.jsonl").read_text()
 SHOWN = {each["arguments"][1]: each["json"] for each in ANSWERS if each["arguments"][0] == "show"}
 # Places and wording may change.
 FREE = {"path", "store", "error", "notes", "rule"}
+FROM_THE_BOUNDS = ("interval", "samples_needed", "margin_that_would_pass")
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +75,7 @@ def assert_same_answers(start):
                     [check, *check.get("values", ())], [then, *then.get("values", ())], strict=True
                 )
                 for own, old in pairs:
-                    own["interval"] = old["interval"]
+                    own |= {name: old[name] for name in FROM_THE_BOUNDS if name in old}
         assert_keeps(now, each["json"], " ".join(each["arguments"]))
 
 

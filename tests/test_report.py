@@ -62,6 +62,7 @@ def test_the_page_tells_the_verdict_in_order_and_shows_the_broken_samples(refuse
     sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
     assert sections == [
         "verdict",
+        "checks",
         "differences",
         "counts",
         "slices",

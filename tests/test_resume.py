@@ -243,7 +243,7 @@ def test_the_tracker_has_one_run_and_no_step_twice(backend):
 
 def test_two_commands_on_one_folder(monkeypatch):
     expected = noise_project(samples=200)
-    monkeypatch.setattr("trackeval.runs.writer._HANDOVER_SECONDS", 0.1)
+    monkeypatch.setattr("trackeval.runs.writer.HANDOVER_SECONDS", 0.1)
     held = KILLED.replace("SIGKILL", "SIGSTOP")
     with forked(command, *RESUME, held) as first:
         wait_until(Path("struck").exists)

@@ -128,7 +128,7 @@ def test_a_torchvision_segmenter_equals_scikit_learn():
     overrides += [
         "load.args.num_classes=3",
         "data.masks=masks",
-        "data.preprocess={mean: 0.5, std: 0.25}",
+        "data.preprocess={resize: none, mean: 0.5, std: 0.25}",
     ]
 
     run = trackeval.run(None, overrides, checkpoint="model.pt", data="images")

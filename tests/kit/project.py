@@ -132,9 +132,9 @@ def wrong_usage(message):
 
 
 def cli(*arguments, code=0):
-    """Run a command in this process."""
+    """Run a command in this process. With no `code`, any verdict will do."""
     result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
-    assert result.exit_code == code, result.output
+    assert result.exit_code in ((0, 3, 4) if code is None else (code,)), result.output
     return result
 
 

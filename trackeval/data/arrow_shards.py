@@ -32,7 +32,10 @@ class ArrowShard:
         self.features: dict[str, Any] = (stored.get("info") or {}).get("features") or {}
 
     def feature(self, column: str, kind: str) -> dict[str, Any] | None:
+        """Of the column's cells or, if they are lists, of their entries."""
         found = self.features.get(column)
+        found = found[0] if isinstance(found, list) and found else found
+        found = found.get("feature", found) if isinstance(found, dict) else found
         return found if isinstance(found, dict) and found.get("_type") == kind else None
 
     def image_columns(self) -> list[str]:

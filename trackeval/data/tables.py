@@ -1,11 +1,13 @@
 """The one reader of tables: CSV, TSV, JSON Lines, and Parquet, Arrow or WebDataset shards."""
 
+import ast
 import json
 import math
 import re
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -21,6 +23,7 @@ from trackeval.utils.text import MAX_TEXT_BYTES, parse_json, stream_lines
 
 MAX_CELLS = 250_000_000
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_LIST_ENTRY = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,()\[\]{}]{1,100}""")
 _Shard = tuple[int, dict[str, list[Any]], list[str], dict[str, list[str]]]
 """Its number of rows, its cells, its columns of images, and its labels' names."""
 
@@ -101,10 +104,25 @@ class DataTable:
             )
         return values
 
+    def listed(self, header: str) -> list[list[Any] | None]:
+        """Each cell as a list, if it is one or is written as JSON, Python or NumPy write one."""
+        return [*self.lists.get(header, ())] or list(map(_parse_list, self.columns[header]))
+
     def others(self, used: Iterable[str | None]) -> dict[str, list[str]]:
         """The remaining columns as a record has them, to slice on."""
         kept = [name for name in self.columns if name not in set(used)]
         return {f"data.{name}": [cell.strip() for cell in self.columns[name]] for name in kept}
+
+
+def _parse_list(cell: str) -> list[Any] | None:
+    if not re.fullmatch(r"\[.*\]", cell := cell.strip(), re.DOTALL):
+        return None
+    with suppress(ValueError):
+        return list(parse_json(cell))
+    # Not `literal_eval` on the whole: it would join NumPy's `['a' 'b']` into one text.
+    with suppress(ValueError, SyntaxError):
+        return [ast.literal_eval(entry) for entry in _LIST_ENTRY.findall(cell[1:-1])]
+    return None
 
 
 def parse_number(text: str, decimal_mark: str = ".") -> float:
@@ -173,9 +191,7 @@ def _read_json_lines(path: Path, lines: list[str]) -> DataTable:
         starts.append(line)
         names |= dict.fromkeys(entry)
         _check_cells(path, len(starts) * len(names))
-    return _from_values(
-        path, {name: [each.get(name) for each in entries] for name in names}, starts
-    )
+    return from_values(path, {name: [each.get(name) for each in entries] for name in names}, starts)
 
 
 def _read_shards(source: Path, shards: list[Path]) -> DataTable:
@@ -194,7 +210,7 @@ def _read_shards(source: Path, shards: list[Path]) -> DataTable:
         _check_cells(source, rows * len(values))
     if shard_kind(shards[0]) == "tar" and len(set(values.get("id", ()))) < rows:
         del values["id"]  # Each shard counts its keys from the start.
-    table = _from_values(source, values, range(1, rows + 1))
+    table = from_values(source, values, range(1, rows + 1))
     return replace(table, root=shards[0].parent, images=sorted(images), label_names=names or {})
 
 
@@ -215,7 +231,7 @@ def _read_tar(path: Path, rows_before: int) -> _Shard:
     return len(samples), {n: [each.get(n) for each in samples] for n in names}, [*images], {}
 
 
-def _from_values(path: Path, values: dict[str, list[Any]], lines: Sequence[int]) -> DataTable:
+def from_values(path: Path, values: dict[str, list[Any]], lines: Sequence[int]) -> DataTable:
     texts = {name: [_as_text(cell) for cell in cells] for name, cells in values.items()}
     lists = {n: cells for n, cells in values.items() if all(isinstance(c, list) for c in cells)}
     return DataTable(path, texts, lines, lists)

@@ -1,6 +1,7 @@
 """Labelled texts, or pairs of texts, from a table."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,12 +11,13 @@ from trackeval.config.pipeline import ColumnNames
 from trackeval.data.delimited import header_key
 from trackeval.data.samples import Samples, TableReading, from_table
 from trackeval.data.shard_files import find_shards
-from trackeval.data.tables import read_table
+from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.utils.files import content_hash
 
 PAIR_SEPARATOR = " ‖ "
 TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
+_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl?|ndjson)(\.gz)?$")
 _PAIR_HEADERS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -29,11 +31,19 @@ _PAIR_HEADERS = (
 
 
 def list_texts(path: Path, reading: TableReading) -> Samples:
+    return texts_in(read_text_table(path, reading), reading)
+
+
+def read_text_table(path: Path, reading: TableReading) -> DataTable:
     named = reading.named
     if path.is_dir() and not find_shards(path):
         raise TrackevalError(f"{path}: is a folder. Name a CSV, TSV, JSONL or Parquet file.")
     usual = [*TEXT_HEADERS, *(name for pair in _PAIR_HEADERS for name in pair), *reading.headers]
-    table = read_table(path, [*_given(named), *([named.label] if named.label else []), *usual])
+    return read_table(path, [*_given(named), *([named.label] if named.label else []), *usual])
+
+
+def texts_in(table: DataTable, reading: TableReading) -> Samples:
+    named, path = reading.named, table.path
     headers = text_keys([name for name in table.columns if name not in table.images], named, path)
     texts = [[cell.strip() for cell in table.columns[header]] for header in headers]
     inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
@@ -47,6 +57,11 @@ def text_columns(text: str | Sequence[str]) -> dict[str, str]:
     """A text's, or a pair's, part of its record."""
     shown = text if isinstance(text, str) else PAIR_SEPARATOR.join(text)
     return {"text": shown, "hash": content_hash(json.dumps(text).encode())}
+
+
+def is_table(path: Path) -> bool:
+    """For a task that also takes plain text."""
+    return path.is_dir() or bool(_TABLE_NAME.search(path.name) or find_shards(path))
 
 
 def text_keys(present: list[str], named: ColumnNames, where: object = "the data") -> list[str]:

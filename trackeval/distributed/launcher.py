@@ -80,12 +80,12 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
 
 
 def _start_method(layout: Layout, device: str, fresh: bool) -> str:
-    """Forking shares one import of torch, but neither CUDA nor OpenMP's threads survive it.
+    """Forking shares one import of torch, but CUDA, OpenMP and hotcoco's threads hang in a fork.
 
     Torch is not asked about GPUs, since the question alone makes CUDA unusable in a fork.
     """
     may_use_gpu = device != "cpu" and any(Path(name).exists() for name in _GPU_DRIVERS)
-    no_threads = fresh or cores() < 2 * layout.processes
+    no_threads = (fresh or cores() < 2 * layout.processes) and "hotcoco" not in sys.modules
     return "fork" if sys.platform == "linux" and no_threads and not may_use_gpu else "spawn"
 
 

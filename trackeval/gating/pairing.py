@@ -84,7 +84,10 @@ class Pair:
         return max(usable, key=score) if self.earlier else self
 
     def notes(self) -> list[str]:
-        notes = list(self.remarks)
+        notes = [
+            *self.remarks,
+            *self.candidate.scoring.caveats(self.ordered, self.candidate.records),
+        ]
         if not self.content_checked:
             notes.append("Only ids and labels were checked: one of the runs has no content hashes.")
         old, new = self.baseline.manifest, self.candidate.manifest

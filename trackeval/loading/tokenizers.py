@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,10 @@ class Tokenizer:
     """Turns texts into a model's batch of tokens."""
 
     def __init__(self, tokenizer: Any, model: nn.Module, max_length: int | None) -> None:
-        self._tokenizer = tokenizer
+        self.inner = tokenizer
         self._rows: float = getattr(getattr(model, "config", None), "vocab_size", None) or math.inf
         self._check_vocabulary()
-        limit = _positions(model)
+        limit = positions(model)
         if max_length and max_length > limit:
             raise UsageError(
                 f"data.preprocess.max_length is {max_length}, but the model has {limit} positions. "
@@ -60,10 +61,17 @@ class Tokenizer:
             found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         return cls(found, model, max_length)
 
+    def require_offsets(self) -> None:
+        if not self.inner.is_fast:
+            raise TrackevalError(
+                f"{self.inner.name_or_path}: this tokenizer does not tell which characters a token "
+                "stands for, which the task needs. Save one with a tokenizer.json."
+            )
+
     def __call__(self, texts: Sequence[Text], notes: Counter[str]) -> dict[str, Tensor]:
         """Pad on the right, where padding cannot shift a position. Counts what is cut."""
         with quiet_transformers():
-            batch = self._tokenizer(
+            batch = self.inner(
                 list(texts),
                 padding=len(texts) > 1,
                 padding_side="right",
@@ -74,42 +82,46 @@ class Tokenizer:
             )
             lengths = batch["attention_mask"].sum(1)
             full = [text for text, n in zip(texts, lengths, strict=True) if n >= self.max_length]
-            uncut = self._tokenizer(full)["input_ids"] if full else []
+            uncut = self.inner(full)["input_ids"] if full else []
         notes.update(self._truncated for ids in uncut if len(ids) > self.max_length)
         self._count_unknown(batch, notes)
-        if batch["input_ids"].numel() and (last := int(batch["input_ids"].max())) >= self._rows:
+        if batch["input_ids"].numel():
+            self.require_embedding(int(batch["input_ids"].max()))
+        return dict(batch)
+
+    def require_embedding(self, last: int) -> None:
+        if last >= self._rows:
             raise TrackevalError(
-                f"A text has the token {self._tokenizer.convert_ids_to_tokens(last)!r}, for which "
+                f"A text has the token {self.inner.convert_ids_to_tokens(last)!r}, for which "
                 "the model has no embedding. Remove it from the data, or use the model's own "
                 "tokenizer."
             )
-        return dict(batch)
 
     def _count_unknown(self, batch: Mapping[str, Tensor], notes: Counter[str]) -> None:
-        if (unknown := self._tokenizer.unk_token_id) is not None:
+        if (unknown := self.inner.unk_token_id) is not None:
             counts = ((batch["input_ids"] == unknown) * batch["attention_mask"]).sum(1)
             notes.update(_UNKNOWN for most in 2 * counts > batch["attention_mask"].sum(1) if most)
 
     def _check_vocabulary(self) -> None:
         rows = self._rows
-        added = getattr(self._tokenizer, "added_tokens_decoder", ())
-        tokens = len(self._tokenizer) - sum(number >= rows for number in added)
+        added = getattr(self.inner, "added_tokens_decoder", ())
+        tokens = len(self.inner) - sum(number >= rows for number in added)
         # Embedding tables are often padded a little, but the cased and uncased BERT differ by 5%.
         if math.isfinite(rows) and not 0 <= rows - tokens <= max(8, 0.02 * rows):
             raise TrackevalError(
-                f"{self._tokenizer.name_or_path}: the tokenizer has {tokens:,} tokens, but the "
+                f"{self.inner.name_or_path}: the tokenizer has {tokens:,} tokens, but the "
                 f"model has {rows:,}, so they do not belong together. {_REMEDY}"
             )
 
     @cached_property
     def has_own_types(self) -> bool:
         """Whether even a single text has tokens of several types, as for XLNet."""
-        return bool(np.any(self._tokenizer(".").get("token_type_ids", 0)))
+        return bool(np.any(self.inner(".").get("token_type_ids", 0)))
 
     def prompt_length(self, prompt: str) -> int:
         """Its tokens, without a last special one that follows the whole text."""
         tokens = self([prompt], Counter())["input_ids"][0].tolist()
-        return len(tokens) - (tokens[-1] in self._tokenizer.all_special_ids)
+        return len(tokens) - (tokens[-1] in self.inner.all_special_ids)
 
     def lengths(self, texts: Sequence[Text]) -> list[int]:
         """Count each text's tokens, up to the limit."""
@@ -117,9 +129,24 @@ class Tokenizer:
         with quiet_transformers():
             for start in range(0, len(texts), 4096):
                 part = list(texts[start : start + 4096])
-                tokens = self._tokenizer(part, truncation=True, max_length=self.max_length)
+                tokens = self.inner(part, truncation=True, max_length=self.max_length)
                 lengths += map(len, tokens["input_ids"])
         return lengths
+
+
+def live_tokenizer(module: nn.Module) -> Any:
+    """A model in memory has it as `tokenizer`, or was loaded from where it is."""
+    if (own := getattr(module, "tokenizer", None)) is not None:
+        return own
+    if origin := getattr(getattr(module, "config", None), "name_or_path", None):
+        with quiet_transformers() as transformers, suppress(OSError, ValueError):
+            return transformers.AutoTokenizer.from_pretrained(
+                origin, trust_remote_code=False, local_files_only=True
+            )
+    raise UsageError(
+        "This live model has no tokenizer. Set `model.tokenizer` to it or, for a classifier or a "
+        "language model, give tokenized samples (`input_ids`, `attention_mask` and the labels)."
+    )
 
 
 def _embeddings(model: Any) -> Any:
@@ -128,7 +155,7 @@ def _embeddings(model: Any) -> Any:
     return next(found, None)
 
 
-def _positions(model: Any) -> int:
+def positions(model: Any) -> int:
     table = getattr(_embeddings(model), "position_embeddings", None)
     if isinstance(table, nn.Embedding):  # RoBERTa's positions start after its padding index.
         return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)

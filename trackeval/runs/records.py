@@ -76,7 +76,7 @@ class Records(Mapping[str, NDArray[Any]]):
         """Return the table with other values in some of its columns."""
         table = self.table
         for name, values in columns.items():
-            table = table.set_column(table.column_names.index(name), name, pa.array(values))
+            table = table.set_column(table.column_names.index(name), name, to_column(values))
         return table
 
     def in_order_of(self, ids: pa.Array) -> pa.Table:

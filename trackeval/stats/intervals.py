@@ -43,8 +43,11 @@ def interval(
         half = _Z * math.sqrt(_variance(draws) * effect)
     if not math.isfinite(half):
         return None
+    # An image holds many pixels or boxes, so it tells more than one yes or no.
+    counts_parts = bool(metric.of_sums) or isinstance(metric.compute, Prepared)
+    half = max(half, metric.resolution(records)) if counts_parts and half else half
     low, high = value - half, value + half
-    if metric.bounds == (0, 1) and (half == 0 or not metric.per_sample):
+    if metric.bounds == (0, 1) and (half == 0 or not (metric.per_sample or counts_parts)):
         # Resampling finds too little spread in small classes, and none in a perfect score.
         least = wilson(value, samples)
         low, high = min(low, least[0]), max(high, least[1])

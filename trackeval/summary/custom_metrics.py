@@ -24,7 +24,7 @@ from trackeval.stats.metric import Columns, Floats, Metric, finite
 from trackeval.utils.code_digest import code_digest
 from trackeval.utils.usercode import blamed_on, load_object
 
-_RESERVED = {
+RESERVED = {
     "samples",
     "data",
     "run",
@@ -48,7 +48,7 @@ def definitions(metrics: Sequence[Metric], builtin: Collection[str]) -> dict[str
     """What `run.json` keeps of each metric."""
     names = [metric.name for metric in metrics]
     for name in names:
-        taken = name in _RESERVED or name in builtin or names.count(name) > 1
+        taken = name in RESERVED or name in builtin or names.count(name) > 1
         if taken or not re.fullmatch(r"(?!running_)[a-z][a-z0-9_]{0,63}", name):
             raise UsageError(
                 f"The metric name {name!r} is taken or not allowed. Choose another, in lower "

@@ -109,6 +109,10 @@ class Scoring:
         """Another run's records of the same samples, in this run's terms."""
         return baseline
 
+    def caveats(self, baseline: Records, own: Records) -> list[str]:
+        """What a reader must know of a comparison with these records, as they were stored."""
+        return []
+
     def fit_threshold(
         self, records: Records, rate: str, target: float
     ) -> tuple[float, pa.Table, str | None]:

@@ -6,10 +6,15 @@ from trackeval.summary.scoring import Scoring
 from trackeval.tasks.classification import Classification
 from trackeval.tasks.custom import CustomTask
 from trackeval.tasks.detection import Detection
+from trackeval.tasks.language_modeling import LanguageModeling
+from trackeval.tasks.multi_label import MultiLabel
 from trackeval.tasks.regression import Regression
 from trackeval.tasks.retrieval import Retrieval
+from trackeval.tasks.scores import ImportedScores
 from trackeval.tasks.segmentation import Segmentation
+from trackeval.tasks.similarity import Similarity
 from trackeval.tasks.spec import TaskSpec
+from trackeval.tasks.token_classification import TokenClassification
 from trackeval.utils.usercode import is_code_reference
 
 TASKS: dict[str, TaskSpec] = {
@@ -19,7 +24,12 @@ TASKS: dict[str, TaskSpec] = {
     "object-detection": Detection(),
     "segmentation": Segmentation(),
     "regression": Regression(),
+    "multi-label": MultiLabel(),
+    "token-classification": TokenClassification(),
+    "language-modeling": LanguageModeling(),
     "retrieval": Retrieval(),
+    "similarity": Similarity(),
+    "scores": ImportedScores(),
 }
 
 

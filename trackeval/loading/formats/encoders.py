@@ -12,7 +12,7 @@ from trackeval.loading.checkpoint import Checkpoint, Reading
 from trackeval.loading.formats import huggingface, sentence_transformers
 from trackeval.loading.formats.markers import TOWER_FOLDERS
 from trackeval.loading.formats.single_file import read_file
-from trackeval.loading.tokenizers import Tokenizer
+from trackeval.loading.tokenizers import Tokenizer, live_tokenizer
 from trackeval.loading.weights import StateDict, under
 
 
@@ -71,6 +71,26 @@ def build(folder: Path, weights: StateDict, args: dict[str, Any], lazy: bool) ->
     return DualEncoder(tower := _tower(folder, weights, args, lazy), tower)
 
 
+def live_towers(module: nn.Module) -> DualEncoder | None:
+    """Of a transformers encoder in memory, or of a module that has two of them."""
+
+    def tower(part: nn.Module) -> Tower:
+        holder = module if hasattr(module, "tokenizer") else part
+        found = Tower(Path("the live model"), part, settings=_dpr_settings(part))
+        found.tokenizer = lambda length: Tokenizer(live_tokenizer(holder), part, length)
+        return found
+
+    for names in (*TOWER_FOLDERS, ("query_model", "context_model")):
+        if all(hasattr(getattr(module, name, None), "config") for name in names):
+            return DualEncoder(*(tower(getattr(module, name)) for name in names))
+    return DualEncoder(only := tower(module), only) if hasattr(module, "config") else None
+
+
+def _dpr_settings(transformer: nn.Module) -> dict[str, Any]:
+    settings = {"pooling": "cls", "similarity": "dot", "title": "pair", "max_length": 256}
+    return settings if type(transformer).__name__.startswith("DPR") else {}
+
+
 def _tower_names(folder: Path) -> tuple[str, str] | None:
     return next((n for n in TOWER_FOLDERS if all((folder / each).is_dir() for each in n)), None)
 
@@ -80,8 +100,7 @@ def _tower(folder: Path, weights: StateDict, args: dict[str, Any], lazy: bool) -
     parts = tuple(f"{part.name}." for _, part in modules)
     own = {name: tensor for name, tensor in weights.items() if not name.startswith(parts)}
     tower = Tower(folder, huggingface.build_transformer(folder, own, "AutoModel", args, lazy))
-    if type(tower.transformer).__name__.startswith("DPR"):
-        tower.settings = {"pooling": "cls", "similarity": "dot", "title": "pair", "max_length": 256}
+    tower.settings = _dpr_settings(tower.transformer)
     if (folder / sentence_transformers.MODULES).is_file():
         tower.settings, tower.head = sentence_transformers.read_head(folder, weights)
     return tower

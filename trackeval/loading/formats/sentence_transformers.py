@@ -82,7 +82,11 @@ def _prompts(model: Mapping[str, Any]) -> dict[str, Any]:
     prompts = {name: prompt for name, prompt in (model.get("prompts") or {}).items() if prompt}
     default = prompts.get(model.get("default_prompt_name"), "")
     passage = (prompts[name] for name in ("document", "passage", "corpus") if name in prompts)
-    return {"query_prompt": prompts.get("query", default), "passage_prompt": next(passage, default)}
+    return {
+        "query_prompt": prompts.get("query", default),
+        "passage_prompt": next(passage, default),
+        "default_prompt": default,
+    }
 
 
 def _text_settings(folder: Path) -> dict[str, Any]:

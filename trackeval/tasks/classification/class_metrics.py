@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trackeval.runs.panels import Curve
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, MetricOnRows
-from trackeval.tasks.classification.thresholds import Cuts
+from trackeval.stats.thresholds import RatesByScore
 
 PER_CLASS = ("recall", "precision", "f1")
 BINARY = (*PER_CLASS, "fpr", "average_precision")
@@ -55,9 +55,9 @@ def class_metric(name: str, index: int) -> Metric:
     return MetricOnRows.of(within, lambda records: labelled(records) | predicted(records))
 
 
-def _cuts(records: Columns, positive: int, weights: Any = 1.0) -> Cuts:
+def _cuts(records: Columns, positive: int, weights: Any = 1.0) -> RatesByScore:
     scores = records["score"] if positive else -records["score"]
-    return Cuts.of(scores, records["label"] == positive, weights)
+    return RatesByScore.of(scores, records["label"] == positive, weights)
 
 
 def _average_precision(positive: int, records: Columns, weights: Floats) -> float:

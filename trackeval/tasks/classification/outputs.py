@@ -42,7 +42,7 @@ def find_outputs(scores: Tensor, last_operations: Callable[[], set[str] | None])
         raise TrackevalError(
             "The model ends in a sigmoid for each of several outputs, as a multi-label model "
             "does, so they are not the probabilities of one choice. Return the logits before it, "
-            "or use a custom task. With load.outputs=logits, loss and confidence would be wrong."
+            "or set `task: multi-label`. With load.outputs=logits, the loss would be wrong."
         )
     if is_single and (operations is None or operations & _SQUASHING):
         raise TrackevalError(

@@ -14,6 +14,7 @@ from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Matrix, Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.thresholds import fit
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks.classification.alignment import renumbered
 from trackeval.tasks.classification.class_metrics import (
@@ -29,7 +30,7 @@ from trackeval.tasks.classification.metrics import (
     top_k_accuracy,
 )
 from trackeval.tasks.classification.sanity_checks import sanity_warnings
-from trackeval.tasks.classification.thresholds import decide, fit, positive_class, probability
+from trackeval.tasks.classification.thresholds import decide, positive_class, probability
 from trackeval.utils.text import composed
 
 

@@ -85,3 +85,11 @@ def _complete(path: Path, names: list[Any]) -> list[str]:
     if not all(type(name) in (str, int) for name in names):
         raise TrackevalError(f"{path}: expected one class name for each index from 0. Fix it.")
     return [str(name) for name in names]
+
+
+def output_names(own: list[str] | None, given: list[str] | None) -> list[str] | None:
+    """For a task whose `data.classes` names the data's numbers, which the model's may not share.
+
+    It names the outputs too, unless the model has those very names.
+    """
+    return own if own and (not given or set(own) & set(given)) else given

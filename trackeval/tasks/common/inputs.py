@@ -11,10 +11,10 @@ from torch.utils.data import default_collate
 
 from trackeval.data.collating import Collator
 from trackeval.data.items import take_apart
-from trackeval.errors import UsageError
 from trackeval.evaluation.predictor import Predictor
+from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.formats.markers import tokenizer_files
-from trackeval.loading.tokenizers import Tokenizer
+from trackeval.loading.tokenizers import Tokenizer, live_tokenizer
 from trackeval.runs.manifest import TensorInput
 from trackeval.utils.files import file_sha256
 from trackeval.utils.settings import ResolvedSetting
@@ -53,15 +53,8 @@ class TextInputs:
 
     def __init__(self, predictor: Predictor, max_length: int | None) -> None:
         model = predictor.model
-        if model.is_live:
-            raise UsageError(
-                "A live model has no tokenizer. Give tokenized samples (`input_ids`, "
-                "`attention_mask` and `label`), or a DataLoader whose collate function tokenizes."
-            )
         length = max_length or model.checkpoint.preprocess.get("max_length")
-        self.tokenizer = Tokenizer.of(model.checkpoint.path, model.module, length)
-        if (path := model.checkpoint.path).is_file():  # Its tokenizer must travel with it.
-            model.hashes |= {each.name: file_sha256(each) for each in tokenizer_files(path.parent)}
+        self.tokenizer = tokenizer_for(model, length)
         predictor.recipe.preprocess = {"max_length": self.tokenizer.max_length}
         most = f"at most {self.tokenizer.max_length} tokens"
         source = "data.preprocess" if max_length else "the checkpoint"
@@ -70,6 +63,15 @@ class TextInputs:
     def collate(self, inputs: Sequence[Any], notes: Counter[str]) -> list[Any]:
         groups = [inputs] if self.tokenizer.can_pad else [[text] for text in inputs]
         return [self.tokenizer(group, notes) for group in groups]
+
+
+def tokenizer_for(model: LoadedModel, max_length: int | None) -> Tokenizer:
+    if model.is_live:
+        return Tokenizer(live_tokenizer(model.module), model.module, max_length)
+    found = Tokenizer.of(model.checkpoint.path, model.module, max_length)
+    if (path := model.checkpoint.path).is_file():  # Its tokenizer must travel with it.
+        model.hashes |= {each.name: file_sha256(each) for each in tokenizer_files(path.parent)}
+    return found
 
 
 def describe_tensors(sample: Any) -> dict[str, TensorInput]:

@@ -1,6 +1,6 @@
 """Keys of `data` that several tasks take."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
@@ -48,7 +48,20 @@ class WholeImagePreprocess(Section):
 
     size: Size = None
     max_size: Side | None = None
+    resize: Literal["crop", "squash", "none"] | None = None
     channels: Channels = None
     mean: Annotated[list[float] | None, BeforeValidator(listed)] = None
     std: Annotated[list[PositiveFloat] | None, BeforeValidator(listed)] = None
     exif: bool = False
+
+
+class EncoderPreprocess(Section):
+    """How texts become vectors. Each key left out keeps the checkpoint's own value."""
+
+    max_length: PositiveInt | None = None
+    pooling: Literal["mean", "cls", "max", "last"] | None = None
+    similarity: Literal["cosine", "dot"] | None = None
+    query_prompt: str | None = None
+    passage_prompt: str | None = None
+    title: Literal["space", "pair"] | None = None
+    scale_scores: bool | None = None

@@ -29,7 +29,8 @@ class WholeImages(ImageInputs):
             {key: value for key, value in layer.items() if key in keys and value is not None}
             for layer in (model.preprocess, model.checkpoint.preprocess)
         )
-        self.settings = settings = WholeImagePreprocess(**usual | stored | stated)
+        usual.pop("resize", None)
+        self.settings = settings = _resolved(WholeImagePreprocess(**usual | stored | stated))
         predictor.recipe.preprocess = settings.model_dump(mode="json")
         if max(settings.mean or [0]) > 1 or max(settings.std or [0]) > 10:
             raise UsageError(
@@ -43,13 +44,14 @@ class WholeImages(ImageInputs):
             self.processor = _configured(found.processor, settings)
             predictor.recipe.preprocess |= found.recipe() | {"exif": settings.exif}
             words.insert(0, type(self.processor).__name__)
-        unsaid = [key for key in ("mean", "std") if key not in stored | stated]
+        needed = ("mean", "std", *["size"] * bool(settings.size))
+        unsaid = [key for key in needed if key not in stored | stated]
         guessed = not found and is_normalised and bool(unsaid)
         source = (
             "data.preprocess" if stated else "the checkpoint" if found or stored else "defaults"
         )
         if guessed:
-            source = f"{' and '.join(unsaid)} from the defaults; set data.preprocess as in training"
+            source = f"{', '.join(unsaid)} from the defaults; set data.preprocess as in training"
         shown = ", ".join(words) or "any size, pixels from 0 to 1"
         predictor.settings.append(ResolvedSetting("preprocessing", shown, source, guessed))
         steps = Transform(resize="none", channels=settings.channels or 3, exif=settings.exif)
@@ -81,9 +83,20 @@ class WholeImages(ImageInputs):
         return max(1, int(width * scale + 1e-9)), max(1, int(height * scale + 1e-9))
 
 
+def _resolved(settings: WholeImagePreprocess) -> WholeImagePreprocess:
+    if settings.resize == "crop":
+        raise UsageError("This task sees the whole image. Remove data.preprocess.resize=crop.")
+    if settings.resize == "none":
+        return settings.model_copy(update={"size": None, "max_size": None})
+    if settings.resize == "squash" and isinstance(settings.size, int):
+        return settings.model_copy(update={"size": (settings.size, settings.size)})
+    return settings
+
+
 def _configured(processor: Any, settings: WholeImagePreprocess) -> Any:
     """Lay the settings over a transformers processor's own."""
     size, own = settings.size, processor.size
+    processor.do_resize = processor.do_resize and settings.resize != "none"
     if isinstance(size, tuple) or (size and not own.get("shortest_edge")):
         if settings.max_size:
             raise TrackevalError(

@@ -29,7 +29,8 @@ class Truth(NamedTuple):
 
     def label(self) -> str:
         """The record's `label_name`: the same for the same boxes, in whatever order."""
-        table = np.column_stack([self.classes, self.boxes, self.areas, self.crowds]).round(1) + 0.0
+        own_areas = np.where(np.isclose(self.areas, self.boxes[:, 2:].prod(1), 1e-3), 0, self.areas)
+        table = np.column_stack([self.classes, self.boxes, own_areas, self.crowds]).round(1) + 0.0
         return f"{len(table)} box(es) {content_hash(table[np.lexsort(table.T)].tobytes())[:16]}"
 
 
@@ -67,7 +68,7 @@ class AnnotatedImage:
 
 @dataclass
 class Annotations:
-    """A data set's images and boxes. Its `classes` are sorted, whatever the files' order."""
+    """A data set's images and boxes. Its `classes` are sorted, and those with no box come last."""
 
     source: Path
     images: list[AnnotatedImage]
@@ -75,6 +76,8 @@ class Annotations:
     """The classes in the files' own order."""
     category_ids: dict[Any, str] = field(default_factory=dict)
     """COCO's number for each."""
+    lists_classes: bool = True
+    """False if only those with boxes are known, as in VOC's files."""
     root: Path | None = None
     """The images' folder, if it was found."""
     warnings: list[str] = field(default_factory=list)
@@ -83,8 +86,9 @@ class Annotations:
         """Leave out the ignored classes, check the boxes, and number the classes."""
         if not self.images:
             raise TrackevalError(f"{self.source}: describes no image. Check data.source.")
-        self.classes = sorted(set(self.listed) - set(ignore))
         self.counts = Counter(box.name for image in self.images for box in image.boxes)
+        kept = set(self.listed) - set(ignore)
+        self.classes = sorted(kept, key=lambda name: (name not in self.counts, name))
         if left_out := sum(self.counts.pop(name, 0) for name in ignore):
             self.warnings.append(f"Left out {left_out} box(es) whose class is in data.ignore.")
         index = {name: number for number, name in enumerate(self.classes)}
@@ -101,7 +105,7 @@ class Annotations:
 
     @property
     def context(self) -> str:
-        return json_digest(self.classes)
+        return json_digest(sorted(self.counts))
 
     def row(self, image: AnnotatedImage) -> dict[str, str]:
         """The start of an image's record."""

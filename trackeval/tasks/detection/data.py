@@ -41,7 +41,8 @@ class _Annotated(Dataset):
         self._map, predictor.recipe.classes = ClassMap(names, classes), names
         if truth:
             self._map.require(truth)
-        self.info.manifest, self.info.data["context"] = {"classes": classes}, json_digest(classes)
+        self.info.manifest = {"classes": classes}
+        self.info.data["context"] = truth.context if truth else json_digest(classes)
         self.info.settings.append(setting)
         self.info.batch_size = min(self.info.batch_size, _BATCH_SIZE)
         return names

@@ -1,6 +1,5 @@
 """Detections in COCO's results format, as Ultralytics and MMDetection write them."""
 
-import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from trackeval.tasks.detection.coco import key, reading
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.scoring import KIND
+from trackeval.tasks.detection.voc import PASCAL_CLASSES
 from trackeval.tasks.spec import Imported
 from trackeval.utils.text import read_json_value
 
@@ -108,18 +108,34 @@ def _class_names(
 ) -> list[str]:
     """A `category_id` is COCO's, a class's name, or its place in `data.classes`."""
     given, known = given_classes(options.classes), dict(truth.category_ids)
-    if set(ids) <= set(truth.listed) and not known.keys() >= set(ids):
-        return ids
-    if given or not known:
-        listed = given or truth.listed
+    are_numbers = all(name.isdecimal() for name in ids)
+    if not known.keys() >= set(ids) and (set(ids) <= set(truth.listed) or not are_numbers):
+        known = {name: name for name in ids}
+    elif given or not known:
+        listed = given or _usual_order(path, truth)
         first = 0 if "0" in ids or listed[0].strip("_").lower() in ("background", "n/a") else 1
         known = {str(number): name for number, name in enumerate(listed, first)}
         warnings.append(
             f"Each category_id was taken as a place in {listing(listed, 3)}, counted from {first}."
         )
-    if unknown := [name for name in ids if known.get(name, math.nan) not in truth.listed]:
+    others = [name for name in ids if known.get(name) not in truth.listed]
+    may_lack = not truth.lists_classes and known.keys() >= set(ids) and len(others) < len(ids)
+    if others and not may_lack:
         raise TrackevalError(
-            f"{path}: has the category_id {listing(unknown)}, which is no class of {truth.source}. "
+            f"{path}: has the category_id {listing(others)}, which is no class of {truth.source}. "
             "If the ids are places in the model's own list of classes, give that as data.classes."
         )
+    if others:
+        names = listing(known[name] for name in others)
+        warnings.append(f"{path} has {len(others)} class(es) with no true box, left out: {names}.")
     return [known[name] for name in ids]
+
+
+def _usual_order(path: Path, truth: Annotations) -> list[str]:
+    if truth.lists_classes:
+        return truth.listed
+    if set(truth.listed) <= set(PASCAL_CLASSES):
+        return PASCAL_CLASSES
+    raise TrackevalError(
+        f"{path}: numbers its classes, and VOC's files do not. List them in data.classes."
+    )

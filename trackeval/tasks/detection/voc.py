@@ -9,6 +9,11 @@ from trackeval.errors import TrackevalError
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
 from trackeval.utils.text import check_size
 
+PASCAL_CLASSES = [
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
+    *("train", "tvmonitor"),
+]
 _MAX_BYTES = 16 << 20
 
 
@@ -17,7 +22,7 @@ def read_voc(folder: Path) -> Annotations:
     files = by_stem(folder, (name for name in files_in(folder) if name.endswith(".xml")))
     images = [_read(folder / name, stem) for stem, name in files.items()]
     names = sorted({box.name for image in images for box in image.boxes})
-    return Annotations(folder, images, names)
+    return Annotations(folder, images, names, lists_classes=False)
 
 
 def _read(path: Path, stem: str) -> AnnotatedImage:

@@ -31,9 +31,9 @@ class Retrieval(TaskSpec):
     import_keys = ("qrels",)
 
     def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.retrieval.predictor import Encoder
+        from trackeval.tasks.common.live_encoder import encoder_for
 
-        return Encoder(model, options.preprocess, runtime)
+        return encoder_for(model, options.preprocess, runtime, symmetric=False)
 
     def dataset(self, options: Any, predictor: Any) -> Dataset:
         from trackeval.tasks.retrieval.candidates import CandidatePools

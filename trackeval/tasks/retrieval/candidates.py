@@ -14,9 +14,9 @@ from trackeval.data.shards import Shard
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
 from trackeval.evaluation.predictor import Predictions
-from trackeval.tasks.retrieval.corpora import Passage
+from trackeval.tasks.common.encoder import Encoder
+from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval.options import RetrievalOptions
-from trackeval.tasks.retrieval.predictor import Encoder
 from trackeval.tasks.retrieval.questions import Question, read_questions
 from trackeval.utils.files import content_hash
 from trackeval.utils.settings import ResolvedSetting

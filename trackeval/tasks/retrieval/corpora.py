@@ -5,7 +5,6 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 from trackeval.data.delimited import HEADER_WITHIN_LINES, Header, find_header, header_key, read_rows
 from trackeval.data.tables import json_objects, parse_number, read_table
 from trackeval.errors import TrackevalError, listing
+from trackeval.tasks.common.passages import Passage
 from trackeval.utils.text import composed, read_lines, stream_lines
 
 _ID_HEADERS = ("id", "docid", "pid", "qid", "queryid", "corpusid")
@@ -26,17 +26,6 @@ _QRELS = {
 
 Judgments = dict[str, dict[str, int]]
 """The grade of each judged document, for each query."""
-
-
-@dataclass(frozen=True)
-class Passage:
-    """A document or a query."""
-
-    id: str
-    title: str
-    text: str
-    entry: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """Everything that its line holds."""
 
 
 def other_columns(

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from trackeval.evaluation.dataset import in_batches
 from trackeval.runs.records import PART_SECONDS
-from trackeval.tasks.retrieval.corpora import Passage
-from trackeval.tasks.retrieval.predictor import Encoder
+from trackeval.tasks.common.encoder import Encoder
+from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval.search import BestDocuments
 from trackeval.utils.files import replacing
 

@@ -14,11 +14,12 @@ from trackeval.data.texts import text_columns
 from trackeval.errors import TrackevalError, listing
 from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
 from trackeval.evaluation.predictor import Predictions
+from trackeval.tasks.common.encoder import Encoder
+from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.corpus_pass import CorpusPass
 from trackeval.tasks.retrieval.metrics import CUTOFF, judgments_text, ranking_columns
 from trackeval.tasks.retrieval.options import RetrievalOptions
-from trackeval.tasks.retrieval.predictor import Encoder
 from trackeval.utils.files import replacing
 
 TREC_RUN = "run.trec"
@@ -128,7 +129,7 @@ class FullCorpus(Dataset):
         itself = self._ids[query] if self._skip_itself else None
         return [each for each in self._pass.best.of(query) if each[0] != itself][: self._depth]
 
-    def _passages(self) -> Iterator[corpora.Passage]:
+    def _passages(self) -> Iterator[Passage]:
         seen, order = corpora.CorpusDigest(), Fingerprint()
         for passage in corpora.read_passages(self._corpus):
             seen.add(passage)

@@ -4,20 +4,8 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from trackeval.config.documents import Section
 from trackeval.config.pipeline import DataOptions, NonEmpty
-
-
-class EncoderPreprocess(Section):
-    """How texts become vectors. Each key left out keeps the checkpoint's own value."""
-
-    max_length: PositiveInt | None = None
-    pooling: Literal["mean", "cls", "max", "last"] | None = None
-    similarity: Literal["cosine", "dot"] | None = None
-    query_prompt: str | None = None
-    passage_prompt: str | None = None
-    title: Literal["space", "pair"] | None = None
-    scale_scores: bool | None = None
+from trackeval.tasks.common.options import EncoderPreprocess
 
 
 class RetrievalOptions(DataOptions):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError
-from trackeval.tasks.retrieval.corpora import Passage, other_columns
+from trackeval.tasks.common.passages import Passage
+from trackeval.tasks.retrieval.corpora import other_columns
 from trackeval.utils.text import read_json_value
 
 

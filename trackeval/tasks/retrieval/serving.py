@@ -7,11 +7,11 @@ from typing import Any
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.interface import Reproduction
 from trackeval.runs.run import StoredRun
+from trackeval.tasks.common.encoder import Encoder
+from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.candidates import CandidatePools
-from trackeval.tasks.retrieval.corpora import Passage
 from trackeval.tasks.retrieval.options import RetrievalOptions
-from trackeval.tasks.retrieval.predictor import Encoder
 from trackeval.utils.secrets import expand_known
 
 _QUERIES = 4

@@ -44,7 +44,7 @@ class WordPiece(Tokenizer):
 
     def __call__(self, texts: Sequence[Text], notes: Counter[str]) -> dict[str, Tensor]:
         """Too long a pair loses its end, where transformers would shorten its longer half."""
-        rows, tokenizer = [], self._tokenizer
+        rows, tokenizer = [], self.inner
         for text in texts:
             if isinstance(text, str):
                 text = text.removesuffix("?") if self._drops_mark else text

@@ -15,11 +15,11 @@ from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.formats.encoders import DualEncoder, Tower
+from trackeval.loading.formats.encoders import DualEncoder, Tower, live_towers
 from trackeval.loading.placement import is_out_of_memory
 from trackeval.loading.tokenizers import Text, Tokenizer, padded_batch
-from trackeval.tasks.retrieval.corpora import Passage
-from trackeval.tasks.retrieval.options import EncoderPreprocess
+from trackeval.tasks.common.options import EncoderPreprocess
+from trackeval.tasks.common.passages import Passage
 from trackeval.utils.settings import ResolvedSetting
 from trackeval.utils.usercode import blamed_on
 
@@ -41,11 +41,19 @@ class Encoding(Section):
 class Encoder(Predictor):
     """Embeds queries and passages."""
 
-    def __init__(self, model: LoadedModel, given: EncoderPreprocess, runtime: Runtime) -> None:
+    def __init__(
+        self, model: LoadedModel, given: EncoderPreprocess, runtime: Runtime, symmetric: bool
+    ) -> None:
+        """A `symmetric` use, such as similarity, gives both sides the model's default prompt."""
         super().__init__(model, runtime)
         self._towers = _dual_encoder(model)
         stated = given.model_dump(exclude_none=True)
-        known = self._towers.query.settings | model.checkpoint.preprocess
+        own = dict(self._towers.query.settings)
+        prompt = own.pop("default_prompt", "")
+        if symmetric:
+            prompt = stated.get("query_prompt", prompt)
+            own |= {"query_prompt": prompt, "passage_prompt": prompt, "title": "space"}
+        known = own | model.checkpoint.preprocess
         self.encoding = encoding = _validated(known | stated, self._towers)
         self.recipe.preprocess = encoding.model_dump()
         self._tokenizers = {
@@ -66,8 +74,10 @@ class Encoder(Predictor):
 
     @property
     def scale(self) -> float:
+        if not self.encoding.scale_scores:
+            return 1.0
         config: Any = self._towers.query.transformer.config
-        return float(config.hidden_size**-0.5) if self.encoding.scale_scores else 1.0
+        return float(config.hidden_size**-0.5)
 
     def predict(
         self, inputs: Sequence[str] | Sequence[Passage], ids: Sequence[str] = ()
@@ -163,7 +173,8 @@ def _pool(hidden: Tensor, mask: Tensor, pooling: str) -> Tensor:
 
 
 def _dual_encoder(loaded: LoadedModel) -> DualEncoder:
-    if isinstance(model := loaded.module, DualEncoder):
+    model = live_towers(loaded.module) if loaded.is_live else loaded.module
+    if isinstance(model, DualEncoder):
         query, passage = (type(each.transformer).__name__ for each in (model.query, model.passage))
         if query == "DPRContextEncoder" or passage == "DPRQuestionEncoder":
             raise TrackevalError(
@@ -177,8 +188,9 @@ def _dual_encoder(loaded: LoadedModel) -> DualEncoder:
             )
         return model
     raise TrackevalError(
-        "Retrieval needs a sentence-transformers or transformers folder as load.checkpoint. For "
-        "a live model, save it first; for other encoders, `trackeval import` a TREC run."
+        "This task needs a sentence-transformers or transformers folder as load.checkpoint, or "
+        "such a model in memory, or one with an `encode` method. For other encoders, `trackeval "
+        "import` their results."
     )
 
 

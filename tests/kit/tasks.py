@@ -1,0 +1,143 @@
+"""A small project for each task, with two checkpoints and 24 samples in 12 groups."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from tests.kit import transformers as tiny
+
+SAMPLES = 24
+MODELS = ("old", "new")
+NETS = """
+import torch
+
+class Segmenter(torch.nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 3, 1)
+
+class Detector(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(3, 4)
+
+    def forward(self, images):
+        found = [super(Detector, self).forward(image[:, 0, 0] - 0.5) for image in images]
+        box, labels = torch.tensor([[4.0, 4, 20, 20]]), torch.tensor([1])
+        return [{"boxes": box + 8 * x, "labels": labels, "scores": x[:1].sigmoid()} for x in found]
+"""
+
+
+@dataclass
+class Example:
+    data: dict
+    request: dict
+    """What a served model can be asked."""
+    architecture: str | None = None
+
+
+def _random():
+    return np.random.default_rng(0)
+
+
+def _site(number):
+    """Each sample's folder, which is its group."""
+    return f"s{number % 12}"
+
+
+def _images(name):
+    namespace, random = {}, _random()
+    Path("nets.py").write_text(NETS)
+    exec(NETS, namespace)
+    for seed, model in enumerate(MODELS):
+        torch.manual_seed(seed)
+        torch.save(namespace[name]().state_dict(), model)
+    files = [f"{_site(n)}/{n}.png" for n in range(SAMPLES)]
+    for file in files:
+        pixels = random.integers(256, size=(24, 32, 3), dtype=np.uint8)
+        for folder, values in (("images", pixels), ("masks", pixels.argmax(2).astype(np.uint8))):
+            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(values).save(Path(folder, file))
+    return files, {"image": str(Path("images", files[0]).absolute())}
+
+
+def _texts(kind, columns, **config):
+    for seed, model in enumerate(MODELS):
+        tiny.save(model, kind, seed, **config)
+    random = _random()
+    texts = [f"w{n} {tiny.sentence(random)}" for n in range(SAMPLES)]
+    table = pd.DataFrame({"folder": list(map(_site, range(SAMPLES)))} | columns(texts, random))
+    table.to_json("val.jsonl", orient="records", lines=True)
+    return Example({"source": "val.jsonl"}, {"text": texts[0]})
+
+
+def detection():
+    files, request = _images("Detector")
+    truth = {
+        "images": [{"id": n, "file_name": f, "folder": _site(n)} for n, f in enumerate(files)],
+        "annotations": [
+            {"image_id": n, "category_id": 1, "bbox": [4, 4, 16, 16]} for n in range(SAMPLES)
+        ],
+        "categories": [{"id": 1, "name": "box"}],
+    }
+    Path("val.json").write_text(json.dumps(truth))
+    return Example({"source": "val.json", "classes": ["none", "box"]}, request, "nets.py:Detector")
+
+
+def segmentation():
+    data = {"source": "images", "masks": "masks", "preprocess": {"mean": 0.5, "std": 0.1}}
+    return Example(data, _images("Segmenter")[1], "nets.py:Segmenter")
+
+
+def regression():
+    def columns(texts, random):
+        return {"text": texts, "label": random.normal(size=SAMPLES)}
+
+    return _texts("BertForSequenceClassification", columns, num_labels=1)
+
+
+def multi_label():
+    def columns(texts, random):
+        return {"text": texts} | {name: random.integers(2, size=SAMPLES) for name in "cab"}
+
+    return _texts("BertForSequenceClassification", columns, id2label=dict(enumerate("cab")))
+
+
+def token_classification():
+    tags = ["O", "B-X", "I-X"]
+
+    def columns(texts, random):
+        words = [text.split() for text in texts]
+        return {"tokens": words, "tags": [random.choice(tags, len(each)) for each in words]}
+
+    return _texts("BertForTokenClassification", columns, id2label=dict(enumerate(tags)))
+
+
+def language_modeling():
+    example = _texts("LlamaForCausalLM", lambda texts, _: {"text": texts}, num_key_value_heads=2)
+    example.data["preprocess"] = {"max_length": 8, "bos": False}
+    return example
+
+
+def similarity():
+    def columns(texts, random):
+        return {"text": texts, "text_pair": texts[::-1], "score": random.random(SAMPLES)}
+
+    example = _texts("BertModel", columns)
+    example.data["preprocess"] = {"pooling": "mean", "similarity": "cosine"}
+    example.request["text_pair"] = "w1"
+    return example
+
+
+EXAMPLES = {
+    "object-detection": detection,
+    "segmentation": segmentation,
+    "regression": regression,
+    "multi-label": multi_label,
+    "token-classification": token_classification,
+    "language-modeling": language_modeling,
+    "similarity": similarity,
+}

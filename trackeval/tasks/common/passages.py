@@ -1,0 +1,16 @@
+"""What an encoder embeds, if it is more than a text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A document or a query."""
+
+    id: str
+    title: str
+    text: str
+    entry: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Everything that its line holds."""

@@ -1,0 +1,93 @@
+"""A causal model's logits, a few tokens at a time.
+
+All logits of one window of 1,024 tokens take 200 MB with GPT-2's vocabulary, and five times that
+with Gemma's. So the model's last layer is kept from the whole window, and given pieces of it.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.optimize.fast_path import TOLERANCE
+
+_LOGITS_AT_ONCE = {"cpu": 1 << 23}
+_LOGITS_ON_ACCELERATORS = 1 << 27
+
+
+class PiecewiseLogits:
+    """Gives the logits at chosen places, in the cheapest way that equals the model's own."""
+
+    def __init__(self, module: nn.Module, runtime: Runtime) -> None:
+        self._module, self._runtime = module, runtime
+        parameters = inspect.signature(module.forward).parameters
+        is_transformers = hasattr(module, "get_output_embeddings")
+        self._named = {"use_cache": False} if is_transformers or "use_cache" in parameters else {}
+        is_whole = runtime.join is None and runtime.group.mesh is None
+        self._head: Any = module.get_output_embeddings() if is_transformers and is_whole else None  # type: ignore[operator]
+        self._finish: Callable[[Tensor], Tensor] | None = None
+        self.vocabulary = 0
+
+    @property
+    def is_piecewise(self) -> bool:
+        return self._finish is not None
+
+    def probe(self, tokens: Tensor) -> Tensor:
+        """Choose the way, and return the model's own logits."""
+        own = self.whole(tokens).float()
+        self.vocabulary = own.shape[-1]
+        hidden = self._hidden(tokens) if self._head is not None else None
+        tolerance = TOLERANCE[self._runtime.precision] * own.abs().max() / 10
+        for finish in (self._by_head, self._by_model):
+            if hidden is not None and hidden.shape[:2] == tokens.shape:
+                found = finish(hidden[0])
+                if found.shape == own[0].shape and (found - own[0]).abs().max() <= tolerance:
+                    self._finish = finish
+                    break
+        return own
+
+    def at(self, tokens: Tensor, places: Tensor) -> Iterator[Tensor]:
+        """Yield the logits where `places` is true, in order."""
+        budget = _LOGITS_AT_ONCE.get(self._runtime.device.type, _LOGITS_ON_ACCELERATORS)
+        rows = max(64, budget // self.vocabulary)
+        if self._finish is None:
+            logits = self.whole(tokens).flatten(0, 1)
+            return (logits[each] for each in torch.split(places.flatten().nonzero()[:, 0], rows))
+        hidden: Any = self._hidden(tokens)
+        return map(self._finish, hidden[places].split(rows))
+
+    def whole(self, tokens: Tensor) -> Tensor:
+        output = self._runtime.call(self._module, tokens, **self._named)
+        found = output.get("logits") if isinstance(output, dict) else output
+        found = found[0] if isinstance(found, tuple | list) else found
+        if not isinstance(found, Tensor) or found.ndim != 3:
+            raise TrackevalError(
+                "A language model must return logits of the shape [texts, tokens, vocabulary], "
+                "alone or as `logits`. Check the model and `task`."
+            )
+        return found
+
+    def _hidden(self, tokens: Tensor) -> Tensor | None:
+        """What the last layer would get. It gets one token of that."""
+        seen: list[Tensor] = []
+
+        def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+            seen.append(inputs[0])
+            return (inputs[0][:, :1],)
+
+        with self._head.register_forward_pre_hook(keep):
+            self.whole(tokens)
+        return seen[0] if len(seen) == 1 else None
+
+    def _by_head(self, hidden: Tensor) -> Tensor:
+        found: Tensor = self._runtime.call(self._head, hidden)
+        return found
+
+    def _by_model(self, hidden: Tensor) -> Tensor:
+        """For a model that scales or caps its logits after the last layer, as Gemma 2 does."""
+        with self._head.register_forward_pre_hook(lambda *_: (hidden[None],)):
+            return self.whole(torch.zeros(1, 1, dtype=torch.long, device=hidden.device))[0]

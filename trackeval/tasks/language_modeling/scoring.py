@@ -1,0 +1,71 @@
+"""A language model's metrics, each a ratio of sums over all samples."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.records import Records
+from trackeval.stats.metric import SHARE, Columns, Floats, Metric
+from trackeval.summary.scoring import Scoring
+
+KIND = "language-modeling"
+
+
+def _ratio(name: str, over: str, finish: Callable[[Any], Any], least: float = 0) -> Metric:
+    return Metric.from_sums(
+        name,
+        ("nll", over),
+        lambda sums: finish(sums["nll"] / sums[over]),
+        higher_is_better=False,
+        bounds=(least, math.inf),
+    )
+
+
+METRICS = (
+    _ratio("loss", "tokens", float),
+    _ratio("perplexity", "tokens", np.exp, 1),
+    _ratio("bits_per_byte", "bytes", lambda nats: nats / math.log(2)),
+    Metric.from_sums(
+        "accuracy",
+        ("correct", "tokens"),
+        lambda sums: sums["correct"] / sums["tokens"],
+        higher_is_better=True,
+        bounds=SHARE,
+    ),
+)
+
+
+class LanguageScoring(Scoring):
+    """Records with a sample's summed loss `nll`, its scored `tokens`, and its text's `bytes`."""
+
+    legend = "A passage is as wrong as its loss is high for its length."
+
+    def metrics(self) -> Sequence[Metric]:
+        has_text = self.manifest.protocol["samples"] != "tokens"
+        return [metric for metric in METRICS if has_text or "bytes" not in metric.columns]
+
+    def sample_score(self, records: Columns) -> Floats:
+        size = records["bytes" if "bytes" in records else "tokens"]
+        return np.asarray(-records["nll"] / np.where(size > 0, size, np.nan))
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        got = f"loss {row['nll'] / max(1, row['tokens']):.3f}"
+        if row.get("bytes"):
+            got += f", {row['nll'] / row['bytes'] / math.log(2):.3f} bits per byte"
+        return {"expected": f"{row['tokens']:,} tokens", "got": got}
+
+    def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
+        """What is counted by the token is undefined for a baseline with other tokens."""
+        if not self.caveats(baseline, own):
+            return baseline
+        return Records(baseline.replaced({"tokens": np.full(baseline.rows, np.nan)}))
+
+    def caveats(self, baseline: Records, own: Records) -> list[str]:
+        if np.array_equal(baseline["tokens"], own["tokens"]):
+            return []
+        return [
+            "The two models cut the texts into different tokens, so only bits_per_byte compares."
+        ]

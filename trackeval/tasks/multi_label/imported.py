@@ -1,0 +1,35 @@
+"""Sets of labels that another system predicted, from a table."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from trackeval.errors import TrackevalError
+from trackeval.runs.records import to_column
+from trackeval.tasks.common.class_lists import given_classes
+from trackeval.tasks.common.prediction_tables import read_prediction_table
+from trackeval.tasks.multi_label.labels import LIST_HEADERS, as_label, read_labels, read_lists
+from trackeval.tasks.multi_label.options import MultiLabelOptions
+from trackeval.tasks.multi_label.scoring import KIND, decided_columns, indicators
+from trackeval.tasks.spec import Imported
+from trackeval.utils.files import json_digest
+
+
+def read_predictions(path: Path, options: MultiLabelOptions) -> Imported:
+    """Without `data.classes`, the classes are the true labels, which all runs on the data share."""
+    table, identifier, prediction = read_prediction_table(path, options.columns, LIST_HEADERS)
+    given = given_classes(options.classes)
+    labels, used = read_labels(table, options.columns, given)
+    said = read_lists(table, prediction, given)
+    classes = sorted(set(given or (name for names in labels for name in names)))
+    for row, names in enumerate(said):
+        if not classes or not set(names) <= set(classes):
+            raise TrackevalError(
+                f"{table.where(row)}: predicts {as_label(set(names) - set(classes))}, which is no "
+                "sample's label. List all labels in data.classes."
+            )
+    columns = decided_columns(indicators(labels, classes), indicators(said, classes))
+    start = {"id": table.unique(identifier), "label_name": list(map(as_label, labels))}
+    scored = {name: to_column(values) for name, values in columns.items()}
+    records = pa.table(start | scored | table.others([identifier, prediction, *used]))
+    return Imported(records, KIND, {"classes": classes}, data={"context": json_digest(classes)})

@@ -1,0 +1,12 @@
+"""The keys of `data` that multi-label classification takes."""
+
+from trackeval.tasks.common.options import ClassList, HeadOptions
+
+
+class MultiLabelOptions(HeadOptions):
+    """`classes` names the data's numbers, and the outputs of a model that has no such names."""
+
+    path_keys = ("classes", "images")
+    of_data = ("classes",)
+
+    classes: ClassList = None

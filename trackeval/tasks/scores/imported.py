@@ -1,0 +1,115 @@
+"""Per-sample scores from a table or from a harness's log, as records."""
+
+import re
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from trackeval.data.samples import LABEL_HEADERS
+from trackeval.data.tables import DataTable, json_objects, read_table
+from trackeval.errors import TrackevalError, UsageError, listing, suggestion
+from trackeval.tasks.common.prediction_tables import IDS, PREDICTIONS
+from trackeval.tasks.scores import harness
+from trackeval.tasks.scores.options import ScoresOptions
+from trackeval.tasks.scores.scoring import KIND, Score, metric_name
+from trackeval.tasks.spec import Imported
+from trackeval.utils.text import stream_lines
+
+_IDS = (*IDS, "doc_id", "question_id", "task_id", "example_id", "uid")
+_TEXT_COLUMNS = {
+    "label_name": (*LABEL_HEADERS, "reference", "expected"),
+    "prediction": (*PREDICTIONS, "output", "response"),
+    "text": ("text", "prompt", "question", "input"),
+    "hash": ("hash", "doc_hash"),
+}
+_LOWER_WORDS = {"loss", "error", "errors", "wer", "cer", "ter", "nll", "perplexity", "ppl", "mae"}
+_LOWER_WORDS |= {"mse", "rmse", "distance", "latency", "ms", "seconds", "cost", "toxicity"}
+_TRUTH = {"true": "1", "false": "0"}
+
+
+def read_scores(path: Path, options: ScoresOptions) -> Imported:
+    if _is_harness_log(path):
+        texts, scores, warnings = harness.read_samples(path)
+        scores = {name: scores[name] for name in _known(options.scores, scores) or scores}
+    else:
+        texts, scores = _read_table(path, options)
+        warnings = []
+    if not scores:
+        raise TrackevalError(f"{path}: has no column of scores. {' '.join(warnings)}".strip())
+    warnings += _choose_directions(scores, options.lower_is_better)
+    columns: dict[str, object] = dict(texts)
+    described = []
+    for name, score in scores.items():
+        columns[f"score.{name}"] = score.values
+        if score.sizes is not None:
+            columns[f"size.{name}"] = score.sizes
+        is_share = score.aggregation == "mean" and np.isin(score.values, (0, 1)).all()
+        aggregation = "share" if is_share else score.aggregation
+        described.append(
+            {"name": name, "aggregation": aggregation, "higher_is_better": score.higher_is_better}
+        )
+    return Imported(pa.table(columns), KIND, {"scores": described}, warnings)
+
+
+def _is_harness_log(path: Path) -> bool:
+    if path.is_dir() or ".json" not in path.name:
+        return path.is_dir() and not any(path.glob("*.parquet"))
+    lines = (line for line in stream_lines(path) if not line.lstrip().startswith("["))
+    return any(harness.is_harness_sample(each) for _, each in islice(json_objects(path, lines), 1))
+
+
+def _read_table(
+    path: Path, options: ScoresOptions
+) -> tuple[dict[str, list[str]], dict[str, Score]]:
+    named = options.columns
+    ids = [named.id] if named.id else _IDS
+    table = read_table(path, [*ids, *options.scores])
+    identifier = table.require("id", ids, "Name it in data.columns.id.")
+    headers = [table.require("score", [name], "Check data.scores.") for name in options.scores]
+    given = {"label_name": named.label, "text": named.input}
+    roles = {
+        role: header
+        for role, usual in _TEXT_COLUMNS.items()
+        if (header := table.find([str(given[role])] if given.get(role) else usual))
+        and header not in headers
+    }
+    taken = {identifier, *roles.values(), table.find([options.group or ""])}
+    cells = {n: [_TRUTH.get(c.strip().lower(), c) for c in own] for n, own in table.columns.items()}
+    numeric = replace(table, columns=cells)
+    headers = headers or [n for n in cells if n not in taken and _has_numbers(numeric, n)]
+    scores = {metric_name(n): Score(np.array(numeric.finite_numbers(n))) for n in headers}
+    if len(scores) < len(headers):
+        raise TrackevalError(f"{path}: two of {listing(headers, 9)} are too alike. Rename one.")
+    texts = {role: table.filled(header, may_be_empty=True) for role, header in roles.items()}
+    others = table.others([identifier, *headers, *roles.values()])
+    return {"id": table.unique(identifier)} | texts | others, scores
+
+
+def _has_numbers(table: DataTable, header: str) -> bool:
+    """If most cells are numbers, the others are mistakes. pandas' index is no score."""
+    cells = [cell for cell in table.columns[header] if cell.strip()]
+    numbers = sum(bool(re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", c, re.I)) for c in cells)
+    return 2 * numbers > len(cells) and not header.startswith(("Unnamed:", "__index"))
+
+
+def _known(names: list[str], scores: dict[str, Score]) -> list[str]:
+    for name in map(metric_name, names):
+        if name not in scores:
+            raise UsageError(f"No score is called {name!r}. {suggestion(name, scores)}")
+    return list(map(metric_name, names))
+
+
+def _choose_directions(scores: dict[str, Score], lower: list[str] | None) -> list[str]:
+    """A gate on a score with the wrong direction would pass a worse model, so a guess is said."""
+    stated, guesses = _known(lower or [], scores), []
+    for name, score in scores.items():
+        if name in stated or score.higher_is_better is None:
+            by_name = lower is None and not _LOWER_WORDS.isdisjoint(name.split("_"))
+            score.higher_is_better = not (name in stated or by_name)
+            guesses.append(f"{name} {'higher' if score.higher_is_better else 'lower'}")
+    remedy = "To state it, list those that are better when lower in data.lower_is_better, or []."
+    guess = f"By their names, these were taken to be better so: {listing(guesses, 12)}. {remedy}"
+    return [guess] if guesses and lower is None else []

@@ -1,0 +1,12 @@
+"""The keys of `data` that imported scores take."""
+
+from trackeval.config.pipeline import ColumnNames, DataOptions
+from trackeval.tasks.common.options import Labels
+
+
+class ScoresOptions(DataOptions):
+    """`scores` are the columns to average; without it, every column of numbers is."""
+
+    columns: ColumnNames = ColumnNames()
+    scores: Labels = []
+    lower_is_better: Labels | None = None

@@ -1,0 +1,72 @@
+"""Imported scores as metrics. The manifest's `scores` says how each is aggregated."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from trackeval.runs.records import Records
+from trackeval.stats.metric import SHARE, Floats, Metric
+from trackeval.summary.custom_metrics import RESERVED
+from trackeval.summary.scoring import Scoring
+
+KIND = "scores"
+Aggregation = Literal["mean", "share", "perplexity", "bits"]
+_OF_RATIO: dict[str, Callable[[Any], Any]] = {
+    "perplexity": lambda likelihood: np.exp(-likelihood),
+    "bits": lambda likelihood: -likelihood / math.log(2),
+}
+
+
+@dataclass
+class Score:
+    """One column of scores."""
+
+    values: Floats
+    higher_is_better: bool | None = None
+    """None if the file does not say."""
+    aggregation: Aggregation = "mean"
+    sizes: Floats | None = None
+    """For a perplexity or bits, whose values are log-likelihoods: what each is of, in units."""
+
+
+def metric_name(header: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", header.lower()).strip("_")[:56]
+    is_free = re.match(r"(?!running_)[a-z]", name) and name not in (*RESERVED, "broken")
+    return name if is_free else f"score_{name}"
+
+
+def metric_of(name: str, aggregation: str, higher_is_better: bool) -> Metric:
+    values, sizes = f"score.{name}", f"size.{name}"
+    if aggregation not in _OF_RATIO:
+        bounds = SHARE if aggregation == "share" else (-math.inf, math.inf)
+        return Metric.mean(name, values, higher_is_better=higher_is_better, bounds=bounds)
+    return Metric.from_sums(
+        name,
+        (values, sizes),
+        lambda sums: _OF_RATIO[aggregation](sums[values] / sums[sizes]),
+        higher_is_better=higher_is_better,
+        bounds=(0, math.inf),
+    )
+
+
+class ScoresScoring(Scoring):
+    """Records with a column `score.<name>` for each metric."""
+
+    def metrics(self) -> Sequence[Metric]:
+        return [metric_of(**each) for each in self.manifest.extra("scores")]
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        one = {name: np.array([value]) for name, value in row.items()}
+        scores = ", ".join(f"{each.name} {each(one):.4g}" for each in self.metrics()[:3])
+        got = f"{row['prediction'][:150]} ({scores})" if row.get("prediction") else scores
+        return {"expected": row.get("label_name", "")[:200], "got": got}
+
+    def caveats(self, baseline: Records, own: Records) -> list[str]:
+        if "prompt_hash" not in baseline or "prompt_hash" not in own:
+            return []
+        count = int((baseline["prompt_hash"] != own["prompt_hash"]).sum())
+        return [f"The prompts of {count:,} sample(s) differ between the runs."] if count else []

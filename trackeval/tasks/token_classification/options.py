@@ -1,0 +1,25 @@
+"""The keys of `data` that token classification takes."""
+
+from pydantic import PositiveInt
+
+from trackeval.config.documents import Section
+from trackeval.config.pipeline import ColumnNames, DataOptions
+from trackeval.tasks.common.options import ClassList
+
+
+class SentencePreprocess(Section):
+    """A sentence of more than `max_length` tokens goes in overlapping windows."""
+
+    max_length: PositiveInt | None = None
+
+
+class TaggingOptions(DataOptions):
+    """`classes` names the data's numbers, and the outputs of a model that has no such names."""
+
+    path_keys = ("classes",)
+    of_data = ("classes",)
+
+    classes: ClassList = None
+    columns: ColumnNames = ColumnNames()
+    strict: bool = False
+    preprocess: SentencePreprocess = SentencePreprocess()

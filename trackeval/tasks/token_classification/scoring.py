@@ -1,0 +1,124 @@
+"""Entities found whole and with the right type, counted as conlleval counts them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trackeval.runs.panels import Panel, Table
+from trackeval.runs.records import Records
+from trackeval.stats.metric import SHARE, Columns, Floats, Metric
+from trackeval.summary.scoring import Scoring
+from trackeval.tasks.common import counts
+from trackeval.tasks.token_classification.spans import Entity, parse, plain, spans_of, strict_spans
+
+KIND = "token-classification"
+_CONTEXT_WORDS = 3
+_Tags = Sequence[str]
+
+
+def protocol_of(strict: bool) -> dict[str, Any]:
+    return {"kind": KIND, "spans": "strict" if strict else "conlleval"}
+
+
+def entity_columns(
+    words: Sequence[_Tags],
+    labels: Sequence[str],
+    said: Sequence[_Tags],
+    types: Sequence[str],
+    scheme: Sequence[str],
+    strict: bool,
+) -> dict[str, Any]:
+    """`labels` are IOB2 tags with tabs between, and `scheme` all tags that can be predicted.
+
+    The counts have one more place than there are `types`, for those that the data lacks.
+    """
+    index, marks_ends = {n: i for i, n in enumerate(types)}, any(parse(t)[0] == "E" for t in scheme)
+    counted, correct = np.zeros((3, len(labels), len(types) + 1), np.int32), []
+    for row, (label, tags) in enumerate(zip(labels, said, strict=True)):
+        true_tags = split_tags(label)
+        truth = set(spans_of(true_tags))
+        found = set(strict_spans(tags, marks_ends) if strict else spans_of(tags))
+        for place, spans in enumerate((truth & found, truth, found)):
+            for span in spans:
+                counted[place, row, index.get(span.kind, -1)] += 1
+        correct.append(sum(a == plain(b) for a, b in zip(true_tags, tags, strict=True)))
+    lists = pa.list_(pa.string())
+    return dict(zip(counts.COUNTS, counted, strict=True)) | {
+        "word_count": np.array(list(map(len, words))),
+        "correct_words": np.array(correct),
+        "words": pa.array(words, lists),
+        "tags": pa.array(said, lists),
+    }
+
+
+def split_tags(label: str) -> list[str]:
+    return label.split("\t")
+
+
+METRICS = (
+    *(counts.micro(name, name) for name in ("f1", "precision", "recall")),
+    Metric.from_sums(
+        "token_accuracy",
+        ("correct_words", "word_count"),
+        lambda sums: sums["correct_words"] / sums["word_count"],
+        higher_is_better=True,
+        bounds=SHARE,
+    ),
+)
+
+
+class EntityScoring(Scoring):
+    """Records with each sentence's `words` and predicted `tags`, and its entities' counts."""
+
+    legend = "Entities are in brackets, with their types."
+    each_class = "metric: f1, per_class: true"
+
+    def metrics(self) -> Sequence[Metric]:
+        return METRICS
+
+    def streamed(self) -> list[str]:
+        return ["f1", "token_accuracy"]
+
+    def per_class(self, name: str, records: Records) -> dict[str, Metric]:
+        return counts.rate_of_each(name, records, self.manifest.classes)
+
+    def sample_score(self, records: Columns) -> Floats:
+        return np.asarray(-counts.mistakes(records))
+
+    def severity(self, records: Columns) -> Floats:
+        return -self.sample_score(records)
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        truth, found = spans_of(split_tags(row["label_name"])), spans_of(row["tags"])
+        return {"expected": _marked(row["words"], truth), "got": _marked(row["words"], found)}
+
+    def details(self, records: Columns) -> dict[str, Any]:
+        labelled, predicted = (int(records[name].sum()) for name in ("labelled", "predicted"))
+        warning = (
+            f"Only {predicted} entities were found for {labelled}. With data.strict, one that does "
+            "not begin with B- is dropped, so it does not suit a model that tags in IOB1."
+        )
+        is_odd = self.manifest.protocol["spans"] == "strict" and 2 * predicted < labelled
+        return {"per_class": self._per_type(records), "warnings": [warning] if is_odd else []}
+
+    def panels(self, records: Columns) -> list[Panel]:
+        weakest = sorted(self._per_type(records), key=lambda row: row["f1"])
+        return [Table.of("per_class", weakest, "Types, the weakest first")]
+
+    def _per_type(self, records: Columns) -> list[dict[str, Any]]:
+        return counts.class_rows(records, [*self.manifest.classes, "(not in the data)"])
+
+
+def _marked(words: _Tags, spans: Sequence[Entity]) -> str:
+    """The entities, with a few words around each."""
+    marked, kept = list(words), set[int]()
+    for kind, start, end in spans:
+        marked[start] = f"[{marked[start]}"
+        marked[end - 1] += f": {kind}]"
+        kept |= {*range(start - _CONTEXT_WORDS, end + _CONTEXT_WORDS)}
+    shown = (
+        word if n in kept else "…" for n, word in enumerate(marked) if {n, n - 1} & kept or not n
+    )
+    return " ".join(shown) if spans else "no entities"
