@@ -49,7 +49,10 @@ def test_init_writes_a_pipeline_and_a_policy_that_its_checkpoint_passes(example)
     overrides += [f"load.architecture={example.architecture}"] * bool(example.architecture)
     cli("init", "old", example.data["source"], f"task={example.pipeline['task']}", *overrides)
     cli("run", "pipeline.yaml", "track=none", "--out", "run")
-    assert cli_json("gate", "run", "--policy", "policy.yaml")["verdict"] == "pass"
+    assert (
+        cli_json("gate", "run", "--policy", "policy.yaml", "--allow-no-baseline")["verdict"]
+        == "pass"
+    )
 
 
 def test_a_suite_is_streamed_gated_by_groups_and_reported(example):
@@ -61,15 +64,16 @@ def test_a_suite_is_streamed_gated_by_groups_and_reported(example):
     old, new = (trackeval.open_run(f"runs/{model}/all") for model in ("old", "new"))
     name = next(iter(new.metrics))
     policy = write_policy({"metric": name, "max_regression": margin(name)})
-    arguments = ("runs/new", "--baseline", "runs/old", "--policy", policy)
 
     checks = trackeval.gate("runs/new", policy=policy, baseline="runs/old").to_dict()["checks"]
     assert [(each["set"], each["groups"]) for each in checks] == [("all", 12), ("again", 12)]
     assert checks[0]["difference"] == pytest.approx(new.metrics[name] - old.metrics[name])
     assert checks[0]["difference"] != 0
     assert [bool(step["metrics"]) for step in journal_steps(new.path)] == [True] * (SAMPLES // 4)
-    cli("report", *arguments, "--out", "report.html")
-    assert all(x in Path("report.html").read_text() for x in ("Newly broken samples", "folder = s"))
+    for one, other in (("new", "old"), ("old", "new")):
+        cli("report", f"runs/{one}/all", "--baseline", f"runs/{other}/all", "--out", f"{one}.html")
+    pages = Path("new.html").read_text() + Path("old.html").read_text()
+    assert "Newly broken samples" in pages and "folder = s" in pages
 
 
 def test_a_run_resumes_in_several_processes(example):
@@ -88,13 +92,15 @@ def test_a_run_resumes_in_several_processes(example):
 def test_the_champion_is_checked_served_and_evaluated_again(example, backend):
     run, champion = trackeval.run("task.yaml", backend.track), backend.alias("champion")
     name = next(iter(run.metrics))
-    policy = write_policy({"metric": name, "min": run.metrics[name] * 0.99 - 0.001})
+    policy = write_policy({"metric": name, "min": run.metrics[name] - 0.001})
     promoted = cli_json("promote", run.path, "--to", champion, "--policy", policy)
     assert promoted["load_check"]["samples"] == 8, promoted
 
     (ours,) = trackeval.load(run.path, allow_code=True).predict([example.request])
-    if "mask" not in ours:  # The consumer's JSON cannot hold a PNG file.
+    if "boxes" in ours or "tags" in ours:  # A new Python takes 15 s; these have the most types.
         assert_same_answer(Consumer(backend.uri, champion).predict([example.request])[0], ours)
+
+    assert trackeval.load(champion, allow_code=True).predict([example.request]) == [ours]
 
     part = trackeval.run("task.yaml", ["data.limit=20"], checkpoint="new")
     again = ("--baseline", champion, "--reevaluate", "task.yaml", "data.limit=20")

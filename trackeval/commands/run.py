@@ -107,7 +107,9 @@ def run_job(command: Command, job: Job, progress: Progress) -> Any:
     """Run a command in as many processes as the job asks for. Only rank 0 gets its result."""
     with job.masking_errors():
         work, settings = partial(lead_or_follow, command, job), job.config.settings.evaluate
-        return run_in_group(work, settings, progress, as_worker=job.as_worker)
+        return run_in_group(
+            work, settings, progress, as_worker=job.as_worker, can_fork=job.task.can_fork()
+        )
 
 
 def lead_or_follow(command: Command, job: Job, group: ProcessGroup, progress: Progress) -> Any:

@@ -32,6 +32,7 @@ def launch(
     progress: Progress,
     *,
     fresh: bool,
+    can_fork: bool,
 ) -> Result:
     """Run the work in every process, and return rank 0's result.
 
@@ -40,9 +41,8 @@ def launch(
     with tempfile.TemporaryDirectory(prefix="trackeval-") as scratch, _as_it_was():
         arguments = (work, layout, device, timeout, progress, Path(scratch))
         with hiding_garbage():
-            outcome = _outcome(
-                arguments, layout, _start_method(layout, device, fresh), Path(scratch)
-            )
+            method = _start_method(layout, device, fresh) if can_fork else "spawn"
+            outcome = _outcome(arguments, layout, method, Path(scratch))
     if isinstance(outcome, TrackevalError | KeyboardInterrupt):
         raise outcome
     result: Result = outcome
@@ -80,12 +80,12 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
 
 
 def _start_method(layout: Layout, device: str, fresh: bool) -> str:
-    """Forking shares one import of torch, but CUDA, OpenMP and hotcoco's threads hang in a fork.
+    """Forking shares one import of torch, but neither CUDA nor OpenMP's threads survive it.
 
     Torch is not asked about GPUs, since the question alone makes CUDA unusable in a fork.
     """
     may_use_gpu = device != "cpu" and any(Path(name).exists() for name in _GPU_DRIVERS)
-    no_threads = (fresh or cores() < 2 * layout.processes) and "hotcoco" not in sys.modules
+    no_threads = fresh or cores() < 2 * layout.processes
     return "fork" if sys.platform == "linux" and no_threads and not may_use_gpu else "spawn"
 
 

@@ -12,7 +12,7 @@ from trackeval.utils.progress import Progress
 
 
 def run_in_group(
-    work: Work[Result], settings: Evaluate, progress: Progress, *, as_worker: bool
+    work: Work[Result], settings: Evaluate, progress: Progress, *, as_worker: bool, can_fork: bool
 ) -> Result:
     """Run the work in this process, in new ones or, `as_worker`, beside torchrun's others."""
     parallel = settings.parallel
@@ -22,7 +22,15 @@ def run_in_group(
     if layout.processes == 1:
         return work(ProcessGroup(), progress)
     if not as_worker:
-        return launch(work, layout, settings.device, parallel.timeout, progress, fresh=fresh)
+        return launch(
+            work,
+            layout,
+            settings.device,
+            parallel.timeout,
+            progress,
+            fresh=fresh,
+            can_fork=can_fork,
+        )
     from trackeval.distributed.rendezvous import join_workers
 
     return work(join_workers(layout, settings.device, parallel.timeout), progress)

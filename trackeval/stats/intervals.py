@@ -13,6 +13,7 @@ from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows, Prepar
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling, Spread
 
 _Z = NormalDist().inv_cdf(0.975)
+_KURTOSIS = 25
 DRAWS = 200  # Enough for a standard error; the interval does not use the draws' tails.
 
 
@@ -85,7 +86,11 @@ def bootstrap(
     step = step if math.isfinite(step) else 0.0
     by_group = draw(sampling.resamples(kinds, DRAWS))
     variances = zip(map(_variance, by_row), map(_variance, by_group), strict=True)
-    return by_row, [Spread(row, group, step) for row, group in variances]
+    # A sum's resolution is its most extreme row's, which among many rows is far from typical.
+    most = _KURTOSIS / len(kinds) if metric.of_sums else math.inf
+    return by_row, [
+        Spread(row, group, min(step, most * row) if row else step) for row, group in variances
+    ]
 
 
 def _by_kind(

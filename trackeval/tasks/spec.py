@@ -80,6 +80,10 @@ class TaskSpec(ABC):
         """Unless it is given, the options' `source` is the path itself."""
         raise UsageError("This task's predictions cannot be imported.")
 
+    def can_fork(self) -> bool:
+        """False once a library of the task has threads, for which a forked process would wait."""
+        return True
+
     def recognises(self, hints: TaskHints) -> bool:
         """Whether a pipeline that names no task means this one."""
         return False

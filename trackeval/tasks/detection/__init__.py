@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,9 @@ class Detection(TaskSpec):
         from trackeval.tasks.detection.imported import read_results
 
         return read_results(path, options)
+
+    def can_fork(self) -> bool:
+        return "hotcoco" not in sys.modules
 
     def recognises(self, hints: TaskHints) -> bool:
         return hints.has_head("ObjectDetection") or bool(_TORCHVISION.fullmatch(hints.architecture))
