@@ -19,7 +19,8 @@ inputs:
   changed:
     description: >-
       Without `checkpoint`: patterns such as checkpoints/*.pt, one on each line. What the push or
-      the pull request changed among them is evaluated.
+      the pull request changed among them is evaluated; if none, but the pipeline, its data or its
+      code, the champion's weights are.
   promote:
     description: Register the checkpoint, and move the alias on a pass. Refused in a pull request.
     default: "false"
@@ -41,7 +42,7 @@ inputs:
     description: Keep one comment for this pipeline up to date on the pull request.
     default: "true"
   github-token:
-    description: The token for the comment.
+    description: The token for the comment, and for fetching files from Git LFS.
     default: ${{ github.token }}
   torch:
     description: The build of torch. cpu, a PyTorch index such as cu130, or pypi.
@@ -88,28 +89,57 @@ runs:
       name: Name the environment
       shell: bash
       env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
         INPUT_TORCH: ${{ inputs.torch }}
         INPUT_REQUIREMENTS: ${{ inputs.requirements }}
-      run: '"$PYTHON" -I "$GITHUB_ACTION_PATH/trackeval/actions/install.py" name'
+      run: |
+        . "$GITHUB_ACTION_PATH/.github/action-environment.sh"
+        exec "$BASE_PYTHON" -I "$GITHUB_ACTION_PATH/trackeval/actions/install.py" name
+
+    - id: plan
+      name: See what changed, and fetch its files
+      shell: bash
+      env:
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
+        INPUT_PIPELINE: ${{ inputs.pipeline }}
+        INPUT_POLICY: ${{ inputs.policy }}
+        INPUT_CHAMPION: ${{ inputs.champion }}
+        INPUT_CHECKPOINT: ${{ inputs.checkpoint }}
+        INPUT_CHANGED: ${{ inputs.changed }}
+        INPUT_PROMOTE: ${{ inputs.promote }}
+        INPUT_REEVALUATE: ${{ inputs.reevaluate }}
+        INPUT_SAME_RECIPE: ${{ inputs.same-recipe }}
+        INPUT_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
+        INPUT_STOP_EARLY: ${{ inputs.stop-early }}
+        INPUT_OVERRIDES: ${{ inputs.overrides }}
+        INPUT_COMMENT: ${{ inputs.comment }}
+        INPUT_REQUIREMENTS: ${{ inputs.requirements }}
+        INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
+      run: |
+        . "$GITHUB_ACTION_PATH/.github/action-environment.sh"
+        PYTHONPATH="$GITHUB_ACTION_PATH" exec "$BASE_PYTHON" -P -m trackeval.actions plan 2>&1
 
     - id: cache
+      if: steps.plan.outputs.due != 'false'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ steps.environment.outputs.path }}
         key: ${{ steps.environment.outputs.key }}
 
     - id: install
+      if: steps.plan.outputs.due != 'false'
       name: Install trackeval
       shell: bash
       env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
         INPUT_TORCH: ${{ inputs.torch }}
         INPUT_REQUIREMENTS: ${{ inputs.requirements }}
-      run: '"$PYTHON" -I "$GITHUB_ACTION_PATH/trackeval/actions/install.py" install'
+      run: |
+        . "$GITHUB_ACTION_PATH/.github/action-environment.sh"
+        exec "$BASE_PYTHON" -I "$GITHUB_ACTION_PATH/trackeval/actions/install.py" install
 
     # Saved now, since a cache is otherwise saved only by a job that passes.
-    - if: steps.cache.outputs.cache-hit != 'true'
+    - if: steps.plan.outputs.due != 'false' && steps.cache.outputs.cache-hit != 'true'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ steps.environment.outputs.path }}
@@ -119,6 +149,7 @@ runs:
       name: Evaluate and gate
       shell: bash
       env:
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
         PYTHON: ${{ steps.environment.outputs.python }}
         TRACKEVAL_JOB_ID: ${{ job.check_run_id }}
         INPUT_PIPELINE: ${{ inputs.pipeline }}
@@ -133,11 +164,16 @@ runs:
         INPUT_STOP_EARLY: ${{ inputs.stop-early }}
         INPUT_OVERRIDES: ${{ inputs.overrides }}
         INPUT_COMMENT: ${{ inputs.comment }}
-      # One stream, so that the runner sees the log and the commands around it in order.
-      run: '"$PYTHON" -P -m trackeval.actions evaluate 2>&1'
+        INPUT_REQUIREMENTS: ${{ inputs.requirements }}
+      # One stream, so that the runner sees the log and the commands around it in order. A job that
+      # is cancelled signals only the shell, hence `exec`.
+      run: |
+        . "$GITHUB_ACTION_PATH/.github/action-environment.sh"
+        exec "$PYTHON" -P -m trackeval.actions evaluate 2>&1
 
     - id: upload
       if: always() && steps.evaluate.outputs.folder != '' && steps.evaluate.outputs.verdict != 'none'
+      continue-on-error: true # The alias may have moved by now.
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.evaluate.outputs.artifact }}
@@ -147,6 +183,7 @@ runs:
       if: always() && steps.evaluate.outputs.folder != ''
       shell: bash
       env:
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
         PYTHON: ${{ steps.environment.outputs.python }}
         TRACKEVAL_JOB_ID: ${{ job.check_run_id }}
         INPUT_PIPELINE: ${{ inputs.pipeline }}
@@ -155,4 +192,6 @@ runs:
         INPUT_FOLDER: ${{ steps.evaluate.outputs.folder }}
         INPUT_VERDICT: ${{ steps.evaluate.outputs.verdict }}
         INPUT_ARTIFACT_URL: ${{ steps.upload.outputs.artifact-url }}
-      run: '"$PYTHON" -P -m trackeval.actions publish'
+      run: |
+        . "$GITHUB_ACTION_PATH/.github/action-environment.sh"
+        exec "$PYTHON" -P -m trackeval.actions publish

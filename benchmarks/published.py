@@ -39,7 +39,9 @@ def prepare(tasks: Path, scratch: Path, with_heads: bool) -> None:
     lines = (tasks / "wikitext2/prefix.txt").read_text().splitlines(keepends=True)
     documents = (json.dumps({"text": line}) for line in lines if line.strip())
     (scratch / "lines.jsonl").write_text("\n".join(documents))
-    table = pd.read_csv(tasks / "goemotions/test.tsv", sep="\t", names=["text", "labels", "id"])
+    table = pd.read_csv(
+        tasks / "goemotions/test.tsv", sep="\t", names=["text", "labels", "id"], quoting=3
+    )
     table.to_csv(scratch / "emotions.csv", index=False)
     for head in ("head-a", "head-b") if with_heads else ():
         _save_head(tasks / "goemotions", scratch / head)

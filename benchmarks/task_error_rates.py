@@ -1,6 +1,6 @@
 """How often the gate passes a model that is worse by exactly the margin, for the other tasks.
 
-    python -m benchmarks.task_error_rates [METRIC...] [--trials 400]
+    python -m benchmarks.task_error_rates [METRIC...] [--trials 1000]
 
 Each scenario is a large population of records for a baseline, a worse model and an equal one. A
 trial draws its samples from that, so the true regression is the population's. Seeded.
@@ -139,7 +139,7 @@ def gains(metric: Any, old: Any, new: Any, size: int, trials: int) -> tuple[Any,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("metrics", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--trials", type=int, default=400)
+    parser.add_argument("--trials", type=int, default=1000)
     options, ids = parser.parse_args(), {"id": np.arange(POPULATION).astype(str)}
     print("| metric | margin | trials | n = 100 | n = 1,000 | equal passes |\n" + "|---" * 6 + "|")
     for name in options.metrics:

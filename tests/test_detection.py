@@ -191,6 +191,11 @@ def test_three_spellings_of_voc_are_one_data_set(shared):
         assert weighted(run, weights, "map") == pytest.approx([known["resampled"]["AP"]], abs=1e-6)
     assert trackeval.compare("Annotations", "labels").broken == 0
 
+    numbered = folder / "reference/detections.json"  # In another order than YOLO's classes.txt.
+    assert "Give their names in data.classes" in refusal(numbered, folder / "labels")
+    stated = imported(numbered, folder / "labels", f"data.classes={list(names.values())}")
+    assert stated.metrics["map"] == pytest.approx(0.495382, abs=1e-6)
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["checkpoint", "live"])
@@ -275,6 +280,13 @@ def test_a_box_outside_its_image_is_a_counted_warning():
     assert f"1 image(s) have a box that reaches outside them: {name}" in str(
         run.to_dict()["warnings"]
     )
+
+
+def test_corners_in_place_of_sizes_are_pointed_out():
+    truth, results = scene(0)
+    corners = [each | {"bbox": [300, 300, 340, 340]} for each in results]
+    run = imported(save("results.json", corners), save("truth.json", truth))
+    assert "not two corners" in str(run.to_dict()["warnings"])
 
 
 def test_no_detections_score_zero():

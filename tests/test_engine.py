@@ -149,3 +149,24 @@ def test_a_newer_format_and_damaged_records_are_refused(project):
 def test_a_collapsed_model_is_pointed_out(project):
     project.save(weights(0))
     assert "Every prediction is 'red'" in project.run().to_dict()["warnings"][0]
+
+
+@pytest.mark.parametrize("trainer", ["highest", "high"])
+def test_exact_kernels_cover_rnns_keep_the_switches_readable_and_are_undone(trainer):
+    from trackeval.evaluation.cuda import exact_kernels
+
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+
+    def switches():
+        precisions = [each.fp32_precision for each in (cudnn.conv, cudnn.rnn, matmul)]
+        return cudnn.allow_tf32, matmul.allow_tf32, precisions
+
+    with exact_kernels():  # It undoes this test's own change.
+        cudnn.allow_tf32 = True
+        torch.set_float32_matmul_precision(trainer)
+        before = switches()
+        with exact_kernels():
+            assert switches() == (False, False, ["ieee"] * 3)
+            with cudnn.flags(enabled=False):
+                pass
+        assert switches() == before

@@ -17,7 +17,7 @@ from tests.kit.config import (
     read_pipeline,
     read_policy,
 )
-from tests.kit.github import ACTION, ROOT
+from tests.kit.github import ACTION, ROOT, git
 from tests.kit.project import PROGRAM, cli
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -117,7 +117,7 @@ def test_every_command_and_option_is_in_the_tables_and_nothing_else():
 
 
 def test_the_python_names_and_the_actions_inputs_and_outputs_are_documented():
-    functions = {name.partition("(")[0] for name in named("commands.md", "Name")}
+    functions = {name.partition("(")[0] for name in named("python.md", "Name")}
     assert functions == set(trackeval.__all__) - {"__version__", "Comparison", "Verdict"}
     assert named("actions.md", "Input") == ACTION["inputs"].keys()
     assert named("actions.md", "Output") == ACTION["outputs"].keys()
@@ -223,3 +223,19 @@ def test_the_documented_commands_run(stand_ins):
             cli(*(stand_ins.get(word, word) for word in words), *untracked)
     assert "PASS" in Path("report.html").read_text()
     assert "1 → 2" in cli("history", "models:/mine@champion").stdout
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_to_a_served_champion(sqlite_uri, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri)
+    monkeypatch.syspath_prepend(Path.cwd())
+    net, train, serve = blocks("tutorial.md", "python")
+    Path("digit_net.py").write_text(net)
+    exec(train, {})
+    git("init", "-q")
+    refused = {"promote runs/worse"}
+    for words in commands("tutorial.md"):
+        cli(*words, code=3 if " ".join(words[:2]) in refused else 0)
+    exec(serve, {})
+    assert "'label': '3'" in capsys.readouterr().out
+    assert Path(".github/workflows/trackeval.yml").is_file() and Path("trend.html").is_file()

@@ -22,13 +22,15 @@ def test_the_notebooks_run_from_top_to_bottom_and_show_what_they_say(monkeypatch
     cells = [c for book in books for c in [nbformat.v4.new_code_cell("%reset -f"), *book.cells]]
     NotebookClient(nbformat.v4.new_notebook(cells=cells), kernel_name="python3").execute()
 
-    first, refused, training = (
+    first, refused, training, suite, detector = (
         str([output.get("data") for cell in book.cells for output in cell.get("outputs", [])])
         for book in books
     )
     assert "597 samples" in first and "<table>" in first and "data:image/jpeg" in first
     assert ">FAIL</b>" in refused and "(worst: eight)" in refused and "image/png" in refused
     assert ">PASS</b>" in training and "<svg" in training
+    assert ">FAIL</b>" in suite and "shifted" in suite
+    assert ">FAIL</b>" in detector and "map_50" in detector and "data:image/jpeg" in detector
 
 
 def test_results_show_their_numbers_and_keep_names_as_text():

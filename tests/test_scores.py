@@ -88,3 +88,8 @@ def test_a_tables_numbers_are_scores_with_a_direction():
         "a.csv, line 3: score is 'n/a'"
         in cli_json("import", "a.csv", "task=scores", code=1)["error"]
     )
+
+
+def test_a_spreadsheets_total_is_no_sample():
+    Path("a.csv").write_text("id,score\n1,4\n2,5\nTotal,9\n")
+    assert "line 4: is a row of totals" in cli("import", "a.csv", "task=scores", code=1).output

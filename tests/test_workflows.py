@@ -30,7 +30,7 @@ def test_a_template_promotes_from_main_alone_and_queues(path):
     for job in workflow["jobs"].values():
         checkout, step = job["steps"]
         given = step["with"]
-        assert step["uses"] == PLACEHOLDER and checkout["with"]["lfs"]
+        assert step["uses"] == PLACEHOLDER and job["timeout-minutes"]
         assert {"pipeline", "policy", "champion"} <= given.keys() <= ACTION["inputs"].keys()
         assert "changed" not in given or checkout["with"]["fetch-depth"] == 0
         if "promote" in given:
@@ -109,3 +109,13 @@ def test_init_adds_a_workflow_to_a_pipeline_that_exists(project):
 def test_init_refuses_before_it_writes(arguments, words):
     assert words in cli("init", *arguments, code=2).stderr
     assert not list(Path().iterdir())
+
+
+def test_init_serves_a_team_whose_checkpoints_are_in_the_registry():
+    Path("pipeline.yaml").write_text("load: {checkpoint: 'models:/pets/3'}\ndata: {source: val}")
+    commit()
+    workflow = load(cli_json("init", "--github")["workflow"])
+    gate, promote = (step["with"] for step in our_steps(workflow).values())
+    assert workflow["on"]["schedule"] and "changed" not in gate
+    assert promote["champion"] == "models:/pets@champion"
+    assert "github.event.schedule && 'models:/pets'" in promote["checkpoint"]

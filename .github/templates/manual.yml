@@ -19,6 +19,7 @@ jobs:
   evaluate:
     name: Evaluate
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     permissions:
       contents: read
     # One promotion at a time. Without `queue`, a newer job would cancel the one that waits.

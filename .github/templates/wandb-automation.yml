@@ -23,6 +23,7 @@ jobs:
     name: Evaluate
     if: github.ref == 'refs/heads/main'
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     permissions:
       contents: read
     # One promotion at a time. Without `queue`, a newer job would cancel the one that waits.

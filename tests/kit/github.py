@@ -150,13 +150,13 @@ class Runner:
                 outputs = self._mimic(step["uses"].partition("@")[0], given, job, files, real)
             else:
                 own = {name: _fill(value, known) for name, value in step["env"].items()}
-                environment = self._environment(event, files, number) | own
+                environment = self.environment(event, files, number) | own
                 outputs = _run(step, environment, job, real)
             known |= {f"steps.{step.get('id')}.outputs.{k}": v for k, v in outputs.items()}
         job.outputs = {name: _fill(out["value"], known) for name, out in ACTION["outputs"].items()}
         return job
 
-    def _environment(self, event, files, step):
+    def environment(self, event, files, step):
         inherited = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
         return {
             **inherited,

@@ -4,13 +4,18 @@ import sys
 from collections.abc import Sequence
 
 from trackeval.actions import runner
+from trackeval.actions.plan import end_if_idle, plan
 from trackeval.errors import TrackevalError, UsageError, describe_os_error
 
 
 def main(arguments: Sequence[str]) -> int:
     try:
         match arguments:
+            case ["plan"]:
+                return plan()
             case ["evaluate"]:
+                if end_if_idle():
+                    return 0
                 from trackeval.actions.evaluate import evaluate_checkpoints
 
                 return evaluate_checkpoints()
@@ -18,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
                 from trackeval.actions.publish import publish
 
                 return publish()
-        raise UsageError("Name one step: evaluate or publish.")
+        raise UsageError("Name one step: plan, evaluate or publish.")
     except TrackevalError as error:
         runner.annotate("error", str(error))
         return error.exit_code

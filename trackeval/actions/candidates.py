@@ -1,14 +1,21 @@
 """Which checkpoints a job is about."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trackeval.actions.changes import changed_checkpoints
-from trackeval.errors import TrackevalError, UsageError
+from trackeval.actions.base_branch import names_new_checkpoint
+from trackeval.actions.changes import changed_checkpoints, changed_dependencies
+from trackeval.actions.inputs import Inputs
+from trackeval.commands.first_holder import check_vacancy
+from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.config.policy import Policy
+from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.registry import references
+from trackeval.registry.history import read_history
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings
+from trackeval.utils.markdown import escape
+from trackeval.utils.progress import log
 
 
 @dataclass(frozen=True)
@@ -19,11 +26,31 @@ class Candidate:
     """A version that was found without results, and is to get them."""
     superseded: bool = False
     """It is older than the champion, whose place it must not take unasked."""
+    why: str = ""
+    """What the comment is to say of it, in Markdown."""
 
 
-def changed_candidates(patterns: Sequence[str]) -> list[Candidate]:
-    paths = changed_checkpoints(patterns)
-    return [Candidate(path.as_posix(), str(path.absolute())) for path in paths]
+def changed_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Candidate]:
+    """The checkpoints that changed; if none did, the champion's weights with what else did."""
+    found = [
+        Candidate(p.as_posix(), str(p.absolute())) for p in changed_checkpoints(inputs.changed)
+    ]
+    if names_new_checkpoint(inputs.pipeline):
+        config = read_pipeline(inputs.pipeline, inputs.overrides)
+        source = config.settings.load.checkpoint
+        if source not in [each.source for each in found]:
+            found.append(Candidate(config.stored()["load"]["checkpoint"], source))
+    if found:
+        return found
+    with open_registry(inputs.champion, uris) as registry:
+        if (holder := registry.find(inputs.champion)) is None:
+            history = read_history(registry, inputs.champion)
+            check_vacancy(registry, history, policy, allowed=inputs.allow_no_baseline)
+            log.warning(f"No checkpoint changed, and {inputs.champion} has no holder to evaluate.")
+            return []
+    changes = escape(listing(changed_dependencies(inputs), 3))
+    why = f"No checkpoint changed. The champion's weights were evaluated, since {changes} changed."
+    return [Candidate(str(holder.reference), str(holder.reference), why=why)]
 
 
 def named_candidates(named: str, champion: Reference, uris: MlflowUris) -> list[Candidate]:

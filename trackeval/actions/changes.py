@@ -1,38 +1,35 @@
-"""The checkpoints that a push or a pull request changed."""
+"""The checkpoints that a push or a pull request changed, and what else a result depends on."""
 
-import os
-import subprocess
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.runs.provenance import github_event
+from trackeval.actions.dependencies import dependencies
+from trackeval.actions.inputs import Inputs, optional
+from trackeval.actions.repository import changed_files, tracked_files
 from trackeval.utils.files import natural_key
-from trackeval.utils.progress import log
+
+_TRAINING_STATE = re.compile(
+    r"(.*/)?(optimizer|scheduler|scaler|rng_state|training_args)[\w-]*\.\w+"
+)
 
 
 def changed_checkpoints(patterns: Sequence[str]) -> list[Path]:
     """A pattern names files or folders; a folder has changed if anything in it has."""
-    event, everything = github_event(), _git("ls-files", "-z")
-    if request := event.get("pull_request"):
-        names = _difference(f"{request['base']['sha']}...{request['head']['sha']}")
-    elif os.environ.get("GITHUB_EVENT_NAME") == "push":
-        is_first = not event["before"].strip("0")
-        names = everything if is_first else _difference(f"{event['before']}..HEAD")
-    else:
-        raise UsageError(
-            "The action's input `checkpoint` is missing or empty, and `changed` applies only to "
-            "a push or a pull request. Name a checkpoint."
-        )
-    if not _matching(everything, patterns):
-        log.warning(f"Nothing in the repository matches {listing(patterns)}. Check `changed`.")
-    kept = _matching(names, patterns) & _matching(everything, patterns)  # Not the deleted ones.
-    return [Path(name) for name in sorted(kept, key=lambda name: (natural_key(name), name))]
+    found = _matching(changed_files(), patterns) & all_checkpoints(patterns)  # Not deleted ones.
+    return [Path(name) for name in sorted(found, key=lambda name: (natural_key(name), name))]
 
 
-def _difference(commits: str) -> list[str]:
-    return _git("diff", "--name-only", "--no-renames", "-z", "--end-of-options", commits, "--")
+def all_checkpoints(patterns: Sequence[str]) -> set[str]:
+    found = _matching(tracked_files(), patterns)
+    return {name for name in found if not _TRAINING_STATE.fullmatch(name)}
+
+
+def changed_dependencies(inputs: Inputs) -> list[str]:
+    others = [name for name in changed_files() if not _matching([name], inputs.changed)]
+    roots = [inputs.pipeline, inputs.policy, *map(Path, filter(None, [optional("requirements")]))]
+    return dependencies(others, tracked_files(), roots, inputs.overrides)
 
 
 def _matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
@@ -53,14 +50,3 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == "**" and len(pattern) > 1:
         return _fits(parts, pattern[1:]) or (not hidden and _fits(parts[1:], pattern))
     return not hidden and fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
-
-
-def _git(*arguments: str) -> list[str]:
-    done = subprocess.run(["git", *arguments], capture_output=True)
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise TrackevalError(
-            f"Git cannot tell which checkpoints changed ({cause}). Set `fetch-depth: 0` on "
-            "actions/checkout; after a forced push, start the workflow by hand with a checkpoint."
-        )
-    return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]

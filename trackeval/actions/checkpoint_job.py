@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trackeval.actions.base_branch import binding_policy
 from trackeval.actions.candidates import Candidate
-from trackeval.actions.inputs import Inputs, pull_request
+from trackeval.actions.inputs import Inputs
+from trackeval.actions.repository import proposed_base
 from trackeval.commands.baseline import Baselines
 from trackeval.commands.first_holder import check_vacancy
 from trackeval.commands.gate import gate
@@ -17,7 +19,7 @@ from trackeval.commands.reevaluate import Reevaluation, task_of
 from trackeval.commands.register import register
 from trackeval.commands.run import run_pipeline
 from trackeval.commands.stop_early import policy_rule
-from trackeval.config.policy import Policy, read_policy
+from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import UsageError
 from trackeval.gating.early_stop import stopped_verdict
@@ -55,6 +57,8 @@ class JobResult:
     """What became of the alias, as a sentence."""
     report: str = ""
     """In Markdown."""
+    remarks: list[str] = field(default_factory=list)
+    """In Markdown, to stand above the reports."""
 
     def conclude(self, verdict: GateResult, report: str, run: Stored) -> None:
         links = (
@@ -77,6 +81,8 @@ class CheckpointJob:
     policy: ResolvedConfig[Policy]
     registry_uri: str | None
     progress: Progress
+    policy_change: str = ""
+    """What a pull request would change in the policy, in Markdown."""
 
     def run(self, candidate: Candidate, folder: Path, result: JobResult) -> None:
         if ENV_REFERENCE.search(candidate.source):
@@ -84,7 +90,7 @@ class CheckpointJob:
         pipeline, uris = self.inputs.pipeline, MlflowUris(self.registry_uri)
         config = read_pipeline(pipeline, self.overrides, checkpoint=candidate.source)
         job, policy = Job(config, folder / "run", self.registry_uri), self.policy.settings
-        if self.inputs.stop_early and pull_request():
+        if self.inputs.stop_early and proposed_base():
             champion = str(self.inputs.champion)
             job.stop_rule = partial(policy_rule, policy, champion, self.registry_uri)
         run = run_pipeline(job, self.progress)
@@ -104,7 +110,7 @@ class CheckpointJob:
             run, Baselines(self.progress, self.registry_uri, again), candidate, result
         )
         # Only now, since a version that has results is not looked at again.
-        if candidate.version and not pull_request():
+        if candidate.version and not proposed_base():
             result.version = register(run, candidate.version, uris, self.progress)["version"]
         content = Report(LoadedSuite.of(run, "report"), paired, verdict)
         write_text(folder / "report.html", render_html(content))
@@ -151,9 +157,9 @@ class CheckpointJob:
 
 def prepare_job(inputs: Inputs, progress: Progress) -> CheckpointJob:
     """Find the mistakes in the pipeline, the policy and the registry's address, before any work."""
-    overrides = inputs.overrides + (["register=null"] if pull_request() else [])
+    overrides = inputs.overrides + (["register=null"] if proposed_base() else [])
     uris = Job(read_pipeline(inputs.pipeline, overrides, checkpoint="unknown")).uris
-    policy = read_policy(inputs.policy)
+    policy, change = binding_policy(inputs.policy)
     check_usable(inputs.champion, uris)
     uri = uris.registry_uri() if inputs.champion.registry == "mlflow" else None
     if uri and (path := sqlite_path(uri)) and not path.exists():
@@ -161,4 +167,4 @@ def prepare_job(inputs: Inputs, progress: Progress) -> CheckpointJob:
             f"{path}: no MLflow store is there, and a new one would have no champion to beat. "
             "Name your server in track.mlflow.uri or MLFLOW_REGISTRY_URI."
         )
-    return CheckpointJob(inputs, overrides, policy, uri, progress)
+    return CheckpointJob(inputs, overrides, policy, uri, progress, change)

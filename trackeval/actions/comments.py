@@ -1,10 +1,12 @@
 """Keeping one comment on a pull request up to date."""
 
 import itertools
+import json
+import urllib.request
 from dataclasses import dataclass, field
+from http.client import HTTPException
 from typing import Any
-
-import httpx
+from urllib.error import HTTPError
 
 from trackeval.errors import TrackevalError, brief
 
@@ -53,23 +55,19 @@ class Comments:
 
     def _request(self, method: str, path: str, body: Any = None) -> tuple[Any, bool]:
         """Return the reply, and whether another page follows."""
-        headers = {"Accept": "application/vnd.github+json", "Authorization": f"Bearer {self.token}"}
+        headers = {"Accept": "application/vnd.github+json", "Content-Type": "application/json"}
+        content = None if body is None else json.dumps(body).encode()
         try:
-            reply = httpx.request(
-                method,
-                f"{self.api}/{path}",
-                json=body,
-                headers=headers,
-                timeout=_SECONDS,
-                follow_redirects=True,
-            )
-            if reply.status_code in (401, 403, 404):
+            request = urllib.request.Request(f"{self.api}/{path}", content, headers, method=method)
+            request.add_unredirected_header("Authorization", f"Bearer {self.token}")
+            with urllib.request.urlopen(request, timeout=_SECONDS) as reply:
+                return json.load(reply), 'rel="next"' in reply.headers.get("Link", "")
+        except (OSError, HTTPException, ValueError) as error:
+            if isinstance(error, HTTPError) and error.code in (401, 403, 404):
                 raise RefusedError(
-                    f"GitHub refused the comment (HTTP {reply.status_code}). A pull request from a "
-                    "fork may not comment; otherwise give the job `pull-requests: write`."
-                )
-            return reply.raise_for_status().json(), "next" in reply.links
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+                    f"GitHub refused the comment (HTTP {error.code}). A pull request from a fork "
+                    "may not comment; otherwise give the job `pull-requests: write`."
+                ) from None
             raise TrackevalError(
                 f"The comment could not be written ({brief(error)}). Run the job again."
             ) from None

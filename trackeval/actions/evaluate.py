@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import signal
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,8 +24,7 @@ _UNFINISHED = "The job ended before there was a verdict. See its log; did it run
 
 
 def evaluate_checkpoints() -> int:
-    folder = Path(tempfile.mkdtemp(prefix="trackeval-", dir=runner.variable("RUNNER_TEMP")))
-    runner.set_outputs({"folder": str(folder), "artifact": folder.name})
+    folder = runner.make_folder()
     for name in [n for n, v in os.environ.items() if not v and n.startswith(("MLFLOW_", "WANDB_"))]:
         del os.environ[name]  # A secret that is not set arrives as an empty variable.
     job, results = JobResult(optional("pipeline"), reasons=[_UNFINISHED]), list[JobResult]()
@@ -48,14 +46,15 @@ def evaluate_checkpoints() -> int:
 def _try_each(results: list[JobResult], folder: Path) -> None:
     """One after another, so that each meets the champion that the one before may have become."""
     inputs = read_inputs()
-    candidates = [] if inputs.checkpoint else changed_candidates(inputs.changed)
-    if not candidates and not inputs.checkpoint:
-        return  # Before any login is asked for, which a fork's unrelated pull request lacks.
     job = prepare_job(inputs, ConsoleProgress(Terminal(as_json=False).err))
+    uris = MlflowUris(job.registry_uri)
     if inputs.checkpoint:
-        uris = MlflowUris(job.registry_uri)
         candidates = named_candidates(inputs.checkpoint, inputs.champion, uris)
-    results += [JobResult(each.name, reasons=[_UNFINISHED]) for each in candidates]
+    else:
+        candidates = changed_candidates(inputs, job.policy.settings, uris)
+    for each in candidates:
+        remarks = [remark for remark in (job.policy_change, each.why) if remark]
+        results.append(JobResult(each.name, reasons=[_UNFINISHED], remarks=remarks))
     for index, (candidate, result) in enumerate(zip(candidates, results, strict=True), 1):
         _record(results, folder)  # Should the process be killed, this is what gets published.
         name = re.sub(r"[^A-Za-z0-9.-]+", "_", candidate.name)[-80:]

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from trackeval.actions.repository import is_change, proposed_base
 from trackeval.errors import UsageError
 from trackeval.registry.references import Reference, parse_alias
 from trackeval.runs.provenance import github_event
@@ -42,9 +43,9 @@ def read_inputs() -> Inputs:
         ),
     )
     switch("comment")  # A later step's, but a mistake should show before anything is promoted.
-    if not inputs.checkpoint and not inputs.changed:
+    if not (inputs.checkpoint or inputs.changed or is_change()):
         required("checkpoint")
-    if inputs.promote and pull_request():
+    if inputs.promote and proposed_base():
         raise UsageError(
             "A pull request may not promote. Set `promote` only in the job of the main branch."
         )

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-_PIP_OPTIONS = ("--disable-pip-version-check", "--no-input")
+_PIP_OPTIONS = ("--disable-pip-version-check", "--no-input", "--no-cache-dir")
 
 
 class InstallError(Exception):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from trackeval.actions.checkpoint_job import JobResult
+from trackeval.actions.publish import NO_WORK
 from trackeval.report.markdown import MAX_BYTES
 from trackeval.utils.markdown import escape, link, table
 from trackeval.utils.secrets import redact
@@ -27,9 +28,9 @@ def as_outputs(results: Sequence[JobResult]) -> dict[str, str]:
 def markdown(results: Sequence[JobResult]) -> str:
     """The gravest come first, so that what does not fit is what matters least."""
     if not results:
-        return "No new checkpoint to evaluate."
+        return NO_WORK
     ordered = sorted(results, key=lambda result: -_GRAVITY.index(result.verdict))
-    blocks = []
+    blocks = list(dict.fromkeys(remark for each in results for remark in each.remarks))
     if len(results) > 1:
         rows = [(each.checkpoint, each.verdict, each.consequence) for each in ordered[:_LISTED]]
         blocks.append(f"# {ordered[0].verdict.upper()} · {len(results)} checkpoints")

@@ -1,4 +1,4 @@
-"""The step that writes the job's summary and the comment. Only this one holds GitHub's token."""
+"""The step that writes the job's summary and the comment. It needs only the standard library."""
 
 import os
 from pathlib import Path
@@ -13,6 +13,7 @@ from trackeval.utils.markdown import escape, link
 from trackeval.utils.text import read_text
 
 JOB_SUMMARY = "summary.md"
+NO_WORK = "No new checkpoint to evaluate."
 
 
 def publish() -> int:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +39,13 @@ def commands_stopped() -> Iterator[None]:
 def set_outputs(outputs: Mapping[str, str]) -> None:
     end = secrets.token_hex(16)
     _append("GITHUB_OUTPUT", "".join(f"{k}<<{end}\n{v}\n{end}\n" for k, v in outputs.items()))
+
+
+def make_folder() -> Path:
+    """For the job's results, which the later steps upload and publish."""
+    folder = Path(tempfile.mkdtemp(prefix="trackeval-", dir=variable("RUNNER_TEMP")))
+    set_outputs({"folder": str(folder), "artifact": folder.name})
+    return folder
 
 
 def add_summary(markdown: str) -> None:

@@ -1,26 +1,66 @@
 """`trackeval history`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
+import typer
 from rich.console import Console
 
-from trackeval.cli.options import AliasArgument, JsonFlag, RegistryUri
-from trackeval.cli.render import grid, line
+from trackeval.cli.options import JsonFlag, RegistryUri
+from trackeval.cli.render import first_metric, grid, line
 from trackeval.cli.terminal import session
-from trackeval.registry.references import parse_alias
+from trackeval.errors import UsageError
+from trackeval.registry.references import is_whole_model, parse, parse_alias
+from trackeval.utils.files import write_text
 from trackeval.utils.numbers import number
 
 
 def history(
-    reference: AliasArgument, registry_uri: RegistryUri = None, as_json: JsonFlag = False
+    reference: Annotated[
+        str, typer.Argument(metavar="REF", help="models:/name, or models:/name@champion.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="Write the model's trend as an HTML page.")
+    ] = None,
+    registry_uri: RegistryUri = None,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Show who held an alias, when and on what evidence, and who was refused."""
+    """Show a model's versions with their results, or who held an alias and who was refused."""
     with session(as_json) as terminal:
-        from trackeval.commands import alias
+        from trackeval.commands import alias, trend
         from trackeval.registry.stores import MlflowUris
 
-        found = alias.alias_history(parse_alias(reference), MlflowUris(registry_uri))
-        terminal.result(found, lambda console: render_history(console, found))
+        if out and (out.suffix != ".html" or not is_whole_model(reference)):
+            raise UsageError("--out writes a model's trend. Name models:/NAME, and a .html file.")
+        if not is_whole_model(reference):
+            found = alias.alias_history(parse_alias(reference), MlflowUris(registry_uri))
+            terminal.result(found, lambda console: render_history(console, found))
+            return
+        found = trend.model_history(parse(reference), MlflowUris(registry_uri))
+        if out:
+            from trackeval.report.trend import render_trend
+
+            write_text(out, render_trend(found))
+            found["report"] = str(out.absolute())
+        terminal.result(found, lambda console: _render_versions(console, found))
+
+
+def _render_versions(console: Console, history: dict[str, Any]) -> None:
+    line(console, "model", f"{history['model']} in {history['store']}")
+    rows = (
+        (each["version"], ", ".join(each["aliases"]), each["verdict"] or "", _headlines(each))
+        for each in history["versions"]
+    )
+    console.print("", grid(("version", "aliases", "verdict", "results"), rows, left=4))
+    if "report" in history:
+        line(console, "trend", history["report"])
+
+
+def _headlines(version: dict[str, Any]) -> str:
+    return "\n".join(
+        f"{first_metric(each['metrics'])} on {each.get('set') or Path(each['data']['source']).name}"
+        for each in version["results"]
+    )
 
 
 def render_history(console: Console, history: dict[str, Any]) -> None:

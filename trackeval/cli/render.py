@@ -38,6 +38,10 @@ def grid(header: Sequence[str], rows: Iterable[Iterable[Any]], left: int = 1) ->
     return table
 
 
+def first_metric(metrics: dict[str, float | None]) -> str:
+    return next((f"{name} {number(value)}" for name, value in metrics.items()), "")
+
+
 def line(console: Console, label: str, *parts: str | tuple[str, str]) -> None:
     console.print(Text.assemble((f"{label:<14} ", "dim"), *parts), soft_wrap=True)
 

@@ -55,9 +55,10 @@ def run(
     with session(as_json, worker_rank()) as terminal:
         from trackeval.commands import run as running
         from trackeval.commands.job import Job
-        from trackeval.commands.pipeline_file import read_pipeline
+        from trackeval.commands.pipeline_file import read_pipeline, refuse_bare_keys
         from trackeval.config.reader import split_arguments
 
+        refuse_bare_keys(arguments or [])
         files, overrides = split_arguments(arguments or [])
         if len(files) > 1:
             raise UsageError(f"Expected one pipeline file, but got {listing(files)}.")

@@ -20,8 +20,9 @@ from trackeval.registry.results import result_key
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
 from trackeval.runs.card import VersionCard
+from trackeval.runs.listing import find_folder
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun, find_folder
+from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, open_folder, runs_of
 from trackeval.stats.latency import LATENCIES
 from trackeval.utils.progress import Progress, log

@@ -58,7 +58,7 @@ def _read_settings(path: Path, qrels: Path | None, overrides: Sequence[str]) -> 
     settings = read_pipeline(given, words, default_task=task).settings
     keys = ["task", "summarize", "data.group"]
     keys += [f"data.{key}" for key in find_task(settings.task).import_keys]
-    for name in (text.partition("=")[0] for text in overrides):
+    for name in (text.partition("=")[0] for text in overrides if text != "track=none"):
         if name not in keys and name.rpartition(".")[0] not in keys:
             raise UsageError(f"For this task, `import` takes only {listing(keys, 9)}, not {name}.")
     return settings

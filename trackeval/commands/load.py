@@ -11,7 +11,8 @@ from trackeval.registry.results import open_result
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.card import VersionCard
-from trackeval.runs.run import CARD, StoredRun, find_folder
+from trackeval.runs.listing import find_folder
+from trackeval.runs.run import CARD, StoredRun
 from trackeval.runs.suite import open_folder
 from trackeval.serving.model import CodeNotAllowedError, ServedModel
 from trackeval.serving.package import write_package

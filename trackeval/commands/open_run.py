@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trackeval.registry.references import is_reference
-from trackeval.runs.run import StoredRun, find_folder
+from trackeval.runs.listing import find_folder
+from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, StoredSuite, open_folder, runs_of
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress

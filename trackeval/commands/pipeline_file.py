@@ -4,18 +4,19 @@ import copy
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
 from trackeval.commands.choose_task import choose_task, written_path
 from trackeval.config.documents import Document, Key, Place, Section, dotted
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import (
+    TOP_LEVEL_KEYS,
     Overrides,
     ResolvedConfig,
     Source,
@@ -45,6 +46,7 @@ def read_pipeline(
     document = to_document(source)
     if file:
         document.tree.setdefault("name", Path(file).stem)
+    refuse_bare_keys(overrides)
     apply_overrides(document, overrides)
     replaced = written_path(document, ("load", "checkpoint"))
     for (flag, key), value in zip(_FLAGS.items(), (checkpoint, data), strict=True):
@@ -154,6 +156,24 @@ def pipeline_schema() -> type[Pipeline]:
 def _with_options(options: tuple[type[Section], ...]) -> type[Pipeline]:
     data: Any = _merged("Data", options)
     return create_model("Pipeline", __base__=Pipeline, data=(data, ...), sets=(dict[str, data], {}))
+
+
+def refuse_bare_keys(arguments: Iterable[str]) -> None:
+    """`batch_size=3` lacks its section, and is no file."""
+    for argument in arguments:
+        name, is_set, _ = argument.partition("=")
+        if not is_set or name.partition(".")[0] in TOP_LEVEL_KEYS or os.path.lexists(argument):
+            continue
+        if whole := [key for key in _keys(pipeline_schema()) if key.endswith(f".{name}")]:
+            raise UsageError(f"{name} lacks its section. Did you mean {' or '.join(whole)}?")
+
+
+def _keys(section: type[BaseModel]) -> Iterator[str]:
+    for name, spec in section.model_fields.items():
+        yield (key := spec.alias or name)
+        for kind in (spec.annotation, *get_args(spec.annotation)) if key != "sets" else ():
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from (f"{key}.{inner}" for inner in _keys(kind))
 
 
 def _merged(name: str, sections: Iterable[Any]) -> type[Section]:

@@ -15,7 +15,7 @@ from trackeval.gating.outcomes import GateResult
 from trackeval.registry import references
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import resolve
-from trackeval.runs.run import find_folder
+from trackeval.runs.listing import find_folder
 from trackeval.runs.suite import Stored, open_folder
 from trackeval.utils.progress import Progress
 
@@ -61,6 +61,9 @@ def plan_gate(
                 version = resolve(registry, reference)
                 # The pipeline may register this very run, which would then be the latest.
                 baseline = baseline if reference.alias else str(version.reference)
-    elif not allow_no_baseline:
-        open_folder(find_folder(baseline)).require_finished("compare with")
+    elif (folder := find_folder(baseline)).exists() or not allow_no_baseline:
+        open_folder(folder).require_finished("compare with")
+        baseline = str(folder)  # Or `latest` would come to mean this very run.
+    elif baseline == "latest":
+        baseline = None
     return PlannedGate(str(file), policy, baseline, uri, allow_no_baseline)

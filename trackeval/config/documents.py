@@ -72,6 +72,12 @@ class Document:
         if problem["type"] == "extra_forbidden":
             fields = _section_at(schema, key[:-1]).model_fields
             valid = [spec.alias or name for name, spec in fields.items()]
+            if whole := [
+                f"{dotted((*key[:-1], part))}.{key[-1]}"
+                for part in valid
+                if part != "sets" and key[-1] in _section_at(schema, (*key[:-1], part)).model_fields
+            ]:
+                return f"{where}: unknown key {name!r}. Did you mean {' or '.join(whole)}?"
             return f"{where}: unknown key {name!r}. {suggestion(str(key[-1]), valid)}"
         if problem["type"] == "missing":
             return f"{where}: {name} is required. Add it."

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,10 @@ from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
 from trackeval.data.images import UnreadableSampleError, decode
 from trackeval.data.preprocess import ImageInput
+from trackeval.errors import TrackevalError
 from trackeval.utils.files import content_hash, json_digest
+
+_BY_PILLOW = "nvJPEG failed on {} image(s), which Pillow decoded instead."
 
 
 class DecodedImage(NamedTuple):
@@ -77,13 +79,20 @@ class ImageReader:
     ) -> list[DecodedImage | UnreadableSampleError]:
         if not (files and self._on_device and self._device):
             return []
-        with suppress(RuntimeError):
+        try:
             images = gpu_jpeg.decode_all([f.content for f in files], self._on_device, self._device)
-            pairs = zip(images, files, strict=True)
-            return [self._kept(image, file.hash, Counter()) for image, file in pairs]
-        if len(files) > 1:  # One damaged file must not change how its neighbours are decoded.
-            return [self._on_gpu([file], notes)[0] for file in files]
-        return [self._with_pillow(*files[0], notes)]
+        except RuntimeError as error:
+            if len(files) > 1:  # One damaged file must not change how its neighbours are decoded.
+                return [self._on_gpu([file], notes)[0] for file in files]
+            if "out of memory" in str(error):
+                raise TrackevalError(
+                    f"{files[0].path}: the device has no memory to decode it. Lower "
+                    "evaluate.batch_size, or remove evaluate.gpu_decode."
+                ) from None
+            notes[_BY_PILLOW] += 1
+            return [self._with_pillow(*files[0], notes)]
+        pairs = zip(images, files, strict=True)
+        return [self._kept(image, file.hash, Counter()) for image, file in pairs]
 
     def _kept(self, pixels: torch.Tensor, digest: str, notes: Counter[str]) -> DecodedImage:
         if self._cache is not None:

@@ -22,6 +22,7 @@ from trackeval.errors import TrackevalError, listing
 from trackeval.utils.text import MAX_TEXT_BYTES, parse_json, stream_lines
 
 MAX_CELLS = 250_000_000
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _LIST_ENTRY = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,()\[\]{}]{1,100}""")
 _Shard = tuple[int, dict[str, list[Any]], list[str], dict[str, list[str]]]
@@ -87,6 +88,11 @@ class DataTable:
                     f"{self.lines[first[value]]}. Give each sample its own {header}."
                 )
         return values
+
+    def refuse_totals(self, ids: str) -> None:
+        """A spreadsheet's last row would count as one more sample."""
+        if (last := self.columns[ids][-1].strip(" :")).casefold() in _TOTALS:
+            raise TrackevalError(f"{self.where(-1)}: is a row of totals ({last}). Remove it.")
 
     def numbers(self, header: str) -> list[float]:
         """Return a column as numbers, with NaN for a cell that is none or could be two."""

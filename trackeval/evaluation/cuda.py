@@ -1,7 +1,7 @@
 """Copies that overlap a GPU's work, and kernels that give the same result each time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -43,19 +43,26 @@ def download(tensor: Tensor) -> Callable[[], Tensor]:
 
 @contextmanager
 def exact_kernels() -> Iterator[None]:
-    """cuDNN would otherwise pick kernels by timing, and run fp32 convolutions in TF32."""
-    cudnn: Any = torch.backends.cudnn
-    settings = (cudnn.conv, torch.backends.cuda.matmul)
-    benchmark, precisions = cudnn.benchmark, [each.fp32_precision for each in settings]
-    cudnn.benchmark = False
-    for each in settings:
-        each.fp32_precision = "ieee"
-    try:
+    """cuDNN would otherwise pick kernels by timing, and run fp32 convolutions and RNNs in TF32.
+
+    Torch has an older and a newer set of switches, and refuses to read them while they disagree.
+    """
+    backends: Any = torch.backends
+    cudnn, restore = backends.cudnn, ExitStack()
+    exact = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
+    for each in (*exact, cudnn):
+        restore.callback(setattr, each, "fp32_precision", each.fp32_precision)
+    restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+    with suppress(RuntimeError):
+        restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+    with suppress(RuntimeError):
+        restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    with restore:
+        cudnn.benchmark = cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
+        for each in exact:
+            each.fp32_precision = "ieee"
         yield
-    finally:
-        cudnn.benchmark = benchmark
-        for each, precision in zip(settings, precisions, strict=True):
-            each.fp32_precision = precision
 
 
 @cache

@@ -7,6 +7,13 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.formats.onnx import OnnxModel
 
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "_STATUS_ALLOC_FAILED",
+    "_ALLOCATION_FAILED",
+)
+
 
 def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:
     """Return the device that the model is on."""
@@ -30,9 +37,10 @@ def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) ->
 
 
 def choose_device(device: str, local_rank: int, processes: int) -> torch.device:
+    """`auto` never takes MPS, which has no float64 and cannot allocate on some hosted runners."""
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present = present if device != "cpu" and torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if processes == 1 and torch.backends.mps.is_available() else ["cpu"]
+    present += ["cpu", "mps"] if processes == 1 and torch.backends.mps.is_available() else ["cpu"]
     name = {"auto": present[0], "cuda": "cuda:0"}.get(device, device)
     if name == "cuda:0" and device != name:
         name = f"cuda:{local_rank}"
@@ -46,6 +54,5 @@ def choose_device(device: str, local_rank: int, processes: int) -> torch.device:
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(text in str(error) for text in ("out of memory", "can't allocate memory"))
+        isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
     )

@@ -15,12 +15,12 @@ from trackeval.utils.numbers import cell, number, span
 
 
 def render_html(report: Report) -> str:
-    script = _asset("filter.js")
+    script = asset("filter.js")
     return template("report.html").render(
         report=report,
         verdict=report.verdict,
         parts=[(part, _images(part), _attached(part)) for part in report.parts],
-        style=Markup(_asset("style.css")),
+        style=Markup(asset("style.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -45,8 +45,8 @@ def template(name: str) -> jinja2.Template:
     environment.globals.update(wording=wording, number=number, span=span, cell=cell)
     environment.globals.update(interval_plot=plots.interval_plot, matrix_plot=plots.matrix_plot)
     environment.globals.update(curve_frame=plots.curve_frame, curve_plot=plots.curve_plot)
-    return environment.from_string(_asset(name))
+    return environment.from_string(asset(name))
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return resources.files("trackeval.report").joinpath("page", name).read_text(encoding="utf-8")

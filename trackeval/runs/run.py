@@ -127,12 +127,6 @@ class StoredRun:
         }
 
 
-def find_folder(reference: str) -> Path:
-    """A run is named by its folder, or by its id under `.trackeval/runs`."""
-    by_id = Path(".trackeval/runs", reference)
-    return by_id if not Path(reference).exists() and by_id.exists() else Path(reference)
-
-
 def check_format(document: dict[str, Any], where: object) -> None:
     """Refuse what a later release wrote, by name."""
     version = document.get("format")

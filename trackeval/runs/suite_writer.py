@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from trackeval.errors import ChangedError, TrackevalError, listing
+from trackeval.runs.listing import remember
 from trackeval.runs.manifest import SuiteManifest
 from trackeval.runs.run import FORMAT, LOCK
 from trackeval.runs.suite import SUITE, StoredSuite, read_suite
@@ -37,6 +38,8 @@ def open_suite(
                 format=FORMAT, id=suite_id, created=created, name=name, sets=[*sets]
             )
             write_json(path / SUITE, new.to_dict())
+            if out:
+                remember(suite_id, path)
         suite = read_suite(path)
         if suite.manifest.sets != list(sets):
             raise ChangedError(

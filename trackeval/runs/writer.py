@@ -15,6 +15,7 @@ from PIL import Image
 
 from trackeval.errors import ProcessError, TrackevalError, brief
 from trackeval.runs.journal import JournalReader, JournalWriter
+from trackeval.runs.listing import remember
 from trackeval.runs.manifest import Attachment, Manifest, Provenance, Stop
 from trackeval.runs.provenance import provenance
 from trackeval.runs.records import Records, RecordWriter, data_digest
@@ -59,8 +60,14 @@ class RunWriter:
     """The one writer of a run. Leaving the block without `finish` marks the run as unfinished."""
 
     def __init__(
-        self, out: Path | None, manifest: Manifest, mask: Callable[[str], str] = redact
+        self,
+        out: Path | None,
+        manifest: Manifest,
+        mask: Callable[[str], str] = redact,
+        *,
+        listed: bool = True,
     ) -> None:
+        self._is_elsewhere = bool(out and listed and not manifest.suite)
         run_id, created = new_id()
         self.path = (out or home() / "runs" / run_id).absolute()
         self.manifest = manifest.model_copy()
@@ -82,6 +89,8 @@ class RunWriter:
         try:
             check_vacant(self.path)
             self._begin("start", {})
+            if self._is_elsewhere:
+                remember(self.manifest.id, self.path)
         except BaseException:
             self._lock.release()
             raise

@@ -46,7 +46,8 @@ def interval(
         return None
     # An image holds many pixels or boxes, so it tells more than one yes or no.
     counts_parts = bool(metric.of_sums) or isinstance(metric.compute, Prepared)
-    half = max(half, metric.resolution(records)) if counts_parts and half else half
+    if counts_parts and half and metric.bounds == (0, 1):
+        half = max(half, metric.resolution(records))
     low, high = value - half, value + half
     if metric.bounds == (0, 1) and (half == 0 or not (metric.per_sample or counts_parts)):
         # Resampling finds too little spread in small classes, and none in a perfect score.

@@ -79,6 +79,10 @@ class Scoring:
         known = np.isfinite(score)
         return np.where(known, score.max(initial=-np.inf, where=known) - score, 0)
 
+    def badness(self, records: Columns) -> Floats:
+        """By which `show --worst` ranks all samples, the right ones too."""
+        return self.severity(records)
+
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         """What was `expected` of one sample and what the model `got`, in words."""
         return {

@@ -3,15 +3,20 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_dir
 
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.utils.files import file_sha256, json_digest, write_text
 from trackeval.utils.progress import Progress
+
+_LIMIT_GB = 50
+_IN_USE_SECONDS = 6 * 3600  # A run may read from a download for so long.
 
 
 def cache_root() -> Path:
@@ -42,6 +47,7 @@ def cached(
         if fingerprint is not None and index.is_file():
             folder = root / "content" / Path(index.read_text()).name
             if _content_name(folder) == folder.name:
+                folder.touch()
                 return folder
         for abandoned in root.glob(f".partial-{index.name}-*"):
             shutil.rmtree(abandoned)
@@ -53,7 +59,38 @@ def cached(
                 raise TrackevalError(f"{name}: has no files. Check the reference.")
             folder = _keep(draft, root / "content")
         write_text(index, folder.name)
+    folder.touch()
+    _keep_to_limit()
     return folder
+
+
+def downloads() -> list[Path]:
+    """The one that was used longest ago first."""
+    return sorted((cache_root() / "content").glob("[!.]*"), key=lambda each: each.stat().st_mtime)
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def discard(folder: Path) -> None:
+    """Whatever is left of it no longer has its name's hash, so it is never used."""
+    with FileLock(folder.parent / ".lock"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _keep_to_limit() -> None:
+    try:
+        limit = float(os.environ.get("TRACKEVAL_CACHE_GB") or _LIMIT_GB) * 1e9
+    except ValueError:
+        raise UsageError("TRACKEVAL_CACHE_GB is not a number. Write such as 50.") from None
+    with suppress(FileNotFoundError):  # Another process is removing them too.
+        sizes = {folder: folder_bytes(folder) for folder in downloads()}
+        excess = sum(sizes.values()) - limit
+        for folder, size in sizes.items():
+            if excess > 0 and folder.stat().st_mtime < time.time() - _IN_USE_SECONDS:
+                discard(folder)
+                excess -= size
 
 
 def _content_name(folder: Path) -> str:

@@ -81,6 +81,9 @@ def _some_records(evaluation: Evaluation, group: ProcessGroup, progress: Progres
         return Stop(reason="enough") if seen >= _MOST_SAMPLES or time.monotonic() > until else None
 
     manifest = evaluation.manifest.model_copy(update={"shuffled": shuffled})
-    with tempfile.TemporaryDirectory() as folder, RunWriter(Path(folder), manifest) as writer:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RunWriter(Path(folder), manifest, listed=False) as writer,
+    ):
         evaluate(evaluation, writer, group, progress, enough if shuffled else None)
         return Records(writer.stored_records().table)

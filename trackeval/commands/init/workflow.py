@@ -8,6 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from trackeval.config.reader import ADDRESS
 from trackeval.config.yaml import read_document
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.registry import references
@@ -44,13 +45,25 @@ class Workflow:
         if not self.action:
             log.warning(f"Replace {PLACEHOLDER} in the workflow with your copy of trackeval.")
         self._check_data(_text_at(tree, "data", "source"))
+        checkpoint = _text_at(tree, "load", "checkpoint")
+        stored = self._registered_model(checkpoint)
+        known = self.champion or self._known_alias(_text_at(tree, "register", "model"), stored)
+        champion = known or self._guessed_alias(tree)
         inputs = {
             "pipeline": self.pipeline.relative_to(self.root).as_posix(),
             "policy": policy.relative_to(self.root).as_posix(),
-            "changed": self._pattern(_text_at(tree, "load", "checkpoint")),
-            "champion": str(self.champion or self._own_alias(tree)),
+            "changed": "" if ADDRESS.match(checkpoint) else self._pattern(checkpoint),
+            "champion": str(champion),
         }
-        write_text(self.path, self._filled(inputs, ENV_REFERENCE.findall(json.dumps(tree))))
+        text = self._filled(inputs, ENV_REFERENCE.findall(json.dumps(tree)))
+        if not known:
+            log.warning(
+                f"The workflow guards {champion}, which is a guess. Check it, or use --champion."
+            )
+            text = re.sub(
+                r"(?m)^ +champion: .*", r"\g<0> # GUESS: after the pipeline's name.", text
+            )
+        write_text(self.path, _with_schedule(text, stored) if stored == champion.model else text)
         return {"workflow": str(self.path), "action_inputs": inputs}
 
     def _filled(self, inputs: dict[str, str], variables: list[str]) -> str:
@@ -63,7 +76,8 @@ class Workflow:
         lines = []
         for line in text.splitlines():
             indent, key = line[: len(line) - len(line.lstrip())], line.strip().partition(":")[0]
-            lines.append(f"{indent}{key}: {_literal(inputs[key])}" if key in inputs else line)
+            if inputs.get(key) != "":
+                lines.append(f"{indent}{key}: {_literal(inputs[key])}" if key in inputs else line)
             if key == "env":
                 lines += [
                     f"{indent}  {name}: ${{{{ {_store_of(name)}.{name} }}}}"
@@ -109,10 +123,17 @@ class Workflow:
         ignored = ask_git("check-ignore", str(path), folder=self.root)
         return None if ignored else path.relative_to(self.root)
 
-    def _own_alias(self, tree: dict[str, Any]) -> Reference:
-        if (registered := _text_at(tree, "register", "model")) and "${env:" not in registered:
-            model = references.parse(registered)
-            return Reference(model.registry, model.name, alias="champion")
+    def _registered_model(self, checkpoint: str) -> Reference | None:
+        is_version = references.is_reference(checkpoint) and "${env:" not in checkpoint
+        if not is_version or references.is_logged_model(checkpoint):
+            return None
+        return references.parse(checkpoint).model
+
+    def _known_alias(self, registered: str, stored: Reference | None) -> Reference | None:
+        model = self._registered_model(registered) or stored
+        return model and Reference(model.registry, model.name, alias="champion")
+
+    def _guessed_alias(self, tree: dict[str, Any]) -> Reference:
         name = re.sub(r"[^A-Za-z0-9_.-]", "-", str(tree.get("name") or self.pipeline.stem))
         track = tree.get("track") or ()
         if "wandb" in track and "mlflow" not in track:
@@ -133,6 +154,16 @@ def plan_workflow(pipeline: Path, action: str | None, champion: str | None) -> W
     if workflow.path.exists():
         raise TrackevalError(f"{workflow.path} already exists. Remove it to have it written anew.")
     return workflow
+
+
+def _with_schedule(text: str, model: Reference | None) -> str:
+    """Training registers the versions, so the workflow looks for those that have no results."""
+    name = _literal(str(model))[1:-1].replace("'", "''")
+    source = f"inputs.checkpoint || (github.event.schedule && '{name}') || ''"
+    text = text.replace("${{ inputs.checkpoint }}", f"${{{{ {source} }}}}")
+    return text.replace(
+        "  workflow_dispatch:", '  schedule:\n    - cron: "17 */6 * * *"\n  workflow_dispatch:'
+    )
 
 
 def _text_at(tree: dict[str, Any], section: str, key: str) -> str:

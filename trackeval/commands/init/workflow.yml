@@ -1,12 +1,13 @@
-# Gates the checkpoints that a pull request changes, and promotes from the main branch.
+# Gates a pull request's changes to checkpoints, code and data, and promotes from the main branch.
 # Replace OWNER/trackeval@000… with your copy of trackeval, at a commit.
 # Set the repository's variables and secrets under `env` for the tracker that you use.
 name: trackeval
 
 # No `paths` filter: GitHub applies it to only part of a large change, and a required check that
-# it skips blocks the pull request. The action finds the changed checkpoints itself.
+# it skips blocks the pull request. The action finds what changed itself.
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
   workflow_dispatch:
@@ -20,8 +21,9 @@ permissions: {}
 jobs:
   gate:
     name: Gate
-    if: github.event_name == 'pull_request'
+    if: github.event_name == 'pull_request' || github.event_name == 'merge_group'
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     permissions:
       contents: read
       pull-requests: write # The comment.
@@ -32,8 +34,8 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          lfs: true
           fetch-depth: 0 # The commit to compare with.
+          filter: blob:none # Without old files. The action fetches Git LFS's if it needs them.
           persist-credentials: false
       - uses: OWNER/trackeval@0000000000000000000000000000000000000000
         env:
@@ -51,8 +53,10 @@ jobs:
 
   promote:
     name: Promote
-    if: github.event_name != 'pull_request'
+    environment: production # Give it required reviewers to approve each promotion.
+    if: github.event_name != 'pull_request' && github.event_name != 'merge_group'
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     permissions:
       contents: read
     # One promotion at a time. Without `queue`, a newer job would cancel the one that waits.
@@ -62,8 +66,8 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          lfs: true
           fetch-depth: 0 # The commit to compare with.
+          filter: blob:none # Without old files. The action fetches Git LFS's if it needs them.
           persist-credentials: false
       - uses: OWNER/trackeval@0000000000000000000000000000000000000000
         env:

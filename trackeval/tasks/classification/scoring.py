@@ -107,6 +107,9 @@ class ClassificationScoring(Scoring):
         wrong = records["label"] != records["prediction"]
         return np.where(wrong, 1 + records["loss"] if "loss" in records else 1.0, 0.0)
 
+    def badness(self, records: Columns) -> Floats:
+        return records["loss"] if "loss" in records else self.severity(records)
+
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         confidence = "" if row.get("confidence") is None else f" ({row['confidence']:.0%})"
         return {

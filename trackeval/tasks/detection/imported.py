@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.evaluation.dataset import in_batches
-from trackeval.runs.records import joined
+from trackeval.runs.records import Records, joined
 from trackeval.tasks.common.class_lists import given_classes
 from trackeval.tasks.detection.annotations import read_annotations
 from trackeval.tasks.detection.boxes import Annotations, Detections
 from trackeval.tasks.detection.coco import key, reading
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.scoring import KIND
+from trackeval.tasks.detection.scoring import KIND, has_other_classes
 from trackeval.tasks.detection.voc import PASCAL_CLASSES
 from trackeval.tasks.spec import Imported
 from trackeval.utils.text import read_json_value
@@ -46,8 +46,25 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
         tables.append(
             pa.table({name: [row[name] for row in starts] for name in starts[0]} | columns)
         )
+    table = joined(tables)
+    if not options.classes and not truth.category_ids and has_other_classes(Records(table)):
+        raise TrackevalError(
+            f"{path}: most of its boxes lie on a true box of another class, so its category ids "
+            f"are not places in {listing(truth.listed, 3)}. Give their names in data.classes."
+        )
+    warnings += _outside(path, truth, rows, values)
     data = {"source": str(truth.source), "context": truth.context}
-    return Imported(joined(tables), KIND, {"classes": truth.classes}, warnings, data)
+    return Imported(table, KIND, {"classes": truth.classes}, warnings, data)
+
+
+def _outside(path: Path, truth: Annotations, rows: Any, values: Any) -> list[str]:
+    sizes = np.array([(each.width, each.height) for each in truth.images])[rows]
+    count = int(((values[:, :2] + values[:, 2:4] > 1.1 * sizes) & (sizes > 0)).any(1).sum())
+    warning = (
+        f"{count:,} of the {len(rows):,} boxes in {path} reach far outside their images. A bbox is "
+        "x, y, width and height, and not two corners."
+    )
+    return [warning] if count > len(rows) / 20 else []
 
 
 class _Numbering:

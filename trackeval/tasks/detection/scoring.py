@@ -57,6 +57,14 @@ METRICS = (
 IMAGE_AP = Metric.mean("image_ap", higher_is_better=True, bounds=SHARE)
 
 
+def has_other_classes(records: Columns) -> bool:
+    """Whether the boxes are in the right places, but their classes seem to be mixed up."""
+    counts = np.bincount(np.concatenate(records["kinds"]), minlength=len(KINDS))
+    right, wrong = (int(counts[KINDS.index(kind)]) for kind in ("correct", "wrong class"))
+    boxes = sum(map(len, records["true_classes"]))
+    return wrong >= 10 and right < min(wrong, boxes) / 5
+
+
 class DetectionScoring(Scoring):
     """Records with each image's detections and their matches, as `matching` makes them."""
 
@@ -125,7 +133,12 @@ class DetectionScoring(Scoring):
         return {"got": picture}
 
     def details(self, records: Columns) -> dict[str, Any]:
-        return {"per_class": self._per_class(records)}
+        warning = (
+            "Many boxes are in the right place, but few have the right class. Check that "
+            "data.classes lists the model's names in its own order, its background included."
+        )
+        warnings = [warning] if has_other_classes(records) else []
+        return {"per_class": self._per_class(records), "warnings": warnings}
 
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_class(records), key=lambda row: row["ap"])

@@ -143,8 +143,6 @@ class LanguageModel(Predictor):
         losses, hits, done = [], [], 0
         for piece in self._logits.at(inputs, places):
             logits, own = piece.float(), targets[done : (done := done + len(piece))]
-            top, best = logits.max(1)
-            chosen = logits.gather(1, own[:, None])[:, 0]
-            losses.append(logits.sub_(top[:, None]).exp_().sum(1).log() + top - chosen)
-            hits.append(best == own)
+            losses.append(torch.nn.functional.cross_entropy(logits, own, reduction="none"))
+            hits.append(logits.argmax(1) == own)
         return torch.cat(losses).cpu(), torch.cat(hits).cpu()

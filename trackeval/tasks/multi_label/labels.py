@@ -64,10 +64,12 @@ def label_named(entry: Any, names: list[str] | None, known: set[str], where: str
     name = _word(entry)
     if name not in known and names and name.isdecimal() and int(name) < len(names):
         name = names[int(name)]
-    if (known and name not in known) or re.fullmatch(r"-?\d*\.\d+(e-?\d+)?", name):
+    if name not in known and re.fullmatch(r"-?\d*\.\d+(e-?\d+)?", name):
+        raise TrackevalError(f"{where}: has the score {name} for a label. Apply a threshold first.")
+    if known and name not in known:
         raise TrackevalError(
             f"{where}: has the label {name!r:.60}, which is none of "
-            f"{listing(sorted(known)) or 'the classes'}. Correct it, or data.classes."
+            f"{listing(sorted(known))}. Correct it, or data.classes."
         )
     return name
 

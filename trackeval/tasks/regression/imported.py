@@ -14,6 +14,7 @@ from trackeval.tasks.spec import Imported
 
 def read_predictions(path: Path, named: ColumnNames) -> Imported:
     table, identifier, prediction = read_prediction_table(path, named, NUMBER_HEADERS)
+    table.refuse_totals(identifier)
     labels, used = read_numbers(table, named)
     said = np.array(table.finite_numbers(prediction))
     columns = {"id": table.unique(identifier), "label_name": labels}

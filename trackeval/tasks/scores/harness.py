@@ -44,6 +44,8 @@ def read_samples(path: Path) -> tuple[dict[str, list[str]], dict[str, Score], li
         ]
     keys = list(dict.fromkeys(key for each in logged for key in each))
     found = {key: score for key in keys if (score := _score(key, logged))}
+    if path.is_dir() and not found:
+        raise TrackevalError(f"{path}: its tasks have no metric in common. Import each by itself.")
     if others := [name for name, _ in keys if (name, _) not in found]:
         warnings.append(f"Left out {listing(others)}: not one number for every sample.")
     several = len({chosen for _, chosen in keys}) > 1

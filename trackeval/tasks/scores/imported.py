@@ -68,6 +68,7 @@ def _read_table(
     ids = [named.id] if named.id else _IDS
     table = read_table(path, [*ids, *options.scores])
     identifier = table.require("id", ids, "Name it in data.columns.id.")
+    table.refuse_totals(identifier)
     headers = [table.require("score", [name], "Check data.scores.") for name in options.scores]
     given = {"label_name": named.label, "text": named.input}
     roles = {

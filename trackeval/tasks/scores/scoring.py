@@ -49,7 +49,7 @@ def metric_of(name: str, aggregation: str, higher_is_better: bool) -> Metric:
         (values, sizes),
         lambda sums: _OF_RATIO[aggregation](sums[values] / sums[sizes]),
         higher_is_better=higher_is_better,
-        bounds=(0, math.inf),
+        bounds=(1 if aggregation == "perplexity" else 0, math.inf),
     )
 
 
@@ -66,7 +66,6 @@ class ScoresScoring(Scoring):
         return {"expected": row.get("label_name", "")[:200], "got": got}
 
     def caveats(self, baseline: Records, own: Records) -> list[str]:
-        if "prompt_hash" not in baseline or "prompt_hash" not in own:
-            return []
-        count = int((baseline["prompt_hash"] != own["prompt_hash"]).sum())
+        shared = [name for name in ("prompt_hash", "text") if name in baseline and name in own]
+        count = int((baseline[shared[0]] != own[shared[0]]).sum()) if shared else 0
         return [f"The prompts of {count:,} sample(s) differ between the runs."] if count else []

@@ -1,0 +1,65 @@
+"""A pull request is judged by its base branch's policy, so that it cannot loosen its own."""
+
+import difflib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trackeval.actions import repository
+from trackeval.config.policy import Policy, read_policy
+from trackeval.config.reader import ResolvedConfig
+from trackeval.config.yaml import read_document
+from trackeval.utils.text import read_text
+
+_MOST_LINES, _MOST_CHARACTERS = 40, 160
+
+
+def binding_policy(path: Path) -> tuple[ResolvedConfig[Policy], str]:
+    """Also return what the comment is to say of a change to it, in Markdown."""
+    proposed = read_policy(path)
+    if (base := repository.proposed_base()) is None:
+        return proposed, ""
+    with _as_at(base, path) as earlier:
+        if earlier is None:
+            return (
+                proposed,
+                "**The base branch has no such policy, so this pull request's applies.**",
+            )
+        old, new = (read_text(each).splitlines() for each in (earlier, path))
+        changes = list(difflib.unified_diff(old, new, lineterm="", n=0))[2:]
+        if not changes:
+            return proposed, ""
+        shown = [line for line in changes if not line.startswith("@@")]
+        shown = shown[:_MOST_LINES] + ["…"] * (len(shown) > _MOST_LINES)
+        notice = "**This pull request changes the policy.** It was judged by the base branch's."
+        return read_policy(earlier), "\n".join(
+            [notice, "", *(f"    {x[:_MOST_CHARACTERS]}" for x in shown)]
+        )
+
+
+def names_new_checkpoint(pipeline: Path) -> bool:
+    """Whether the change has set another `load.checkpoint`."""
+    commit = repository.earlier_commit()
+    with _as_at(commit, pipeline) as earlier:
+        return _checkpoint(pipeline) not in (None, _checkpoint(earlier or pipeline))
+
+
+def _checkpoint(pipeline: Path) -> object:
+    load = read_document(pipeline).tree.get("load")
+    return load.get("checkpoint") if isinstance(load, dict) else None
+
+
+@contextmanager
+def _as_at(commit: str | None, path: Path) -> Iterator[Path | None]:
+    """The file as it was, beside the present one, so that its paths start from the same folder."""
+    if commit is None or (content := repository.content_at(commit, path)) is None:
+        yield None
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        earlier = path.with_name(f".{Path(scratch).name}-base-{path.name}")
+        try:
+            earlier.write_bytes(content)
+            yield earlier
+        finally:
+            earlier.unlink(missing_ok=True)

@@ -1,0 +1,77 @@
+"""What a push or a pull request changed, as Git tells it. Only the standard library is needed."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.runs.provenance import github_event
+from trackeval.utils.git import ask_git
+
+
+def proposed_base() -> str | None:
+    """The commit that a pull request, or a merge queue's group, is to be merged into."""
+    event = github_event()
+    if request := event.get("pull_request"):
+        return str(request["base"]["sha"])
+    return str(event["merge_group"]["base_sha"]) if event.get("merge_group") else None
+
+
+def is_change() -> bool:
+    return bool(proposed_base()) or os.environ.get("GITHUB_EVENT_NAME") == "push"
+
+
+def earlier_commit() -> str | None:
+    """None for a branch's first push."""
+    before = proposed_base() or str(github_event().get("before", ""))
+    return before if before.strip("0") else None
+
+
+def tracked_files() -> list[str]:
+    return _names("ls-files", "-z")
+
+
+def changed_files() -> list[str]:
+    """The deleted ones too."""
+    if not is_change():
+        raise UsageError(
+            "The action's input `checkpoint` is missing or empty, and `changed` applies only to "
+            "a push or a pull request. Name a checkpoint."
+        )
+    if (before := earlier_commit()) is None:
+        return tracked_files()
+    request = github_event().get("pull_request")
+    commits = f"{before}...{request['head']['sha']}" if request else f"{before}..HEAD"
+    return _names("diff", "--name-only", "--no-renames", "-z", "--end-of-options", commits, "--")
+
+
+def fetch_commit(commit: str) -> None:
+    """A checkout of one commit lacks its base."""
+    if (
+        ask_git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+        is None
+    ):
+        git("fetch", "--quiet", "--depth=1", "--end-of-options", "origin", commit)
+
+
+def content_at(commit: str, path: Path) -> bytes | None:
+    """None if the commit has no such file, as for one outside the repository."""
+    name = Path(os.path.relpath(path.resolve())).as_posix()
+    if name.startswith("../") or not git("ls-tree", "--end-of-options", commit, "--", name):
+        return None
+    return git("cat-file", "blob", "--end-of-options", f"{commit}:./{name}")
+
+
+def git(*arguments: str) -> bytes:
+    done = subprocess.run(["git", *arguments], capture_output=True)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise TrackevalError(
+            f"Git cannot tell what changed ({cause}). Set `fetch-depth: 0` on actions/checkout; "
+            "after a forced push, start the workflow by hand with a checkpoint."
+        )
+    return done.stdout
+
+
+def _names(*arguments: str) -> list[str]:
+    return [os.fsdecode(name) for name in git(*arguments).split(b"\0") if name]

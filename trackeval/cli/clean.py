@@ -1,0 +1,41 @@
+"""`trackeval clean`."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from trackeval.cli.options import JsonFlag
+from trackeval.cli.render import line
+from trackeval.cli.terminal import session
+
+
+def clean(
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only what is this old, such as 30d.")
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Remove them, and not only list them.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Free the downloads, and the runs under .trackeval/ that their trackers have whole."""
+    with session(as_json) as terminal:
+        from trackeval.commands import clean as cleaning
+
+        done = cleaning.clean(older_than, remove=yes)
+        terminal.result(done, lambda console: _render(console, done))
+
+
+def _render(console: Console, done: dict[str, Any]) -> None:
+    counts = f"{len(done['runs'])} run(s) and {len(done['downloads'])} download(s)"
+    line(
+        console,
+        "removed" if done["removed"] else "would remove",
+        f"{counts}, {done['bytes'] / 1e6:,.1f} MB",
+    )
+    for why, count in Counter(each["why"] for each in done["kept"]).items():
+        line(console, "kept", f"{count} run(s): {why}")
+    if not done["removed"] and (done["runs"] or done["downloads"]):
+        console.print("Add --yes to remove them.")

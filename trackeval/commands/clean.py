@@ -1,0 +1,97 @@
+"""`clean`: freeing the downloads, and the runs that their trackers have whole."""
+
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from trackeval.errors import TrackevalError, UsageError
+from trackeval.runs.listing import ELSEWHERE, RUNS, folders
+from trackeval.runs.run import StoredRun, has_writer
+from trackeval.runs.suite import Stored, open_folder, runs_of
+from trackeval.runs.sync_state import SyncState, read_sync_states
+from trackeval.utils import cache
+from trackeval.utils.secrets import expand_known
+
+_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
+    before, stored = time.time() - _seconds(older_than), _readable_runs()
+    runs, kept = [], []
+    for each in (s for s in stored if _is_ours(s.path) and _last_change(s.path) <= before):
+        if why := _why_kept(each):
+            kept.append({"id": each.id, "why": why})
+        else:
+            runs.append(each.path)
+    unfinished = (run for each in stored for run in runs_of(each) if not run.finished)
+    needed = [Path(expand_known(run.manifest.model.path or "")) for run in unfinished]
+    downloads = [
+        folder
+        for folder in cache.downloads()
+        if folder.stat().st_mtime <= before and not any(p.is_relative_to(folder) for p in needed)
+    ]
+    size = sum(map(cache.folder_bytes, [*runs, *downloads]))
+    if remove:
+        for folder in runs:  # Renamed first, so that a kill leaves no half of a run.
+            shutil.rmtree(folder.rename(folder.with_name(f".removed-{folder.name}")))
+        for folder in downloads:
+            cache.discard(folder)
+        for note in ELSEWHERE.glob("[!.]*"):
+            if not Path(note.read_text("utf-8")).exists():
+                note.unlink()
+    return {
+        "removed": remove,
+        "bytes": size,
+        "runs": [folder.name for folder in runs],
+        "downloads": list(map(str, downloads)),
+        "kept": kept,
+    }
+
+
+def _seconds(age: str | None) -> float:
+    if age is None:
+        return 0
+    if not (found := re.fullmatch(r"(\d{1,9})([mhdw])", age.strip())):
+        raise UsageError(f"--older-than: {age!r} is no age. Write such as 90m, 12h, 30d or 4w.")
+    return int(found[1]) * _SECONDS[found[2]]
+
+
+def _readable_runs() -> list[Stored]:
+    found = []
+    for folder in folders():
+        try:
+            found.append(open_folder(folder))
+        except (TrackevalError, OSError):
+            continue
+    return found
+
+
+def _is_ours(folder: Path) -> bool:
+    """Not a folder that `--out` has named, wherever it is."""
+    is_inside = folder.parent == RUNS.absolute() and not folder.is_symlink()
+    return is_inside and bool(re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]+", folder.name))
+
+
+def _last_change(folder: Path) -> float:
+    return max(path.stat().st_mtime for path in folder.glob("*.json"))
+
+
+def _why_kept(stored: Stored) -> str | None:
+    if not stored.finished or has_writer(stored.path):
+        return "it is not finished"
+    for run in runs_of(stored):
+        if not (states := read_sync_states(run.path)):
+            return "no tracker has it"
+        if lacking := [state.tracker for state in states if not _has_whole(state, run)]:
+            return f"{lacking[0]} does not have all of it; see `trackeval sync`"
+    return None
+
+
+def _has_whole(state: SyncState, run: StoredRun) -> bool:
+    """An offline W&B run is not on any server yet, and a local store may have been deleted."""
+    uri = str(state.settings.get("uri") or "")
+    is_gone = uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).is_file()
+    is_current = state.status in (None, run.status)
+    return state.synced and is_current and not (state.error or state.offline or is_gone)
