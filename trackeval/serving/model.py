@@ -76,12 +76,12 @@ class ServedModel:
 
     def reproduce(self, run: StoredRun, tolerance: float) -> Reproduction:
         with self._importing(), blamed_on("Running the model"):
-            return self._task.reproduce(self._predictor, self._card, run, tolerance)
+            return self._task.serving().reproduce(self._predictor, self._card, run, tolerance)
 
     def _answer(self, rows: Any) -> list[dict[str, Any]]:
         with blamed_on("Running the model"):
             try:
-                return self._task.answer(self._predictor, self._card, rows)
+                return self._task.serving().answer(self._predictor, self._card, rows)
             except UnreadableSampleError as error:
                 if len(rows) == 1:
                     raise UsageError(f"Input {rows[0]['id']}: {error}.") from None

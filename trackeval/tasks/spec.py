@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
@@ -53,6 +53,20 @@ class TaskHints:
         return self.architecture.endswith(tuple(f"For{head}" for head in heads))
 
 
+class Serving(Protocol):
+    """How a task's predictor answers requests, and is checked against a run."""
+
+    def answer(
+        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]], /
+    ) -> list[dict[str, Any]]:
+        """Return the interface's outputs for each row of its inputs. A row also has an `id`."""
+
+    def reproduce(
+        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float, /
+    ) -> Reproduction:
+        """Predict a few of the run's samples again, if they are at hand, and compare."""
+
+
 class TaskSpec(ABC):
     """One kind of evaluation: its options, its predictor, its data and its scoring."""
 
@@ -92,14 +106,6 @@ class TaskSpec(ABC):
         """Say what the model takes and returns when it is served, or why it cannot be."""
         raise NotServableError("its task does not serve models")
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
-        """Return the interface's outputs for each row of its inputs. A row also has an `id`."""
+    def serving(self) -> Serving:
+        """The task's module `serving`, which may import torch."""
         raise NotImplementedError
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        """Predict a few of the run's samples again, if they are at hand, and compare."""
-        return Reproduction()

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, NotServableError, Reproduction
+from trackeval.evaluation.interface import Interface, NotServableError
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.classification.imported import read_predictions
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.scoring import ClassificationScoring
 from trackeval.tasks.common.interface import interface_for
-from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -72,16 +70,7 @@ class Classification(TaskSpec):
             raise NotServableError("it returns a loss and an accuracy, and no class scores")
         return interface_for(card, {"label": "string", "confidence": "double"})
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.classification import serving
 
-        return serving.answer(predictor, card, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.classification import serving
-
-        return serving.reproduce(predictor, card, run, tolerance)
+        return serving

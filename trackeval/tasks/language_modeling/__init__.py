@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.scoring import KIND, LanguageScoring
-from trackeval.tasks.spec import TaskHints, TaskSpec
+from trackeval.tasks.spec import Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -50,16 +48,7 @@ class LanguageModeling(TaskSpec):
         inputs: Any = {"text": "string", "text_pair": "string"}
         return Interface(inputs, {"loss": "double", "tokens": "double"}, {"text": "A short text."})
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.language_modeling import serving
 
-        return serving.answer(predictor, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.language_modeling import serving
-
-        return serving.reproduce(predictor, run, tolerance)
+        return serving

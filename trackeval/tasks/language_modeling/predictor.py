@@ -143,6 +143,9 @@ class LanguageModel(Predictor):
         losses, hits, done = [], [], 0
         for piece in self._logits.at(inputs, places):
             logits, own = piece.float(), targets[done : (done := done + len(piece))]
-            losses.append(torch.nn.functional.cross_entropy(logits, own, reduction="none"))
-            hits.append(logits.argmax(1) == own)
+            top, best = logits.max(1)
+            chosen = logits.sub_(top[:, None]).gather(1, own[:, None])[:, 0]
+            # Not `cross_entropy`: on a CPU, its sum over 50,000 tokens comes out 1e-5 too low.
+            losses.append(logits.exp_().sum(1).log() - chosen)
+            hits.append(best == own)
         return torch.cat(losses).cpu(), torch.cat(hits).cpu()

@@ -6,6 +6,7 @@ from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.interface import Reproduction
+from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.serving import Row, reproduce_number
 from trackeval.tasks.language_modeling.data import TextWindows
@@ -13,7 +14,7 @@ from trackeval.tasks.language_modeling.predictor import LanguageModel
 from trackeval.utils.secrets import expand_known
 
 
-def answer(model: LanguageModel, rows: Sequence[Row]) -> list[dict[str, Any]]:
+def answer(model: LanguageModel, card: ModelCard, rows: Sequence[Row]) -> list[dict[str, Any]]:
     """With a `text_pair`, that is scored as the completion of `text`."""
     texts = [(r["text"], r["text_pair"]) if "text_pair" in r else r["text"] for r in rows]
     found = model.predict(list(map(model.document, texts))).columns
@@ -24,14 +25,16 @@ def answer(model: LanguageModel, rows: Sequence[Row]) -> list[dict[str, Any]]:
     return [{"loss": nll / tokens, "tokens": float(tokens)} for nll, tokens in pairs]
 
 
-def reproduce(model: LanguageModel, run: StoredRun, tolerance: float) -> Reproduction:
+def reproduce(
+    model: LanguageModel, card: ModelCard, run: StoredRun, tolerance: float
+) -> Reproduction:
     if run.manifest.protocol["samples"] == "windows":
         return _first_window(model, run, tolerance)
 
     def both(record: Row, row: Row) -> tuple[float, float]:
         if not record["tokens"]:
             return 0, 0
-        return answer(model, [row])[0]["loss"], record["nll"] / record["tokens"]
+        return answer(model, card, [row])[0]["loss"], record["nll"] / record["tokens"]
 
     return reproduce_number(run, "the loss", both, tolerance)
 

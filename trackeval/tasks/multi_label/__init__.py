@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.multi_label.imported import read_predictions
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 from trackeval.tasks.multi_label.scoring import KIND, MultiLabelScoring
-from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -56,16 +54,7 @@ class MultiLabel(TaskSpec):
     def interface(self, card: ModelCard) -> Interface:
         return interface_for(card, {"labels": "strings", "probabilities": "vector"})
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.multi_label import serving
 
-        return serving.answer(predictor, card, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.multi_label import serving
-
-        return serving.reproduce(predictor, card, run, tolerance)
+        return serving

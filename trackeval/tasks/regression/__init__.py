@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.common.options import HeadOptions
 from trackeval.tasks.regression.imported import read_predictions
 from trackeval.tasks.regression.scoring import RegressionScoring
-from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -56,16 +54,7 @@ class Regression(TaskSpec):
     def interface(self, card: ModelCard) -> Interface:
         return interface_for(card, {"prediction": "double"})
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.regression import serving
 
-        return serving.answer(predictor, card, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.regression import serving
-
-        return serving.reproduce(predictor, card, run, tolerance)
+        return serving

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.retrieval.imported import read_rankings
 from trackeval.tasks.retrieval.metrics import CandidateScoring, CorpusScoring
 from trackeval.tasks.retrieval.options import RetrievalOptions
-from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.evaluation.device import Runtime
@@ -61,16 +59,7 @@ class Retrieval(TaskSpec):
             {"text": "A question?", "kind": "query"},
         )
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.retrieval import serving
 
-        return serving.answer(predictor, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.retrieval import serving
-
-        return serving.reproduce(predictor, run, tolerance)
+        return serving

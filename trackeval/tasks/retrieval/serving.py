@@ -6,6 +6,7 @@ from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.interface import Reproduction
+from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.encoder import Encoder
 from trackeval.tasks.common.passages import Passage
@@ -17,7 +18,9 @@ from trackeval.utils.secrets import expand_known
 _QUERIES = 4
 
 
-def answer(encoder: Encoder, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def answer(
+    encoder: Encoder, card: ModelCard, rows: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
     by_kind: dict[str, dict[int, Any]] = {"query": {}, "passage": {}}
     for number, row in enumerate(rows):
         kind = row.get("kind", "passage" if "title" in row else "query")
@@ -32,7 +35,7 @@ def answer(encoder: Encoder, rows: Sequence[Mapping[str, Any]]) -> list[dict[str
     return [{"embedding": vectors[number]} for number in range(len(rows))]
 
 
-def reproduce(encoder: Encoder, run: StoredRun, tolerance: float) -> Reproduction:
+def reproduce(encoder: Encoder, card: ModelCard, run: StoredRun, tolerance: float) -> Reproduction:
     source = Path(expand_known(run.manifest.data.source))
     if run.manifest.kind == "candidates":
         return _first_pool(encoder, run, source, tolerance)

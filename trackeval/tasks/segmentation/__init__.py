@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.segmentation.imported import read_predicted_masks
 from trackeval.tasks.segmentation.options import SegmentationOptions
 from trackeval.tasks.segmentation.scoring import KIND, SegmentationScoring
-from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -59,16 +57,7 @@ class Segmentation(TaskSpec):
     def interface(self, card: ModelCard) -> Interface:
         return interface_for(card, {"mask": "binary", "labels": "strings"})
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.segmentation import serving
 
-        return serving.answer(predictor, card, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.segmentation import serving
-
-        return serving.reproduce(predictor, run, tolerance)
+        return serving

@@ -22,7 +22,9 @@ def answer(segmenter: Segmenter, card: ModelCard, rows: Sequence[Row]) -> list[d
     return [{"mask": as_png(mask), "labels": names} for mask in _masks(segmenter, rows)]
 
 
-def reproduce(segmenter: Segmenter, run: StoredRun, tolerance: float) -> Reproduction:
+def reproduce(
+    segmenter: Segmenter, card: ModelCard, run: StoredRun, tolerance: float
+) -> Reproduction:
     numbers = np.array(run.manifest.extra("output_classes"))
 
     def both(record: Row, row: Row) -> tuple[float, float]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
 from trackeval.tasks.similarity.options import SimilarityOptions
 from trackeval.tasks.similarity.scoring import KIND, SimilarityScoring
-from trackeval.tasks.spec import TaskHints, TaskSpec
+from trackeval.tasks.spec import Serving, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
@@ -50,16 +48,7 @@ class Similarity(TaskSpec):
         example = {"text": "A text.", "text_pair": "Another."}
         return Interface(dict.fromkeys(example, "string"), {"similarity": "double"}, example)
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.similarity import serving
 
-        return serving.answer(predictor, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.similarity import serving
-
-        return serving.reproduce(predictor, run, tolerance)
+        return serving

@@ -5,13 +5,14 @@ from typing import Any
 
 from trackeval.errors import UsageError
 from trackeval.evaluation.interface import Reproduction
+from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.encoder import Encoder
 from trackeval.tasks.common.serving import Row, reproduce_number
 from trackeval.tasks.similarity.data import similarities
 
 
-def answer(encoder: Encoder, rows: Sequence[Row]) -> list[dict[str, Any]]:
+def answer(encoder: Encoder, card: ModelCard, rows: Sequence[Row]) -> list[dict[str, Any]]:
     if alone := [row["id"] for row in rows if "text_pair" not in row]:
         raise UsageError(f"Input {alone[0]} has no text_pair. Give two texts to compare.")
     pairs = [(row["text"].strip(), row["text_pair"].strip()) for row in rows]
@@ -19,8 +20,8 @@ def answer(encoder: Encoder, rows: Sequence[Row]) -> list[dict[str, Any]]:
     return [{"similarity": value} for value in found.columns["prediction"].tolist()]
 
 
-def reproduce(encoder: Encoder, run: StoredRun, tolerance: float) -> Reproduction:
+def reproduce(encoder: Encoder, card: ModelCard, run: StoredRun, tolerance: float) -> Reproduction:
     def both(record: Row, row: Row) -> tuple[float, float]:
-        return answer(encoder, [row])[0]["similarity"], record["prediction"]
+        return answer(encoder, card, [row])[0]["similarity"], record["prediction"]
 
     return reproduce_number(run, "the similarity", both, tolerance)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
-from trackeval.runs.run import StoredRun
-from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 from trackeval.tasks.token_classification.imported import read_predictions
 from trackeval.tasks.token_classification.options import TaggingOptions
 from trackeval.tasks.token_classification.scoring import KIND, EntityScoring
@@ -55,16 +53,7 @@ class TokenClassification(TaskSpec):
         outputs: Any = {"words": "strings", "tags": "strings", "confidences": "vector"}
         return Interface({"text": "string"}, outputs, {"text": "Words with spaces between ."})
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def serving(self) -> Serving:
         from trackeval.tasks.token_classification import serving
 
-        return serving.answer(predictor, card, rows)
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float
-    ) -> Reproduction:
-        from trackeval.tasks.token_classification import serving
-
-        return serving.reproduce(predictor, card, run, tolerance)
+        return serving
