@@ -50,7 +50,8 @@ def test_code_data_and_a_named_checkpoint_are_evaluated_without_a_new_file(proje
 @pytest.mark.slow
 def test_a_pull_request_cannot_loosen_its_own_policy(project, guarded):
     github, given, main = guarded
-    write_policy({"metric": "accuracy", "min": 0.1})
+    Path(write_policy({"metric": "accuracy", "min": 0.1})).rename("loose.yaml")
+    Path("policy.yaml").symlink_to("loose.yaml")
     project.save(blind_to(1, 2), "checkpoints/worse.pt")
     project.save({"state": {}}, "checkpoints/optimizer.pt")
     commit()

@@ -56,14 +56,23 @@ def fetch_commit(commit: str) -> None:
 
 def content_at(commit: str, path: Path) -> bytes | None:
     """None if the commit has no such file, as for one outside the repository."""
-    name = Path(os.path.relpath(path.resolve())).as_posix()
+    name = Path(os.path.relpath(path)).as_posix()  # Not resolved: a change may make it a link.
     if name.startswith("../") or not git("ls-tree", "--end-of-options", commit, "--", name):
         return None
-    return git("cat-file", "blob", "--end-of-options", f"{commit}:./{name}")
+    prefix = git("rev-parse", "--show-prefix").removesuffix(b"\n")
+    request = f"{commit}:".encode() + prefix + os.fsencode(name) + b"\n"
+    header, _, content = git("cat-file", "--batch", "--follow-symlinks", stdin=request).partition(
+        b"\n"
+    )
+    if b" blob " not in header:
+        raise TrackevalError(
+            f"{path}: Git cannot read it as it was at {commit}. Fetch that commit."
+        )
+    return content[:-1]
 
 
-def git(*arguments: str) -> bytes:
-    done = subprocess.run(["git", *arguments], capture_output=True)
+def git(*arguments: str, stdin: bytes = b"") -> bytes:
+    done = subprocess.run(["git", *arguments], input=stdin, capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise TrackevalError(
