@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -113,7 +114,11 @@ def test_a_cancelled_step_promotes_nothing(project, runner, inputs):  # noqa: F8
     environment |= {"BASE_PYTHON": sys.executable}
     (step,) = (each for each in ACTION["runs"]["steps"] if each.get("id") == "evaluate")
 
-    with subprocess.Popen(["bash", "-e", "-c", step["run"]], env=environment) as shell:
+    with (
+        subprocess.Popen(["bash", "-e", "-c", step["run"]], env=environment) as shell,
+        ExitStack() as stack,
+    ):
+        stack.callback(shell.kill)
         while not Path("held").exists():
             assert shell.poll() is None
             time.sleep(0.1)

@@ -79,7 +79,7 @@ def test_a_run_that_the_release_left_unfinished_resumes_to_its_result(
     resumed = trackeval.open_run(name)
     assert Path(name, "records/part-000000.parquet").stat().st_mtime_ns == kept
     assert resumed.records().to_pylist() == whole.records().to_pylist()
-    assert (resumed.id, resumed.metrics) == (stopped.id, whole.metrics)
+    assert resumed.id == stopped.id and resumed.metrics.items() >= whole.metrics.items()
     assert shown["data"]["digest"] == whole.to_dict()["data"]["digest"]
     steps = [[step["metrics"] for step in journal_steps(run.path)] for run in (resumed, whole)]
     assert steps[0] == steps[1]
@@ -104,6 +104,8 @@ def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, mon
     for field in ("model", "data", "identity", "protocol", "evaluate", "layout"):
         assert now[field] == then[field]
     now, then = (json.loads((run.path / "summary.json").read_text()) for run in runs)
+    for field in ("metrics", "intervals", "higher_is_better"):  # Two classes now have more.
+        now[field] = {name: now[field][name] for name in then[field]}
     for field in then.keys() - {"seconds", "throughput"}:
         assert now[field] == then[field], field
 

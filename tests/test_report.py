@@ -70,6 +70,7 @@ def test_the_page_tells_the_verdict_in_order_and_shows_the_broken_samples(refuse
         "confusion",
         "calibration",
         "provenance",
+        "reproduce",
     ]
     assert "FAIL" in page.inner_text("#verdict") and "-0.6000" in page.inner_text("#verdict")
     assert page.inner_text("#counts").split()[3:7] == ["0", "fixed", "6", "broken"]

@@ -71,7 +71,9 @@ def _record(results: Sequence[JobResult], folder: Path) -> None:
 
 @contextmanager
 def _as_failure_of(result: JobResult) -> Iterator[None]:
-    former = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # GitHub cancels with SIGINT, which a process that was started in the background ignores.
+    stopping = (signal.SIGINT, signal.SIGTERM)
+    former = {each: signal.signal(each, signal.default_int_handler) for each in stopping}
     try:
         yield
     except TrackevalError as error:
@@ -85,7 +87,8 @@ def _as_failure_of(result: JobResult) -> Iterator[None]:
             raise
         result.reasons = [f"Unexpected {brief(error)}. Set TRACKEVAL_DEBUG=1 for the traceback."]
     finally:
-        signal.signal(signal.SIGTERM, former)
+        for each, handler in former.items():
+            signal.signal(each, handler)
 
 
 @contextmanager

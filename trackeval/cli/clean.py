@@ -9,6 +9,8 @@ from rich.console import Console
 from trackeval.cli.options import JsonFlag
 from trackeval.cli.render import line
 from trackeval.cli.terminal import session
+from trackeval.errors import listing
+from trackeval.utils.cache import cache_root
 
 
 def clean(
@@ -35,6 +37,10 @@ def _render(console: Console, done: dict[str, Any]) -> None:
         "removed" if done["removed"] else "would remove",
         f"{counts}, {done['bytes'] / 1e6:,.1f} MB",
     )
+    if done["runs"]:
+        line(console, "runs", f"{listing(done['runs'], 8)}, which their trackers have")
+    if done["downloads"]:
+        line(console, "downloads", f"in {cache_root()}, which all your projects share")
     for why, count in Counter(each["why"] for each in done["kept"]).items():
         line(console, "kept", f"{count} run(s): {why}")
     if not done["removed"] and (done["runs"] or done["downloads"]):

@@ -24,7 +24,11 @@ def _labels(value: Any) -> Any:
 
 
 ClassList = Annotated[NonEmpty | list[NonEmpty] | None, expecting("a file or a list of names")]
-Labels = Annotated[list[str], BeforeValidator(_labels), expecting("a label, or a list")]
+Labels = Annotated[
+    list[str],
+    BeforeValidator(_labels, json_schema_input_type=list[str | int] | str | int | None),
+    expecting("a label, or a list"),
+]
 
 
 class InputPreprocess(ImagePreprocess):
