@@ -104,10 +104,15 @@ def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, mon
     for field in ("model", "data", "identity", "protocol", "evaluate", "layout"):
         assert now[field] == then[field]
     now, then = (json.loads((run.path / "summary.json").read_text()) for run in runs)
-    for field in ("metrics", "intervals", "higher_is_better"):  # Two classes now have more.
-        now[field] = {name: now[field][name] for name in then[field]}
     for field in then.keys() - {"seconds", "throughput"}:
-        assert now[field] == then[field], field
+        assert without_additions(now[field], then[field]) == then[field], field
+
+
+def without_additions(now, then):
+    """A classifier of two classes has more metrics than it had."""
+    if not isinstance(then, dict):
+        return now
+    return {name: without_additions(now[name], value) for name, value in then.items()}
 
 
 @pytest.mark.parametrize("name", ["folders", "text"])
