@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -231,7 +233,8 @@ def test_the_tutorial_leads_to_a_served_champion(sqlite_uri, monkeypatch, capsys
     monkeypatch.syspath_prepend(Path.cwd())
     net, train, serve = blocks("tutorial.md", "python")
     Path("digit_net.py").write_text(net)
-    exec(train, {})
+    # In a process of its own, since none that has run autograd can be forked for training.
+    subprocess.run([sys.executable, "-c", train], check=True)
     git("init", "-q")
     refused = {"promote runs/worse"}
     for words in commands("tutorial.md"):

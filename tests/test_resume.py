@@ -31,8 +31,8 @@ from tests.test_processes import DATA
 from tests.test_tracker_contract import assert_equals_the_journal
 from trackeval import TrackevalError
 from trackeval.runs import journal, records
+from trackeval.tasks.common import encoder as embedding
 from trackeval.tasks.retrieval import corpus_pass
-from trackeval.tasks.retrieval import predictor as embedding
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RESUME = ("run", "noise.yaml", "--out", "out", "--resume")

@@ -32,7 +32,7 @@ def launch(
     progress: Progress,
     *,
     fresh: bool,
-    can_fork: bool,
+    can_fork: bool = True,
 ) -> Result:
     """Run the work in every process, and return rank 0's result.
 

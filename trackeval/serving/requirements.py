@@ -23,7 +23,7 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
         names.add("transformers")
     if "processor" in preprocess:
         names |= {"transformers", "torchvision"}
-    if architecture.startswith("transformers:") and "timm" in manifest.provenance.versions:
+    if {"processor", "max_size"} <= preprocess.keys() and "timm" in manifest.provenance.versions:
         names.add("timm")  # Detectors have its backbones.
     if architecture == "saved:OnnxModel":
         names |= {"onnx", "onnxruntime"}
