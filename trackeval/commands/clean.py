@@ -11,6 +11,7 @@ from trackeval.runs.listing import ELSEWHERE, RUNS, folders
 from trackeval.runs.run import StoredRun, has_writer
 from trackeval.runs.suite import Stored, open_folder, runs_of
 from trackeval.runs.sync_state import SyncState, read_sync_states
+from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils import cache
 from trackeval.utils.secrets import expand_known
 
@@ -91,7 +92,7 @@ def _why_kept(stored: Stored) -> str | None:
 
 def _has_whole(state: SyncState, run: StoredRun) -> bool:
     """An offline W&B run is not on any server yet, and a local store may have been deleted."""
-    uri = str(state.settings.get("uri") or "")
-    is_gone = uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).is_file()
+    database = sqlite_path(str(state.settings.get("uri") or ""))
+    is_gone = database is not None and not database.is_file()
     is_current = state.status in (None, run.status)
     return state.synced and is_current and not (state.error or state.offline or is_gone)

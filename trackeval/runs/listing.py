@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.runs.run import FINISHED, MANIFEST, SUMMARY, has_writer
+from trackeval.runs.suite import SUITE, suite_status
 from trackeval.utils.files import home, write_text
 
 RUNS, ELSEWHERE = Path(".trackeval/runs"), Path(".trackeval/elsewhere")
-_SUITE = "suite.json"
-_GRAVITY = ("running", "failed", "stopped", "interrupted", "partial", "complete")
 _SUMMARY_START = 16_384  # Its metrics come before its large tables.
 
 
@@ -31,7 +30,7 @@ def list_runs() -> list[dict[str, Any]]:
     rows = []
     for folder in folders():
         with suppress(OSError, ValueError, KeyError, TypeError):
-            rows.append(_suite_row(folder) if (folder / _SUITE).is_file() else _run_row(folder))
+            rows.append(_suite_row(folder) if (folder / SUITE).is_file() else _run_row(folder))
     return sorted(rows, key=lambda row: (row["created"], row["id"]), reverse=True)
 
 
@@ -70,15 +69,13 @@ def _results(folder: Path) -> dict[str, Any]:
 
 
 def _suite_row(folder: Path) -> dict[str, Any]:
-    manifest = json.loads((folder / _SUITE).read_bytes())
+    manifest = json.loads((folder / SUITE).read_bytes())
     sets = {n: _run_row(folder / n) for n in manifest["sets"] if (folder / n / MANIFEST).is_file()}
-    statuses = {row["status"] for row in sets.values()}
-    if len(sets) < len(manifest["sets"]):
-        statuses.add("running" if has_writer(folder) else "interrupted")
+    statuses = [row["status"] for row in sets.values()]
     return next(iter(sets.values()), {}) | {
         **{name: manifest[name] for name in ("id", "created", "name", "sets")},
         "path": str(folder),
-        "status": min(statuses, key=_GRAVITY.index),
+        "status": suite_status(folder, statuses, len(manifest["sets"])),
         "samples": sum(row["samples"] or 0 for row in sets.values()),
         "metrics": {f"{s}/{n}": v for s, row in sets.items() for n, v in row["metrics"].items()},
     }

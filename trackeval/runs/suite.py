@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
-from trackeval.runs.run import StoredRun, check_format, has_writer, runs_in
+from trackeval.runs.run import FINISHED, StoredRun, check_format, has_writer, runs_in
 from trackeval.utils.files import short_path
 from trackeval.utils.text import read_json
 
@@ -28,11 +28,9 @@ class StoredSuite:
         self.path, self.manifest, self.id = path.absolute(), manifest, manifest.id
         self.sets = dict(sets)
         """The runs that have been begun, in the pipeline's order."""
-        statuses = {run.status for run in sets.values()}
-        statuses |= {"interrupted"} if len(sets) < len(manifest.sets) else set()
-        self.status = next((status for status in _GRAVITY if status in statuses), "running")
-        if "running" in statuses or (self.status == "interrupted" and has_writer(self.path)):
-            self.status = "running"
+        self.status = suite_status(
+            self.path, [run.status for run in sets.values()], len(manifest.sets)
+        )
         self.origin: str | None = None
         self.version: dict[str, Any] | None = None
 
@@ -42,7 +40,7 @@ class StoredSuite:
 
     @property
     def finished(self) -> bool:
-        return self.status in ("complete", "partial")
+        return self.status in FINISHED
 
     @property
     def samples(self) -> int:
@@ -79,6 +77,14 @@ class StoredSuite:
 
 
 Stored = StoredRun | StoredSuite
+
+
+def suite_status(folder: Path, begun: Sequence[str], sets: int) -> str:
+    """From the statuses of the runs that have been begun, and the number of sets."""
+    statuses = {*begun, "interrupted"} if len(begun) < sets else set(begun)
+    status = next((each for each in _GRAVITY if each in statuses), "running")
+    is_running = "running" in statuses or (status == "interrupted" and has_writer(folder))
+    return "running" if is_running else status
 
 
 def open_folder(path: Path) -> Stored:
