@@ -23,7 +23,7 @@ from trackeval.utils.files import content_hash
 from trackeval.utils.text import check_expansion
 
 _EMBEDDED = re.compile(r"(.+)#([^#]+)/(\d+)")
-_COPYING = threading.Lock()
+_USING_COPY = threading.Lock()
 
 
 def embedded_name(shard: str, column: str, row: int) -> str:
@@ -31,9 +31,8 @@ def embedded_name(shard: str, column: str, row: int) -> str:
 
 
 def read_image(path: str) -> bytes:
-    if place := _place(path):
-        descriptor, start, length = place
-        return os.pread(descriptor, length, start)
+    if (shard := file_of(path)) != path:
+        return _read_embedded(shard, path[len(shard) + 1 :])
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path would double the time)
         return file.readall()
 
@@ -65,29 +64,29 @@ def file_of(path: str) -> str:
     return embedded[1] if embedded and os.path.isfile(embedded[1]) else path  # noqa: PTH113
 
 
-def _place(path: str) -> tuple[int, int, int] | None:
-    if (shard := file_of(path)) == path:
-        return None
-    column, _, row = path[len(shard) + 1 :].rpartition("/")
+def _read_embedded(shard: str, cell: str) -> bytes:
+    column, _, row = cell.rpartition("/")
     status = os.stat(shard)  # noqa: PTH116
-    with _COPYING:
-        descriptor, places = _index(shard, column, status.st_size, status.st_mtime_ns, os.getpid())
-    start, length = places[2 * int(row) : 2 * int(row) + 2] or (0, 0)
-    return descriptor, start, length
+    with _USING_COPY:
+        places = _index(shard, column, status.st_size, status.st_mtime_ns, os.getpid())
+        start, length = places[2 * int(row) : 2 * int(row) + 2] or (0, 0)
+        copy = _copy(os.getpid())
+        copy.seek(start)
+        return copy.read(length)
 
 
 @cache
-def _index(shard: str, column: str, size: int, *_: int) -> tuple[int, "array[int]"]:
+def _index(shard: str, column: str, size: int, *_: int) -> "array[int]":
     """Return the start and the length of each row's image in the copy."""
     copy, places = _copy(os.getpid()), array("q")
-    first = copy.tell()
+    first = copy.seek(0, os.SEEK_END)
     for row, content in _images(Path(shard), column):
         places.extend([0, 0] * (row - len(places) // 2))
         places.extend((copy.tell(), len(content)))
         copy.write(content)
         check_expansion(shard, size, copy.tell() - first)
     copy.flush()
-    return copy.fileno(), places
+    return places
 
 
 @cache

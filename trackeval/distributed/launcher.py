@@ -11,6 +11,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from trackeval.distributed.group import Layout, ProcessGroup, Result
 from trackeval.errors import ProcessError, TrackevalError, brief
 from trackeval.runs.provenance import cores
@@ -21,6 +23,7 @@ from trackeval.utils.waiting import wait_for
 
 Work = Callable[[ProcessGroup, Progress], Result]
 _NOTICE_SECONDS = 5
+_LOOPBACK = {"linux": "lo", "darwin": "lo0"}  # Elsewhere, Gloo chooses its interface.
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's and WSL's.
 
 
@@ -95,7 +98,8 @@ def _worker(
     from trackeval.distributed.rendezvous import join_workers
 
     interrupt_once(signal.SIGINT, signal.SIGTERM)
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    if sys.platform in _LOOPBACK:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", _LOOPBACK[sys.platform])
     is_main = os.environ["RANK"] == "0"
     log.disabled = not is_main
     try:
@@ -134,15 +138,7 @@ def _let_the_dead_be_found(scratch: Path) -> None:
     """The launcher reports one exit, so a survivor must not leave before it has seen the cause."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     siblings = [int(path.stem) for path in scratch.glob("*.started")]
-    wait_for(lambda: any(map(_is_reaped, siblings)), _NOTICE_SECONDS)
-
-
-def _is_reaped(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except OSError:
-        return True
-    return False
+    wait_for(lambda: not all(map(psutil.pid_exists, siblings)), _NOTICE_SECONDS)
 
 
 def _cause(failure: Any, scratch: Path) -> BaseException:

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError
+from trackeval.utils.waiting import wait_for
+
+_READER_SECONDS = 2
 
 
 def home() -> Path:
@@ -31,9 +34,19 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        # Windows refuses for as long as another process, such as the uploader, reads the file.
+        if not wait_for(lambda: _has_replaced(temporary, path), _READER_SECONDS):
+            temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _has_replaced(temporary: Path, path: Path) -> bool:
+    try:
+        temporary.replace(path)
+    except PermissionError:
+        return False
+    return True
 
 
 def write_text(path: Path, text: str) -> None:
