@@ -9,7 +9,6 @@ import argparse
 import gzip
 import json
 import shlex
-import shutil
 import sys
 import tempfile
 from functools import partial
@@ -30,12 +29,18 @@ VIT = "vit_base_patch16_224"
 
 
 def photos(options: argparse.Namespace, count: int) -> Path:
-    """The 200 shared photos, copied as often as needed."""
+    """The 200 shared photos, copied as often as needed.
+
+    Each copy has a comment of its own, so that no cache can take it for another.
+    """
     source, folder = options.data / "imagenet-200/images", options.scratch / f"photos-{count}"
     for path in () if folder.exists() else source.glob("*/*"):
         (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+        content = path.read_bytes()
         for copy in range(count // 200):
-            shutil.copyfile(path, folder / path.parent.name / f"{copy}-{path.name}")
+            comment = b"\xff\xfe\x00\x06" + copy.to_bytes(4)
+            file = folder / path.parent.name / f"{copy}-{path.name}"
+            file.write_bytes(content[:2] + comment + content[2:])
     return folder
 
 
