@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from trackeval.runs.manifest import ModelCard, SuitePlace, Threshold, TrainingRu
 from trackeval.stats.metric import Metric
 from trackeval.tasks import find_task
 from trackeval.tasks.spec import TaskSpec
+from trackeval.utils.disk_cache import DiskCache
 
 if TYPE_CHECKING:
     from torch import nn
@@ -67,6 +68,7 @@ class Job:
     cache_bytes: float | None = None
     """The memory on each machine for samples that are kept from one checkpoint to the next."""
     cache: SampleCache | None = None
+    disk: DiskCache | None = field(default_factory=DiskCache.open)
     stop_rule: Callable[[Evaluation, Progress], StopRule | None] | None = None
     """With `--stop-early`: makes the rule for a run that is about to start."""
 

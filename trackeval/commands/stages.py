@@ -230,12 +230,11 @@ def _load_checkpoint(
         split_model(model, device, group)
     if job.cache is None and job.cache_bytes is not None:
         job.cache = SampleCache(job.cache_bytes / group.local_size)
-    return model, Runtime(device, settings.precision, group, job.cache, settings.gpu_decode)
+    return model, _runtime(job, device, group)
 
 
 def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[LoadedModel, Runtime]:
-    settings = job.config.settings.evaluate
-    runtime = Runtime(device_of(module), settings.precision, group, None, settings.gpu_decode)
+    runtime = _runtime(job, device_of(module), group)
     if sharded_modules(module) and group.layout.processes > 1:
         runtime.join = FsdpJoin(group)
     broadcast_buffers(module, group)
@@ -243,6 +242,11 @@ def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[Loa
     model.training_run = job.live.training_run
     model.checkpoint.outputs = job.config.settings.load.outputs
     return model, runtime
+
+
+def _runtime(job: Job, device: torch.device, group: ProcessGroup) -> Runtime:
+    settings = job.config.settings.evaluate
+    return Runtime(device, settings.precision, group, job.cache, settings.gpu_decode, job.disk)
 
 
 def _add_latency(evaluation: Evaluation, facts: Summary) -> None:

@@ -8,9 +8,11 @@ import torch
 
 from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
-from trackeval.data.images import UnreadableSampleError, decode
+from trackeval.data.images import UnreadableSampleError
+from trackeval.data.pixels import PixelDecoder
 from trackeval.data.preprocess import ImageInput
 from trackeval.errors import TrackevalError
+from trackeval.utils.disk_cache import DiskCache
 from trackeval.utils.files import content_hash, json_digest
 
 _BY_PILLOW = "nvJPEG failed on {} image(s), which Pillow decoded instead."
@@ -28,13 +30,17 @@ class _File(NamedTuple):
 
 
 class ImageReader:
-    """Reads, decodes and resizes image files, or takes them from the cache."""
+    """Reads, decodes and resizes image files, or takes them from a cache."""
 
     def __init__(
-        self, steps: ImageInput, cache: SampleCache | None, device: torch.device | None
+        self,
+        steps: ImageInput,
+        cache: SampleCache | None,
+        device: torch.device | None,
+        disk: DiskCache | None = None,
     ) -> None:
         """With a `device`, ordinary JPEG files are decoded there."""
-        self._steps, self._cache, self._device = steps, cache, device
+        self._decoder, self._cache, self._device = PixelDecoder(steps, disk), cache, device
         self._on_device = device and gpu_jpeg.check_supported(steps)
         self._recipe = json_digest([steps.recipe(), str(steps), device is None])
 
@@ -57,22 +63,21 @@ class ImageReader:
                 waiting[len(found)] = _File(path, content, digest)
                 found.append(DecodedImage(torch.empty(0), digest))
             else:
-                found.append(self._with_pillow(path, content, digest, notes))
+                found.append(self._with_pillow(_File(path, content, digest), notes))
         for place, image in zip(waiting, self._on_gpu(list(waiting.values()), notes), strict=True):
             found[place] = image
         return found
 
     def _with_pillow(
-        self, path: str, content: bytes, digest: str, notes: Counter[str]
+        self, file: _File, notes: Counter[str], *remarks: str
     ) -> DecodedImage | UnreadableSampleError:
-        own = Counter[str]()
+        own = Counter(remarks)
         try:
-            image = decode(content, self._steps.channels, self._steps.exif, own)
-            pixels = self._steps.prepare(image)
+            pixels = self._decoder.pixels(file.content, file.hash, own)
         except (OSError, ValueError, UnreadableSampleError) as error:
-            return _unreadable(path, error)
+            return _unreadable(file.path, error)
         notes.update(own)
-        return self._kept(pixels, digest, own)
+        return self._kept(torch.from_numpy(pixels), file.hash, own)
 
     def _on_gpu(
         self, files: list[_File], notes: Counter[str]
@@ -89,8 +94,7 @@ class ImageReader:
                     f"{files[0].path}: the device has no memory to decode it. Lower "
                     "evaluate.batch_size, or remove evaluate.gpu_decode."
                 ) from None
-            notes[_BY_PILLOW] += 1
-            return [self._with_pillow(*files[0], notes)]
+            return [self._with_pillow(files[0], notes, _BY_PILLOW)]
         pairs = zip(images, files, strict=True)
         return [self._kept(image, file.hash, Counter()) for image, file in pairs]
 

@@ -1,22 +1,31 @@
-"""From a decoded image to the model's input, pixel for pixel as timm or transformers do it."""
+"""From a decoded image to the model's input, pixel for pixel as timm or transformers do it.
+
+Only `finish` needs torch, so images can be prepared before it is imported.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BeforeValidator, PositiveFloat, ValidationError
-from torch import Tensor
 
 from trackeval.config.documents import Section, dotted
 from trackeval.config.pipeline import ImagePreprocess, Interpolation, Side
 from trackeval.data.images import UnreadableSampleError, check_resize
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.utils.settings import ResolvedSetting
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 
 class ImageInput(Protocol):
@@ -28,11 +37,14 @@ class ImageInput(Protocol):
     @property
     def exif(self) -> bool: ...
 
-    def prepare(self, image: Image.Image) -> Tensor: ...
+    def prepare(self, image: Image.Image) -> NDArray[Any]: ...
 
     def finish(self, batch: Tensor) -> Tensor: ...
 
     def recipe(self) -> dict[str, Any]: ...
+
+    def identity(self) -> Any:
+        """All that decides the result of `prepare`, as JSON."""
 
 
 def _pair(size: Any) -> Any:
@@ -42,6 +54,8 @@ def _pair(size: Any) -> Any:
 @cache
 def _by_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
     """Made once, since each copy to a GPU from ordinary memory waits for the GPU."""
+    import torch
+
     return torch.tensor(values, device=device).view(-1, 1, 1)
 
 
@@ -57,7 +71,7 @@ class Transform(Section):
     std: list[PositiveFloat] = [1.0]
     exif: bool = False
 
-    def prepare(self, image: Image.Image) -> Tensor:
+    def prepare(self, image: Image.Image) -> NDArray[Any]:
         if self.size and self.resize != "none":
             scaled = self.scaled_size(*image.size)
             check_resize(*image.size, scaled[0] * scaled[1])
@@ -69,7 +83,7 @@ class Transform(Section):
                 f"{self.size[0]}x{self.size[1]} with `resize: none`"
             )
         pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
-        return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+        return pixels.transpose(2, 0, 1).copy()
 
     def finish(self, batch: Tensor) -> Tensor:
         mean, std = (_by_channel(tuple(each), batch.device) for each in (self.mean, self.std))
@@ -77,6 +91,9 @@ class Transform(Section):
 
     def recipe(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    def identity(self) -> Any:
+        return self.recipe()
 
     def __str__(self) -> str:
         size = "{}x{}".format(*self.size) if self.size else "any size"
@@ -129,7 +146,7 @@ class Processor:
         """`settings` are the checkpoint's own, which do not vary with transformers' version."""
         self.processor, self._settings = processor, settings
 
-    def prepare(self, image: Image.Image) -> Tensor:
+    def prepare(self, image: Image.Image) -> NDArray[Any]:
         size = getattr(self.processor, "size", None) or {}
         if (short := size.get("shortest_edge")) and not size.get("longest_edge"):
             check_resize(*image.size, short**2 * max(image.size) / min(image.size))
@@ -139,7 +156,7 @@ class Processor:
                 f"{self} also makes {others[0]}, and only pixel values are supported. Give a data "
                 "set whose samples have all of the model's inputs, as data.source=file.py:name."
             )
-        pixels: Tensor = made["pixel_values"][0]
+        pixels: NDArray[Any] = made["pixel_values"][0].numpy()
         return pixels
 
     def finish(self, batch: Tensor) -> Tensor:
@@ -147,6 +164,14 @@ class Processor:
 
     def recipe(self) -> dict[str, Any]:
         return {"processor": self._settings, "exif": self.exif}
+
+    def identity(self) -> Any:
+        """torch resizes bytes a little differently with and without AVX."""
+        import torch
+
+        versions = [version(name) for name in ("transformers", "torch", "torchvision", "numpy")]
+        instructions = torch.backends.cpu.get_cpu_capability()
+        return [str(self), self.processor.to_json_string(), versions, instructions]
 
     def __str__(self) -> str:
         name = type(self.processor).__name__

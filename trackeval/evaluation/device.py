@@ -17,6 +17,7 @@ from trackeval.errors import ProcessError, TrackevalError
 from trackeval.evaluation import cuda
 from trackeval.evaluation.optimize.fast_path import FastPath
 from trackeval.runs.provenance import cores
+from trackeval.utils.disk_cache import DiskCache
 from trackeval.utils.usercode import blamed_on
 
 _STREAM = 10_000  # How long a stream is taken to be, in choosing a fast path.
@@ -33,6 +34,7 @@ class Runtime:
     group: ProcessGroup = field(default_factory=ProcessGroup)
     cache: SampleCache | None = None
     gpu_decode: bool = False
+    disk: DiskCache | None = None
     join: FsdpJoin | None = None
     """For a model that is sharded over all the processes."""
     fast: FastPath | None = None
@@ -59,7 +61,7 @@ class Runtime:
         if self.group.mesh is None and (settings.optimize or settings.compile):
             each = (inputs or _STREAM) / self.group.layout.replicas
             self.fast = FastPath(
-                self.device, self.precision, each, settings.optimize, settings.compile
+                self.device, self.precision, each, settings.optimize, settings.compile, self.disk
             )
 
     @property

@@ -4,15 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.quiet import quiet_transformers
+from trackeval.loading.token_cache import TokenCache
+from trackeval.utils.disk_cache import Arrays, DiskCache, with_notes, without_notes
 from trackeval.utils.usercode import blamed_on
 
 Text = str | tuple[str, str]
@@ -35,7 +38,7 @@ class Tokenizer:
     """Turns texts into a model's batch of tokens."""
 
     def __init__(self, tokenizer: Any, model: nn.Module, max_length: int | None) -> None:
-        self.inner = tokenizer
+        self.inner, self._cache = tokenizer, TokenCache(tokenizer, None)
         self._rows: float = getattr(getattr(model, "config", None), "vocab_size", None) or math.inf
         self._check_vocabulary()
         limit = positions(model)
@@ -61,6 +64,10 @@ class Tokenizer:
             found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         return cls(found, model, max_length)
 
+    def cached_in(self, disk: DiskCache | None) -> "Tokenizer":
+        self._cache = TokenCache(self.inner, disk)
+        return self
+
     def require_offsets(self) -> None:
         if not self.inner.is_fast:
             raise TrackevalError(
@@ -70,6 +77,16 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[Text], notes: Counter[str]) -> dict[str, Tensor]:
         """Pad on the right, where padding cannot shift a position. Counts what is cut."""
+        make = partial(self._batch, texts)
+        # A single text may be a request that is being timed.
+        stored = self._cache.get_or_make(self.max_length, texts, make) if len(texts) > 1 else make()
+        batch = without_notes(stored, notes)
+        if batch["input_ids"].size:
+            self.require_embedding(int(batch["input_ids"].max()))
+        names = dict.fromkeys([*self.inner.model_input_names, *batch])  # In the tokenizer's order.
+        return {name: torch.from_numpy(batch[name]) for name in names if name in batch}
+
+    def _batch(self, texts: Sequence[Text]) -> Arrays:
         with quiet_transformers():
             batch = self.inner(
                 list(texts),
@@ -78,16 +95,14 @@ class Tokenizer:
                 truncation=True,
                 max_length=self.max_length,
                 return_attention_mask=True,
-                return_tensors="pt",
+                return_tensors="np",
             )
             lengths = batch["attention_mask"].sum(1)
             full = [text for text, n in zip(texts, lengths, strict=True) if n >= self.max_length]
             uncut = self.inner(full)["input_ids"] if full else []
-        notes.update(self._truncated for ids in uncut if len(ids) > self.max_length)
+        notes = Counter(self._truncated for ids in uncut if len(ids) > self.max_length)
         self._count_unknown(batch, notes)
-        if batch["input_ids"].numel():
-            self.require_embedding(int(batch["input_ids"].max()))
-        return dict(batch)
+        return with_notes(dict(batch), notes)
 
     def require_embedding(self, last: int) -> None:
         if last >= self._rows:
@@ -97,7 +112,7 @@ class Tokenizer:
                 "tokenizer."
             )
 
-    def _count_unknown(self, batch: Mapping[str, Tensor], notes: Counter[str]) -> None:
+    def _count_unknown(self, batch: Mapping[str, Any], notes: Counter[str]) -> None:
         if (unknown := self.inner.unk_token_id) is not None:
             counts = ((batch["input_ids"] == unknown) * batch["attention_mask"]).sum(1)
             notes.update(_UNKNOWN for most in 2 * counts > batch["attention_mask"].sum(1) if most)
@@ -126,12 +141,27 @@ class Tokenizer:
     def lengths(self, texts: Sequence[Text]) -> list[int]:
         """Count each text's tokens, up to the limit."""
         lengths: list[int] = []
-        with quiet_transformers():
-            for start in range(0, len(texts), 4096):
-                part = list(texts[start : start + 4096])
-                tokens = self.inner(part, truncation=True, max_length=self.max_length)
-                lengths += map(len, tokens["input_ids"])
+        for start in range(0, len(texts), 4096):
+            part = list(texts[start : start + 4096])
+            use, make = ["lengths", self.max_length], partial(self._lengths, part)
+            lengths += self._cache.get_or_make(use, part, make)["lengths"].tolist()
         return lengths
+
+    def long_text(self, text: str) -> Arrays:
+        """Its tokens' `ids`, with no special ones, and the characters at which they `end`."""
+
+        def make() -> Arrays:
+            with quiet_transformers():
+                tokens = self.inner(text, add_special_tokens=False, return_offsets_mapping=True)
+            ends = [end for _, end in tokens["offset_mapping"]]
+            return {"ids": np.array(tokens["input_ids"], np.int64), "end": np.array(ends, np.int64)}
+
+        return self._cache.get_or_make("long text", [text], make)
+
+    def _lengths(self, texts: list[Text]) -> Arrays:
+        with quiet_transformers():
+            tokens = self.inner(texts, truncation=True, max_length=self.max_length)
+        return {"lengths": np.array(list(map(len, tokens["input_ids"])))}
 
 
 def live_tokenizer(module: nn.Module) -> Any:

@@ -26,11 +26,13 @@ from trackeval.runs.sync_state import SyncState
 from trackeval.tracking.base import Labels, Tracker
 from trackeval.tracking.destinations import Destination
 from trackeval.utils.secrets import redacted_error
-from trackeval.utils.startup import collect_rarely
+from trackeval.utils.startup import collect_rarely, hiding
 
+# MLflow's client works without these, and imports them, for a third of its time, if it can.
+_NOT_IN_MLFLOW_SKINNY = ("numpy", "pandas", "pyarrow", "scipy")
 _TRACKERS = {
-    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker"),
-    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker"),
+    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker", _NOT_IN_MLFLOW_SKINNY),
+    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker", ()),
 }
 _POLL_SECONDS = 0.2
 _SEND_SECONDS = 1.0
@@ -126,8 +128,10 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     destination = Destination(**job["destination"])
     try:
-        module, name = _TRACKERS[destination.tracker]
-        tracker: Tracker = getattr(importlib.import_module(module), name)(destination.settings)
+        module, name, not_needed = _TRACKERS[destination.tracker]
+        with hiding(*not_needed):
+            kind = getattr(importlib.import_module(module), name)
+        tracker: Tracker = kind(destination.settings)
     except Exception as error:
         _answer(answers, "ready", explain(error, destination), fatal=True)
         return

@@ -23,6 +23,17 @@ def cache_root() -> Path:
     return Path(os.environ.get("TRACKEVAL_CACHE") or user_cache_dir("trackeval", False)).absolute()
 
 
+def samples_folder() -> Path:
+    return cache_root() / "samples"
+
+
+def limit_in_bytes(variable: str, usual_gb: int) -> float:
+    with suppress(ValueError):
+        if (gigabytes := float(os.environ.get(variable) or usual_gb)) >= 0:
+            return gigabytes * 1e9
+    raise UsageError(f"{variable} is not a number of gigabytes. Write such as {usual_gb}.")
+
+
 def folder_hashes(folder: Path) -> dict[str, str]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): file_sha256(path) for path in files}
@@ -80,10 +91,7 @@ def discard(folder: Path) -> None:
 
 
 def _keep_to_limit() -> None:
-    try:
-        limit = float(os.environ.get("TRACKEVAL_CACHE_GB") or _LIMIT_GB) * 1e9
-    except ValueError:
-        raise UsageError("TRACKEVAL_CACHE_GB is not a number. Write such as 50.") from None
+    limit = limit_in_bytes("TRACKEVAL_CACHE_GB", _LIMIT_GB)
     with suppress(FileNotFoundError):  # Another process is removing them too.
         sizes = {folder: folder_bytes(folder) for folder in downloads()}
         excess = sum(sizes.values()) - limit

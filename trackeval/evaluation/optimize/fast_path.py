@@ -21,6 +21,7 @@ from trackeval.evaluation.optimize.micro_batches import (
 from trackeval.evaluation.optimize.onnx_runtime import exported
 from trackeval.evaluation.optimize.workload import Workload, measured
 from trackeval.runs.summary import FastPathUse
+from trackeval.utils.disk_cache import DiskCache
 
 CHECKED_SAMPLES = 4
 TOLERANCE = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 5e-3}
@@ -60,6 +61,7 @@ class FastPath:
     """How many this process is expected to score."""
     optimize: bool = True
     compile: bool = False
+    disk: DiskCache | None = None
     use: FastPathUse = field(default_factory=lambda: FastPathUse(used=""))
     _backends: dict[nn.Module, Backend | None] = field(default_factory=dict)
 
@@ -134,8 +136,7 @@ class FastPath:
         if convolves and work.weights < _MOST_EXPORTED_WEIGHTS and everything >= worth:
 
             def in_onnx_runtime(name: str) -> Backend:
-                # Not a size that the check will use, so that a frozen one shows.
-                run = exported(model, sample.rows(0, 3), cores // min(cores, MOST_WORKERS))
+                run = exported(model, sample, cores // min(cores, MOST_WORKERS), self.disk)
                 return Backend(name, MicroBatches(lambda: run, cores, piece), _shapes(sample))
 
             yield "ONNX Runtime", in_onnx_runtime

@@ -1,7 +1,7 @@
 """An `.onnx` file as a model, so that an export can be gated against its source."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +32,17 @@ def is_onnx(head: bytes) -> bool:
     )
 
 
-def open_session(model: bytes | str, threads: int) -> Any:
+def open_session(model: bytes | str, threads: int, weights: Mapping[str, Any] | None = None) -> Any:
+    """`weights` are arrays that take the place of the graph's external data."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if weights:
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
+        options.add_external_initializers(list(weights), values)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -62,6 +62,8 @@ class Encoder(Predictor):
             else Tokenizer.of(tower.folder, tower.transformer, encoding.max_length)
             for tower in dict.fromkeys((self._towers.query, self._towers.passage))
         }
+        for tokenizer in self._tokenizers.values():
+            tokenizer.cached_in(runtime.disk)
         self.batch_size = 32
         words = [f"{encoding.pooling} pooling", encoding.similarity]
         words.append(f"at most {self._tokenizers[self._towers.passage].max_length} tokens")

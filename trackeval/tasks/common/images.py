@@ -7,6 +7,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from trackeval.data.fingerprints import Fingerprint, file_size
 from trackeval.data.image_files import file_of, image_hash, read_image, read_upright
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.images import UnreadableSampleError, decode, to_channels
+from trackeval.data.pixels import SMALL_FILE
 from trackeval.data.preprocess import ImageInput, Processor, choose_input
 from trackeval.data.samples import Samples
 from trackeval.data.shards import Shard, random_order
@@ -28,8 +30,6 @@ from trackeval.tasks.common.samples import SampleDataset
 from trackeval.utils.text import read_json
 from trackeval.utils.usercode import blamed_on
 
-_SMALL_FILE = 8192  # Decoding so few bytes is mostly Python's own work.
-
 
 class ImageInputs:
     """From a path, a file's bytes or a PIL image to pixels."""
@@ -37,16 +37,18 @@ class ImageInputs:
     def __init__(self, steps: ImageInput, runtime: Runtime) -> None:
         self.steps, self._runtime = steps, runtime
         device = runtime.device if runtime.gpu_decode else None
-        self.reader = ImageReader(steps, runtime.cache, device)
+        self.reader = ImageReader(steps, runtime.cache, device, runtime.disk)
 
     def pixels(self, image: Any) -> Tensor:
         """A tensor is taken to have come from `reader`, and is returned as it is."""
         if isinstance(image, Tensor):
             return image
         if isinstance(image, Image.Image):
-            return self.steps.prepare(image.convert("RGB" if self.steps.channels == 3 else "L"))
-        content = image if isinstance(image, bytes) else Path(image).read_bytes()
-        return self.steps.prepare(decode(content, self.steps.channels, self.steps.exif, Counter()))
+            opened = image.convert("RGB" if self.steps.channels == 3 else "L")
+        else:
+            content = image if isinstance(image, bytes) else Path(image).read_bytes()
+            opened = decode(content, self.steps.channels, self.steps.exif, Counter())
+        return torch.from_numpy(self.steps.prepare(opened))
 
     def as_from_file(self, image: Any) -> Tensor:
         """A served image is treated as its file was in the run, even if PIL has opened it."""
@@ -98,7 +100,7 @@ class ImageFiles(SampleDataset):
         self.example = self._first_readable()
         largest = max(map(_size, islice(self._paths(), 16)))
         values = self.example.numel()
-        self.info.light = max(values, largest) < _SMALL_FILE and runtime.device.type == "cpu"
+        self.info.light = max(values, largest) < SMALL_FILE and runtime.device.type == "cpu"
         self.info.batch_size, self.info.image_root = runtime.batch_size_for(values), everything.root
 
     def read(self, part: Sequence[int]) -> Batch:

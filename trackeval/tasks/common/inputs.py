@@ -54,7 +54,7 @@ class TextInputs:
     def __init__(self, predictor: Predictor, max_length: int | None) -> None:
         model = predictor.model
         length = max_length or model.checkpoint.preprocess.get("max_length")
-        self.tokenizer = tokenizer_for(model, length)
+        self.tokenizer = tokenizer_for(model, length).cached_in(predictor.runtime.disk)
         predictor.recipe.preprocess = {"max_length": self.tokenizer.max_length}
         most = f"at most {self.tokenizer.max_length} tokens"
         source = "data.preprocess" if max_length else "the checkpoint"

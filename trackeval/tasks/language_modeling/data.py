@@ -68,13 +68,11 @@ class TextWindows(SampleDataset):
         inner = model.tokenizer.inner
         adds_bos = inner("a")["input_ids"][0] == inner.bos_token_id
         protocol = model.set_protocol(adds_bos if bos is None else bos)
-        encoded = model.encode(text, return_offsets_mapping=True)
-        self._whole = model.sequence(encoded["input_ids"])
+        encoded = model.tokenizer.long_text(text)
+        self._whole = model.sequence(encoded["ids"].tolist())
         if (count := len(self._whole.tokens)) < 2 or not text.strip():
             raise TrackevalError(f"{path}, line 1: has no text to score. Check data.source.")
-        ends = [0] * (1 + count - len(encoded["input_ids"])) + [
-            e for _, e in encoded["offset_mapping"]
-        ]
+        ends = [0] * (1 + count - len(encoded["ids"])) + encoded["end"].tolist()
         self._extents = list(extents(count, model.length, model.stride))
         cuts = [*(ends[new] for _, new, _ in self._extents), len(text)]
         passages = [text[start:end] for start, end in pairwise(cuts)]

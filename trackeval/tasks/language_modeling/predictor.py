@@ -48,7 +48,7 @@ class LanguageModel(Predictor):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return tokenizer_for(self.model, self.length)
+        return tokenizer_for(self.model, self.length).cached_in(self.runtime.disk)
 
     def set_protocol(self, usual_bos: bool) -> dict[str, Any]:
         """`usual_bos` suits the data, and holds unless `bos` is set. Returns the settings."""
@@ -64,9 +64,9 @@ class LanguageModel(Predictor):
         self.settings.append(ResolvedSetting("windows", shown, source))
         return dict(self.recipe.preprocess)
 
-    def encode(self, text: str, **options: Any) -> Any:
+    def encode(self, text: str) -> Any:
         with quiet_transformers():
-            return self.tokenizer.inner(text, add_special_tokens=False, **options)
+            return self.tokenizer.inner(text, add_special_tokens=False)
 
     def sequence(self, tokens: list[int], skipped: int = 0) -> Window:
         """All of a text's tokens, of which the first `skipped` are only read."""

@@ -1,0 +1,52 @@
+"""From an image file's bytes to its pixels, through the disk cache. Nothing here needs torch."""
+
+import platform
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, features
+
+from trackeval.data import images, preprocess
+from trackeval.data.preprocess import ImageInput
+from trackeval.utils.disk_cache import Arrays, DiskCache, with_notes, without_notes
+from trackeval.utils.files import file_sha256, json_digest
+
+SMALL_FILE = 8192
+"""Decoding so few bytes is mostly Python's own work, and as quick as reading a cache."""
+
+
+class PixelDecoder:
+    """Decodes and resizes with Pillow, unless an earlier run has."""
+
+    def __init__(self, steps: ImageInput, disk: DiskCache | None) -> None:
+        self._steps, self._disk = steps, disk
+        # A training script may have set these, and they decide which files can be read.
+        switches = [ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS]
+        self._recipe = disk and json_digest([steps.identity(), switches, _decoder()])
+
+    def pixels(self, content: bytes, digest: str, notes: Counter[str]) -> NDArray[Any]:
+        """`digest` is the content's."""
+
+        def make() -> Arrays:
+            own = Counter[str]()
+            image = images.decode(content, self._steps.channels, self._steps.exif, own)
+            return with_notes({"pixels": self._steps.prepare(image)}, own)
+
+        if self._disk is None or len(content) < SMALL_FILE:
+            return without_notes(make(), notes)["pixels"]
+        return without_notes(self._disk.get_or_make([digest, self._recipe], make), notes)["pixels"]
+
+    def is_cached(self, digest: str) -> bool:
+        return self._disk is not None and self._disk.has([digest, self._recipe])
+
+
+@cache
+def _decoder() -> list[str | None]:
+    """The versions of Pillow, of its codecs and of our own code around it."""
+    codecs = ("pil", "jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "jpg_2000", "avif")
+    versions = [features.version(name) for name in features.get_supported() if name in codecs]
+    code = [file_sha256(Path(str(module.__file__))) for module in (images, preprocess)]
+    return [*versions, *code, platform.machine()]

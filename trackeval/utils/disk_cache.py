@@ -1,0 +1,145 @@
+"""Arrays that are costly to make, kept on disk under a hash of all that they are made from.
+
+Whatever goes wrong with it costs only time: an entry that cannot be read is made again, and one
+that cannot be written is dropped.
+"""
+
+import os
+import shutil
+import threading
+import time
+import uuid
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from trackeval.utils.cache import limit_in_bytes, samples_folder
+from trackeval.utils.files import json_digest
+
+Arrays = dict[str, NDArray[Any]]
+
+_LIMIT_GB = 10
+_NOTE = "note: "
+_LEFT_FREE = 2e9  # Bytes of the disk, so that the run's own files always have room.
+_COUNTS_PER_LIMIT = 20  # Other runs write too, so the folder is counted this often as it fills.
+_COUNTING = threading.Lock()
+
+
+class StoredEntry(NamedTuple):
+    used: float
+    size: int
+    path: Path
+
+
+class DiskCache:
+    """One file for each entry: a checksum, then the arrays as safetensors."""
+
+    def __init__(self, folder: Path, limit: float) -> None:
+        self._folder, self._limit = folder, limit
+        self._opened = time.time()
+        self._room, self.is_full = 0.0, False
+
+    @classmethod
+    def open(cls) -> "DiskCache | None":
+        """The user's own, for one run; None if it is switched off."""
+        limit = limit_in_bytes("TRACKEVAL_SAMPLE_CACHE_GB", _LIMIT_GB)
+        return cls(samples_folder(), limit) if limit else None
+
+    def get_or_make(self, key: object, make: Callable[[], Arrays]) -> Arrays:
+        """`key` is JSON, and must change whenever the arrays would."""
+        path = self._path(key)
+        if (arrays := _read(path)) is None:
+            self._write(path, arrays := make())
+        return arrays
+
+    def has(self, key: object) -> bool:
+        return os.path.isfile(self._path(key))  # noqa: PTH113 (a Path raises if it may not look)
+
+    def _path(self, key: object) -> Path:
+        name = json_digest(key)[3:43]
+        return self._folder / name[:2] / name
+
+    def _write(self, path: Path, arrays: Arrays) -> None:
+        """Nothing is synced: the checksum shows an entry that a power cut has spoilt."""
+        if self.is_full:
+            return
+        content = safetensors.numpy.save({name: each.copy() for name, each in arrays.items()})
+        draft = path.with_name(f".{uuid.uuid4().hex}")
+        try:
+            if self._reserve(len(content)):
+                path.parent.mkdir(exist_ok=True)
+                draft.write_bytes(_checksum(path, content) + content)
+                draft.replace(path)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+
+    def _reserve(self, size: int) -> bool:
+        with _COUNTING:
+            if size > self._room and not self.is_full:
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
+                self._room = self._make_room(max(size, self._limit / _COUNTS_PER_LIMIT))
+                self.is_full = size > self._room
+            self._room -= size
+            return not self.is_full
+
+    def _make_room(self, wanted: float) -> float:
+        """Remove what was used longest ago, but nothing that this run has used.
+
+        Every run reads its samples in the same order, so it would evict just what the next needs.
+        """
+        entries = stored_entries(self._folder)
+        on_disk = shutil.disk_usage(self._folder).free - _LEFT_FREE
+        room = min(self._limit - sum(entry.size for entry in entries), on_disk)
+        for entry in sorted(entries):
+            if room < wanted and entry.used < self._opened:
+                entry.path.unlink(missing_ok=True)
+                room += entry.size
+        return min(room, wanted)
+
+
+def stored_entries(folder: Path) -> list[StoredEntry]:
+    """With the drafts that killed runs have left."""
+    entries = []
+    for path in folder.glob("??/*"):
+        with suppress(OSError):  # Another run has just removed it.
+            status = path.stat()
+            entries.append(StoredEntry(status.st_mtime, status.st_size, path))
+    return entries
+
+
+def with_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
+    """Add the counts of a sample's warnings, which a later run must give too."""
+    return arrays | {_NOTE + text: np.array([count]) for text, count in notes.items()}
+
+
+def without_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
+    """Move them to `notes`."""
+    counted = sorted(name for name in arrays if name.startswith(_NOTE))
+    notes.update({name.removeprefix(_NOTE): int(arrays[name][0]) for name in counted})
+    return {name: arrays[name] for name in sorted(arrays) if name not in counted}
+
+
+def _read(path: Path) -> Arrays | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:4], stored[4:]
+    if not content or checksum != _checksum(path, content):
+        return None
+    with suppress(OSError):  # A read-only cache still serves.
+        os.utime(path)
+    return safetensors.numpy.load(content)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the name too, so that one entry cannot pass for another."""
+    return zlib.crc32(content, zlib.crc32(path.name.encode())).to_bytes(4)
