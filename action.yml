@@ -52,6 +52,10 @@ inputs:
     default: "3.11"
   requirements:
     description: A requirements file, for what your own code or storage needs.
+  sample-cache-gb:
+    description: >-
+      How much of the preprocessed samples GitHub's cache keeps for the next job. By default 2, but
+      0 in a public repository, whose caches any pull request can read.
 
 outputs:
   verdict:
@@ -111,6 +115,7 @@ runs:
         INPUT_SAME_RECIPE: ${{ inputs.same-recipe }}
         INPUT_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
         INPUT_STOP_EARLY: ${{ inputs.stop-early }}
+        INPUT_SAMPLE_CACHE_GB: ${{ inputs.sample-cache-gb }}
         INPUT_OVERRIDES: ${{ inputs.overrides }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_REQUIREMENTS: ${{ inputs.requirements }}
@@ -145,6 +150,14 @@ runs:
         path: ${{ steps.environment.outputs.path }}
         key: ${{ steps.environment.outputs.key }}
 
+    - if: steps.plan.outputs.samples != ''
+      continue-on-error: true # It only saves time.
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.plan.outputs.samples }}
+        key: ${{ steps.plan.outputs.samples-key }}
+        restore-keys: ${{ steps.plan.outputs.samples-key }}
+
     - id: evaluate
       name: Evaluate and gate
       shell: bash
@@ -162,6 +175,7 @@ runs:
         INPUT_SAME_RECIPE: ${{ inputs.same-recipe }}
         INPUT_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
         INPUT_STOP_EARLY: ${{ inputs.stop-early }}
+        INPUT_SAMPLE_CACHE_GB: ${{ inputs.sample-cache-gb }}
         INPUT_OVERRIDES: ${{ inputs.overrides }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_REQUIREMENTS: ${{ inputs.requirements }}
@@ -195,3 +209,10 @@ runs:
       run: |
         . "$GITHUB_ACTION_PATH/.github/action-environment.sh"
         exec "$PYTHON" -P -m trackeval.actions publish
+
+    - if: always() && steps.evaluate.outputs.samples-key != ''
+      continue-on-error: true
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.plan.outputs.samples }}
+        key: ${{ steps.evaluate.outputs.samples-key }}

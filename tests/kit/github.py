@@ -127,6 +127,7 @@ class Runner:
 
     def __init__(self, folder, api):
         self.folder, self.api, self.saved = folder, api, []
+        self.saved_samples = {}
 
     def push(self, before, **options):
         return self.job("push", {"before": before}, **options)
@@ -176,9 +177,22 @@ class Runner:
             "RUNNER_TEMP": str(self.folder),
         }
 
+    def _mimic_sample_cache(self, action, given):
+        """A job starts with an empty folder, and gets the newest entry that its prefix matches."""
+        if action == "actions/cache/save":
+            copy = Path(tempfile.mkdtemp(dir=self.folder), "saved")
+            self.saved_samples[given["key"]] = shutil.copytree(given["path"], copy)
+            return {}
+        shutil.rmtree(given["path"], ignore_errors=True)
+        if found := [key for key in self.saved_samples if key.startswith(given["restore-keys"])]:
+            shutil.copytree(self.saved_samples[found[-1]], given["path"])
+        return {}
+
     def _mimic(self, action, given, job, files, real):
         if action == "actions/setup-python":
             return {"python-path": sys.executable}
+        if "trackeval-samples" in given.get("path", ""):
+            return self._mimic_sample_cache(action, given)
         if action == "actions/cache/restore":
             if real and not Path(given["path"]).exists():
                 borrowing_environment(given["path"])  # In place of several gigabytes of downloads.

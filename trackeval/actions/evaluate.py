@@ -13,6 +13,7 @@ from trackeval.actions.candidates import changed_candidates, named_candidates
 from trackeval.actions.checkpoint_job import JobResult, prepare_job
 from trackeval.actions.inputs import optional, read_inputs
 from trackeval.actions.publish import JOB_SUMMARY
+from trackeval.actions.samples import kept_samples
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import INTERRUPTED, Terminal
 from trackeval.errors import TrackevalError, brief, describe_os_error
@@ -29,7 +30,7 @@ def evaluate_checkpoints() -> int:
         del os.environ[name]  # A secret that is not set arrives as an empty variable.
     job, results = JobResult(optional("pipeline"), reasons=[_UNFINISHED]), list[JobResult]()
     _record([job], folder)
-    with runner.commands_stopped(), _warnings() as warnings, _as_failure_of(job):
+    with runner.commands_stopped(), _warnings() as warnings, _as_failure_of(job), kept_samples():
         _try_each(results, folder)
         job.exit_code = 0
     results += [job] if job.exit_code and not results else []

@@ -10,6 +10,7 @@ from trackeval.actions import repository, runner
 from trackeval.actions.changes import all_checkpoints, changed_checkpoints, changed_dependencies
 from trackeval.actions.inputs import Inputs, optional, read_inputs
 from trackeval.actions.publish import JOB_SUMMARY, NO_WORK
+from trackeval.actions.samples import restore_outputs
 from trackeval.errors import TrackevalError, listing
 from trackeval.utils.files import write_text
 from trackeval.utils.git import ask_git
@@ -26,7 +27,7 @@ def plan() -> int:
     """Only this step and the last hold GitHub's token, and neither runs the user's code."""
     try:
         inputs = read_inputs()
-        is_due = has_work(inputs)
+        is_due, samples = has_work(inputs), restore_outputs()
     except TrackevalError:  # The step that evaluates reports it, also in the comment.
         runner.set_outputs({"due": "true"})
         return 0
@@ -39,7 +40,7 @@ def plan() -> int:
         runner.annotate(
             "warning", f"Nothing in the repository matches {patterns}. Check `changed`."
         )
-    runner.set_outputs({"due": str(is_due).lower()})
+    runner.set_outputs({"due": str(is_due).lower()} | (samples if is_due else {}))
     return 0
 
 

@@ -10,7 +10,7 @@ from trackeval.cli.options import JsonFlag
 from trackeval.cli.render import line
 from trackeval.cli.terminal import session
 from trackeval.errors import listing
-from trackeval.utils.cache import cache_root
+from trackeval.utils.cache import cache_root, samples_folder
 
 
 def clean(
@@ -22,7 +22,7 @@ def clean(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Free the downloads, and the runs under .trackeval/ that their trackers have whole."""
+    """Free downloads, cached samples, and runs under .trackeval/ that their trackers have whole."""
     with session(as_json) as terminal:
         from trackeval.commands import clean as cleaning
 
@@ -41,7 +41,9 @@ def _render(console: Console, done: dict[str, Any]) -> None:
         line(console, "runs", f"{listing(done['runs'], 8)}, which their trackers have")
     if done["downloads"]:
         line(console, "downloads", f"in {cache_root()}, which all your projects share")
+    if done["cache_entries"]:
+        line(console, "samples", f"{done['cache_entries']:,} cached, in {samples_folder()}")
     for why, count in Counter(each["why"] for each in done["kept"]).items():
         line(console, "kept", f"{count} run(s): {why}")
-    if not done["removed"] and (done["runs"] or done["downloads"]):
+    if not done["removed"] and (done["runs"] or done["downloads"] or done["cache_entries"]):
         console.print("Add --yes to remove them.")

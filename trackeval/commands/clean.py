@@ -1,4 +1,4 @@
-"""`clean`: freeing the downloads, and the runs that their trackers have whole."""
+"""`clean`: freeing downloads, cached samples, and the runs that their trackers have whole."""
 
 import re
 import shutil
@@ -13,6 +13,7 @@ from trackeval.runs.suite import Stored, open_folder, runs_of
 from trackeval.runs.sync_state import SyncState, read_sync_states
 from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils import cache
+from trackeval.utils.disk_cache import stored_entries
 from trackeval.utils.secrets import expand_known
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -33,12 +34,15 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
         for folder in cache.downloads()
         if folder.stat().st_mtime <= before and not any(p.is_relative_to(folder) for p in needed)
     ]
-    size = sum(map(cache.folder_bytes, [*runs, *downloads]))
+    samples = [each for each in stored_entries(cache.samples_folder()) if each.used <= before]
+    size = sum(map(cache.folder_bytes, [*runs, *downloads])) + sum(each.size for each in samples)
     if remove:
         for folder in runs:  # Renamed first, so that a kill leaves no half of a run.
             shutil.rmtree(folder.rename(folder.with_name(f".removed-{folder.name}")))
         for folder in downloads:
             cache.discard(folder)
+        for entry in samples:
+            entry.path.unlink(missing_ok=True)
         for note in ELSEWHERE.glob("[!.]*"):
             if not Path(note.read_text("utf-8")).exists():
                 note.unlink()
@@ -47,6 +51,7 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
         "bytes": size,
         "runs": [folder.name for folder in runs],
         "downloads": list(map(str, downloads)),
+        "cache_entries": len(samples),
         "kept": kept,
     }
 

@@ -1,8 +1,12 @@
 """Decoding and resizing JPEG files on the device. The pixels differ a little from Pillow's."""
 
+import importlib
 import io
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import torch
 from PIL import ExifTags, Image
@@ -21,6 +25,7 @@ def check_supported(steps: ImageInput) -> Transform:
         and steps.crop_pct <= 1
         and steps.interpolation in ("bilinear", "bicubic")
     ):
+        _decoder()
         return steps
     raise UsageError(
         "evaluate.gpu_decode needs RGB images that are cropped or squashed, bilinear or bicubic. "
@@ -45,12 +50,18 @@ def is_ordinary(content: bytes) -> bool:
 
 def decode_all(contents: Sequence[bytes], steps: Transform, device: torch.device) -> list[Tensor]:
     """Raises RuntimeError if any file cannot be decoded."""
-    from torchvision.io import decode_jpeg
-
     encoded = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in contents]
-    with warnings.catch_warnings(action="ignore"):
-        images = decode_jpeg(encoded, mode="RGB", device=device)
-    return [_prepared(image, steps) for image in images]
+    return [_prepared(image, steps) for image in _decoder()(encoded, mode="RGB", device=device)]
+
+
+@cache
+def _decoder() -> Any:
+    """TorchCodec's, from its release 0.16, takes the place of torchvision's, deprecated in 0.29."""
+    warnings.filterwarnings("ignore", "The image decoding and encoding", DeprecationWarning)
+    for module in ("torchcodec.decoders", "torchvision.io"):
+        with suppress(ImportError, AttributeError, RuntimeError, OSError):
+            return importlib.import_module(module).decode_jpeg
+    raise UsageError("evaluate.gpu_decode needs TorchCodec: pip install 'torchcodec>=0.16'.")
 
 
 def _prepared(image: Tensor, steps: Transform) -> Tensor:

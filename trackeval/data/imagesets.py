@@ -150,8 +150,12 @@ def _from_metadata(table: DataTable, reading: TableReading, present: int) -> Sam
 
 
 def files_in(folder: Path) -> list[str]:
+    return list(walk_files(folder))
+
+
+def walk_files(folder: Path) -> Iterator[str]:
     """Every file below the folder that is not hidden, by its path from there."""
-    return list(_walk(folder, "", [], ()))
+    return _walk(folder, "", [], ())
 
 
 def by_stem(folder: Path, names: Iterable[str]) -> dict[str, str]:

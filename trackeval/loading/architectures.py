@@ -10,7 +10,7 @@ from torch import nn
 
 from trackeval.errors import TrackevalError, UsageError, suggestion
 from trackeval.loading.formats.megatron import building
-from trackeval.loading.formats.trainers import timm_preprocess, torchvision_preprocess
+from trackeval.loading.formats.preprocessing import timm_preprocess, torchvision_preprocess
 from trackeval.loading.light_imports import light_imports
 from trackeval.loading.meta_init import ZeroInit
 from trackeval.utils.usercode import blamed_on, is_code_reference, is_file_reference, load_object

@@ -22,4 +22,4 @@ def light_imports() -> Iterator[None]:
 
 def _disable_lazily(fn: Any = None, recursive: bool = True, *, reason: Any = None) -> Any:
     """The form of the decorator that torch uses on its own functions."""
-    return torch._disable_dynamo(fn, recursive)
+    return torch._disable_dynamo(fn, recursive)  # type: ignore[attr-defined]

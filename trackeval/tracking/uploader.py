@@ -14,6 +14,7 @@ import queue
 import sys
 import threading
 import time
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TextIO
 
@@ -21,7 +22,7 @@ from filelock import FileLock
 
 from trackeval.errors import TrackevalError
 from trackeval.runs.journal import JournalReader
-from trackeval.runs.run import StoredRun
+from trackeval.runs.run import MANIFEST, StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking.base import Labels, Tracker
 from trackeval.tracking.destinations import Destination
@@ -34,8 +35,8 @@ _TRACKERS = {
     "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker", _NOT_IN_MLFLOW_SKINNY),
     "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker", ()),
 }
-_POLL_SECONDS = 0.2
-_SEND_SECONDS = 1.0
+_POLL_SECONDS = 0.1
+_SEND_SECONDS = (1, 2, 3, 4, 5)  # The last is repeated. Each request costs the run some CPU time.
 _STEPS_PER_REQUEST = 250
 _PAUSES = (0.5, 1, 2, 4)  # Once the run has ended, this many retries in a row and no more.
 
@@ -81,9 +82,10 @@ class Uploader:
         state.synced = state.offline = False
         tracker.open(StoredRun(self._folder), self._labels, state)
         state.save(self._folder)
+        pauses = chain(_SEND_SECONDS, repeat(_SEND_SECONDS[-1]))
         while self._is_running():
             self._send_new_steps()
-            self._wait_while_running(_SEND_SECONDS)
+            self._wait_while_running(next(pauses))
         self._send_new_steps()
         tracker.finish(run := StoredRun(self._folder), self._journal.read())
         if not self._is_held():
@@ -106,8 +108,14 @@ class Uploader:
         return StoredRun(self._folder).status == "running"
 
     def _wait_while_running(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        while time.monotonic() < until and self._is_running():
+        """A run that ends replaces its manifest. One that is killed shows after the wait."""
+        until, manifest = time.monotonic() + seconds, self._folder / MANIFEST
+        seen = None
+        while time.monotonic() < until:
+            stamp = (status := manifest.stat()).st_ino, status.st_mtime_ns
+            if stamp != seen and not self._is_running():
+                return
+            seen = stamp
             time.sleep(_POLL_SECONDS)
 
 

@@ -24,7 +24,7 @@ def cache_root() -> Path:
 
 
 def samples_folder() -> Path:
-    return cache_root() / "samples"
+    return Path(os.environ.get("TRACKEVAL_SAMPLE_CACHE") or cache_root() / "samples").absolute()
 
 
 def limit_in_bytes(variable: str, usual_gb: int) -> float:

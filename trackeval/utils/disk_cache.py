@@ -5,6 +5,7 @@ that cannot be written is dropped.
 """
 
 import os
+import re
 import shutil
 import threading
 import time
@@ -26,6 +27,7 @@ from trackeval.utils.files import json_digest
 Arrays = dict[str, NDArray[Any]]
 
 _LIMIT_GB = 10
+_ENTRY = re.compile(r"\.?[0-9a-f]{32}\.entry")
 _NOTE = "note: "
 _LEFT_FREE = 2e9  # Bytes of the disk, so that the run's own files always have room.
 _COUNTS_PER_LIMIT = 20  # Other runs write too, so the folder is counted this often as it fills.
@@ -63,15 +65,15 @@ class DiskCache:
         return os.path.isfile(self._path(key))  # noqa: PTH113 (a Path raises if it may not look)
 
     def _path(self, key: object) -> Path:
-        name = json_digest(key)[3:43]
-        return self._folder / name[:2] / name
+        name = json_digest(key)[3:35]
+        return self._folder / name[:2] / f"{name}.entry"
 
     def _write(self, path: Path, arrays: Arrays) -> None:
         """Nothing is synced: the checksum shows an entry that a power cut has spoilt."""
         if self.is_full:
             return
         content = safetensors.numpy.save({name: each.copy() for name, each in arrays.items()})
-        draft = path.with_name(f".{uuid.uuid4().hex}")
+        draft = path.with_name(f".{uuid.uuid4().hex}.entry")
         try:
             if self._reserve(len(content)):
                 path.parent.mkdir(exist_ok=True)
@@ -106,9 +108,9 @@ class DiskCache:
 
 
 def stored_entries(folder: Path) -> list[StoredEntry]:
-    """With the drafts that killed runs have left."""
+    """With the drafts that killed runs have left, and without anything else in the folder."""
     entries = []
-    for path in folder.glob("??/*"):
+    for path in (path for path in folder.glob("??/*") if _ENTRY.fullmatch(path.name)):
         with suppress(OSError):  # Another run has just removed it.
             status = path.stat()
             entries.append(StoredEntry(status.st_mtime, status.st_size, path))

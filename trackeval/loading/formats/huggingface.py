@@ -13,7 +13,8 @@ from trackeval.loading.checkpoint import Checkpoint, Reading
 from trackeval.loading.formats import adapters
 from trackeval.loading.formats.indexed import read_shards, shard_files
 from trackeval.loading.formats.markers import ADAPTER_CONFIG, WEIGHT_FILES, has_weights_file
-from trackeval.loading.formats.trainers import class_names, timm_preprocess
+from trackeval.loading.formats.preprocessing import timm_preprocess
+from trackeval.loading.formats.trainers import class_names
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.quiet import quiet_transformers
 from trackeval.loading.weights import StateDict, describe_mismatch, under

@@ -1,6 +1,5 @@
 """What training scripts save beside the weights: architecture, classes and preprocessing."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint
+from trackeval.loading.formats.preprocessing import timm_preprocess, torchvision_preprocess
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.io.unpickle import plain
 
@@ -24,7 +24,6 @@ _TIMM_ARGS = {
     "gp": "global_pool",
     "bn_eps": "bn_eps",
 }
-_TIMM_PREPROCESS = ("crop_pct", "mean", "std", "interpolation", "crop_mode")
 
 
 def describe_file(path: Path, tree: Any, kind: str) -> Checkpoint:
@@ -61,32 +60,6 @@ def class_names(section: Mapping[str, Any]) -> list[str] | None:
                 if texts != [f"LABEL_{i}" for i in range(len(texts))]:
                     return texts
     return None
-
-
-def timm_preprocess(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Translate timm's data settings, at the training size, into ours."""
-    found = {name: config[name] for name in _TIMM_PREPROCESS if config.get(name)}
-    if mode := found.pop("crop_mode", None):
-        found["resize"] = "crop" if mode == "center" else mode
-    if config.get("in_chans"):
-        found["channels"] = config["in_chans"]
-    if config.get("input_size"):
-        found["channels"], *found["size"] = config["input_size"]
-    elif config.get("img_size"):
-        found["size"] = config["img_size"]
-    return found
-
-
-def torchvision_preprocess(crop: int, resize: int, interpolation: str) -> dict[str, Any]:
-    return {
-        "size": crop,
-        "resize": "crop",
-        # A hair under the ratio, so that floor(size / crop_pct) is never one pixel short.
-        "crop_pct": math.floor(crop / resize * 1e6 - 1e-3) / 1e6 if crop != resize else 1.0,
-        "interpolation": interpolation,
-        "mean": [0.485, 0.456, 0.406],
-        "std": [0.229, 0.224, 0.225],
-    }
 
 
 def _step(tree: Mapping[str, Any]) -> int | None:
