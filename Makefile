@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test quick lint generated lowest
+.PHONY: demo install test quick lint generated lowest gpu
 
 demo: .venv/.installed
 	$(BIN)/trackeval demo
@@ -21,6 +21,18 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 	PATH="$(BIN):$$PATH" actionlint .github/workflows/*.yml .github/templates/*.yml
 	$(BIN)/zizmor --offline --quiet --strict-collection action.yml .github/workflows/*.yml .github/templates/*.yml
+
+# For whoever has a GPU: its tests, then the benchmark, which ends with the manual's table.
+DEVICE ?= cuda
+PHOTOS ?= 10000
+ROUNDS ?= 3
+TUNED ?= -b 256 --channels-last -j 12 --pin-mem
+
+gpu: .venv/.installed-dev
+	@test -d "$(DATA)/imagenet-200" -a -f "$(VALIDATE)" || { echo "Name the reference data and timm's script: make gpu DATA=FOLDER VALIDATE=timm/validate.py"; exit 2; }
+	@test $(DEVICE) = cpu || $(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no CUDA device here.")'
+	TRACKEVAL_TEST_DATA="$(DATA)" $(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.speed resnet50 --data "$(DATA)" --validate "$(VALIDATE)" --device $(DEVICE) --photos $(PHOTOS) --rounds $(ROUNDS) --tuned="$(TUNED)"
 
 # The files that are made from others. Tests fail while they are out of date.
 generated: .venv/.installed

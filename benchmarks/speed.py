@@ -2,17 +2,22 @@
 
 python -m benchmarks.speed --data REFERENCE_DATA --validate timm/validate.py [CASE...]
 
-Whole processes are timed, ours with the embedded MLflow store on and made afresh each time.
+Whole processes are timed, ours with the embedded MLflow store on. The store and the caches are made
+afresh each time, except for the next checkpoint. It ends with the table for docs/performance.md.
 """
 
 import argparse
 import gzip
+import itertools
 import json
 import shlex
+import shutil
 import sys
 import tempfile
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from PIL import Image
@@ -25,6 +30,7 @@ PEERS = Path(__file__).parent / "peers"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+COLD, NEXT = "ours", "the next checkpoint"
 VIT = "vit_base_patch16_224"
 
 
@@ -49,12 +55,19 @@ def predictions(shown: dict) -> dict[str, int]:
     return dict(zip(records["id"].to_pylist(), records["prediction"].to_pylist(), strict=True))
 
 
-def ratios(timings: dict[str, Timing]) -> None:
-    own = timings["ours"]
-    for name, peer in timings.items():
-        if peer is not own:
-            speed, memory = peer.time / own.time, own.memory / peer.memory
-            print(f"  against {name}: {speed:.2f}x the speed, {memory:.2f}x the memory")
+def add_rows(options: argparse.Namespace, work: str, timings: dict[str, Timing]) -> None:
+    """One for each of our commands and each peer."""
+    own = [name for name in timings if name in (COLD, NEXT)]
+    for name, peer in itertools.product(own, (name for name in timings if name not in own)):
+        mine, theirs = timings[name], timings[peer]
+        cells = [
+            work if name == COLD else f"{work}, {NEXT}",
+            f"{mine.time:.1f} s",
+            f"{peer}, {theirs.time:.1f} s",
+            f"{theirs.time / mine.time:.2f}",
+            f"{mine.memory / theirs.memory:.2f}",
+        ]
+        options.rows.append(f"| {' | '.join(cells)} |")
 
 
 def validate(options: argparse.Namespace, images: Path, *flags: object) -> Command:
@@ -64,35 +77,53 @@ def validate(options: argparse.Namespace, images: Path, *flags: object) -> Comma
 
 
 def against_timm(
-    options: argparse.Namespace, run: list, peers: dict[str, list], count: int
+    options: argparse.Namespace,
+    work: str,
+    checkpoints: dict[str, list],
+    peers: dict[str, list],
+    count: int,
 ) -> None:
-    images = photos(options, count)
-    run = ["run", f"evaluate.device={options.device}", *run]
-    contenders = {"ours": [ours(*run, "--data", images)]}
+    """The peers get the last of the checkpoints."""
+    images, run = photos(options, count), ["run", f"evaluate.device={options.device}"]
+    contenders = {name: [ours(*run, *each, "--data", images)] for name, each in checkpoints.items()}
     contenders |= {name: [validate(options, images, *flags)] for name, flags in peers.items()}
-    ratios(timings := race(contenders, options.rounds, options.scratch))
+    timings = race(contenders, options.rounds, options.scratch, warm=[NEXT])
+    add_rows(options, f"{work}, {count:,} photos", timings)
 
-    shown, theirs = (
-        timings["ours"].json(),
-        timings["timm tuned"].outputs[0].partition("--result")[2],
-    )
-    plain = ours(*run, "--data", photos(options, 200), "evaluate.optimize=off", "track=none")
-    expected = predictions(
-        race({"plain, 200 photos": [plain]}, 1, options.scratch).popitem()[1].json()
-    )
-    same = sum(
-        expected[f"{name.partition('/')[0]}/0-{name.partition('-')[2]}"] == found
-        for name, found in predictions(shown).items()
-    )
-    print(f"  {shown['fast_path']}; the loop took {shown['seconds']:.1f} s")
-    print(f"  {same} of {shown['samples']} predictions are the plain model's")
-    print(f"  top-1: ours {shown['metrics']['accuracy']:.1%}, timm {json.loads(theirs)['top1']}%")
+    for name, each in checkpoints.items():
+        shown, plain = timings[name].json(), ("evaluate.optimize=off", "track=none")
+        command = ours(*run, *each, "--data", photos(options, 200), *plain)
+        expected = predictions(race({"plain": [command]}, 1, options.scratch)["plain"].json())
+        same = sum(
+            expected[f"{image.partition('/')[0]}/0-{image.partition('-')[2]}"] == found
+            for image, found in predictions(shown).items()
+        )
+        print(f"  {name}: {shown['fast_path']}; the loop took {shown['seconds']:.1f} s")
+        print(f"  {same} of {shown['samples']} predictions are the plain model's")
+    theirs = json.loads(timings["timm tuned"].outputs[0].partition("--result")[2])
+    print(f"  top-1: ours {shown['metrics']['accuracy']:.1%}, timm {theirs['top1']}%")
+    if NEXT in timings:
+        print(f"  the tracker's process: {median(timings[NEXT].children_cpu):.2f} CPU seconds")
 
 
-def resnet(name: str, options: argparse.Namespace) -> None:
-    model = ["--model", f"{name}.a1_in1k"]
+def resnet(depth: int, options: argparse.Namespace) -> None:
+    """The next checkpoint is the published one with a little noise on every weight."""
+    import torch
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file, save_file
+
+    name, folder = f"resnet{depth}.a1_in1k", Path(tempfile.mkdtemp(dir=options.scratch))
+    shutil.copyfile(hf_hub_download(f"timm/{name}", "config.json"), folder / "config.json")
+    weights = load_file(hf_hub_download(f"timm/{name}", "model.safetensors"))
+    torch.manual_seed(0)
+    for tensor in filter(torch.is_floating_point, weights.values()):
+        tensor *= 1 + 0.02 * torch.randn_like(tensor)
+    save_file(weights, folder / "model.safetensors")
+
+    model = ["--model", name, "--checkpoint", folder / "model.safetensors"]
     peers = {"timm tuned": [*model, *shlex.split(options.tuned)], "timm's defaults": model}
-    against_timm(options, ["--checkpoint", f"hf://timm/{name}.a1_in1k"], peers, options.photos)
+    checkpoints = {COLD: ["--checkpoint", f"hf://timm/{name}"], NEXT: ["--checkpoint", folder]}
+    against_timm(options, f"ResNet-{depth}", checkpoints, peers, options.photos)
 
 
 def vit(options: argparse.Namespace) -> None:
@@ -120,16 +151,18 @@ def vit(options: argparse.Namespace) -> None:
     torch.save(weights, file := options.scratch / "vit.pt")
 
     peers = {"timm tuned": ["--model", VIT, "--checkpoint", file, *shlex.split(options.tuned_vit)]}
-    against_timm(options, ["--checkpoint", file, f"load.architecture=timm:{VIT}"], peers, 200)
+    checkpoints = {COLD: ["--checkpoint", file, f"load.architecture=timm:{VIT}"]}
+    against_timm(options, "ViT-B/16", checkpoints, peers, 200)
 
 
 def scifact(options: argparse.Namespace) -> None:
     folder = options.data / "scifact-1k"
     contenders = {
-        "ours": [ours("run", PIPELINES / "beir.yaml", "--data", folder)],
+        COLD: [ours("run", PIPELINES / "beir.yaml", "--data", folder)],
         "sentence-transformers": [[sys.executable, PEERS / "sentence_search.py", MINILM, folder]],
     }
-    ratios(timings := race(contenders, options.rounds, options.scratch))
+    timings = race(contenders, options.rounds, options.scratch)
+    add_rows(options, "MiniLM, 1,000 SciFact documents", timings)
     shown, theirs = (timing.json() for timing in timings.values())
     print(f"  {shown['fast_path']}; the loop took {shown['seconds']:.1f} s")
     print(f"  nDCG@10: ours {shown['metrics']['ndcg_at_10']:.6f}, theirs {theirs['ndcg']:.6f}")
@@ -141,10 +174,11 @@ def scifact(options: argparse.Namespace) -> None:
 def sst2(options: argparse.Namespace) -> None:
     table = options.data / "sst2/dev.tsv"
     contenders = {
-        "ours": [ours("run", PIPELINES / "sst2.yaml", "--data", table)],
+        COLD: [ours("run", PIPELINES / "sst2.yaml", "--data", table)],
         "a padded loop": [[sys.executable, PEERS / "padded_loop.py", DISTILBERT, table]],
     }
-    ratios(timings := race(contenders, options.rounds, options.scratch))
+    timings = race(contenders, options.rounds, options.scratch)
+    add_rows(options, "DistilBERT, SST-2", timings)
     shown, theirs = (timing.json() for timing in timings.values())
     same = sum(theirs[int(row)] == found for row, found in predictions(shown).items())
     print(f"  {shown['fast_path']}; the loop took {shown['seconds']:.1f} s")
@@ -169,13 +203,14 @@ def sweep(options: argparse.Namespace) -> None:
         torch.save(noisy, checkpoints[-1])
 
     contenders = {
-        "ours": [ours("sweep", PIPELINES / "fashion.yaml", *checkpoints, f"data.source={images}")],
+        COLD: [ours("sweep", PIPELINES / "fashion.yaml", *checkpoints, f"data.source={images}")],
         "twelve scripts": [
             [sys.executable, PEERS / "loader_loop.py", images, c] for c in checkpoints
         ],
     }
-    ratios(timings := race(contenders, options.rounds, options.scratch))
-    runs, theirs = timings["ours"].json()["runs"], timings["twelve scripts"].outputs
+    timings = race(contenders, options.rounds, options.scratch)
+    add_rows(options, "a sweep of 12 perceptrons, Fashion-MNIST", timings)
+    runs, theirs = timings[COLD].json()["runs"], timings["twelve scripts"].outputs
     same = sum(  # The script goes through the files in sorted order.
         [found for _, found in sorted(predictions(run).items())] == json.loads(printed)
         for run, printed in zip(runs, theirs, strict=True)
@@ -198,25 +233,28 @@ def gpu_sweep(options: argparse.Namespace) -> None:
     (pipeline := options.scratch / "resnet.yaml").write_text(json.dumps(settings))
     model = ["--model", "resnet50.a1_in1k", *flags, "--checkpoint"]
     contenders = {
-        "ours": [ours("sweep", pipeline, *files, f"evaluate.device={options.device}")],
+        COLD: [ours("sweep", pipeline, *files, f"evaluate.device={options.device}")],
         "timm tuned": [validate(options, images, *model, file) for file in files],
     }
-    ratios(race(contenders, options.rounds, options.scratch))
-
-
-def tracking(options: argparse.Namespace) -> None:
-    run = ours("run", "--checkpoint", "hf://timm/resnet50.a1_in1k", "--data", photos(options, 1000))
-    on, off = race(
-        {"on": [run], "off": [[*run, "track=none"]]}, options.rounds, options.scratch
-    ).values()
-    print(f"  tracking adds {on.time / off.time - 1:.1%}")
+    add_rows(options, "a sweep of 8 ResNet-50", race(contenders, options.rounds, options.scratch))
 
 
 CASES = {
-    "resnet18": partial(resnet, "resnet18"),
-    "resnet50": partial(resnet, "resnet50"),
-    **{case.__name__: case for case in (vit, scifact, sst2, sweep, tracking, gpu_sweep)},
+    "resnet18": partial(resnet, 18),
+    "resnet50": partial(resnet, 50),
+    **{case.__name__: case for case in (vit, scifact, sst2, sweep, gpu_sweep)},
 }
+
+
+def machine(device: str) -> str:
+    import torch
+
+    from trackeval.evaluation.device import Runtime
+    from trackeval.evaluation.latency import hardware
+
+    versions = [f"{name} {version(name)}" for name in ("torch", "onnxruntime", "timm")]
+    found = hardware(Runtime(torch.device(device)))
+    return f"On {found['device']}, with {found['cores']} cores of {found['cpu']}; {', '.join(versions)}."
 
 
 def main() -> None:
@@ -231,10 +269,14 @@ def main() -> None:
     parser.add_argument("--tuned-vit", default="-b 8 -j 1", help="and those for ViT-B")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        options.scratch = Path(scratch)
+        options.scratch, options.rows = Path(scratch), []
         for name in options.cases:
             print(name, flush=True)
             CASES[name](options)
+    print(
+        "\n| Work | Ours | Peer | Speed | Memory |\n|---|---|---|---|---|", *options.rows, sep="\n"
+    )
+    print(f"\n{machine(options.device)}")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,21 @@
-"""Detection's import and gate, perplexity and entities, each beside the usual script.
+"""Each task's loop, and detection's import and gate, beside the usual script.
 
-python -m benchmarks.tasks REFERENCE_DATA [coco coco-large perplexity entities] [--rounds 3]
+python -m benchmarks.tasks REFERENCE_DATA [CASE...] [--rounds 3]
 
 Whole processes are timed, with no tracker on either side.
 """
 
 import argparse
+import itertools
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.published import prepare
 from benchmarks.timing import Timing, ours, race
 
 PEERS = Path(__file__).parent / "peers"
@@ -86,15 +89,81 @@ def coco(scratch: Path, rounds: int, images: int, with_peer: bool) -> None:
         report(timings, timings["trackeval"].json()["checks"][0]["candidate"])
 
 
-def model(scratch: Path, rounds: int, name: str, checkpoint: str, data: Path, metric: str) -> None:
+def model(
+    scratch: Path,
+    rounds: int,
+    name: str,
+    checkpoint: str | Path,
+    data: Path,
+    metric: str,
+    *keys: str,
+) -> None:
+    """A checkpoint that is no path is on the Hub."""
+    reference = checkpoint if isinstance(checkpoint, Path) else f"hf://{checkpoint}"
     contenders = {
-        "trackeval": [
-            ours("run", "track=none", "--checkpoint", f"hf://{checkpoint}", "--data", data)
-        ],
+        "trackeval": [ours("run", "track=none", "--checkpoint", reference, "--data", data, *keys)],
         "script": [[sys.executable, PEERS / f"{name}.py", checkpoint, data]],
     }
     timings = race(contenders, rounds, scratch)
     report(timings, timings["trackeval"].json()["metrics"][metric])
+
+
+def perplexity(tasks: Path, scratch: Path, rounds: int) -> None:
+    (text := scratch / "a.txt").write_text((tasks / "wikitext2/wiki.test.raw").read_text()[:50_000])
+    model(scratch, rounds, "perplexity", "distilbert/distilgpt2", text, "perplexity")
+
+
+def entities(tasks: Path, scratch: Path, rounds: int) -> None:
+    sentences = tasks / "conll2003/sentences.jsonl"
+    model(scratch, rounds, "entities", "dslim/bert-base-NER", sentences, "f1")
+
+
+def detection(tasks: Path, scratch: Path, rounds: int) -> None:
+    truth, size = (
+        tasks / "coco/instances-first24.json",
+        "data.preprocess={size: 480, max_size: 800}",
+    )
+    keys = (size, f"data.images={tasks}/coco/val2017")
+    model(scratch, rounds, "detection", "facebook/detr-resnet-50", truth, "map", *keys)
+
+
+def segmentation(tasks: Path, scratch: Path, rounds: int) -> None:
+    """An untrained model, which costs the same, on ten copies of CamVid's 20 frames."""
+    import torch
+    from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+
+    source, folder, weights = tasks / "camvid", scratch / "camvid", scratch / "lraspp.pt"
+    for kind in ("images", "masks"):
+        (folder / kind).mkdir(parents=True)
+    for image, copy in itertools.product((source / "images").iterdir(), range(10)):
+        # What follows an image's end changes its hash, so no cache takes one copy for another.
+        (folder / f"images/{copy}-{image.name}").write_bytes(image.read_bytes() + bytes([copy]))
+        shutil.copyfile(
+            source / f"masks/{image.stem}.png", folder / f"masks/{copy}-{image.stem}.png"
+        )
+    torch.manual_seed(0)
+    untrained = lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=11)
+    for _ in range(30):  # Batch norm needs statistics, or every pixel gets one class.
+        untrained(torch.randn(2, 3, 96, 96))
+    torch.save(untrained.state_dict(), weights)
+    keys = (
+        "task=semantic-segmentation",
+        "load.architecture=torchvision:lraspp_mobilenet_v3_large",
+        f"data.classes={source}/classes.txt",
+        "data.ignore=11",
+        "data.preprocess={resize: none, mean: 0.5, std: 0.25}",
+    )
+    model(scratch, rounds, "segmentation", weights, folder, "miou", *keys)
+
+
+def similarity(tasks: Path, scratch: Path, rounds: int) -> None:
+    encoder, pairs = "sentence-transformers/all-MiniLM-L6-v2", tasks / "stsb/test.csv"
+    model(scratch, rounds, "similarity", encoder, pairs, "spearman")
+
+
+def multi_label(tasks: Path, scratch: Path, rounds: int) -> None:
+    prepare(tasks, scratch, with_heads=True)
+    model(scratch, rounds, "multi_label", scratch / "head-a", scratch / "emotions.csv", "f1_micro")
 
 
 def report(timings: dict[str, Timing], value: float) -> None:
@@ -104,35 +173,26 @@ def report(timings: dict[str, Timing], value: float) -> None:
     print(f"  result {value:.6f}, the script's {float(peer.outputs[-1].split()[-1]):.6f}")
 
 
+CASES = {
+    "coco": lambda _, scratch, rounds: coco(scratch, rounds, 5000, with_peer=True),
+    "coco-large": lambda _, scratch, rounds: coco(scratch, rounds, 50_000, with_peer=False),
+    **{
+        case.__name__: case
+        for case in (perplexity, entities, detection, segmentation, similarity, multi_label)
+    },
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument(
-        "cases", nargs="*", default=["coco", "coco-large", "perplexity", "entities"]
-    )
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    tasks, rounds = options.data.absolute() / "tasks", options.rounds
     for case in options.cases:
         print(case, flush=True)
-        with tempfile.TemporaryDirectory() as name:
-            scratch = Path(name)
-            if case.startswith("coco"):
-                coco(scratch, rounds, 5000 if case == "coco" else 50_000, case == "coco")
-            elif case == "perplexity":
-                (text := scratch / "a.txt").write_text(
-                    (tasks / "wikitext2/wiki.test.raw").read_text()[:50_000]
-                )
-                model(scratch, rounds, case, "distilbert/distilgpt2", text, "perplexity")
-            else:
-                model(
-                    scratch,
-                    rounds,
-                    case,
-                    "dslim/bert-base-NER",
-                    tasks / "conll2003/sentences.jsonl",
-                    "f1",
-                )
+        with tempfile.TemporaryDirectory() as scratch:
+            CASES[case](options.data.absolute() / "tasks", Path(scratch), options.rounds)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from tests.kit.processes import command, ended, forked, losses_of, noise_project
 from tests.kit.project import PIPELINES, cli, cli_json, paint, weights
 from tests.kit.servers import wait_until
 from trackeval.commands.sweep import targets
-from trackeval.data import image_reader
+from trackeval.data import images
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -34,8 +34,8 @@ def training(project):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    seen, decode = [], image_reader.decode
-    monkeypatch.setattr(image_reader, "decode", lambda *a: seen.append(a[0]) or decode(*a))
+    seen, decode = [], images.decode
+    monkeypatch.setattr(images, "decode", lambda *a: seen.append(a[0]) or decode(*a))
     return seen
 
 
