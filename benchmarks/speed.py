@@ -254,7 +254,8 @@ def machine(device: str) -> str:
 
     versions = [f"{name} {version(name)}" for name in ("torch", "onnxruntime", "timm")]
     found = hardware(Runtime(torch.device(device)))
-    return f"On {found['device']}, with {found['cores']} cores of {found['cpu']}; {', '.join(versions)}."
+    processor = f"{found['cores']} cores of {found['cpu']}"
+    return f"On {found['device']}, with {processor}; {', '.join(versions)}."
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.published import prepare
 from benchmarks.timing import Timing, ours, race
@@ -131,6 +132,7 @@ def segmentation(tasks: Path, scratch: Path, rounds: int) -> None:
     """An untrained model, which costs the same, on ten copies of CamVid's 20 frames."""
     import torch
     from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+    from torchvision.transforms.functional import to_tensor
 
     source, folder, weights = tasks / "camvid", scratch / "camvid", scratch / "lraspp.pt"
     for kind in ("images", "masks"):
@@ -143,17 +145,19 @@ def segmentation(tasks: Path, scratch: Path, rounds: int) -> None:
         )
     torch.manual_seed(0)
     untrained = lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=11)
-    for _ in range(30):  # Batch norm needs statistics, or every pixel gets one class.
-        untrained(torch.randn(2, 3, 96, 96))
+    frames = [to_tensor(Image.open(path)) for path in sorted((source / "images").iterdir())[::5]]
+    # Without batch norm's statistics, every pixel would get the same class.
+    torch.optim.swa_utils.update_bn([(torch.stack(frames) - 0.5) / 0.25], untrained)
     torch.save(untrained.state_dict(), weights)
     keys = (
-        "task=semantic-segmentation",
+        "task=segmentation",
         "load.architecture=torchvision:lraspp_mobilenet_v3_large",
         f"data.classes={source}/classes.txt",
+        f"data.masks={folder}/masks",
         "data.ignore=11",
         "data.preprocess={resize: none, mean: 0.5, std: 0.25}",
     )
-    model(scratch, rounds, "segmentation", weights, folder, "miou", *keys)
+    model(scratch, rounds, "segmentation", weights, folder / "images", "miou", *keys)
 
 
 def similarity(tasks: Path, scratch: Path, rounds: int) -> None:

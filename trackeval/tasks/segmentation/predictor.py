@@ -62,7 +62,7 @@ class Segmenter(Predictor):
 
     def _classes(self, scores: Tensor) -> Tensor:
         if len(scores) > 1:
-            return scores.argmax(0)
+            return scores.max(0).indices  # On a CPU, `argmax` takes ten times as long.
         half = {"probabilities": 0.5, "log_probabilities": math.log(0.5)}
         return scores[0] > half.get(self.recipe.outputs or "logits", 0)
 
