@@ -3,7 +3,8 @@ import os
 import shutil
 from pathlib import Path
 
-for _name in [n for n in os.environ if n.startswith(("MLFLOW_", "WANDB_", "AWS_", "GITHUB_"))]:
+_INHERITED = ("MLFLOW_", "WANDB_", "AWS_", "GITHUB_", "TRACKEVAL_SAMPLE_CACHE")
+for _name in [n for n in os.environ if n.startswith(_INHERITED)]:
     del os.environ[_name]
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
@@ -39,6 +40,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--spawn", action="store_true", help="start workers as on a GPU or a Mac")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -62,6 +67,14 @@ def _warm_processes(request, monkeypatch):
     if not request.node.get_closest_marker("cold_processes"):
         for module in ("tracking.delivery", "serving.check"):
             monkeypatch.setattr(f"trackeval.{module}.subprocess", warm.SUBPROCESS)
+
+
+@pytest.fixture(autouse=True)
+def _start_method(request, monkeypatch):
+    if request.config.getoption("--spawn"):
+        from tests.kit.processes import start_workers_by
+
+        start_workers_by("spawn", monkeypatch)
 
 
 @pytest.fixture
@@ -149,3 +162,16 @@ def wandb_server(monkeypatch, tmp_path_factory):
 def backend(request):
     """Each tracker and registry, with its own client to read back with."""
     yield from backends.make(request.param, request.getfixturevalue)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Two cores, and any amount of work is worth a fast path."""
+    import torch
+
+    from trackeval.evaluation.optimize import fast_path
+
+    for name in ("WORTH_MICRO_BATCHES", "WORTH_EXPORT", "_LEAST_PER_SAMPLE", "_EXPORT_PER_WEIGHT"):
+        monkeypatch.setattr(fast_path, name, 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)

@@ -17,6 +17,7 @@ from trackeval.actions import outputs as account
 from trackeval.actions.changes import changed_checkpoints
 from trackeval.actions.checkpoint_job import JobResult
 from trackeval.actions.comments import Comments
+from trackeval.data.preprocess import Transform
 
 ODD_NAME = 'checkpoints/it\'s "new" $(touch pwned) `touch pwned` ##[error]<b>@team\n::error::x.pt'
 NO_COMMIT = "0" * 40
@@ -320,3 +321,26 @@ def test_a_pull_request_is_stopped_early_and_a_vanished_champion_is_an_error(
     MlflowClient(mlflow_server, mlflow_server).delete_model_version(inputs["champion"][8:-9], "1")
     assert runner.pull_request(main, **inputs).outputs["verdict"] == "error"
     assert "was deleted" in api.ours()[0]
+
+
+@pytest.mark.slow
+def test_samples_are_kept_for_the_next_job_unless_anyone_could_read_them(
+    project, runner, inputs, monkeypatch
+):
+    monkeypatch.setattr("trackeval.data.pixels.SMALL_FILE", 0)
+    inputs |= {"checkpoint": "model.pt"}
+    private = {"repository": {"private": True}}
+
+    assert runner.job(payload={"repository": {"private": False}}, **inputs).code == 0
+    assert runner.job(payload=private, **inputs, **{"sample-cache-gb": "0"}).code == 0
+    assert not runner.saved_samples
+    assert runner.job(payload=private, **inputs).code == 0
+    (saved,) = runner.saved_samples.values()
+    assert list(saved.glob("*/*"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Transform, "prepare", None)
+        again = runner.job(payload=private, **inputs)
+    assert (again.code, list(runner.saved_samples.values())) == (0, [saved]), again.log
+    wrong = runner.job(**inputs, **{"sample-cache-gb": "2 GB"})
+    assert wrong.code == 2 and "sample-cache-gb" in wrong.said("error")

@@ -25,15 +25,6 @@ OFF = "evaluate.optimize=off"
 FORWARD = "        return super().forward(images)\n"
 
 
-@pytest.fixture
-def eager(monkeypatch):
-    """Two cores, and any amount of work is worth a set-up."""
-    for name in ("WORTH_MICRO_BATCHES", "WORTH_EXPORT", "_LEAST_PER_SAMPLE", "_EXPORT_PER_WEIGHT"):
-        monkeypatch.setattr(path, name, 0)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-
-
 def end_forward_with(code):
     Path("net.py").write_text(
         Path("net.py").read_text().removesuffix(FORWARD) + f"        {code}\n"

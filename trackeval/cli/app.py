@@ -10,7 +10,7 @@ import typer
 
 from trackeval._version import __version__
 from trackeval.cli.terminal import Terminal
-from trackeval.utils.startup import collect_rarely
+from trackeval.utils.startup import collect_rarely, keep_freed_memory
 
 app = typer.Typer(
     name="trackeval",
@@ -64,6 +64,7 @@ def _warn_of_namesake() -> None:
 
 def main() -> None:
     collect_rarely()
+    keep_freed_memory()
     try:
         app(prog_name="trackeval")
     except SystemExit as stop:

@@ -1,7 +1,9 @@
-"""Quicker imports."""
+"""Quicker imports, and settings for the processes that are trackeval's own."""
 
+import ctypes
 import gc
 import importlib
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +11,20 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
 
 def collect_rarely() -> None:
     """Importing torch or MLflow makes a million objects, each to be searched many times."""
     gc.set_threshold(50_000, 20, 20)
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each layer's output back to the system, and fault it in for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @contextmanager
