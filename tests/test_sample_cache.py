@@ -76,7 +76,7 @@ def test_every_command_takes_the_pixels_that_another_has_decoded(photos, decoded
     assert_identical(noise(SIZE), plain)
     swept = cli_json("sweep", "noise.yaml", "model.pt", SIZE)["runs"][0]
     assert_identical(trackeval.open_run(swept["path"]), plain)
-    assert noise(SIZE, "sets.one=val").runs["one"].metrics == plain.metrics
+    assert noise(SIZE, "sets.one=val").sets["one"].metrics == plain.metrics
     exec(NET, names := {})
     (model := names["Net"]()).load_state_dict(torch.load("model.pt"))
     steps = {"resize": "squash", "size": 4, "mean": 0.5, "std": 0.5}
@@ -97,7 +97,6 @@ def upgrade_pillow(monkeypatch):
     from trackeval.data import pixels
 
     monkeypatch.setattr(pixels, "_decoder", pixels._decoder.__wrapped__)
-    monkeypatch.setattr("PIL.Image.core", Image.core)
     monkeypatch.setattr(pixels.features, "version", lambda _: "99")
 
 
@@ -229,7 +228,8 @@ def test_token_ids_are_reused_only_by_the_same_tokenizer(monkeypatch):
     words = definition["model"]["vocab"]
     words["w1"], words["w2"] = words["w2"], words["w1"]
     Path("encoder/tokenizer.json").write_text(json.dumps(definition))
-    assert not (changed := run()).records().equals(plain.records())
+    changed = run()
+    assert not changed.records().equals(plain.records())
     assert_identical(changed, uncached(monkeypatch, run))
 
 
@@ -284,18 +284,22 @@ def test_the_next_checkpoint_gets_the_graph_with_its_own_weights(exports, monkey
         "super().forward(images).clamp(max=float(os.environ['MOST']))",
         "super().forward(images).minimum(torch.full((3,), float(os.environ['MOST'])))",
         "super().forward(images).minimum(self.most)",
+        "SCRIPTED.limit(super().forward(images))",
     ],
 )
 def test_a_change_that_the_checked_samples_do_not_show_gets_its_own_graph(
     exports, monkeypatch, ending
 ):
     noise_project(samples=200)
+    scripted = "f\"def limit(x): return x.clamp(max={os.environ['MOST']})\\n\""
     code = NET.removesuffix("super().forward(images)\n") + ending
+    code += f"\nSCRIPTED = torch.jit.CompilationUnit({scripted})"
     constant = "self.most = torch.tensor(float(os.environ['MOST']))\n        self.fault, self.rank,"
     Path("net.py").write_text(code.replace("self.fault, self.rank,", constant))
     runs = []
-    for most in ("9", "0.6"):
+    for most in ("9", "0.51"):
         monkeypatch.setenv("MOST", most)
+        Path("net.py").write_text(Path("net.py").read_text() + "\n")
         runs.append(noise())
         assert_as_the_plain_model(runs[-1])
     first, second = (list(losses_of(run).values()) for run in runs)

@@ -10,7 +10,6 @@ from PIL import Image
 
 import trackeval
 from tests.kit.processes import noise, noise_project
-from tests.kit.project import PROGRAM
 from trackeval.utils.startup import deferring, hiding
 
 WAITING = """
@@ -19,7 +18,7 @@ import os, pathlib, time
 def entries():
     return sorted(map(str, pathlib.Path(os.environ["TRACKEVAL_CACHE"]).glob("samples/*/[!.]*")))
 
-for _ in range(600):
+for _ in range(300):
     time.sleep(0.1 * (len(entries()) < 12))
 pathlib.Path("early.txt").write_text("\\n".join(entries()))
 """
@@ -69,11 +68,13 @@ def test_images_are_decoded_while_the_model_loads_and_the_run_takes_them(monkeyp
     Path("val/a/0000-broken.png").write_bytes(bytes(9000))
     code = Path("net.py").read_text()
     Path("net.py").write_text(WAITING + code)
-    stated = "data.preprocess={resize: crop, size: 4, crop_pct: 0.9, interpolation: bicubic}"
+    stated = "data.preprocess={size: 4, crop_pct: 0.9, interpolation: bicubic, mean: 0.5, std: 1}"
     settings = (stated, "data.on_error=skip")
 
     done = subprocess.run(
-        [*PROGRAM, "run", "noise.yaml", *settings, "--out", "out"], capture_output=True, text=True
+        [sys.executable, "-m", "trackeval", "run", "noise.yaml", *settings, "--out", "out"],
+        capture_output=True,
+        text=True,
     )
 
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr

@@ -46,7 +46,7 @@ def exported(model: nn.Module, sample: Call, threads: int, disk: DiskCache | Non
         return {"graph": np.frombuffer(graph, np.uint8), "needed": np.array(needed, bool)}
 
     key = [operations, torch.__version__, file_sha256(Path(__file__))]
-    stored = disk.get_or_make(key, export) if disk else export()
+    stored = disk.get_or_make(key, export) if disk and operations else export()
     weights = compress(weights_of(flat).items(), stored["needed"])
     arrays = {name: tensor.detach().contiguous().numpy() for name, tensor in weights}
     session = open_session(stored["graph"].tobytes(), threads, arrays)

@@ -3,10 +3,11 @@
 Two checkpoints with the same operations have the same export, whatever their code is called.
 """
 
-import hashlib
 from collections.abc import Callable, Mapping
+from types import EllipsisType, NoneType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, resolve_name
@@ -14,14 +15,21 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from trackeval.evaluation.optimize.calls import Call
+from trackeval.utils.files import content_hash
+
+_EXACTLY_WRITTEN = (
+    *(int, float, str, slice, np.integer, np.floating, NoneType, EllipsisType),
+    *(torch.Size, torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
 
 
-def operations_of(model: nn.Module, call: Call) -> tuple[Any, list[Any]]:
-    """Run the model, and return its output and its operations."""
+def operations_of(model: nn.Module, call: Call) -> tuple[Any, list[Any] | None]:
+    """Run the model, and return its output and its operations; None if some cannot be seen."""
     inputs = {f"input {number}": tensor for number, tensor in enumerate(call.tensors)}
-    with _Recorder(inputs | weights_of(model)) as recorder:
+    with _Recorder(inputs | weights_of(model), _constants_of(model)) as recorder:
         output = call.on(model)
-    return output, [*recorder.operations, recorder.described(output)]
+    operations = [*recorder.operations, recorder.described(output)]
+    return output, operations if recorder.is_whole else None
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -30,11 +38,17 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
     return {name: t for name, t in state if isinstance(t, Tensor) and t.is_floating_point()}
 
 
+def _constants_of(model: nn.Module) -> set[int]:
+    """The ids of the tensors that the model holds."""
+    attributes = [value for module in model.modules() for value in vars(module).values()]
+    return {id(each) for each in (*attributes, *model.buffers()) if isinstance(each, Tensor)}
+
+
 class _Recorder(TorchFunctionMode):
-    def __init__(self, named: Mapping[str, Tensor]) -> None:
+    def __init__(self, named: Mapping[str, Tensor], constants: set[int]) -> None:
         super().__init__()
-        self._names: Any = WeakTensorKeyDictionary()
-        self._names.update({tensor: name for name, tensor in named.items()})
+        self._names: Any = WeakTensorKeyDictionary({t: name for name, t in named.items()})
+        self._constants, self.is_whole = constants, True
         self.operations: list[Any] = [
             [name, self._names[t], list(t.shape), str(t.dtype)] for name, t in named.items()
         ]
@@ -50,12 +64,16 @@ class _Recorder(TorchFunctionMode):
                 self._names[each] = f"result {len(self.operations)}.{place}"
         return result
 
-    def described(self, value: Any) -> str:
-        return repr(pytree.tree_map_only(Tensor, self._name, value))
+    def described(self, value: Any) -> list[str]:
+        leaves, structure = pytree.tree_flatten(value)
+        return [str(structure), *map(self._name, leaves)]
 
-    def _name(self, tensor: Tensor) -> str:
-        """Any other tensor becomes a constant of the graph, so its values count."""
-        if tensor in self._names:
-            return str(self._names[tensor])
-        values = tensor.detach().contiguous().view(-1).view(torch.uint8).numpy()
-        return f"{list(tensor.shape)} {tensor.dtype} {hashlib.sha256(values.data).hexdigest()}"
+    def _name(self, value: Any) -> str:
+        if isinstance(value, Tensor) and value in self._names:
+            return str(self._names[value])
+        if id(value) in self._constants:  # Its values become part of the graph.
+            return f"{value.shape} {value.dtype} {content_hash(value.detach().numpy().tobytes())}"
+        if isinstance(value, _EXACTLY_WRITTEN):
+            return repr(value)
+        self.is_whole = False  # Such as an array, or what a TorchScript function has returned.
+        return ""
