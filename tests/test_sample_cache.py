@@ -79,7 +79,7 @@ def test_every_command_takes_the_pixels_that_another_has_decoded(photos, decoded
     assert noise(SIZE, "sets.one=val").sets["one"].metrics == plain.metrics
     exec(NET, names := {})
     (model := names["Net"]()).load_state_dict(torch.load("model.pt"))
-    steps = {"resize": "squash", "size": 4, "mean": 0.5, "std": 0.5}
+    steps = {"resize": "squash", "size": 4}
     settings = {"data.preprocess": steps, "data.classes": list("abc"), "track": "none"}
     live = trackeval.evaluate(model, "val", overrides=settings)
     assert losses_of(live) == pytest.approx(losses_of(plain))
@@ -279,21 +279,23 @@ def test_the_next_checkpoint_gets_the_graph_with_its_own_weights(exports, monkey
 
 
 @pytest.mark.parametrize(
-    "ending",
+    "limited",
     [
-        "super().forward(images).clamp(max=float(os.environ['MOST']))",
-        "super().forward(images).minimum(torch.full((3,), float(os.environ['MOST'])))",
-        "super().forward(images).minimum(self.most)",
-        "SCRIPTED.limit(super().forward(images))",
+        "images.clamp(max=float(os.environ['MOST']))",
+        "images.minimum(torch.full((4,), float(os.environ['MOST'])))",
+        "images.minimum(self.most)",
+        "SCRIPTED.limit(images)",
     ],
 )
 def test_a_change_that_the_checked_samples_do_not_show_gets_its_own_graph(
-    exports, monkeypatch, ending
+    exports, monkeypatch, limited
 ):
-    noise_project(samples=200)
+    noise_project(samples=20)
+    for path in Path("val/a").iterdir():
+        Image.new("RGB", (4, 4)).save(path)
     scripted = "f\"def limit(x): return x.clamp(max={os.environ['MOST']})\\n\""
-    code = NET.removesuffix("super().forward(images)\n") + ending
-    code += f"\nSCRIPTED = torch.jit.CompilationUnit({scripted})"
+    code = NET.removesuffix("images)\n") + f"{limited})\n"
+    code += f"SCRIPTED = torch.jit.CompilationUnit({scripted})"
     constant = "self.most = torch.tensor(float(os.environ['MOST']))\n        self.fault, self.rank,"
     Path("net.py").write_text(code.replace("self.fault, self.rank,", constant))
     runs = []
