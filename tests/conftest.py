@@ -175,3 +175,13 @@ def eager(monkeypatch):
         monkeypatch.setattr(fast_path, name, 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The contents of the image files that an evaluation has had to decode."""
+    from trackeval.data import pixels
+
+    seen, decode = [], pixels.decode
+    monkeypatch.setattr(pixels, "decode", lambda *a: seen.append(a[0]) or decode(*a))
+    return seen

@@ -21,7 +21,6 @@ from tests.kit import transformers as tiny
 from tests.kit.processes import NET, corpus_project, losses_of, noise, noise_project
 from tests.kit.project import cli, cli_json
 from trackeval import TrackevalError
-from trackeval.data import images
 from trackeval.loading.tokenizers import Tokenizer
 from trackeval.utils.cache import samples_folder
 from trackeval.utils.disk_cache import DiskCache, stored_entries
@@ -40,13 +39,6 @@ def photos():
         image = Image.fromarray(random.integers(256, size=(4, 4, 3), dtype=np.uint8))
         options = {"exif": exif} if number == 5 else {}
         image.resize((64, 60)).save(path, compress_level=0, **options)
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    seen, decode = [], images.decode
-    monkeypatch.setattr(images, "decode", lambda *a: seen.append(a[0]) or decode(*a))
-    return seen
 
 
 def entries():

@@ -17,7 +17,6 @@ from tests.kit.processes import command, ended, forked, losses_of, noise_project
 from tests.kit.project import PIPELINES, cli, cli_json, paint, weights
 from tests.kit.servers import wait_until
 from trackeval.commands.sweep import targets
-from trackeval.data import images
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -30,13 +29,6 @@ def training(project):
             {"state_dict": weights(epoch), "global_step": 100 * epoch}, f"ckpt/e{epoch}.pt"
         )
     return ("sweep", project.pipeline)
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    seen, decode = [], images.decode
-    monkeypatch.setattr(images, "decode", lambda *a: seen.append(a[0]) or decode(*a))
-    return seen
 
 
 def names(shown, reused=None):

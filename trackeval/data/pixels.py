@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, features
 
 from trackeval.data import images, preprocess
+from trackeval.data.images import decode
 from trackeval.data.preprocess import ImageInput
 from trackeval.utils.disk_cache import Arrays, DiskCache, with_notes, without_notes
 from trackeval.utils.files import file_sha256, json_digest
@@ -32,7 +33,7 @@ class PixelDecoder:
 
         def make() -> Arrays:
             own = Counter[str]()
-            image = images.decode(content, self._steps.channels, self._steps.exif, own)
+            image = decode(content, self._steps.channels, self._steps.exif, own)
             return with_notes({"pixels": self._steps.prepare(image)}, own)
 
         if self._disk is None or len(content) < SMALL_FILE:
