@@ -28,8 +28,10 @@ PHOTOS ?= 10000
 ROUNDS ?= 3
 TUNED ?= -b 256 --channels-last -j 12 --pin-mem
 
-gpu: .venv/.installed-dev
-	@test -d "$(DATA)/imagenet-200" -a -f "$(VALIDATE)" || { echo "Name the reference data and timm's script: make gpu DATA=FOLDER VALIDATE=timm/validate.py"; exit 2; }
+gpu:
+	@test -d "$(DATA)/imagenet-200" || { echo "DATA must name the folder that holds imagenet-200; see docs/performance.md."; exit 2; }
+	@test -f "$(VALIDATE)" || { echo "VALIDATE must name validate.py from timm's repository."; exit 2; }
+	@$(MAKE) --silent .venv/.installed-dev
 	@test $(DEVICE) = cpu || $(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no CUDA device here.")'
 	TRACKEVAL_TEST_DATA="$(DATA)" $(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.speed resnet50 --data "$(DATA)" --validate "$(VALIDATE)" --device $(DEVICE) --photos $(PHOTOS) --rounds $(ROUNDS) --tuned="$(TUNED)"

@@ -180,6 +180,12 @@ def test_new_processes_can_also_be_started_afresh(monkeypatch):
     assert losses_of(trackeval.open_run("out")) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
+def test_spawned_workers_run_the_users_data_task_and_callback(monkeypatch):
+    start_workers_by("spawn", monkeypatch)
+    test_data_sets_streams_custom_tasks_and_callbacks("stream", ["task=data.py:Spread"])
+
+
 def vit_project():
     """Returns the settings that put a small timm ViT in the model's place."""
     import timm

@@ -21,6 +21,8 @@ from tests.kit import transformers as tiny
 from tests.kit.processes import NET, corpus_project, losses_of, noise, noise_project
 from tests.kit.project import cli, cli_json
 from trackeval import TrackevalError
+from trackeval.data.pixels import PixelDecoder
+from trackeval.data.preprocess import Transform
 from trackeval.loading.tokenizers import Tokenizer
 from trackeval.utils.cache import samples_folder
 from trackeval.utils.disk_cache import DiskCache, stored_entries
@@ -62,7 +64,7 @@ def test_every_command_takes_the_pixels_that_another_has_decoded(photos, decoded
     assert not samples_folder().exists()
     assert any("EXIF" in warning for warning in plain.to_dict()["warnings"])
     assert_identical(noise(SIZE), plain)
-    assert len(entries()) == 12 and samples_folder().stat().st_mode & 0o077 == 0
+    assert len(entries()) == 12 and entries()[0].parent.stat().st_mode & 0o077 == 0
     decoded.clear()
 
     assert_identical(noise(SIZE), plain)
@@ -99,6 +101,7 @@ def upgrade_pillow(monkeypatch):
         (upgrade_pillow, [], 12),
         (None, ["data.preprocess.interpolation=nearest"], 12),
         (None, ["data.preprocess.exif=true"], 12),
+        (None, ["data.preprocess.mean=0.3"], 0),
     ],
 )
 def test_pixels_are_never_stale(photos, decoded, monkeypatch, change, overrides, anew):
@@ -109,6 +112,14 @@ def test_pixels_are_never_stale(photos, decoded, monkeypatch, change, overrides,
     run = noise(SIZE, *overrides)
     assert len(set(decoded)) == anew
     assert_identical(run, uncached(monkeypatch, lambda: noise(SIZE, *overrides)))
+
+
+def test_a_border_has_the_colour_of_its_own_mean(photos):
+    content = Path("val/a/0000.png").read_bytes()
+    for mean in (0.2, 0.8):
+        steps = Transform(resize="border", size=4, crop_pct=2, mean=[mean] * 3)
+        pixels = PixelDecoder(steps, DiskCache.open()).pixels(content, "digest", Counter())
+        assert pixels[0, 0, 0] == 255 * mean
 
 
 def test_what_a_trainer_let_pillow_read_is_still_damaged_for_others(photos, monkeypatch):
@@ -136,7 +147,7 @@ def test_damaged_entries_are_made_again(photos, decoded):
 
 
 @pytest.mark.parametrize("fault", ["full", "nearly full", "no folder"])
-def test_a_cache_that_cannot_be_written_costs_only_time(photos, monkeypatch, fault):
+def test_a_cache_that_cannot_be_written_costs_only_time(photos, monkeypatch, caplog, fault):
     plain, write = uncached(monkeypatch, lambda: noise(SIZE)), Path.write_bytes
 
     def write_half(path, content):
@@ -153,6 +164,14 @@ def test_a_cache_that_cannot_be_written_costs_only_time(photos, monkeypatch, fau
         monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE", "model.pt/samples")
     assert_identical(noise(SIZE), plain)
     assert not entries()
+    assert caplog.text.count("cannot be cached") == (fault != "nearly full")
+
+
+def test_a_folder_may_start_with_a_tilde(photos, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE", "~/kept")
+    noise(SIZE)
+    assert len(list(Path("home/kept").glob("*/*"))) == 12
 
 
 def use(keys, limit=10_500):

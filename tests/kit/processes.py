@@ -146,6 +146,7 @@ def ended(process, seconds=120):
 def command(*arguments):
     """The command line, for `forked`. It leaves stdout.txt and stderr.txt."""
     sys.stdout, sys.stderr = (Path(f"{name}.txt").open("w", 1) for name in ("stdout", "stderr"))  # noqa: SIM115
+    os.dup2(sys.stderr.fileno(), 2)  # For workers that are spawned.
     app(list(map(str, arguments)), prog_name="trackeval")
 
 

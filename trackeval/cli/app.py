@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from trackeval._version import __version__
-from trackeval.cli.terminal import Terminal
+from trackeval.cli.terminal import INTERRUPTED, Terminal
 from trackeval.utils.startup import collect_rarely, keep_freed_memory
 
 app = typer.Typer(
@@ -67,6 +67,8 @@ def main() -> None:
     keep_freed_memory()
     try:
         app(prog_name="trackeval")
+    except KeyboardInterrupt:  # Before a command has begun.
+        sys.exit(INTERRUPTED)
     except SystemExit as stop:
         if stop.code == 2 and "--json" in sys.argv and not Terminal.answered:
             print(json.dumps({"error": "wrong usage; see stderr", "exit_code": 2}))

@@ -32,6 +32,8 @@ def clean(
 
 def _render(console: Console, done: dict[str, Any]) -> None:
     counts = f"{len(done['runs'])} run(s) and {len(done['downloads'])} download(s)"
+    if done["cache_entries"]:
+        counts += f", with {done['cache_entries']:,} cached sample(s)"
     line(
         console,
         "removed" if done["removed"] else "would remove",
@@ -42,7 +44,7 @@ def _render(console: Console, done: dict[str, Any]) -> None:
     if done["downloads"]:
         line(console, "downloads", f"in {cache_root()}, which all your projects share")
     if done["cache_entries"]:
-        line(console, "samples", f"{done['cache_entries']:,} cached, in {samples_folder()}")
+        line(console, "samples", f"in {samples_folder()}, which all your projects share")
     for why, count in Counter(each["why"] for each in done["kept"]).items():
         line(console, "kept", f"{count} run(s): {why}")
     if not done["removed"] and (done["runs"] or done["downloads"] or done["cache_entries"]):

@@ -26,6 +26,7 @@ from trackeval.loading.sources.hub import downloaded_file
 from trackeval.runs.provenance import cores
 from trackeval.utils.disk_cache import DiskCache
 from trackeval.utils.files import content_hash
+from trackeval.utils.progress import log
 from trackeval.utils.text import read_json
 
 _MOST_THREADS = 12
@@ -82,6 +83,7 @@ def _decode_all(folder: Path, steps: ImageInput, disk: DiskCache, parent: int) -
     """With the time that nothing else wants. Whatever is wrong is left for the run to say."""
     with suppress(BaseException):
         os.nice(19)
+        log.disabled = True
         paths = (folder / name for name in walk_files(folder) if is_image_name(name))
         decode = partial(_decode, PixelDecoder(steps, disk))
         for was_new in prefetched(decode, paths, min(cores() - 1, _MOST_THREADS), 0):

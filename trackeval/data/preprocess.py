@@ -93,7 +93,9 @@ class Transform(Section):
         return self.model_dump(mode="json")
 
     def identity(self) -> Any:
-        return self.recipe()
+        """A border has the mean's colour."""
+        later = {"std"} if self.resize == "border" else {"mean", "std"}
+        return self.model_dump(mode="json", exclude=later)
 
     def __str__(self) -> str:
         size = "{}x{}".format(*self.size) if self.size else "any size"

@@ -20,18 +20,26 @@ _IN_USE_SECONDS = 6 * 3600  # A run may read from a download for so long.
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("TRACKEVAL_CACHE") or user_cache_dir("trackeval", False)).absolute()
+    return _folder_in("TRACKEVAL_CACHE", Path(user_cache_dir("trackeval", False)))
 
 
 def samples_folder() -> Path:
-    return Path(os.environ.get("TRACKEVAL_SAMPLE_CACHE") or cache_root() / "samples").absolute()
+    return _folder_in("TRACKEVAL_SAMPLE_CACHE", cache_root() / "samples")
+
+
+def _folder_in(variable: str, usual: Path) -> Path:
+    """No shell has expanded the `~` of a workflow's or a Dockerfile's variable."""
+    return Path(os.path.expanduser(os.environ.get(variable) or usual)).absolute()  # noqa: PTH111
 
 
 def limit_in_bytes(variable: str, usual_gb: int) -> float:
     with suppress(ValueError):
         if (gigabytes := float(os.environ.get(variable) or usual_gb)) >= 0:
             return gigabytes * 1e9
-    raise UsageError(f"{variable} is not a number of gigabytes. Write such as {usual_gb}.")
+    raise UsageError(
+        f"{variable} is {os.environ[variable]!r}. Write a number of gigabytes, such as {usual_gb} "
+        "or 0."
+    )
 
 
 def folder_hashes(folder: Path) -> dict[str, str]:

@@ -4,6 +4,7 @@ Whatever goes wrong with it costs only time: an entry that cannot be read is mad
 that cannot be written is dropped.
 """
 
+import errno
 import os
 import re
 import shutil
@@ -23,6 +24,7 @@ from numpy.typing import NDArray
 
 from trackeval.utils.cache import limit_in_bytes, samples_folder
 from trackeval.utils.files import json_digest
+from trackeval.utils.progress import log
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -76,17 +78,28 @@ class DiskCache:
         draft = path.with_name(f".{uuid.uuid4().hex}.entry")
         try:
             if self._reserve(len(content)):
-                path.parent.mkdir(exist_ok=True)
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
                 draft.write_bytes(_checksum(path, content) + content)
                 draft.replace(path)
-        except OSError:
+        except OSError as error:
             with suppress(OSError):
                 draft.unlink()
+            if error.errno != errno.ENOENT:  # That is another run making room, or `clean`.
+                self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        with _COUNTING:
+            was_full, self.is_full = self.is_full, True
+        if not was_full:
+            log.warning(
+                f"{self._folder}: samples cannot be cached here ({error.strerror}), which costs "
+                "only time. Set TRACKEVAL_SAMPLE_CACHE to another folder."
+            )
 
     def _reserve(self, size: int) -> bool:
         with _COUNTING:
             if size > self._room and not self.is_full:
-                self._folder.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
+                self._folder.mkdir(parents=True, exist_ok=True)
                 self._room = self._make_room(max(size, self._limit / _COUNTS_PER_LIMIT))
                 self.is_full = size > self._room
             self._room -= size
