@@ -83,3 +83,16 @@ def test_images_are_decoded_while_the_model_loads_and_the_run_takes_them(monkeyp
     Path("net.py").write_text(code)
     monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE_GB", "0")
     assert trackeval.open_run("out").records().equals(noise(*settings).records())
+
+
+@pytest.mark.slow
+def test_the_uploader_reaches_a_store_without_the_numerical_libraries(sqlite_uri):
+    code = f"""
+import sys
+from trackeval.tracking import uploader
+with uploader.light_import():
+    from trackeval.tracking.mlflow_tracker import MlflowTracker
+MlflowTracker({{"uri": {sqlite_uri!r}, "experiment": "pets"}}).contact()
+print(*sorted(sys.modules.keys() & {{"fastapi", "numpy", "pandas", "sqlalchemy"}}))
+"""
+    assert python(code) == ["sqlalchemy"]

@@ -26,14 +26,13 @@ from trackeval.runs.run import MANIFEST, StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking.base import Labels, Tracker
 from trackeval.tracking.destinations import Destination
+from trackeval.tracking.mlflow_store import light_import
 from trackeval.utils.secrets import redacted_error
-from trackeval.utils.startup import collect_rarely, hiding
+from trackeval.utils.startup import collect_rarely
 
-# MLflow's client works without these, and imports them, for a third of its time, if it can.
-_NOT_IN_MLFLOW_SKINNY = ("numpy", "pandas", "pyarrow", "scipy")
 _TRACKERS = {
-    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker", _NOT_IN_MLFLOW_SKINNY),
-    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker", ()),
+    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker", light_import),
+    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker", contextlib.nullcontext),
 }
 _POLL_SECONDS = 0.1
 _SEND_SECONDS = (1, 2, 3, 4, 5)  # The last is repeated. Each request costs the run some CPU time.
@@ -136,8 +135,8 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     destination = Destination(**job["destination"])
     try:
-        module, name, not_needed = _TRACKERS[destination.tracker]
-        with hiding(*not_needed):
+        module, name, importing = _TRACKERS[destination.tracker]
+        with importing():
             kind = getattr(importlib.import_module(module), name)
         tracker: Tracker = kind(destination.settings)
     except Exception as error:
