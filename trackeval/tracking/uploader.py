@@ -31,8 +31,8 @@ from trackeval.utils.secrets import redacted_error
 from trackeval.utils.startup import collect_rarely
 
 _TRACKERS = {
-    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker", light_import),
-    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker", contextlib.nullcontext),
+    "mlflow": ("trackeval.tracking.mlflow_tracker", "MlflowTracker"),
+    "wandb": ("trackeval.tracking.wandb_tracker", "WandbTracker"),
 }
 _POLL_SECONDS = 0.1
 _SEND_SECONDS = (1, 2, 3, 4, 5)  # The last is repeated. Each request costs the run some CPU time.
@@ -135,8 +135,8 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     destination = Destination(**job["destination"])
     try:
-        module, name, importing = _TRACKERS[destination.tracker]
-        with importing():
+        module, name = _TRACKERS[destination.tracker]
+        with light_import() if destination.tracker == "mlflow" else contextlib.nullcontext():
             kind = getattr(importlib.import_module(module), name)
         tracker: Tracker = kind(destination.settings)
     except Exception as error:
