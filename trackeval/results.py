@@ -61,6 +61,8 @@ class Verdict:
     """The number of candidates that the bounds allow for."""
     group: str | None = None
     """The column whose rows were taken together."""
+    doubts: list[dict[str, str]] = field(default_factory=list)
+    """The `name` and `text` of each doubt that the policy does not allow. With one, none passes."""
 
     @property
     def passed(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, m
 from trackeval.config.documents import Section
 from trackeval.config.pipeline import Count, NonEmpty, expecting
 from trackeval.config.reader import ResolvedConfig, Source, resolve_config, to_document
+from trackeval.utils.doubts import DoubtName
 
 RESOURCES = ("throughput", "parameters", "model_size_mb")
 BROKEN = "broken"
@@ -106,6 +107,7 @@ class Allow(Section):
     partial: bool = False
     skipped: NonNegativeInt = 0
     no_baseline: bool = True
+    doubts: list[DoubtName] = []
 
 
 class Policy(Section):

@@ -1,8 +1,10 @@
 """What `compare`, `gate` and `promote` find, as they print it with `--json`."""
 
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from trackeval.errors import EXIT_CODES
+from trackeval.utils.doubts import Doubt
 from trackeval.utils.models import JsonModel
 
 
@@ -111,6 +113,8 @@ class GateResult(JsonModel):
     """The fields of `trackeval.Verdict`."""
 
     verdict: str
+    doubts: list[Doubt] = []
+    """Those of the runs and of the comparison that the policy does not allow."""
     checks: list[CheckResult]
     objections: list[str]
     concerns: list[str] = []
@@ -125,6 +129,16 @@ class GateResult(JsonModel):
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
+
+    def add_doubts(self, doubts: Iterable[Doubt], allowed: Collection[str]) -> None:
+        """Turn a pass into `inconclusive`, unless the policy allows every one of the doubts."""
+        for doubt in doubts:
+            if doubt.name in allowed:
+                self.notes.append(f"The policy allows the doubt {doubt.name}: {doubt.text}")
+            else:
+                self.doubts.append(doubt)
+        if self.doubts and self.verdict == "pass":
+            self.verdict = "inconclusive"
 
 
 class Promotion(GateResult):

@@ -17,6 +17,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows, Sampling
 from trackeval.summary.groups import sampling_of
+from trackeval.utils.doubts import Doubt
 from trackeval.utils.text import composed
 
 _NOT_TIMED = (
@@ -39,6 +40,8 @@ class Pair:
     earlier: tuple["Pair", ...] = ()
     """The candidate with each former holder of the baseline's alias, if a check needs them."""
     remarks: tuple[str, ...] = ()
+    baseline_doubts: tuple[Doubt, ...] = ()
+    """Doubts that arose while the baseline and the former holders were looked for."""
     timings: tuple[Floats, Floats] | str = _NOT_TIMED
     """The baseline's and the candidate's milliseconds, taken in turns; or why there are none."""
     left_out: dict[str, int] | None = None

@@ -49,8 +49,9 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         notes += selection_notes(policy, candidates, swept)
         notes += candidate.told({name: group_notes(paired) for name, paired in pairs.items()})
     first = next(iter(pairs.values()), None)
-    return GateResult(
+    result = GateResult(
         verdict=min(verdicts, key=SEVERITY.__getitem__),
+        doubts=[],
         checks=checks,
         objections=objections,
         concerns=candidate.told({n: _concerns(policy, n, pair) for n, pair in pairs.items()}),
@@ -62,6 +63,9 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         differences=first.differences() if first else [],
         notes=notes,
     )
+    doubts = [doubt for paired in pairs.values() for doubt in paired.baseline_doubts]
+    result.add_doubts(dict.fromkeys(doubts), policy.allow.doubts)
+    return result
 
 
 def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> dict[SetName, Pair]:

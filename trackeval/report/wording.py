@@ -8,6 +8,7 @@ from trackeval.errors import listing
 from trackeval.gating.outcomes import Change, ChangedSetting, CheckResult, GateResult
 from trackeval.runs.manifest import Threshold
 from trackeval.runs.summary import Latency
+from trackeval.utils.doubts import Doubt
 from trackeval.utils.numbers import number, span
 
 CHECK_COLUMNS = ("result", "check", "candidate", "baseline", "difference", "bounds")
@@ -91,14 +92,19 @@ def explanation(check: CheckResult) -> str:
 
 
 def reasons(verdict: GateResult) -> list[str]:
-    """What the verdict rests on, the deciding reason first."""
+    """What the verdict rests on: the doubts, and then the deciding reason."""
     checks = verdict.checks
     blocking = sorted((c for c in checks if c.blocking), key=lambda c: c.verdict != "fail")
     counts = Counter(check.verdict for check in checks)
     warned = counts["fail"] + counts["inconclusive"]
     kinds = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
     fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in kinds.items() if count) + "."
-    return [*verdict.objections, *map(explanation, blocking)] or [fine]
+    doubts = map(doubt_line, verdict.doubts)
+    return [*doubts, *verdict.objections, *map(explanation, blocking)] or [fine]
+
+
+def doubt_line(doubt: Doubt) -> str:
+    return f"Doubt ({doubt.name}): {doubt.text}"
 
 
 def concerns(verdict: GateResult) -> list[str]:
