@@ -114,7 +114,7 @@ def compare(
 ) -> Comparison:
     """Compare two runs sample by sample. Raises `TrackevalError` if they are not comparable."""
     from trackeval.commands import gate as gating
-    from trackeval.commands.baseline import Baselines
+    from trackeval.promotion.baseline import Baselines
 
     baselines = Baselines(Progress(), registry_uri)
     found = gating.compare(_named(baseline), _named(candidate), baselines, shared=shared)
@@ -133,10 +133,10 @@ def gate(
 ) -> Verdict:
     """Check a run against a policy, given as a file or as a mapping with the same keys."""
     from trackeval.commands import gate as gating
-    from trackeval.commands.baseline import Baselines
-    from trackeval.commands.reevaluate import Reevaluation
     from trackeval.config.policy import read_policy
     from trackeval.gating.loaded_run import LoadedSuite
+    from trackeval.promotion.baseline import Baselines
+    from trackeval.promotion.reevaluate import Reevaluation
 
     rules = read_policy(policy).settings
     stored = open_any(candidate, registry_uri, Progress())

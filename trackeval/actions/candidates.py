@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from trackeval.actions.base_branch import names_new_checkpoint
 from trackeval.actions.changes import changed_checkpoints, changed_dependencies
 from trackeval.actions.inputs import Inputs
-from trackeval.commands.first_holder import check_vacancy
 from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.config.policy import Policy
 from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.promotion.first_holder import check_vacancy
 from trackeval.registry import references
 from trackeval.registry.history import read_history
 from trackeval.registry.references import Reference

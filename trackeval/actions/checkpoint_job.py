@@ -9,14 +9,10 @@ from trackeval.actions.base_branch import binding_policy
 from trackeval.actions.candidates import Candidate
 from trackeval.actions.inputs import Inputs
 from trackeval.actions.repository import proposed_base
-from trackeval.commands.baseline import Baselines
-from trackeval.commands.first_holder import check_vacancy
 from trackeval.commands.gate import gate
 from trackeval.commands.job import Job
 from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.promote import promote
-from trackeval.commands.reevaluate import Reevaluation, task_of
-from trackeval.commands.register import register
 from trackeval.commands.run import run_pipeline
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy
@@ -26,6 +22,10 @@ from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
+from trackeval.promotion.baseline import Baselines
+from trackeval.promotion.first_holder import check_vacancy
+from trackeval.promotion.reevaluate import Reevaluation, task_of
+from trackeval.promotion.register import register
 from trackeval.registry.history import read_history
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry
 from trackeval.report import wording

@@ -23,7 +23,7 @@ def compare(
     with session(as_json) as terminal:
         from trackeval.cli.render_decisions import render_comparison
         from trackeval.commands import gate as gating
-        from trackeval.commands.baseline import Baselines
+        from trackeval.promotion.baseline import Baselines
 
         baselines = Baselines(ConsoleProgress(terminal.err), registry_uri)
         found = [gating.compare(baseline, each, baselines, shared=shared) for each in candidates]

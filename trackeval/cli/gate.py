@@ -40,10 +40,10 @@ def gate(
     with session(as_json) as terminal:
         from trackeval.cli.render_decisions import render_verdict
         from trackeval.commands import gate as gating
-        from trackeval.commands.baseline import Baselines
-        from trackeval.commands.reevaluate import Reevaluation
         from trackeval.config.policy import read_policy
         from trackeval.gating.loaded_run import LoadedSuite
+        from trackeval.promotion.baseline import Baselines
+        from trackeval.promotion.reevaluate import Reevaluation
 
         rules, progress = read_policy(policy).settings, ConsoleProgress(terminal.err)
         run = open_any(candidate, registry_uri, progress)

@@ -50,9 +50,9 @@ def promote(
     with session(as_json) as terminal:
         from trackeval.cli.render_decisions import render_promotion
         from trackeval.commands import promote as promoting
-        from trackeval.commands.baseline import Baselines
-        from trackeval.commands.reevaluate import Reevaluation
         from trackeval.config.policy import read_policy
+        from trackeval.promotion.baseline import Baselines
+        from trackeval.promotion.reevaluate import Reevaluation
 
         if force and not (reason or "").strip():
             raise UsageError('--force needs --reason "…", which is recorded in the registry.')

@@ -23,8 +23,8 @@ def report(
 ) -> None:
     """Write a report to decide from. It exits 0 whatever the verdict."""
     with session(as_json) as terminal:
-        from trackeval.commands.baseline import Baselines
         from trackeval.commands.report import write_report
+        from trackeval.promotion.baseline import Baselines
 
         progress = ConsoleProgress(terminal.err)
         run, baselines = (

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from trackeval.commands.check_version import why_not_loadable
 from trackeval.errors import TrackevalError
+from trackeval.promotion.check_version import why_not_loadable
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.history import History, read_history
 from trackeval.registry.moves import confirm, move_alias

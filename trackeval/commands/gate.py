@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from trackeval.commands.baseline import Baselines
 from trackeval.commands.open_run import open_any
 from trackeval.config.policy import Policy
 from trackeval.errors import UsageError
@@ -12,6 +11,7 @@ from trackeval.gating.outcomes import ComparisonResult, GateResult
 from trackeval.gating.pairing import Pair, only_pairs, without_baseline
 from trackeval.gating.shared import pair_shared
 from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
+from trackeval.promotion.baseline import Baselines
 from trackeval.runs.suite import Stored
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from trackeval.commands.model_files import ModelSources, with_recovered_code
-from trackeval.commands.register import one_model
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.interface import NotServableError
+from trackeval.promotion.model_files import ModelSources, with_recovered_code
+from trackeval.promotion.register import one_model
 from trackeval.registry import references
 from trackeval.registry.results import open_result
 from trackeval.registry.stores import MlflowUris, open_registry

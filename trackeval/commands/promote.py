@@ -7,12 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.baseline import Baselines, stage_note
-from trackeval.commands.check_version import check_version
-from trackeval.commands.first_holder import check_vacancy
-from trackeval.commands.holders import with_former_holders
-from trackeval.commands.model_files import ModelSources
-from trackeval.commands.register import deliver_if_needed, one_model, register_loadable
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import NotComparableError
@@ -20,6 +14,12 @@ from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import GateResult, Promotion
 from trackeval.gating.pairing import Pair, Pairs, only_pairs, without_baseline
 from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
+from trackeval.promotion.baseline import Baselines, stage_note
+from trackeval.promotion.check_version import check_version
+from trackeval.promotion.first_holder import check_vacancy
+from trackeval.promotion.holders import with_former_holders
+from trackeval.promotion.model_files import ModelSources
+from trackeval.promotion.register import deliver_if_needed, one_model, register_loadable
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.history import History, read_history
 from trackeval.registry.moves import confirm, move_alias, record_refusal

@@ -4,12 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.baseline import Baselines
 from trackeval.commands.gate import gate
 from trackeval.config.policy import read_policy
 from trackeval.errors import UsageError
 from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.pairing import Pair, baseline_of, only_pairs
+from trackeval.promotion.baseline import Baselines
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.markdown import render_markdown

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.commands.early_decoding import decoding_early
 from trackeval.commands.job import Job, SetTurn
-from trackeval.commands.register import register
 from trackeval.commands.suite import check_sources, run_suite
 from trackeval.config.suite import in_running_order
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.start import run_in_group
 from trackeval.errors import TrackevalError
+from trackeval.promotion.register import register
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from trackeval.commands.baseline import Baselines
 from trackeval.commands.gate import gate, require_baseline
 from trackeval.commands.job import Job
 from trackeval.commands.stop_early import policy_rule
@@ -12,6 +11,7 @@ from trackeval.config.policy import Policy, read_policy
 from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult
+from trackeval.promotion.baseline import Baselines
 from trackeval.registry import references
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import resolve

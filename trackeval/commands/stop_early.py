@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trackeval.commands.baseline import Baselines
 from trackeval.config.policy import Policy
 from trackeval.errors import NotComparableError, brief
 from trackeval.evaluation.stopping import StopRule, warn_not_stopping
 from trackeval.gating.early_stop import ALPHA, EarlyStop, watches_of
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.gating.pairing import only_pairs
+from trackeval.promotion.baseline import Baselines
 from trackeval.runs.records import Records, data_digest
 from trackeval.runs.summary import Summary
 from trackeval.summary.groups import has_column

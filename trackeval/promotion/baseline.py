@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trackeval.commands.holders import stored_result, with_former_holders
-from trackeval.commands.reevaluate import Reevaluation
-from trackeval.commands.register import attach_all
-from trackeval.commands.timing import timed
 from trackeval.config.policy import Policy
 from trackeval.errors import NotComparableError, TrackevalError
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.pairing import Pair, Pairs, pair, without_baseline
+from trackeval.promotion.holders import stored_result, with_former_holders
+from trackeval.promotion.reevaluate import Reevaluation
+from trackeval.promotion.register import attach_all
+from trackeval.promotion.timing import timed
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.history import read_history

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.model_files import ModelSources, with_recovered_code
-from trackeval.commands.same_model import check_same_model, existing_version, was_evaluated
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.promotion.model_files import ModelSources, with_recovered_code
+from trackeval.promotion.same_model import check_same_model, existing_version, was_evaluated
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.moves import model_lock
 from trackeval.registry.references import Reference

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from trackeval.commands.job import Job
-from trackeval.commands.reevaluate import Reevaluation
 from trackeval.config.suite import for_set
 from trackeval.distributed.group import ProcessGroup
 from trackeval.gating.loaded_run import LoadedRun, SetName
 from trackeval.gating.pairing import Pair
+from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.registry.references import is_reference
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
