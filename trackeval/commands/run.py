@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trackeval.commands.early_decoding import decoding_early
 from trackeval.commands.job import Job, SetTurn
 from trackeval.commands.suite import check_sources, run_suite
 from trackeval.config.suite import in_running_order
@@ -37,12 +36,11 @@ def run(job: Job, group: ProcessGroup, progress: Progress) -> Stored:
     check_sources(job)
     if not job.may_resume:
         check_vacant(job.out)
-    # These two come first, so that they work while torch is imported.
-    with decoding_early(job) as stop_decoding, tracking(job.config, progress) as trackers:
+    # The trackers come first, so that they start while torch is imported.
+    with tracking(job.config, progress) as trackers:
         from trackeval.commands.stages import load, open_data
 
         predictor = load(job, group, progress)
-        stop_decoding()
         open_set = partial(open_data, job, predictor, group, progress)
         record = partial(_record, job, trackers, group, progress)
         done: Stored

@@ -40,9 +40,6 @@ class PixelDecoder:
             return without_notes(make(), notes)["pixels"]
         return without_notes(self._disk.get_or_make([digest, self._recipe], make), notes)["pixels"]
 
-    def is_cached(self, digest: str) -> bool:
-        return self._disk is not None and self._disk.has([digest, self._recipe])
-
 
 @cache
 def _decoder() -> list[str | None]:

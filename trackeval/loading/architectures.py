@@ -11,7 +11,6 @@ from torch import nn
 from trackeval.errors import TrackevalError, UsageError, suggestion
 from trackeval.loading.formats.megatron import building
 from trackeval.loading.formats.preprocessing import timm_preprocess, torchvision_preprocess
-from trackeval.loading.light_imports import light_imports
 from trackeval.loading.meta_init import ZeroInit
 from trackeval.utils.usercode import blamed_on, is_code_reference, is_file_reference, load_object
 
@@ -76,8 +75,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _timm(name: str, args: Mapping[str, Any], size: Any) -> Built:
-    with light_imports():
-        import timm
+    import timm
 
     # The pattern keeps out `hf-hub:` and `local-dir:`, which timm would follow.
     if not re.fullmatch(r"[\w.-]+", name) or not timm.is_model(name):
@@ -97,8 +95,7 @@ def _timm(name: str, args: Mapping[str, Any], size: Any) -> Built:
 
 
 def _torchvision(name: str, args: Mapping[str, Any]) -> Built:
-    with light_imports():
-        from torchvision import models
+    from torchvision import models
 
     dense = models.list_models(module=models.detection) + models.list_models(
         module=models.segmentation
@@ -125,8 +122,7 @@ def _torchvision(name: str, args: Mapping[str, Any]) -> Built:
 
 def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
     """A detector prepares its images itself. Left alone, both would download a backbone."""
-    with light_imports():
-        from torchvision import models
+    from torchvision import models
 
     with warnings.catch_warnings(action="ignore"):
         model = models.get_model(name, **{"weights": None, "weights_backbone": None, **args})

@@ -12,7 +12,6 @@ from trackeval.errors import TrackevalError
 from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils.environment import environment
 from trackeval.utils.secrets import without_credentials
-from trackeval.utils.startup import deferring, hiding
 
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _REQUEST_SECONDS, _TRANSFER_SECONDS = "20", "3600"
@@ -25,16 +24,6 @@ ENVIRONMENT = {
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
-
-
-@contextmanager
-def light_import() -> Iterator[None]:
-    """For a process that only tracks: MLflow as `mlflow-skinny` has it, and no web framework."""
-    with (
-        hiding("numpy", "pandas", "pyarrow", "scipy"),
-        deferring("mlflow.gateway.utils", "get_gateway_uri", "set_gateway_uri"),
-    ):
-        yield
 
 
 def bounded_requests() -> AbstractContextManager[None]:

@@ -26,7 +26,6 @@ from trackeval.runs.run import MANIFEST, StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking.base import Labels, Tracker
 from trackeval.tracking.destinations import Destination
-from trackeval.tracking.mlflow_store import light_import
 from trackeval.utils.secrets import redacted_error
 from trackeval.utils.startup import collect_rarely
 
@@ -136,8 +135,7 @@ def main() -> None:
     destination = Destination(**job["destination"])
     try:
         module, name = _TRACKERS[destination.tracker]
-        with light_import() if destination.tracker == "mlflow" else contextlib.nullcontext():
-            kind = getattr(importlib.import_module(module), name)
+        kind = getattr(importlib.import_module(module), name)
         tracker: Tracker = kind(destination.settings)
     except Exception as error:
         _answer(answers, "ready", explain(error, destination), fatal=True)

@@ -48,7 +48,7 @@ class DiskCache:
     def __init__(self, folder: Path, limit: float) -> None:
         self._folder, self._limit = folder, limit
         self._opened = time.time()
-        self._room, self.is_full = 0.0, False
+        self._room, self._is_full = 0.0, False
 
     @classmethod
     def open(cls) -> "DiskCache | None":
@@ -63,16 +63,13 @@ class DiskCache:
             self._write(path, arrays := make())
         return arrays
 
-    def has(self, key: object) -> bool:
-        return os.path.isfile(self._path(key))  # noqa: PTH113 (a Path raises if it may not look)
-
     def _path(self, key: object) -> Path:
         name = json_digest(key)[3:35]
         return self._folder / name[:2] / f"{name}.entry"
 
     def _write(self, path: Path, arrays: Arrays) -> None:
         """Nothing is synced: the checksum shows an entry that a power cut has spoilt."""
-        if self.is_full:
+        if self._is_full:
             return
         content = safetensors.numpy.save({name: each.copy() for name, each in arrays.items()})
         draft = path.with_name(f".{uuid.uuid4().hex}.entry")
@@ -89,7 +86,7 @@ class DiskCache:
 
     def _give_up(self, error: OSError) -> None:
         with _COUNTING:
-            was_full, self.is_full = self.is_full, True
+            was_full, self._is_full = self._is_full, True
         if not was_full:
             log.warning(
                 f"{self._folder}: samples cannot be cached here ({error.strerror}), which costs "
@@ -98,12 +95,12 @@ class DiskCache:
 
     def _reserve(self, size: int) -> bool:
         with _COUNTING:
-            if size > self._room and not self.is_full:
+            if size > self._room and not self._is_full:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._room = self._make_room(max(size, self._limit / _COUNTS_PER_LIMIT))
-                self.is_full = size > self._room
+                self._is_full = size > self._room
             self._room -= size
-            return not self.is_full
+            return not self._is_full
 
     def _make_room(self, wanted: float) -> float:
         """Remove what was used longest ago, but nothing that this run has used.

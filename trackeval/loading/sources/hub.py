@@ -48,15 +48,3 @@ def download_descriptions(reference: str, names: list[str]) -> Path | None:
     except Exception:
         return None
     return Path(root, inside or "")
-
-
-def downloaded_file(reference: str, name: str) -> Path | None:
-    """One of a model's files, as it was last downloaded. The Hub is not asked."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if not (match := _REFERENCE.fullmatch(reference.rstrip("/"))):
-        return None
-    repository, revision, inside = match.groups()
-    path = f"{inside}/{name}" if inside else name
-    found = try_to_load_from_cache(repository, path, revision=revision)
-    return Path(found) if isinstance(found, str) else None
