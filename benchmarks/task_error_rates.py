@@ -15,8 +15,8 @@ import pyarrow as pa
 from numpy.random import Generator
 
 from trackeval.runs.records import Records
+from trackeval.stats.correlation import SPEARMAN
 from trackeval.stats.paired import paired_difference
-from trackeval.tasks.common.numbers import SPEARMAN
 from trackeval.tasks.detection import scoring as detection
 from trackeval.tasks.detection.boxes import Detections, Truth
 from trackeval.tasks.detection.matching import detection_columns

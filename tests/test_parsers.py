@@ -20,13 +20,13 @@ from tests.kit.config import read_pipeline, read_policy, split_arguments
 from tests.kit.project import weights
 from trackeval import TrackevalError
 from trackeval.config.yaml import flow, parse_value
+from trackeval.data.class_lists import read_class_list
 from trackeval.data.tables import read_table
 from trackeval.loading.checkpoint import Reading
 from trackeval.loading.formats.detect import read_checkpoint
 from trackeval.registry.references import parse
 from trackeval.runs.journal import JournalReader
 from trackeval.tasks.classification.imported import read_predictions
-from trackeval.tasks.common.class_lists import read_class_list
 from trackeval.tasks.retrieval.corpora import read_passages, read_qrels, read_trec_run
 from trackeval.tasks.retrieval.questions import read_questions
 

@@ -23,7 +23,7 @@ from tests.kit.project import cli, cli_json
 from trackeval import TrackevalError
 from trackeval.data.pixels import PixelDecoder
 from trackeval.data.preprocess import Transform
-from trackeval.loading.tokenizers import Tokenizer
+from trackeval.predict.tokenizers import Tokenizer
 from trackeval.utils.cache import samples_folder
 from trackeval.utils.disk_cache import DiskCache, stored_entries
 
@@ -219,7 +219,7 @@ def test_clean_frees_the_samples_and_nothing_beside_them(photos):
 
 
 def test_token_ids_are_reused_only_by_the_same_tokenizer(monkeypatch):
-    monkeypatch.setattr("trackeval.loading.token_cache._LEAST_CHARACTERS", 0)
+    monkeypatch.setattr("trackeval.predict.token_cache._LEAST_CHARACTERS", 0)
     corpus_project()
     batches, tokenize = [], Tokenizer._batch
     monkeypatch.setattr(Tokenizer, "_batch", lambda s, t: batches.append(t) or tokenize(s, t))

@@ -21,9 +21,9 @@ from trackeval import TrackevalError
 from trackeval.distributed.parallel.layouts import check_layout
 from trackeval.distributed.parallel.split import split
 from trackeval.evaluation.device import Runtime
-from trackeval.loading.formats.encoders import DualEncoder
-from trackeval.loading.placement import is_out_of_memory
-from trackeval.loading.tokenizers import Tokenizer
+from trackeval.predict.runtime import is_out_of_memory
+from trackeval.predict.tokenizers import Tokenizer
+from trackeval.predict.towers import DualEncoder
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:torch.distributed is disabled")]
 

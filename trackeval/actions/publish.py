@@ -7,8 +7,8 @@ from trackeval.actions import runner
 from trackeval.actions.comments import Comments
 from trackeval.actions.inputs import optional, pull_request, required
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import json_digest
 from trackeval.runs.provenance import github_job
-from trackeval.utils.files import json_digest
 from trackeval.utils.markdown import escape, link
 from trackeval.utils.text import read_text
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from trackeval.actions import runner
 from trackeval.actions.inputs import optional
 from trackeval.errors import UsageError
+from trackeval.predict.digests import json_digest
 from trackeval.runs.provenance import github_event
 from trackeval.utils.environment import environment
-from trackeval.utils.files import json_digest
 
 _USUAL_GB = "2"
 

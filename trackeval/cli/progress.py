@@ -10,9 +10,9 @@ from rich.console import Console
 
 from trackeval.cli.render import line, render_settings
 from trackeval.cli.terminal import Terminal
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.utils.files import short_path
 from trackeval.utils.progress import Progress
-from trackeval.utils.settings import ResolvedSetting
 
 _LINE_SECONDS = 10
 

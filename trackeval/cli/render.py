@@ -15,11 +15,11 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from trackeval.commands.open_run import panels_of
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, StoredSuite, runs_of
 from trackeval.utils.files import short_path
 from trackeval.utils.numbers import cell, number, span
-from trackeval.utils.settings import ResolvedSetting
 
 if TYPE_CHECKING:
     from trackeval.runs.panels import Panel, Table

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.interface import NotServableError
+from trackeval.predict.digests import file_sha256
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
 from trackeval.promotion.register import one_model
 from trackeval.registry import references
@@ -18,7 +19,6 @@ from trackeval.serving.model import CodeNotAllowedError, ServedModel
 from trackeval.serving.package import write_package
 from trackeval.serving.servable import interface_of
 from trackeval.utils.cache import cached
-from trackeval.utils.files import file_sha256
 from trackeval.utils.progress import Progress
 
 

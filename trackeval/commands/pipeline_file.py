@@ -13,7 +13,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, create_model
 
 from trackeval.commands.choose_task import choose_task, written_path
-from trackeval.config.documents import Document, Key, Place, Section, dotted
+from trackeval.config.documents import Document, Key, Place, dotted
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import (
     TOP_LEVEL_KEYS,
@@ -25,6 +25,7 @@ from trackeval.config.reader import (
     to_document,
 )
 from trackeval.errors import UsageError, suggestion
+from trackeval.predict.documents import Section
 from trackeval.runs.suite import SET_NAME
 from trackeval.tasks import all_tasks, find_task
 from trackeval.utils.progress import log

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from trackeval.commands.finish import finish_run
 from trackeval.commands.suite import write_suite_report
-from trackeval.config.documents import Document, Section
+from trackeval.config.documents import Document
 from trackeval.config.pipeline import NonEmpty, Summarize
 from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import UsageError, listing
+from trackeval.predict.documents import Section
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.manifest import Manifest, SuitePlace
 from trackeval.runs.records import Records

@@ -39,6 +39,7 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.run import CODE, StoredRun
 from trackeval.runs.summary import Latency, Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
@@ -46,7 +47,6 @@ from trackeval.serving import trust
 from trackeval.stats.latency import LATENCIES
 from trackeval.utils.files import replacing
 from trackeval.utils.progress import Progress, log
-from trackeval.utils.usercode import blamed_on
 
 _LOAD, _OPEN_DATA = "load", "open data"
 

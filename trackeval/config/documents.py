@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from trackeval.errors import UsageError, suggestion
 
@@ -14,14 +14,6 @@ MAX_DEPTH = 32
 
 Key = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)
-
-
-class Section(BaseModel):
-    """A part of a document: unknown keys and non-finite numbers are errors."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
-    )
 
 
 @dataclass(frozen=True)

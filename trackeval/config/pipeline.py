@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from trackeval.config.documents import Section
+from trackeval.predict.documents import Section
 from trackeval.utils.usercode import is_code_reference
 
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from trackeval.config.documents import Section
 from trackeval.config.pipeline import Count, NonEmpty, expecting
 from trackeval.config.reader import ResolvedConfig, Source, resolve_config, to_document
-from trackeval.utils.doubts import DoubtName
+from trackeval.predict.documents import Section
+from trackeval.predict.doubts import DoubtName
 
 RESOURCES = ("throughput", "parameters", "model_size_mb")
 BROKEN = "broken"

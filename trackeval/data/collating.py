@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trackeval.utils.usercode import blamed_on
+from trackeval.predict.errors import blamed_on
 
 
 class Collator:

@@ -18,8 +18,8 @@ from trackeval.data import webdataset
 from trackeval.data.arrow_shards import ArrowShard
 from trackeval.data.images import as_datasets_decodes
 from trackeval.data.shard_files import shard_kind
+from trackeval.predict.digests import content_hash
 from trackeval.utils.cache import cache_root
-from trackeval.utils.files import content_hash
 from trackeval.utils.text import check_expansion
 
 _EMBEDDED = re.compile(r"(.+)#([^#]+)/(\d+)")

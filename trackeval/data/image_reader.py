@@ -12,8 +12,8 @@ from trackeval.data.images import UnreadableSampleError
 from trackeval.data.pixels import PixelDecoder
 from trackeval.data.preprocess import ImageInput
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import content_hash, json_digest
 from trackeval.utils.disk_cache import DiskCache
-from trackeval.utils.files import content_hash, json_digest
 
 _BY_PILLOW = "nvJPEG failed on {} image(s), which Pillow decoded instead."
 

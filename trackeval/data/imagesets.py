@@ -23,7 +23,7 @@ from trackeval.data.samples import (
 from trackeval.data.shard_files import find_shards
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}

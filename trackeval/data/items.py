@@ -19,7 +19,7 @@ from trackeval.data.samples import LABEL_HEADERS, seeded_sample
 from trackeval.data.shards import Shard, random_order
 from trackeval.data.workers import load_rows
 from trackeval.errors import TrackevalError
-from trackeval.utils.usercode import blamed_on
+from trackeval.predict.errors import blamed_on
 
 _WHOLE_DATASET = (
     torch_data.SequentialSampler,

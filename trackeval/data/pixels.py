@@ -12,8 +12,9 @@ from PIL import Image, ImageFile, features
 from trackeval.data import images, preprocess
 from trackeval.data.images import decode
 from trackeval.data.preprocess import ImageInput
-from trackeval.utils.disk_cache import Arrays, DiskCache, with_notes, without_notes
-from trackeval.utils.files import file_sha256, json_digest
+from trackeval.predict.cache import Arrays, with_notes, without_notes
+from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.utils.disk_cache import DiskCache
 
 SMALL_FILE = 8192
 """Decoding so few bytes is mostly Python's own work, and as quick as reading a cache."""

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BeforeValidator, PositiveFloat, ValidationError
 
-from trackeval.config.documents import Section, dotted
+from trackeval.config.documents import dotted
 from trackeval.config.pipeline import ImagePreprocess, Interpolation, Side
 from trackeval.data.images import UnreadableSampleError, check_resize
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting, Section
 
 if TYPE_CHECKING:
     import torch

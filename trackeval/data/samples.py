@@ -15,7 +15,7 @@ import pyarrow as pa
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError, listing
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
 
 LABEL_HEADERS = ("label", "labels", "target", "y", "class", "class_name", "label_name", "category")
 ID_HEADERS = ("id", "sample_id", "image_id", "idx")

@@ -13,7 +13,7 @@ from trackeval.data.samples import Samples, TableReading, from_table
 from trackeval.data.shard_files import find_shards
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, listing
-from trackeval.utils.files import content_hash
+from trackeval.predict.digests import content_hash
 
 PAIR_SEPARATOR = " ‖ "
 TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.distributed.group import ProcessGroup
-from trackeval.utils.files import file_sha256
+from trackeval.predict.digests import file_sha256
 
 _SAME = "Give every process the same model and settings, and the whole data."
 _APART = ' Or let each rank score its own, with overrides={"evaluate.parallel.processes": 1}.'

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trackeval.data.shards import Shard
 from trackeval.evaluation.predictor import Predictions
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.stats.metric import Metric
-from trackeval.utils.settings import ResolvedSetting
 
 if TYPE_CHECKING:
     from trackeval.data.fingerprints import Fingerprint

@@ -14,11 +14,11 @@ from trackeval.data.cache import SampleCache
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import ProcessError, TrackevalError
-from trackeval.evaluation import cuda
 from trackeval.evaluation.optimize.fast_path import FastPath
+from trackeval.predict import cuda
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.provenance import cores
 from trackeval.utils.disk_cache import DiskCache
-from trackeval.utils.usercode import blamed_on
 
 _STREAM = 10_000  # How long a stream is taken to be, in choosing a fast path.
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}

@@ -15,9 +15,9 @@ import torch
 from trackeval.errors import UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.evaluation import Evaluation
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.provenance import cores
 from trackeval.stats.metric import Floats
-from trackeval.utils.usercode import blamed_on
 
 _SAMPLES = 64
 _WARM_UP = 10

@@ -9,6 +9,8 @@ from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.digests import json_digest
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.configuration import configuration_digest
 from trackeval.runs.manifest import (
     DataIdentity,
@@ -18,9 +20,7 @@ from trackeval.runs.manifest import (
     Threshold,
     UserCode,
 )
-from trackeval.utils.files import json_digest
 from trackeval.utils.secrets import ENV_REFERENCE
-from trackeval.utils.settings import ResolvedSetting
 
 
 def describe_run(

@@ -8,11 +8,11 @@ import pyarrow as pa
 from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.loading.architectures import is_library
+from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.runs.manifest import DATA, Manifest
 from trackeval.runs.records import Records, data_digest, joined
 from trackeval.runs.run import StoredRun, runs_in
 from trackeval.runs.writer import ResumingWriter, is_vacant
-from trackeval.utils.files import file_sha256, json_digest
 from trackeval.utils.imports import source_files
 from trackeval.utils.usercode import is_code_reference
 

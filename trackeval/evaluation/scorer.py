@@ -15,10 +15,10 @@ from trackeval.errors import TrackevalError
 from trackeval.evaluation.callbacks import Step
 from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.evaluation import Evaluation
-from trackeval.loading.placement import is_out_of_memory
+from trackeval.predict.errors import blamed_on
+from trackeval.predict.runtime import is_out_of_memory
 from trackeval.runs.records import Records, joined, to_column
 from trackeval.summary.custom_metrics import with_values
-from trackeval.utils.usercode import blamed_on
 
 _SPLIT = "Memory ran out {} time(s), so batches were split; set a smaller evaluate.batch_size."
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.records import Records
 from trackeval.runs.summary import FastPathUse
 from trackeval.stats.metric import Metric
-from trackeval.utils.usercode import blamed_on
 
 
 @dataclass

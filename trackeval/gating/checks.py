@@ -14,13 +14,14 @@ from trackeval.gating.margins import ROUNDING, against_margin, could_fail
 from trackeval.gating.outcomes import CheckResult, Finding
 from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import MissingError, Scope, scopes_of
+from trackeval.predict.errors import blamed_on
 from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import SHARE, Columns, Metric, MetricOnRows, finite
 from trackeval.stats.paired import paired_difference
 from trackeval.stats.sampling import INDEPENDENT, Rows
 from trackeval.summary.custom_metrics import check_weighting
 from trackeval.summary.scoring import find_metric
-from trackeval.utils.usercode import blamed_on, is_code_reference
+from trackeval.utils.usercode import is_code_reference
 
 SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "skipped": 3}
 _ALWAYS_THERE = dict.fromkeys(("candidate", "baseline", "difference", "interval"))

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from trackeval.errors import EXIT_CODES
-from trackeval.utils.doubts import Doubt
-from trackeval.utils.models import JsonModel
+from trackeval.predict.documents import JsonModel
+from trackeval.predict.doubts import Doubt
 
 
 class RunReference(JsonModel):

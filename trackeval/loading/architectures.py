@@ -12,7 +12,8 @@ from trackeval.errors import TrackevalError, UsageError, suggestion
 from trackeval.loading.formats.megatron import building
 from trackeval.loading.formats.preprocessing import timm_preprocess, torchvision_preprocess
 from trackeval.loading.meta_init import ZeroInit
-from trackeval.utils.usercode import blamed_on, is_code_reference, is_file_reference, load_object
+from trackeval.predict.errors import blamed_on
+from trackeval.utils.usercode import is_code_reference, is_file_reference, load_object
 
 LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|file|url|hub")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import nn
 
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import Recipe, TrainingRun, UserCode
-from trackeval.utils.settings import ResolvedSetting
 
 
 @dataclass(frozen=True)

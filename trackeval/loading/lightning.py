@@ -11,8 +11,8 @@ from trackeval.loading.architectures import LOADS_SOMETHING
 from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.io.unpickle import StandIn, plain
 from trackeval.loading.weights import StateDict
-from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.usercode import blamed_on
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.errors import blamed_on
 
 
 def saved_arguments(

@@ -6,13 +6,7 @@ from trackeval.config.pipeline import Evaluate
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.formats.onnx import OnnxModel
-
-_OUT_OF_MEMORY = (
-    "out of memory",
-    "can't allocate memory",
-    "_STATUS_ALLOC_FAILED",
-    "_ALLOCATION_FAILED",
-)
+from trackeval.predict.runtime import is_out_of_memory
 
 
 def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:
@@ -50,9 +44,3 @@ def choose_device(device: str, local_rank: int, processes: int) -> torch.device:
             "Choose one of those, or `auto`."
         )
     return torch.device(name)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
-    )

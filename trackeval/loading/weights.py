@@ -15,7 +15,7 @@ from trackeval.errors import TrackevalError, listing
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.io.unpickle import StandIn, plain
 from trackeval.loading.packed import Packed, is_packed_name, packed_tensors, state_entries
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
 
 StateDict = dict[str, Tensor]
 Weights = StateDict | nn.Module

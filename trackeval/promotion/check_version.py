@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from trackeval.errors import listing
+from trackeval.predict.digests import file_sha256
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.versions import is_loadable
 from trackeval.runs.card import VersionCard
@@ -12,7 +13,6 @@ from trackeval.serving import trust
 from trackeval.serving.check import LoadCheck, check_in_new_process
 from trackeval.serving.servable import why_not_servable
 from trackeval.utils.cache import cache_root
-from trackeval.utils.files import file_sha256
 
 
 def check_version(

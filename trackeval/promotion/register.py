@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.predict.digests import file_sha256
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
 from trackeval.promotion.same_model import check_same_model, existing_version, was_evaluated
 from trackeval.registry.base import Registry, Version
@@ -20,7 +21,6 @@ from trackeval.serving.package import write_package
 from trackeval.serving.servable import why_not_servable
 from trackeval.tracking.sync import deliver_to_store
 from trackeval.utils.cache import cache_root
-from trackeval.utils.files import file_sha256
 from trackeval.utils.progress import Progress, log
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import json_digest
 from trackeval.registry import references
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.errors import EvidenceGoneError
@@ -12,7 +13,6 @@ from trackeval.registry.versions import download_version
 from trackeval.runs.configuration import describing_files
 from trackeval.runs.run import StoredRun
 from trackeval.utils.cache import folder_hashes
-from trackeval.utils.files import json_digest
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
 

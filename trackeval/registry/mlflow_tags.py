@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import file_sha256
 from trackeval.registry import mlflow_artifacts
 from trackeval.registry.base import IDENTITY, Entry
 from trackeval.registry.references import Reference
 from trackeval.tracking.mlflow_store import experiment_id
 from trackeval.utils.cache import cached
-from trackeval.utils.files import file_sha256, write_json
+from trackeval.utils.files import write_json
 from trackeval.utils.progress import Progress
 
 _PLAIN = "trackeval_"

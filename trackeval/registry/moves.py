@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import json_digest
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.history import History, Move, moves_of, short_name
 from trackeval.registry.references import Reference
@@ -22,7 +23,6 @@ from trackeval.registry.results import timestamp
 from trackeval.runs.provenance import github_job
 from trackeval.runs.run import FORMAT
 from trackeval.utils.cache import cache_root
-from trackeval.utils.files import json_digest
 
 LEASE_SECONDS = 60.0
 """A move that is older and unfinished was killed. Its own command gives up after half of that."""

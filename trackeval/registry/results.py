@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.errors import EvidenceGoneError
 from trackeval.registry.page import page_of
@@ -15,7 +16,6 @@ from trackeval.registry.versions import resolve
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import FORMAT, StoredRun
 from trackeval.utils.cache import cached
-from trackeval.utils.files import file_sha256, json_digest
 from trackeval.utils.progress import Progress
 from trackeval.utils.text import check_expansion, check_size
 

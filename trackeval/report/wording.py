@@ -6,9 +6,9 @@ from collections import Counter
 from trackeval.config.policy import BROKEN
 from trackeval.errors import listing
 from trackeval.gating.outcomes import Change, ChangedSetting, CheckResult, GateResult
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.manifest import Threshold
 from trackeval.runs.summary import Latency
-from trackeval.utils.doubts import Doubt
 from trackeval.utils.numbers import number, span
 
 CHECK_COLUMNS = ("result", "check", "candidate", "baseline", "difference", "bounds")

@@ -5,9 +5,10 @@ from typing import Self
 
 from pydantic import PrivateAttr
 
+from trackeval.predict.digests import file_sha256
 from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import CARD, CODE, check_format
-from trackeval.utils.files import file_sha256, inside
+from trackeval.utils.files import inside
 from trackeval.utils.text import read_json
 
 MLMODEL = "MLmodel"

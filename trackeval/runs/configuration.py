@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from trackeval.utils.files import json_digest
+from trackeval.predict.digests import json_digest
 from trackeval.utils.text import read_json_value
 
 _DESCRIPTION = re.compile(r".*\.(json|txt|model|jinja)")

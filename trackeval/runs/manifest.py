@@ -4,9 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from trackeval.utils.files import json_digest
-from trackeval.utils.models import JsonModel
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.digests import json_digest
+from trackeval.predict.documents import JsonModel, ResolvedSetting
 
 DATA = "the data"
 """The key of the data's fingerprint in a manifest's `identity`."""

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from trackeval.predict.documents import JsonModel
 from trackeval.utils.files import write_json
-from trackeval.utils.models import JsonModel
 from trackeval.utils.text import read_json
 
 PANELS = "panels.json"

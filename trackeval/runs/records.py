@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from trackeval.errors import TrackevalError, brief
-from trackeval.utils.files import file_sha256, replacing
+from trackeval.predict.digests import file_sha256
+from trackeval.utils.files import replacing
 
 RECORDS = "records"
 PART_SECONDS = 5

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trackeval.utils.models import JsonModel
+from trackeval.predict.documents import JsonModel
 
 
 class Scores(JsonModel):

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Literal
 
 from trackeval.errors import TrackevalError, brief, listing
+from trackeval.predict.documents import JsonModel
 from trackeval.runs.card import VersionCard
 from trackeval.runs.run import StoredRun
 from trackeval.serving.requirements import requirements
-from trackeval.utils.models import JsonModel
 
 _SECONDS = 1800
 _EXACT, _ROUGH = 2e-3, 0.1  # Of a probability; the second for half precision and nvJPEG.
@@ -62,7 +62,7 @@ def _check(folder: Path, run: StoredRun, allow_code: bool) -> LoadCheck:
     try:
         for line in requirements(run.manifest, card):
             metadata.version(line.partition("==")[0])
-        from trackeval.loading.placement import is_out_of_memory
+        from trackeval.predict.runtime import is_out_of_memory
         from trackeval.serving.model import CodeNotAllowedError, ServedModel
     except ImportError as error:
         return LoadCheck(result="not_tried", reason=f"{error.name or 'torch'} is not installed")

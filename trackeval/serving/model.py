@@ -19,13 +19,13 @@ from trackeval.loading.architectures import is_storable
 from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.loading.model import load_model
 from trackeval.loading.stored_code import StoredCode
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.serving.servable import interface_of
 from trackeval.tasks import find_task
 from trackeval.utils.secrets import expand_known
-from trackeval.utils.usercode import blamed_on
 
 _BATCH_SIZE = 32
 _TYPES: dict[str, Any] = {"binary": str | os.PathLike | bytes | Image.Image, "string": str}

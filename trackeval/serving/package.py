@@ -6,13 +6,14 @@ from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.interface import NotServableError
+from trackeval.predict.digests import file_sha256
 from trackeval.runs.card import VersionCard
 from trackeval.runs.manifest import Manifest, ModelCard, ModelInfo
 from trackeval.runs.run import CARD, CODE, FORMAT
 from trackeval.serving.requirements import requirements
 from trackeval.serving.servable import interface_of
 from trackeval.utils.cache import folder_hashes
-from trackeval.utils.files import file_sha256, inside, write_json
+from trackeval.utils.files import inside, write_json
 
 
 @dataclass(frozen=True)

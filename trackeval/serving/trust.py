@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+from trackeval.predict.digests import json_digest
 from trackeval.runs.manifest import ModelCard
 from trackeval.utils.cache import cache_root
-from trackeval.utils.files import json_digest
 
 
 def remember(card: ModelCard) -> None:

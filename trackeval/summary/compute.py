@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Scores, Summary
 from trackeval.stats.intervals import interval
@@ -17,7 +18,6 @@ from trackeval.summary.groups import sampling_of
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.slices import MAX_SLICE_VALUES, slice_column, slices_of
 from trackeval.utils.files import natural_key
-from trackeval.utils.usercode import blamed_on
 
 _MOST_RESAMPLED_SLICES = 1000
 

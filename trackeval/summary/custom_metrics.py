@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.predict.errors import blamed_on
 from trackeval.runs.manifest import MetricDefinition
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Draws
@@ -22,7 +23,7 @@ from trackeval.stats.intervals import DRAWS, resamples
 from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import Columns, Floats, Metric, finite
 from trackeval.utils.code_digest import code_digest
-from trackeval.utils.usercode import blamed_on, load_object
+from trackeval.utils.usercode import load_object
 
 RESERVED = {
     "samples",

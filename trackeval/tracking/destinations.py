@@ -11,8 +11,9 @@ from typing import Any
 from trackeval.config.documents import Key
 from trackeval.config.pipeline import MlflowSettings, Track, WandbSettings
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.predict.digests import json_digest
 from trackeval.runs.sync_state import SyncState, read_sync_states
-from trackeval.utils.files import home, json_digest
+from trackeval.utils.files import home
 from trackeval.utils.secrets import expand_known, without_credentials
 
 _MLFLOW_SCHEMES = re.compile(r"https?://[^/]|sqlite:///.|databricks|(postgresql|mysql|mssql)[+:]")

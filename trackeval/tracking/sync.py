@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from trackeval.config.documents import Document, Key, Section
+from trackeval.config.documents import Document, Key
 from trackeval.config.pipeline import MlflowSettings, Track
 from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.predict.documents import Section
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import SyncState, latest_sync_states, read_sync_states
 from trackeval.tracking.base import Labels

@@ -12,7 +12,8 @@ from filelock import FileLock
 from platformdirs import user_cache_dir
 
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.utils.files import file_sha256, json_digest, write_text
+from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress
 
 _LIMIT_GB = 50

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from trackeval.utils.files import content_hash, json_digest
-from trackeval.utils.usercode import is_library_file
+from trackeval.predict.digests import content_hash, json_digest
+from trackeval.predict.errors import is_library_file
 
 _GATHERS = {"append", "extend", "add", "update", "setdefault", "put"}
 _MAX_DEPTH = 12

@@ -12,25 +12,20 @@ import threading
 import time
 import uuid
 import zlib
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
+from trackeval.predict.cache import Arrays
+from trackeval.predict.digests import json_digest
 from trackeval.utils.cache import limit_in_bytes, samples_folder
-from trackeval.utils.files import json_digest
 from trackeval.utils.progress import log
-
-Arrays = dict[str, NDArray[Any]]
 
 _LIMIT_GB = 10
 _ENTRY = re.compile(r"\.?[0-9a-f]{32}\.entry")
-_NOTE = "note: "
 _LEFT_FREE = 2e9  # Bytes of the disk, so that the run's own files always have room.
 _COUNTS_PER_LIMIT = 20  # Other runs write too, so the folder is counted this often as it fills.
 _COUNTING = threading.Lock()
@@ -125,18 +120,6 @@ def stored_entries(folder: Path) -> list[StoredEntry]:
             status = path.stat()
             entries.append(StoredEntry(status.st_mtime, status.st_size, path))
     return entries
-
-
-def with_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
-    """Add the counts of a sample's warnings, which a later run must give too."""
-    return arrays | {_NOTE + text: np.array([count]) for text, count in notes.items()}
-
-
-def without_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
-    """Move them to `notes`."""
-    counted = sorted(name for name in arrays if name.startswith(_NOTE))
-    notes.update({name.removeprefix(_NOTE): int(arrays[name][0]) for name in counted})
-    return {name: arrays[name] for name in sorted(arrays) if name not in counted}
 
 
 def _read(path: Path) -> Arrays | None:

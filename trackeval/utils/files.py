@@ -1,6 +1,5 @@
-"""Writing files that survive a kill, hashing them, and naming them."""
+"""Writing files that survive a kill, and naming them."""
 
-import hashlib
 import json
 import os
 import re
@@ -65,25 +64,10 @@ def inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def json_digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
-    return "v1:" + hashlib.sha256(text.encode()).hexdigest()
-
-
 def natural_key(text: str) -> list[Any]:
     """Sort numbers by value and ignore case, as timm orders class folders."""
     parts = re.split(r"([0-9]{1,30})", text.lower())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def content_hash(content: bytes) -> str:
-    """Identify one sample's raw bytes."""
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def short_path(path: str | Path) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from trackeval.predict.errors import is_library_file
 from trackeval.utils.user_modules import package_root
-from trackeval.utils.usercode import is_library_file
 
 Files = dict[str, Path]
 """Source files, each under the relative path by which an import finds it: `models/blocks.py`."""

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
 
 log = logging.getLogger("trackeval")
 

@@ -5,16 +5,13 @@ Only a pipeline, a policy or the command line may supply one, never a checkpoint
 
 import importlib
 import inspect
-import os
 import re
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trackeval.errors import TrackevalError, brief, suggestion
+from trackeval.errors import TrackevalError, suggestion
+from trackeval.predict.errors import blamed_on
 from trackeval.utils import user_modules
 
 _REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
@@ -26,13 +23,6 @@ def is_code_reference(text: str) -> bool:
 
 def is_file_reference(text: str) -> bool:
     return is_code_reference(text) and text.rpartition(":")[0].endswith(".py")
-
-
-def is_library_file(name: str) -> bool:
-    ours, standard = Path(__file__).parents[1], Path(os.__file__).parent
-    return any(part in name for part in ("site-packages", "dist-packages", "<frozen")) or any(
-        Path(name).is_relative_to(folder) for folder in (ours, standard)
-    )
 
 
 def load_module(reference: str) -> ModuleType:
@@ -58,20 +48,6 @@ def make_object(reference: str) -> Any:
     found = load_object(reference)
     with blamed_on(f"Calling {reference}"):
         return found() if inspect.isclass(found) or inspect.isroutine(found) else found
-
-
-@contextmanager
-def blamed_on(action: str, remedy: str = "") -> Iterator[None]:
-    """Turn an exception from foreign code into one line that points into the user's file."""
-    try:
-        yield
-    except TrackevalError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not is_library_file(frame.filename)]
-        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
-        raise TrackevalError(f"{action} failed{place}: {brief(error)}. {remedy}".strip()) from error
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from trackeval.errors import UsageError
-from trackeval.loading.formats.encoders import DualEncoder
+from trackeval.predict.towers import DualEncoder
 from trackeval.utils import user_modules
 
 

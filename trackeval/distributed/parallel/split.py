@@ -18,7 +18,7 @@ from trackeval.errors import TrackevalError
 from trackeval.loading import meta_init
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.io.lazy_tensor import read
-from trackeval.loading.placement import is_out_of_memory
+from trackeval.predict.runtime import is_out_of_memory
 
 
 def split_model(model: LoadedModel, device: torch.device, group: ProcessGroup) -> None:

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from trackeval.evaluation.optimize.calls import Call
-from trackeval.utils.files import content_hash
+from trackeval.predict.digests import content_hash
 
 _EXACTLY_WRITTEN = (
     *(int, float, str, slice, np.integer, np.floating, NoneType, EllipsisType),

@@ -16,7 +16,7 @@ from trackeval.loading.io.contents import ZIP, list_torch
 from trackeval.loading.io.lazy_tensor import lazy_tensor, read, tiled
 from trackeval.loading.io.spans import INCOMPLETE, Span, damaged
 from trackeval.loading.io.unpickle import InertUnpickler
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
 
 _TRAINING_STATE = re.compile(r"optim(izer)?s?(_\w+)?|opt|(lr_)?schedulers?|dataloader|rng(_\w+)?")
 _LIGHTNING = "meta.pt"

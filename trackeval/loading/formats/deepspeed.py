@@ -9,7 +9,7 @@ from trackeval.loading.formats import markers
 from trackeval.loading.formats.single_file import read_file
 from trackeval.loading.formats.trainers import describe_file
 from trackeval.loading.io.spans import INCOMPLETE
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
 
 _MODEL = "mp_rank_00_model_states.pt"
 _UNSUPPORTED = {

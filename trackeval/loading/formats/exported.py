@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from trackeval.errors import TrackevalError
-from trackeval.utils.usercode import blamed_on
+from trackeval.predict.errors import blamed_on
 
 _AS_THEY_ARE = re.compile(
     r"archive_format|archive_version|byteorder|\.data/(version|serialization_id)"

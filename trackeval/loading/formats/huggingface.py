@@ -16,11 +16,11 @@ from trackeval.loading.formats.markers import ADAPTER_CONFIG, WEIGHT_FILES, has_
 from trackeval.loading.formats.preprocessing import timm_preprocess
 from trackeval.loading.formats.trainers import class_names
 from trackeval.loading.io.lazy_tensor import read
-from trackeval.loading.quiet import quiet_transformers
 from trackeval.loading.weights import StateDict, describe_mismatch, under
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.errors import blamed_on
+from trackeval.predict.quiet import quiet_transformers
 from trackeval.utils.text import read_json
-from trackeval.utils.usercode import blamed_on
 
 _UNUSED_BY_ENCODERS = r"pooler\.|^(cls|lm_head|vocab_\w+|discriminator_predictions)\."
 _TRAINING_STATE = ("trainer_state.json", "all_results.json", "train_results.json", "trackeval.json")

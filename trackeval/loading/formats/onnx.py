@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from trackeval.errors import TrackevalError
-from trackeval.utils.files import file_sha256
-from trackeval.utils.usercode import blamed_on
+from trackeval.predict.digests import file_sha256
+from trackeval.predict.errors import blamed_on
 
 _TYPES = {
     "tensor(float)": torch.float32,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from trackeval.data.class_lists import loose, read_class_list
 from trackeval.data.samples import Samples
 from trackeval.errors import TrackevalError, listing
-from trackeval.tasks.common.class_lists import loose, read_class_list
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.utils.files import natural_key
-from trackeval.utils.settings import ResolvedSetting
 
 _WORDNET_ID = re.compile(r"n\d{8}")
 _INDEX = re.compile(r"[0-9]{1,9}(?:\.0+)?")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.prediction_tables import IDS, PREDICTIONS
 from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.stats.metric import Floats
-from trackeval.tasks.common.prediction_tables import IDS, PREDICTIONS
 from trackeval.tasks.spec import Imported
 from trackeval.utils.files import natural_key
 from trackeval.utils.progress import log

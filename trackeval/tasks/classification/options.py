@@ -1,7 +1,7 @@
 """The keys of `data` that classification takes."""
 
+from trackeval.config.data_options import ClassList, HeadOptions, Labels
 from trackeval.config.pipeline import NonEmpty
-from trackeval.tasks.common.options import ClassList, HeadOptions, Labels
 
 
 class ClassificationOptions(HeadOptions):

@@ -11,11 +11,11 @@ from trackeval.errors import UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.classification.logits import loss_and_accuracy
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.outputs import as_logits, find_outputs, refuse_other_problems
 from trackeval.tasks.common.head import HeadPredictor
-from trackeval.utils.settings import ResolvedSetting
 
 
 class Classifier(HeadPredictor):

@@ -9,19 +9,18 @@ import torch
 from pydantic import PositiveInt, ValidationError
 from torch import Tensor
 
-from trackeval.config.documents import Section
+from trackeval.config.data_options import EncoderPreprocess
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.formats.encoders import DualEncoder, Tower, live_towers
-from trackeval.loading.placement import is_out_of_memory
-from trackeval.loading.tokenizers import Text, Tokenizer, padded_batch
-from trackeval.tasks.common.options import EncoderPreprocess
-from trackeval.tasks.common.passages import Passage
-from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.usercode import blamed_on
+from trackeval.predict.documents import ResolvedSetting, Section
+from trackeval.predict.errors import blamed_on
+from trackeval.predict.passages import Passage
+from trackeval.predict.runtime import is_out_of_memory
+from trackeval.predict.tokenizers import Text, Tokenizer, padded_batch
+from trackeval.predict.towers import DualEncoder, Tower, live_towers
 
 
 class Encoding(Section):

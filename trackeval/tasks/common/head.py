@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trackeval.config.data_options import InputPreprocess
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import in_batches
 from trackeval.evaluation.device import Runtime
@@ -18,7 +19,6 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.tasks.common.images import ImagePreprocessor
 from trackeval.tasks.common.inputs import BatchMaker, TensorInputs, TextInputs
 from trackeval.tasks.common.last_operations import operations_after_last_layer
-from trackeval.tasks.common.options import InputPreprocess
 
 _LABEL_PARAMETERS = ("labels", "label", "targets", "target", "y")
 

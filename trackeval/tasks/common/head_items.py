@@ -8,11 +8,11 @@ from PIL import Image
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.items import Items, SampleParts, shortest_first, take_apart
 from trackeval.data.texts import text_columns, text_keys
-from trackeval.loading.tokenizers import padded_batch
+from trackeval.predict.errors import blamed_on
+from trackeval.predict.tokenizers import padded_batch
 from trackeval.tasks.common.head import HeadPredictor
 from trackeval.tasks.common.inputs import BatchMaker, CollatedInputs, TensorInputs, describe_tensors
 from trackeval.tasks.common.items import ItemDataset
-from trackeval.utils.usercode import blamed_on
 
 
 class HeadItems(ItemDataset):

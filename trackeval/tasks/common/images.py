@@ -25,10 +25,10 @@ from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.quiet import quiet_transformers
+from trackeval.predict.errors import blamed_on
+from trackeval.predict.quiet import quiet_transformers
 from trackeval.tasks.common.samples import SampleDataset
 from trackeval.utils.text import read_json
-from trackeval.utils.usercode import blamed_on
 
 
 class ImageInputs:

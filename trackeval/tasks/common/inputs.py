@@ -14,10 +14,10 @@ from trackeval.data.items import take_apart
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.formats.markers import tokenizer_files
-from trackeval.loading.tokenizers import Tokenizer, live_tokenizer
+from trackeval.predict.digests import file_sha256
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.tokenizers import Tokenizer, live_tokenizer
 from trackeval.runs.manifest import TensorInput
-from trackeval.utils.files import file_sha256
-from trackeval.utils.settings import ResolvedSetting
 
 
 class BatchMaker(Protocol):

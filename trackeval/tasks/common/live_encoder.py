@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
+from trackeval.config.data_options import EncoderPreprocess
 from trackeval.errors import UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.passages import Passage
 from trackeval.tasks.common.encoder import Encoder
-from trackeval.tasks.common.options import EncoderPreprocess
-from trackeval.tasks.common.passages import Passage
 
 
 def encoder_for(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trackeval.config.data_options import HeadOptions
 from trackeval.data.imagesets import list_images
 from trackeval.data.items import Items, SampleParts
 from trackeval.data.samples import TableReading
@@ -17,7 +18,6 @@ from trackeval.evaluation.predictor import Predictions
 from trackeval.tasks.common.head import HeadPredictor
 from trackeval.tasks.common.head_items import HeadItems
 from trackeval.tasks.common.images import ImageFiles
-from trackeval.tasks.common.options import HeadOptions
 from trackeval.tasks.common.texts import TableTexts
 
 

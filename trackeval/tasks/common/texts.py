@@ -8,10 +8,10 @@ from trackeval.data.fingerprints import Fingerprint
 from trackeval.data.samples import Samples
 from trackeval.data.texts import text_columns
 from trackeval.evaluation.dataset import BATCH_SIZE, Batch
-from trackeval.loading.tokenizers import Text, padded_batch
+from trackeval.predict.errors import blamed_on
+from trackeval.predict.tokenizers import Text, padded_batch
 from trackeval.tasks.common.head import HeadPredictor
 from trackeval.tasks.common.samples import SampleDataset
-from trackeval.utils.usercode import blamed_on
 
 
 class TableTexts(SampleDataset):

@@ -7,13 +7,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from trackeval.config.data_options import WholeImagePreprocess
 from trackeval.data.images import check_resize
 from trackeval.data.preprocess import Transform
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.predictor import Predictor
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.common.images import ImageInputs, processor_of
-from trackeval.tasks.common.options import WholeImagePreprocess
-from trackeval.utils.settings import ResolvedSetting
 
 
 class WholeImages(ImageInputs):

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from trackeval.data.class_lists import given_classes
 from trackeval.data.imagesets import files_in
 from trackeval.errors import TrackevalError
-from trackeval.tasks.common.class_lists import given_classes
 from trackeval.tasks.detection.boxes import Annotations
 from trackeval.tasks.detection.coco import read_coco
 from trackeval.tasks.detection.options import DetectionOptions

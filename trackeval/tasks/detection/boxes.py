@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.digests import content_hash, json_digest
 from trackeval.stats.metric import Floats
-from trackeval.utils.files import content_hash, json_digest
 
 _SLACK = 2  # Pixels. Annotations often end a little past the border.
 

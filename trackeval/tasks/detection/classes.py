@@ -4,12 +4,12 @@ from collections import Counter
 
 import numpy as np
 
+from trackeval.data.class_lists import given_classes, loose
 from trackeval.errors import TrackevalError, listing
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.tasks.common.class_lists import given_classes, loose
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.detection.boxes import Annotations, Detections
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.utils.settings import ResolvedSetting
 
 _OTHER_CLASS = "{} detection(s) are of classes that the annotations lack, and were left out."
 _MOST_IDS = 100_000

@@ -14,6 +14,8 @@ from trackeval.data.samples import Samples
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch, Dataset
 from trackeval.evaluation.predictor import Predictions
+from trackeval.predict.digests import json_digest
+from trackeval.predict.errors import blamed_on
 from trackeval.tasks.common.image_items import image_and_target
 from trackeval.tasks.common.images import ImageFiles
 from trackeval.tasks.common.items import ItemDataset
@@ -24,8 +26,6 @@ from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.predictor import Detector
 from trackeval.tasks.detection.scoring import KIND
-from trackeval.utils.files import json_digest
-from trackeval.utils.usercode import blamed_on
 
 _BATCH_SIZE = 8
 

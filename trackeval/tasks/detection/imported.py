@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.class_lists import given_classes
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.evaluation.dataset import in_batches
 from trackeval.runs.records import Records, joined
-from trackeval.tasks.common.class_lists import given_classes
 from trackeval.tasks.detection.annotations import read_annotations
 from trackeval.tasks.detection.boxes import Annotations, Detections
 from trackeval.tasks.detection.coco import key, reading

@@ -1,7 +1,7 @@
 """The keys of `data` that detection takes."""
 
+from trackeval.config.data_options import ClassList, Labels, WholeImagePreprocess
 from trackeval.config.pipeline import DataOptions, NonEmpty
-from trackeval.tasks.common.options import ClassList, Labels, WholeImagePreprocess
 
 
 class DetectionOptions(DataOptions):

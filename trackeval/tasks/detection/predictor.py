@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trackeval.config.data_options import WholeImagePreprocess
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.tasks.common.options import WholeImagePreprocess
 from trackeval.tasks.common.whole_images import WholeImages
 from trackeval.tasks.detection.boxes import Detections
 

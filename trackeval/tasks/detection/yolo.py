@@ -5,10 +5,10 @@ from pathlib import Path
 from PIL import Image
 
 from trackeval.config.yaml import read_document
+from trackeval.data.class_lists import read_class_list
 from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import by_stem, files_in
 from trackeval.errors import TrackevalError, brief, listing
-from trackeval.tasks.common.class_lists import read_class_list
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
 from trackeval.utils.text import read_lines
 

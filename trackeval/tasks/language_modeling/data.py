@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from trackeval.data.content import sample_hash
 from trackeval.data.fingerprints import Fingerprint
+from trackeval.data.item_tables import table_of
 from trackeval.data.items import Items, SampleParts
 from trackeval.data.samples import Samples, TableReading, from_table
 from trackeval.data.tables import DataTable
@@ -17,16 +18,15 @@ from trackeval.data.texts import is_table, read_text_table, text_columns, text_k
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch, Dataset
 from trackeval.evaluation.predictor import Predictions
-from trackeval.tasks.common.item_tables import table_of
+from trackeval.predict.digests import json_digest
+from trackeval.predict.errors import blamed_on
 from trackeval.tasks.common.items import ItemDataset
 from trackeval.tasks.common.samples import SampleDataset
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
 from trackeval.tasks.language_modeling.scoring import KIND
 from trackeval.tasks.language_modeling.windows import Window, cut, extents, windows_of
-from trackeval.utils.files import json_digest
 from trackeval.utils.text import read_text
-from trackeval.utils.usercode import blamed_on
 
 MAX_FILE_BYTES = 16 << 20  # A tokenizer takes about 200 bytes for each character of one text.
 _STEP_TOKENS = 4096

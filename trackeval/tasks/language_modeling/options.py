@@ -2,8 +2,8 @@
 
 from pydantic import PositiveInt
 
-from trackeval.config.documents import Section
 from trackeval.config.pipeline import ColumnNames, DataOptions
+from trackeval.predict.documents import Section
 
 
 class WindowPreprocess(Section):

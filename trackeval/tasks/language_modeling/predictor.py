@@ -14,14 +14,14 @@ from trackeval.evaluation.optimize.fast_path import TOLERANCE
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.quiet import quiet_transformers
-from trackeval.loading.tokenizers import Tokenizer, positions
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.quiet import quiet_transformers
+from trackeval.predict.token_batches import by_length
+from trackeval.predict.tokenizers import Tokenizer, positions
 from trackeval.tasks.common.inputs import tokenizer_for
-from trackeval.tasks.common.token_batches import by_length
 from trackeval.tasks.language_modeling.logits import PiecewiseLogits
 from trackeval.tasks.language_modeling.options import WindowPreprocess
 from trackeval.tasks.language_modeling.windows import Window, windows_of
-from trackeval.utils.settings import ResolvedSetting
 
 _USUAL_LENGTH = 1024
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from trackeval.data.class_lists import given_classes, output_names
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError, listing
 from trackeval.evaluation.dataset import DataInfo
-from trackeval.tasks.common.class_lists import given_classes, output_names
+from trackeval.predict.digests import json_digest
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.common.targets import Targets
 from trackeval.tasks.multi_label import labels
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 from trackeval.tasks.multi_label.predictor import Labeller
 from trackeval.tasks.multi_label.scoring import KIND, indicators, scored_columns
-from trackeval.utils.files import json_digest
-from trackeval.utils.settings import ResolvedSetting
 
 
 class LabelSets(Targets):

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from trackeval.data.class_lists import given_classes
+from trackeval.data.prediction_tables import read_prediction_table
 from trackeval.errors import TrackevalError
+from trackeval.predict.digests import json_digest
 from trackeval.runs.records import to_column
-from trackeval.tasks.common.class_lists import given_classes
-from trackeval.tasks.common.prediction_tables import read_prediction_table
 from trackeval.tasks.multi_label.labels import LIST_HEADERS, as_label, read_labels, read_lists
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 from trackeval.tasks.multi_label.scoring import KIND, decided_columns, indicators
 from trackeval.tasks.spec import Imported
-from trackeval.utils.files import json_digest
 
 
 def read_predictions(path: Path, options: MultiLabelOptions) -> Imported:

@@ -1,6 +1,6 @@
 """The keys of `data` that multi-label classification takes."""
 
-from trackeval.tasks.common.options import ClassList, HeadOptions
+from trackeval.config.data_options import ClassList, HeadOptions
 
 
 class MultiLabelOptions(HeadOptions):

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
+from trackeval.config.data_options import InputPreprocess
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.common.head import HeadPredictor
 from trackeval.tasks.common.last_operations import SIGMOID
-from trackeval.tasks.common.options import InputPreprocess
-from trackeval.utils.settings import ResolvedSetting
 
 _SET = "Set load.outputs to logits, probabilities or log_probabilities."
 _LEAST, _MOST = 2.0**-126, 1 - 2.0**-25  # What fp32 can tell from 0 and from 1.

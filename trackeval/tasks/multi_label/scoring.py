@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel, Table
 from trackeval.runs.records import Records
+from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared
 from trackeval.stats.thresholds import RatesByScore, fit, sigmoid
 from trackeval.summary.scoring import Scoring
-from trackeval.tasks.common import counts
 
 KIND = "multi-label"
 _CURVE_POINTS = 200

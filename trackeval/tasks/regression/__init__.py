@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trackeval.config.data_options import HeadOptions
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
 from trackeval.runs.manifest import ModelCard
 from trackeval.tasks.common.interface import interface_for
-from trackeval.tasks.common.options import HeadOptions
 from trackeval.tasks.regression.imported import read_predictions
 from trackeval.tasks.regression.scoring import RegressionScoring
 from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec

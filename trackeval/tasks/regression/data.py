@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from trackeval.config.pipeline import ColumnNames
+from trackeval.data.numbers import NUMBER_HEADERS, as_label, read_numbers
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import DataInfo
-from trackeval.tasks.common.numbers import NUMBER_HEADERS, as_label, read_numbers
 from trackeval.tasks.common.targets import Targets
 from trackeval.tasks.regression.scoring import regression_columns
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.config.pipeline import ColumnNames
-from trackeval.tasks.common.numbers import NUMBER_HEADERS, read_numbers
-from trackeval.tasks.common.prediction_tables import read_prediction_table
+from trackeval.data.numbers import NUMBER_HEADERS, read_numbers
+from trackeval.data.prediction_tables import read_prediction_table
 from trackeval.tasks.regression.scoring import regression_columns
 from trackeval.tasks.spec import Imported
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from trackeval.runs.panels import Curve, Panel, Table
+from trackeval.stats.correlation import PEARSON, SPEARMAN, scattered
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring
-from trackeval.tasks.common.numbers import PEARSON, SPEARMAN, scattered
 
 _POSITIVE = (0, math.inf)
 _BINS = 5

@@ -14,12 +14,12 @@ from trackeval.data.shards import Shard
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
 from trackeval.evaluation.predictor import Predictions
+from trackeval.predict.digests import content_hash
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.passages import Passage
 from trackeval.tasks.common.encoder import Encoder
-from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval.options import RetrievalOptions
 from trackeval.tasks.retrieval.questions import Question, read_questions
-from trackeval.utils.files import content_hash
-from trackeval.utils.settings import ResolvedSetting
 
 _TIED = "{} positive passage(s) tied with another candidate; a tie counts against the positive."
 

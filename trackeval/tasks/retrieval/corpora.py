@@ -13,7 +13,7 @@ from typing import Any
 from trackeval.data.delimited import HEADER_WITHIN_LINES, Header, find_header, header_key, read_rows
 from trackeval.data.tables import json_objects, parse_number, read_table
 from trackeval.errors import TrackevalError, listing
-from trackeval.tasks.common.passages import Passage
+from trackeval.predict.passages import Passage
 from trackeval.utils.text import composed, read_lines, stream_lines
 
 _ID_HEADERS = ("id", "docid", "pid", "qid", "queryid", "corpusid")

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from trackeval.evaluation.dataset import in_batches
+from trackeval.predict.passages import Passage
 from trackeval.runs.records import PART_SECONDS
 from trackeval.tasks.common.encoder import Encoder
-from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval.search import BestDocuments
 from trackeval.utils.files import replacing
 

@@ -14,8 +14,8 @@ from trackeval.data.texts import text_columns
 from trackeval.errors import TrackevalError, listing
 from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
 from trackeval.evaluation.predictor import Predictions
+from trackeval.predict.passages import Passage
 from trackeval.tasks.common.encoder import Encoder
-from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.corpus_pass import CorpusPass
 from trackeval.tasks.retrieval.metrics import CUTOFF, judgments_text, ranking_columns

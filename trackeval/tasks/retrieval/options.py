@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from trackeval.config.data_options import EncoderPreprocess
 from trackeval.config.pipeline import DataOptions, NonEmpty
-from trackeval.tasks.common.options import EncoderPreprocess
 
 
 class RetrievalOptions(DataOptions):

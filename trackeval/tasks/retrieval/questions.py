@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError
-from trackeval.tasks.common.passages import Passage
+from trackeval.predict.passages import Passage
 from trackeval.tasks.retrieval.corpora import other_columns
 from trackeval.utils.text import read_json_value
 

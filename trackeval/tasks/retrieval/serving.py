@@ -6,10 +6,10 @@ from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.interface import Reproduction
+from trackeval.predict.passages import Passage
 from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.encoder import Encoder
-from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.candidates import CandidatePools
 from trackeval.tasks.retrieval.options import RetrievalOptions

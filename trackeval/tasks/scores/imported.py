@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.prediction_tables import IDS, PREDICTIONS
 from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import DataTable, json_objects, read_table
 from trackeval.errors import TrackevalError, UsageError, listing, suggestion
-from trackeval.tasks.common.prediction_tables import IDS, PREDICTIONS
 from trackeval.tasks.scores import harness
 from trackeval.tasks.scores.options import ScoresOptions
 from trackeval.tasks.scores.scoring import KIND, Score, metric_name

@@ -1,7 +1,7 @@
 """The keys of `data` that imported scores take."""
 
+from trackeval.config.data_options import Labels
 from trackeval.config.pipeline import ColumnNames, DataOptions
-from trackeval.tasks.common.options import Labels
 
 
 class ScoresOptions(DataOptions):

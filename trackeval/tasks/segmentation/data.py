@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.class_lists import given_classes, loose
 from trackeval.data.fingerprints import Fingerprint, file_size
 from trackeval.data.images import UnreadableSampleError, is_image_name
 from trackeval.data.imagesets import by_stem, files_in
@@ -16,7 +17,8 @@ from trackeval.data.samples import Samples
 from trackeval.errors import TrackevalError, listing
 from trackeval.evaluation.dataset import Batch, Dataset
 from trackeval.evaluation.predictor import Predictions
-from trackeval.tasks.common.class_lists import given_classes, loose
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.errors import blamed_on
 from trackeval.tasks.common.image_items import image_and_target
 from trackeval.tasks.common.images import ImageFiles
 from trackeval.tasks.common.items import ItemDataset
@@ -33,8 +35,6 @@ from trackeval.tasks.segmentation.masks import (
 from trackeval.tasks.segmentation.options import SegmentationOptions
 from trackeval.tasks.segmentation.predictor import Segmenter
 from trackeval.tasks.segmentation.scoring import KIND, mask_columns
-from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.usercode import blamed_on
 
 _BATCH_SIZE = 8
 

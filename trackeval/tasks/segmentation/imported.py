@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from trackeval.data.class_lists import given_classes
 from trackeval.data.images import UnreadableSampleError
 from trackeval.errors import TrackevalError
 from trackeval.runs.records import joined, to_column
-from trackeval.tasks.common.class_lists import given_classes
 from trackeval.tasks.segmentation.masks import (
     Mask,
     MaskCoding,

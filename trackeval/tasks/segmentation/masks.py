@@ -14,9 +14,9 @@ from PIL import Image
 from trackeval.data.images import MAX_PIXELS, UnreadableSampleError, is_image_name
 from trackeval.data.imagesets import by_stem, files_in
 from trackeval.errors import TrackevalError, UsageError, brief, listing, suggestion
+from trackeval.predict.digests import content_hash
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.segmentation.options import SegmentationOptions
-from trackeval.utils.files import content_hash
-from trackeval.utils.settings import ResolvedSetting
 
 VOID = -1
 Mask = NDArray[np.int32]

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trackeval.config.data_options import WholeImagePreprocess
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.common.last_operations import SIGMOID, operations_after_last_layer
-from trackeval.tasks.common.options import WholeImagePreprocess
 from trackeval.tasks.common.whole_images import WholeImages
-from trackeval.utils.settings import ResolvedSetting
 
 
 class Segmenter(Predictor):

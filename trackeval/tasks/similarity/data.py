@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.item_tables import table_of
 from trackeval.data.items import Items
+from trackeval.data.numbers import NUMBER_HEADERS, read_numbers
 from trackeval.data.samples import TableReading
 from trackeval.data.texts import read_text_table, text_columns, texts_in
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.predictor import Predictions
+from trackeval.predict.passages import Passage
 from trackeval.tasks.common.encoder import Encoder
-from trackeval.tasks.common.item_tables import table_of
-from trackeval.tasks.common.numbers import NUMBER_HEADERS, read_numbers
-from trackeval.tasks.common.passages import Passage
 from trackeval.tasks.common.samples import SampleDataset
 from trackeval.tasks.similarity.options import SimilarityOptions
 from trackeval.tasks.similarity.scoring import KIND

@@ -1,7 +1,7 @@
 """The keys of `data` that similarity takes."""
 
+from trackeval.config.data_options import EncoderPreprocess
 from trackeval.config.pipeline import ColumnNames, DataOptions
-from trackeval.tasks.common.options import EncoderPreprocess
 
 
 class SimilarityOptions(DataOptions):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from trackeval.runs.panels import Curve, Panel
+from trackeval.stats.correlation import PEARSON, SPEARMAN, scattered
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring
-from trackeval.tasks.common.numbers import PEARSON, SPEARMAN, scattered
 
 KIND = "similarity"
 

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.class_lists import given_classes, output_names
+from trackeval.data.item_tables import table_of
 from trackeval.data.items import Items
 from trackeval.data.samples import Samples
 from trackeval.errors import TrackevalError, listing
 from trackeval.evaluation.dataset import Batch
-from trackeval.tasks.common.class_lists import given_classes, output_names
-from trackeval.tasks.common.item_tables import table_of
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.errors import blamed_on
 from trackeval.tasks.common.samples import SampleDataset
 from trackeval.tasks.token_classification.options import TaggingOptions
 from trackeval.tasks.token_classification.predictor import Tagger
 from trackeval.tasks.token_classification.scoring import KIND, entity_columns, protocol_of
 from trackeval.tasks.token_classification.sentences import Corpus, corpus_of, read_corpus
 from trackeval.tasks.token_classification.spans import parse
-from trackeval.utils.settings import ResolvedSetting
-from trackeval.utils.usercode import blamed_on
 
 _BATCH_SIZE = 128
 

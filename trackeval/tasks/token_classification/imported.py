@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from trackeval.data.class_lists import given_classes
 from trackeval.runs.records import to_column
-from trackeval.tasks.common.class_lists import given_classes
 from trackeval.tasks.spec import Imported
 from trackeval.tasks.token_classification.options import TaggingOptions
 from trackeval.tasks.token_classification.scoring import KIND, entity_columns, protocol_of

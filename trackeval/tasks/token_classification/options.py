@@ -2,9 +2,9 @@
 
 from pydantic import PositiveInt
 
-from trackeval.config.documents import Section
+from trackeval.config.data_options import ClassList
 from trackeval.config.pipeline import ColumnNames, DataOptions
-from trackeval.tasks.common.options import ClassList
+from trackeval.predict.documents import Section
 
 
 class SentencePreprocess(Section):

@@ -13,10 +13,10 @@ from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.evaluation.repeatability import check_independence
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.quiet import quiet_transformers
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.quiet import quiet_transformers
+from trackeval.predict.token_batches import by_length
 from trackeval.tasks.common.inputs import tokenizer_for
-from trackeval.tasks.common.token_batches import by_length
-from trackeval.utils.settings import ResolvedSetting
 
 _WINDOWS = "{} sentence(s) were longer than the model's limit, and went in overlapping windows."
 _Words = Sequence[str]

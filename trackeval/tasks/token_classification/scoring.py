@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
+from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring
-from trackeval.tasks.common import counts
 from trackeval.tasks.token_classification.spans import Entity, parse, plain, spans_of, strict_spans
 
 KIND = "token-classification"

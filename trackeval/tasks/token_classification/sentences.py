@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.config.pipeline import ColumnNames
+from trackeval.data.prediction_tables import PREDICTIONS
 from trackeval.data.samples import ID_HEADERS
 from trackeval.data.tables import DataTable, read_table
 from trackeval.data.texts import is_table, text_columns
 from trackeval.errors import TrackevalError
-from trackeval.tasks.common.prediction_tables import PREDICTIONS
 from trackeval.tasks.token_classification.spans import as_iob2, parse, spans_of
 from trackeval.utils.text import MAX_TEXT_BYTES, read_lines, stream_lines
 

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from torch import nn
 
 from trackeval.errors import UsageError, suggestion
-from trackeval.loading.formats.encoders import DualEncoder, Tower
 from trackeval.loading.formats.megatron.models import (
     Biencoder,
     BiencoderConfig,
@@ -18,7 +17,8 @@ from trackeval.loading.formats.megatron.models import (
 )
 from trackeval.loading.formats.megatron.settings import IMAGENET
 from trackeval.loading.formats.megatron.wordpiece import WordPiece
-from trackeval.utils.settings import ResolvedSetting
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.towers import DualEncoder, Tower
 
 
 def build(name: str, args: Mapping[str, Any]) -> tuple[nn.Module, dict[str, Any]]:

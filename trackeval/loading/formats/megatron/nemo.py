@@ -14,8 +14,8 @@ from trackeval.loading.io import archives
 from trackeval.loading.io.contents import list_torch
 from trackeval.loading.io.spans import Span
 from trackeval.loading.io.unpickle import plain
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.utils.files import natural_key
-from trackeval.utils.settings import ResolvedSetting
 
 _WEIGHTS = "model_weights.ckpt"
 _MAX_CONFIG = 1 << 20

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from trackeval.errors import TrackevalError
 from trackeval.loading.formats.megatron.models import MegatronBert
-from trackeval.loading.quiet import quiet_transformers
-from trackeval.loading.tokenizers import Text, Tokenizer
+from trackeval.predict.quiet import quiet_transformers
+from trackeval.predict.tokenizers import Text, Tokenizer
 from trackeval.utils.text import read_text
 
 VOCABULARY = "vocab.txt"

@@ -4,7 +4,6 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
-from trackeval.config.documents import Section
 from trackeval.config.pipeline import (
     Channels,
     ColumnNames,
@@ -16,6 +15,7 @@ from trackeval.config.pipeline import (
     expecting,
     listed,
 )
+from trackeval.predict.documents import Section
 
 
 def _labels(value: Any) -> Any:

@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError, UsageError
-from trackeval.loading.quiet import quiet_transformers
-from trackeval.loading.token_cache import TokenCache
-from trackeval.utils.disk_cache import Arrays, DiskCache, with_notes, without_notes
-from trackeval.utils.usercode import blamed_on
+from .cache import ArrayCache, Arrays, with_notes, without_notes
+from .errors import TrackevalError, UsageError, blamed_on
+from .quiet import quiet_transformers
+from .token_cache import TokenCache
 
 Text = str | tuple[str, str]
 
@@ -64,7 +63,7 @@ class Tokenizer:
             found = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         return cls(found, model, max_length)
 
-    def cached_in(self, disk: DiskCache | None) -> "Tokenizer":
+    def cached_in(self, disk: ArrayCache | None) -> "Tokenizer":
         self._cache = TokenCache(self.inner, disk)
         return self
 

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from trackeval.utils.disk_cache import Arrays, DiskCache
-from trackeval.utils.files import file_sha256, json_digest
+from .cache import ArrayCache, Arrays
+from .digests import file_sha256, json_digest
 
 _LEAST_CHARACTERS = 2000  # Fewer are tokenized as quickly as a file is read.
 _SETTINGS = (
@@ -20,7 +20,7 @@ _SETTINGS = (
 class TokenCache:
     """Goes by the texts, the tokenizer's whole definition and the libraries' versions."""
 
-    def __init__(self, tokenizer: Any, disk: DiskCache | None) -> None:
+    def __init__(self, tokenizer: Any, disk: ArrayCache | None) -> None:
         self._tokenizer, self._disk = tokenizer, disk
 
     def get_or_make(self, use: object, texts: Sequence[Any], make: Callable[[], Arrays]) -> Arrays:

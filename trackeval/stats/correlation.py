@@ -1,4 +1,4 @@
-"""Labels that are numbers, and how predictions correlate with them."""
+"""How predictions correlate with labels that are numbers."""
 
 import math
 from collections.abc import Callable
@@ -6,24 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from trackeval.config.pipeline import ColumnNames
-from trackeval.data.tables import DataTable
 from trackeval.runs.panels import Limits
 from trackeval.stats.metric import Columns, Floats, Metric, Prepared
 
-NUMBER_HEADERS = ("label", "labels", "target", "y", "score", "value", "y_true")
 _MOST_POINTS = 600
-
-
-def as_label(value: float) -> str:
-    """One text for each number, however the file wrote it."""
-    return repr(value + 0.0)
-
-
-def read_numbers(table: DataTable, named: ColumnNames) -> tuple[list[str], list[str]]:
-    headers = [named.label] if named.label else NUMBER_HEADERS
-    header = table.require("label", headers, "Name it in data.columns.label.")
-    return list(map(as_label, table.finite_numbers(header))), [header]
 
 
 def _pearson(x: Floats, y: Floats, weights: Floats) -> float:

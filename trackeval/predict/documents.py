@@ -1,10 +1,11 @@
-"""The base of the typed documents that trackeval stores and prints."""
+"""The bases of the typed documents and settings that trackeval reads, stores and prints."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from trackeval.errors import TrackevalError
+from .errors import TrackevalError
 
 
 class JsonModel(BaseModel):
@@ -30,3 +31,22 @@ class JsonModel(BaseModel):
     def extra(self, name: str) -> Any:
         """Return a field that the model does not declare, such as one task's, or None."""
         return (self.model_extra or {}).get(name)
+
+
+class Section(BaseModel):
+    """A part of a document: unknown keys and non-finite numbers are errors."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+@dataclass(frozen=True)
+class ResolvedSetting:
+    """A value that a run used, in words, and where it came from."""
+
+    name: str
+    value: str
+    source: str
+    guessed: bool = False
+    """True where nothing recorded the value, so that the user should check it."""
