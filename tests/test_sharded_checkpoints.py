@@ -33,7 +33,7 @@ from trackeval.loading.formats.single_file import read_file
 from trackeval.loading.io import archives, spans
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.meta_init import values_of
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

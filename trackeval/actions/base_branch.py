@@ -10,7 +10,7 @@ from trackeval.actions import repository
 from trackeval.config.policy import Policy, read_policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import read_document
-from trackeval.utils.text import read_text
+from trackeval.predict.text_files import read_text
 
 _MOST_LINES, _MOST_CHARACTERS = 40, 160
 

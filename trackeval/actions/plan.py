@@ -12,9 +12,9 @@ from trackeval.actions.inputs import Inputs, optional, read_inputs
 from trackeval.actions.publish import JOB_SUMMARY, NO_WORK
 from trackeval.actions.samples import restore_outputs
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.text_files import LFS_POINTER
 from trackeval.utils.files import write_text
 from trackeval.utils.git import ask_git
-from trackeval.utils.text import LFS_POINTER
 
 
 def has_work(inputs: Inputs) -> bool:

@@ -8,9 +8,9 @@ from trackeval.actions.comments import Comments
 from trackeval.actions.inputs import optional, pull_request, required
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import json_digest
+from trackeval.predict.text_files import read_text
 from trackeval.runs.provenance import github_job
 from trackeval.utils.markdown import escape, link
-from trackeval.utils.text import read_text
 
 JOB_SUMMARY = "summary.md"
 NO_WORK = "No new checkpoint to evaluate."

@@ -8,11 +8,11 @@ from trackeval.config.reader import ADDRESS
 from trackeval.errors import TrackevalError
 from trackeval.loading.formats.markers import ADAPTER_CONFIG
 from trackeval.loading.sources.hub import download_descriptions
-from trackeval.runs.run import CARD
+from trackeval.predict.card import CARD
+from trackeval.predict.text_files import read_json
 from trackeval.tasks import TASKS
 from trackeval.tasks.spec import TaskHints
 from trackeval.utils.secrets import expand_known
-from trackeval.utils.text import read_json
 
 _FILES = ["config.json", "modules.json", ADAPTER_CONFIG]
 _ADAPTER_HEADS = {

@@ -11,7 +11,8 @@ from trackeval.config.pipeline import Pipeline
 from trackeval.config.yaml import flow
 from trackeval.distributed.group import Layout
 from trackeval.errors import UsageError, listing
-from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo, Recipe
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import RunWriter, check_vacant

@@ -14,8 +14,9 @@ from trackeval.config.suite import for_set
 from trackeval.distributed.torchrun import restarts_by_itself
 from trackeval.errors import TrackevalError, describe_os_error
 from trackeval.evaluation.callbacks import Callback
+from trackeval.predict.card import ModelCard
 from trackeval.registry.stores import MlflowUris
-from trackeval.runs.manifest import ModelCard, SuitePlace, Threshold, TrainingRun
+from trackeval.runs.manifest import SuitePlace, Threshold, TrainingRun
 from trackeval.stats.metric import Metric
 from trackeval.tasks import find_task
 from trackeval.tasks.spec import TaskSpec

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.interface import NotServableError
+from trackeval.predict.card import CARD, VersionCard
 from trackeval.predict.digests import file_sha256
+from trackeval.predict.errors import NotServableError
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
 from trackeval.promotion.register import one_model
 from trackeval.registry import references
 from trackeval.registry.results import open_result
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
-from trackeval.runs.card import VersionCard
 from trackeval.runs.listing import find_folder
-from trackeval.runs.run import CARD, StoredRun
+from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import open_folder
 from trackeval.serving.model import CodeNotAllowedError, ServedModel
 from trackeval.serving.package import write_package

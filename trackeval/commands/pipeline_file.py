@@ -26,10 +26,10 @@ from trackeval.config.reader import (
 )
 from trackeval.errors import UsageError, suggestion
 from trackeval.predict.documents import Section
+from trackeval.predict.text_files import read_text
 from trackeval.runs.suite import SET_NAME
 from trackeval.tasks import all_tasks, find_task
 from trackeval.utils.progress import log
-from trackeval.utils.text import read_text
 
 GUESS = "GUESS, please check."
 _FLAGS = {"--checkpoint": ("load", "checkpoint"), "--data": ("data", "source")}

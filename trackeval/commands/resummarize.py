@@ -12,11 +12,12 @@ from trackeval.config.documents import Document
 from trackeval.config.pipeline import NonEmpty, Summarize
 from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import UsageError, listing
+from trackeval.predict.card import CODE
 from trackeval.predict.documents import Section
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.manifest import Manifest, SuitePlace
 from trackeval.runs.records import Records
-from trackeval.runs.run import CODE, StoredRun
+from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, read_suite
 from trackeval.runs.suite_writer import open_suite
 from trackeval.runs.summary import Summary

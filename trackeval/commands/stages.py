@@ -39,8 +39,9 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
+from trackeval.predict.card import CODE
 from trackeval.predict.errors import blamed_on
-from trackeval.runs.run import CODE, StoredRun
+from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Latency, Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
 from trackeval.serving import trust

@@ -19,8 +19,8 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from trackeval.config.documents import MAX_DEPTH, Document, Key, Place, dotted
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.predict.text_files import join_surrogates, read_text
 from trackeval.utils.secrets import ENV_REFERENCE
-from trackeval.utils.text import join_surrogates, read_text
 
 MAX_YAML_BYTES = 1 << 20
 MAX_CHARACTERS = 8 << 20

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from trackeval.data.images import is_image
 from trackeval.data.shard_files import shard_kind
 from trackeval.errors import TrackevalError, brief
-from trackeval.utils.text import check_size
+from trackeval.predict.text_files import check_size
 
 _IMAGES_AT_ONCE = 16
 _BINARY = (pa.binary(), pa.large_binary())

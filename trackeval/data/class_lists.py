@@ -10,7 +10,7 @@ from typing import Any
 from trackeval.data.delimited import find_header, header_key
 from trackeval.data.tables import read_table
 from trackeval.errors import TrackevalError
-from trackeval.utils.text import parse_json, read_text
+from trackeval.predict.text_files import parse_json, read_text
 
 MAX_CLASS_LIST_BYTES = 64 << 20
 _INDEX_HEADERS = ("index", "idx", "id", "classid", "labelid")

@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.text_files import MAX_LINE
 from trackeval.utils.progress import log
-from trackeval.utils.text import MAX_LINE
 
 HEADER_WITHIN_LINES = 20
 _HEADER_WITHIN_CHARACTERS = 1 << 16

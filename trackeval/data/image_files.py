@@ -19,8 +19,8 @@ from trackeval.data.arrow_shards import ArrowShard
 from trackeval.data.images import as_datasets_decodes
 from trackeval.data.shard_files import shard_kind
 from trackeval.predict.digests import content_hash
+from trackeval.predict.text_files import check_expansion
 from trackeval.utils.cache import cache_root
-from trackeval.utils.text import check_expansion
 
 _EMBEDDED = re.compile(r"(.+)#([^#]+)/(\d+)")
 _USING_COPY = threading.Lock()

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from trackeval.errors import brief
-from trackeval.utils.text import LFS_POINTER
+from trackeval.predict.text_files import LFS_POINTER
 
 MAX_PIXELS = 170_000_000
 # Pillow also reads formats such as EPS, by starting another program. Those are left out.

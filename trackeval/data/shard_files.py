@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.utils.files import inside, natural_key
-from trackeval.utils.text import read_json
+from trackeval.predict.card import inside
+from trackeval.predict.text_files import read_json
+from trackeval.utils.files import natural_key
 
 SHARD_NAME = re.compile(r".+\.(parquet|arrow|tar|tar\.gz|tgz)")
 _RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")

@@ -19,7 +19,7 @@ from trackeval.data.delimited import find_header, header_key, read_rows
 from trackeval.data.image_files import embedded_name
 from trackeval.data.shard_files import find_shards, shard_kind
 from trackeval.errors import TrackevalError, listing
-from trackeval.utils.text import MAX_TEXT_BYTES, parse_json, stream_lines
+from trackeval.predict.text_files import MAX_TEXT_BYTES, parse_json, stream_lines
 
 MAX_CELLS = 250_000_000
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")

@@ -9,7 +9,7 @@ from typing import Any
 
 from trackeval.data.images import is_image_name
 from trackeval.errors import TrackevalError, brief
-from trackeval.utils.text import check_expansion, check_size, parse_json
+from trackeval.predict.text_files import check_expansion, check_size, parse_json
 
 _MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)\.([^/]+)")
 _LABELS = ("cls", "cls2", "class", "index")

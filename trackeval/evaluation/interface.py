@@ -4,14 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trackeval.errors import TrackevalError
-from trackeval.runs.manifest import TensorInput
+from trackeval.predict.recipe import TensorInput
 
 ColumnType = Literal["binary", "string", "double", "vector", "strings", "matrix"]
-
-
-class NotServableError(TrackevalError):
-    """A model cannot be loaded from what is stored of it. The message says why, as a clause."""
 
 
 @dataclass(frozen=True)

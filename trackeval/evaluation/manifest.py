@@ -9,17 +9,11 @@ from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.card import UserCode
 from trackeval.predict.digests import json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.configuration import configuration_digest
-from trackeval.runs.manifest import (
-    DataIdentity,
-    Execution,
-    Manifest,
-    ModelInfo,
-    Threshold,
-    UserCode,
-)
+from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, Threshold
 from trackeval.utils.secrets import ENV_REFERENCE
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import UsageError
+from trackeval.predict.card import ModelCard
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.runs.manifest import ModelCard, Recipe
+from trackeval.predict.recipe import Recipe
 
 if TYPE_CHECKING:
     from trackeval.evaluation.device import Runtime

@@ -13,12 +13,12 @@ from trackeval.errors import NotComparableError, listing
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import ChangedSetting, RunReference
 from trackeval.predict.doubts import Doubt
+from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows, Sampling
 from trackeval.summary.groups import sampling_of
-from trackeval.utils.text import composed
 
 _NOT_TIMED = (
     "times from different occasions do not compare; with --reevaluate the two models are timed in "

@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import nn
 
+from trackeval.predict.card import UserCode, VersionCard
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.runs.card import VersionCard
-from trackeval.runs.manifest import Recipe, TrainingRun, UserCode
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.manifest import TrainingRun
 
 
 @dataclass(frozen=True)

@@ -37,11 +37,10 @@ from trackeval.loading.weights import (
     weight_sets,
     weights_digest,
 )
+from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
-from trackeval.runs.card import VersionCard
-from trackeval.runs.manifest import ModelCard
 from trackeval.utils.usercode import is_code_reference, load_module, load_object
 
 

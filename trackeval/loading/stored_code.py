@@ -9,9 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.card import UserCode, inside
 from trackeval.predict.digests import file_sha256
-from trackeval.runs.manifest import UserCode
-from trackeval.utils.files import inside
 from trackeval.utils.usercode import is_file_reference
 
 # Each version carries its own copy of this module, and all of them share one `sys.modules`.

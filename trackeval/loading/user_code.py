@@ -10,8 +10,8 @@ from pathlib import Path
 
 from trackeval.config.pipeline import Load
 from trackeval.errors import UsageError
+from trackeval.predict.card import UserCode
 from trackeval.predict.errors import is_library_file
-from trackeval.runs.manifest import UserCode
 from trackeval.utils import user_modules
 from trackeval.utils.imports import Files, files_of, import_root, imported_packages, with_imports
 from trackeval.utils.usercode import is_file_reference

@@ -20,6 +20,10 @@ class UsageError(TrackevalError):
     exit_code = 2
 
 
+class NotServableError(TrackevalError):
+    """A model cannot be loaded from what is stored of it. The message says why, as a clause."""
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """Join names for a message, cutting a long list short."""
     items = [str(name) for name in names]

@@ -8,6 +8,7 @@ from trackeval.config.policy import Policy
 from trackeval.errors import NotComparableError, TrackevalError
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.pairing import Pair, Pairs, pair, without_baseline
+from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.promotion.holders import stored_result, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
@@ -19,9 +20,7 @@ from trackeval.registry.references import Reference
 from trackeval.registry.results import result_key
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
-from trackeval.runs.card import VersionCard
 from trackeval.runs.listing import find_folder
-from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, open_folder, runs_of
 from trackeval.stats.latency import LATENCIES

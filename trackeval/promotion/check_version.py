@@ -4,11 +4,11 @@ import tempfile
 from pathlib import Path
 
 from trackeval.errors import listing
+from trackeval.predict.card import CARD, VersionCard
 from trackeval.predict.digests import file_sha256
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.versions import is_loadable
-from trackeval.runs.card import VersionCard
-from trackeval.runs.run import CARD, StoredRun
+from trackeval.runs.run import StoredRun
 from trackeval.serving import trust
 from trackeval.serving.check import LoadCheck, check_in_new_process
 from trackeval.serving.servable import why_not_servable

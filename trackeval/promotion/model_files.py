@@ -8,17 +8,17 @@ from pathlib import Path
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.user_code import collect
+from trackeval.predict.card import CODE, inside
 from trackeval.predict.digests import file_sha256
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.manifest import ModelInfo
-from trackeval.runs.run import CODE, StoredRun
+from trackeval.runs.run import StoredRun
 from trackeval.serving import trust
 from trackeval.serving.package import ModelFiles
 from trackeval.utils.cache import folder_hashes
-from trackeval.utils.files import inside
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
 from trackeval.utils.user_modules import search_also

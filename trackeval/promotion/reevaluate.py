@@ -14,8 +14,9 @@ from trackeval.config.reader import ResolvedConfig, apply_overrides, to_document
 from trackeval.config.suite import with_sets
 from trackeval.errors import TrackevalError, UsageError, brief, listing
 from trackeval.gating.loaded_run import SetName
-from trackeval.runs.manifest import Manifest, ModelCard, ModelInfo
-from trackeval.runs.run import CODE, StoredRun
+from trackeval.predict.card import CODE, ModelCard
+from trackeval.runs.manifest import Manifest, ModelInfo
+from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving import trust
 from trackeval.tasks import TASKS

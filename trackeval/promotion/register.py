@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.predict.card import CARD
 from trackeval.predict.digests import file_sha256
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
 from trackeval.promotion.same_model import check_same_model, existing_version, was_evaluated
@@ -15,7 +16,7 @@ from trackeval.registry.references import Reference
 from trackeval.registry.results import attach, identity_of, is_attached, refresh_page
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
-from trackeval.runs.run import CARD, FORMAT, StoredRun
+from trackeval.runs.run import FORMAT, StoredRun
 from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving.package import write_package
 from trackeval.serving.servable import why_not_servable

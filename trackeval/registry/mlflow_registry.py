@@ -15,12 +15,12 @@ from mlflow.entities import LoggedModelInput, Metric
 from mlflow.exceptions import MlflowException
 
 from trackeval.errors import TrackevalError, UsageError, brief
+from trackeval.predict.card import MLMODEL
 from trackeval.registry import mlflow_artifacts
 from trackeval.registry.base import Entry, Version
 from trackeval.registry.mlflow_tags import Tags, UnityCatalogTags
 from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
-from trackeval.runs.card import MLMODEL
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import SyncState

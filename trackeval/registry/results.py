@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.predict.text_files import check_expansion, check_size
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.errors import EvidenceGoneError
 from trackeval.registry.page import page_of
@@ -17,7 +18,6 @@ from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import FORMAT, StoredRun
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
-from trackeval.utils.text import check_expansion, check_size
 
 ARCHIVE = "run.zip"
 MAX_ARCHIVE_BYTES = 16 << 30

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trackeval.predict.digests import json_digest
-from trackeval.utils.text import read_json_value
+from trackeval.predict.text_files import read_json_value
 
 _DESCRIPTION = re.compile(r".*\.(json|txt|model|jinja)")
 _IRRELEVANT = re.compile(r"(.*/)?(.*\.index\.json|.*_results?\.\w+|generation_config\.json)")

@@ -4,52 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from trackeval.predict.digests import json_digest
+from trackeval.predict.card import ModelCard
 from trackeval.predict.documents import JsonModel, ResolvedSetting
 
 DATA = "the data"
 """The key of the data's fingerprint in a manifest's `identity`."""
-
-
-class Recipe(JsonModel):
-    """All that decides a model's answers besides its weights. A task may add fields."""
-
-    architecture: str | None = None
-    args: dict[str, Any] = {}
-    program: str | None = None
-    """For a checkpoint that holds its own code, a digest of its files."""
-    configuration: str | None = None
-    """A digest of the checkpoint's configuration and tokenizer, or of a whole pickled module."""
-    classes: list[str] | None = None
-    preprocess: dict[str, Any] = {}
-    threshold: float | None = None
-    """The probability from which the model says yes, if it does not take the most probable."""
-    outputs: str | None = None
-    """`load.outputs`, if it was set or found not to be logits."""
-
-    def digest(self) -> str:
-        """Without the configuration, so that a model keeps the digest that 0.1.0 gave it."""
-        return json_digest({k: v for k, v in self.to_dict().items() if k != "configuration"})
-
-
-class UserCode(JsonModel):
-    """The user's files that a model is built from."""
-
-    architecture: str | None = None
-    """`load.architecture`, from the files' folder."""
-    files: dict[str, str] = {}
-    """The SHA-256 of each, by the path at which an import finds it."""
-    requirements: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*==[\w.!]+$")]] = []
-    """The installed libraries that they import."""
-    uploaded: bool = True
-    """False if the user keeps the files out of run folders and versions."""
-
-
-class TensorInput(JsonModel):
-    """One array of a sample that the user's data set prepared."""
-
-    dtype: str
-    shape: list[int]
 
 
 class TrainingRun(JsonModel):
@@ -58,30 +17,6 @@ class TrainingRun(JsonModel):
     tracker: str
     id: str
     link: str | None = None
-
-
-class ModelCard(JsonModel):
-    """What is needed to load the same model again: a version's `trackeval.json` holds one."""
-
-    digest: str | None = None
-    """Of the weights. Imported predictions have none."""
-    recipe: Recipe = Recipe()
-    recipe_digest: str | None = None
-    weights: str | None = None
-    """The key of the weights within the checkpoint."""
-    files: dict[str, str] = {}
-    """The SHA-256 of each of the checkpoint's files, by name."""
-    user_code: UserCode | None = None
-    tensors: dict[str, TensorInput] = {}
-    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
-    image_size: list[int] | None = None
-    """One image's height and width, if images are not resized. The input example has this size."""
-    raw_texts: bool = False
-    """True if texts kept the white space around them, as a table's cells do not."""
-    one_at_a_time: bool = False
-    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
-    hides_scores: bool = False
-    """True if the model returns only its own loss and accuracy."""
 
 
 class ModelInfo(ModelCard):

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from trackeval.predict.documents import JsonModel
+from trackeval.predict.text_files import read_json
 from trackeval.utils.files import write_json
-from trackeval.utils.text import read_json
 
 PANELS = "panels.json"
 Limits = tuple[tuple[float, float], tuple[float, float]]

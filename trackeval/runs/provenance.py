@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from trackeval._version import __version__
+from trackeval.predict.text_files import read_json
 from trackeval.utils.git import ask_git
-from trackeval.utils.text import read_json
 
 _GIT_SECONDS = 5
 _LIBRARIES = {

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.text_files import read_json
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.utils.files import short_path
-from trackeval.utils.text import read_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,8 +25,6 @@ MANIFEST = "run.json"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 MEDIA = "media"
-CARD = "trackeval.json"  # Beside the weights of a registered version.
-CODE = "user_code"  # In a run folder and in a version.
 LOCK = ".lock"
 FINISHED = ("complete", "partial")
 _SHOWN = (

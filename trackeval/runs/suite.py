@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.text_files import read_json
 from trackeval.runs.run import FINISHED, StoredRun, check_format, has_writer, runs_in
 from trackeval.utils.files import short_path
-from trackeval.utils.text import read_json
 
 if TYPE_CHECKING:
     from trackeval.runs.manifest import SuiteManifest

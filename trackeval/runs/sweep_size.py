@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from trackeval.predict.documents import JsonModel
+from trackeval.predict.text_files import read_json
 from trackeval.runs.run import FORMAT
 from trackeval.utils.files import write_json
-from trackeval.utils.text import read_json
 
 SWEEP_STATE = ".sweep.json"  # In the sweep's own folder.
 _SIZE = "sweep.json"

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from trackeval.predict.text_files import read_json
 from trackeval.utils.files import write_json
-from trackeval.utils.text import read_json
 
 DELIVERY = "delivery"
 

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from trackeval.errors import ProcessError, TrackevalError, brief
+from trackeval.predict.text_files import read_json
 from trackeval.runs.journal import JournalReader, JournalWriter
 from trackeval.runs.listing import remember
 from trackeval.runs.manifest import Attachment, Manifest, Provenance, Stop
@@ -26,7 +27,6 @@ from trackeval.runs.sync_state import DELIVERY
 from trackeval.utils.files import home, replacing, write_json
 from trackeval.utils.progress import log
 from trackeval.utils.secrets import redact
-from trackeval.utils.text import read_json
 
 MAX_IMAGES = 100
 SCRATCH = ".resume"

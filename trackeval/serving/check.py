@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 from trackeval.errors import TrackevalError, brief, listing
+from trackeval.predict.card import VersionCard
 from trackeval.predict.documents import JsonModel
-from trackeval.runs.card import VersionCard
 from trackeval.runs.run import StoredRun
 from trackeval.serving.requirements import requirements
 

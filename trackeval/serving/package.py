@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.interface import NotServableError
+from trackeval.predict.card import CARD, CARD_FORMAT, CODE, ModelCard, VersionCard, inside
 from trackeval.predict.digests import file_sha256
-from trackeval.runs.card import VersionCard
-from trackeval.runs.manifest import Manifest, ModelCard, ModelInfo
-from trackeval.runs.run import CARD, CODE, FORMAT
+from trackeval.predict.errors import NotServableError
+from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.serving.requirements import requirements
 from trackeval.serving.servable import interface_of
 from trackeval.utils.cache import folder_hashes
-from trackeval.utils.files import inside, write_json
+from trackeval.utils.files import write_json
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_ml
         _copy(path, inside(folder / root, name), card.files[name])
     known = card.model_dump(include=set(ModelCard.model_fields), exclude_unset=True)
     version = VersionCard(**known, task=manifest.task, root=root, entry=files.entry, added=added)
-    write_json(folder / CARD, {"format": FORMAT} | version.to_dict())
+    write_json(folder / CARD, {"format": CARD_FORMAT} | version.to_dict())
 
 
 def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> None:

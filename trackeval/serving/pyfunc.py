@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.interface import NotServableError
-from trackeval.runs.card import VersionCard
+from trackeval.predict.card import VersionCard
+from trackeval.predict.errors import NotServableError
 from trackeval.serving.model import ServedModel
 from trackeval.utils.imports import imported_packages
 

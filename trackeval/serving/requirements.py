@@ -2,7 +2,8 @@
 
 from importlib import metadata
 
-from trackeval.runs.manifest import Manifest, ModelCard
+from trackeval.predict.card import ModelCard
+from trackeval.runs.manifest import Manifest
 
 _ALWAYS = (
     *("filelock", "numpy", "pandas", "pillow", "platformdirs", "pyarrow", "pydantic"),

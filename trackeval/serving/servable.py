@@ -1,7 +1,8 @@
 """Whether what is stored of a model is enough to serve it. Nothing here needs torch."""
 
-from trackeval.evaluation.interface import Interface, NotServableError
-from trackeval.runs.manifest import ModelCard
+from trackeval.evaluation.interface import Interface
+from trackeval.predict.card import ModelCard
+from trackeval.predict.errors import NotServableError
 from trackeval.tasks import TASKS
 
 _NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:")

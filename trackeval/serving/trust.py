@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from trackeval.predict.card import ModelCard
 from trackeval.predict.digests import json_digest
-from trackeval.runs.manifest import ModelCard
 from trackeval.utils.cache import cache_root
 
 

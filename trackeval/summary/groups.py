@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trackeval.errors import UsageError
+from trackeval.predict.text_files import composed
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
 from trackeval.summary.slices import slice_column, sliceable
-from trackeval.utils.text import composed
 
 _CONTENT = ("hash", "data.hash", "text")  # The last two are an import's.
 _USUAL_NAME = re.compile(

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from trackeval.errors import UsageError, suggestion
+from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
 from trackeval.summary.slices import slices_of
-from trackeval.utils.text import composed
 from trackeval.utils.usercode import is_code_reference
 
 

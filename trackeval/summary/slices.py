@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from trackeval.data.delimited import header_key
 from trackeval.errors import UsageError, suggestion
+from trackeval.predict.text_files import composed
 from trackeval.runs.records import Records
-from trackeval.utils.text import composed
 
 MAX_SLICE_VALUES = 25_000
 

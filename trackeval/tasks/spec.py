@@ -13,9 +13,10 @@ import pyarrow as pa
 from trackeval.config.pipeline import DataOptions
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, NotServableError, Reproduction
+from trackeval.evaluation.interface import Interface, Reproduction
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
+from trackeval.predict.errors import NotServableError
 from trackeval.runs.run import StoredRun
 from trackeval.summary.scoring import Scoring
 

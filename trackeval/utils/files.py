@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trackeval.errors import TrackevalError
 from trackeval.utils.waiting import wait_for
 
 _READER_SECONDS = 2
@@ -55,13 +54,6 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-def inside(folder: Path, name: str) -> Path:
-    """Join a name from stored data to its folder, which it may not leave."""
-    if Path(name).anchor or ".." in Path(name).parts:
-        raise TrackevalError(f"{folder}: names a file outside itself, {name!r}. Restore it.")
-    return folder / name
 
 
 def natural_key(text: str) -> list[Any]:

@@ -13,7 +13,7 @@ from trackeval.loading.formats.markers import ADAPTER_CONFIG, ADAPTER_FILES
 from trackeval.loading.formats.single_file import read_file
 from trackeval.loading.weights import StateDict, describe_mismatch
 from trackeval.predict.errors import blamed_on
-from trackeval.utils.text import read_json
+from trackeval.predict.text_files import read_json
 
 GROUP = "peft_adapter"
 """In a checkpoint's weights, the adapter's stand under this name beside the base model's."""

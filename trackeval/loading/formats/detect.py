@@ -20,9 +20,9 @@ from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.loading.formats.single_file import file_kind, read_file
 from trackeval.loading.formats.trainers import class_names, describe_file
-from trackeval.runs.card import VersionCard
+from trackeval.predict.card import VersionCard
+from trackeval.predict.text_files import read_json
 from trackeval.utils.files import natural_key
-from trackeval.utils.text import read_json
 
 _Format = Callable[[Path, Reading], Checkpoint | None]
 _TRAINING_FORMATS: tuple[_Format, ...] = (

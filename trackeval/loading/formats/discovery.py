@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from trackeval.loading.formats import markers
-from trackeval.runs.run import CARD
+from trackeval.predict.card import CARD
 from trackeval.utils.files import natural_key
 
 _SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".pth.tar", ".safetensors", ".nemo", ".onnx")

@@ -20,7 +20,7 @@ from trackeval.loading.weights import StateDict, describe_mismatch, under
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.quiet import quiet_transformers
-from trackeval.utils.text import read_json
+from trackeval.predict.text_files import read_json
 
 _UNUSED_BY_ENCODERS = r"pooler\.|^(cls|lm_head|vocab_\w+|discriminator_predictions)\."
 _TRAINING_STATE = ("trainer_state.json", "all_results.json", "train_results.json", "trackeval.json")

@@ -7,7 +7,7 @@ from trackeval.loading.checkpoint import Checkpoint, Reading
 from trackeval.loading.formats.markers import INDEX, tokenizer_files
 from trackeval.loading.formats.single_file import read_file
 from trackeval.loading.weights import StateDict
-from trackeval.utils.text import read_json
+from trackeval.predict.text_files import read_json
 
 
 def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:

@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.utils.text import read_text
+from trackeval.predict.text_files import read_text
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
 ADAPTER_CONFIG = "adapter_config.json"

@@ -9,11 +9,11 @@ from typing import Any
 
 from trackeval.config.yaml import parse_value
 from trackeval.errors import TrackevalError
-from trackeval.runs.card import MLMODEL
+from trackeval.predict.card import MLMODEL
+from trackeval.predict.text_files import read_json, read_text
 from trackeval.utils.cache import cached
 from trackeval.utils.files import write_json
 from trackeval.utils.progress import Progress
-from trackeval.utils.text import read_json, read_text
 
 _TASKS = ("text-classification", "sentiment-analysis", "image-classification", "feature-extraction")
 _CHANGE_NO_SCORE = {"batch_size", "device", "padding", "return_all_scores", "top_k", "truncation"}

@@ -5,9 +5,8 @@ from pathlib import Path
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, Reading
 from trackeval.loading.formats.single_file import read_file
+from trackeval.predict.card import MLMODEL, ModelCard, VersionCard
 from trackeval.predict.digests import file_sha256
-from trackeval.runs.card import MLMODEL, VersionCard
-from trackeval.runs.manifest import ModelCard
 
 
 def apply_card(checkpoint: Checkpoint, card: VersionCard, reading: Reading) -> Checkpoint:

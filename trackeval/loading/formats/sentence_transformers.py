@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from trackeval.errors import TrackevalError
 from trackeval.loading.io.lazy_tensor import read_all
 from trackeval.loading.weights import StateDict, mismatch, under
-from trackeval.utils.text import read_json, read_json_value
+from trackeval.predict.text_files import read_json, read_json_value
 
 MODULES = "modules.json"
 _ACTIVATIONS = {

@@ -20,7 +20,7 @@ from trackeval.loading.io.spans import INCOMPLETE, Span, damaged
 from trackeval.loading.io.unpickle import is_module, load_inert, pickle_module
 from trackeval.loading.weights import weight_sets
 from trackeval.predict.errors import blamed_on
-from trackeval.utils.text import check_expansion, refuse_lfs_pointer
+from trackeval.predict.text_files import check_expansion, refuse_lfs_pointer
 from trackeval.utils.user_modules import search_also
 
 

@@ -19,7 +19,7 @@ from trackeval.errors import TrackevalError
 from trackeval.loading.io.lazy_tensor import stored_at
 from trackeval.loading.io.spans import Span, damaged
 from trackeval.loading.io.unpickle import InertUnpickler, load_inert
-from trackeval.utils.text import refuse_lfs_pointer
+from trackeval.predict.text_files import refuse_lfs_pointer
 
 ZIP = b"PK\x03\x04"
 _SAFETENSORS_TYPES = {

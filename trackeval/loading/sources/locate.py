@@ -15,11 +15,11 @@ from trackeval.loading.formats.markers import (
 )
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.sources import hub
+from trackeval.predict.card import CARD
 from trackeval.registry import references
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.manifest import TrainingRun
-from trackeval.runs.run import CARD
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, NotServableError
+from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
+from trackeval.predict.errors import NotServableError
 from trackeval.tasks.classification.imported import read_predictions
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.scoring import ClassificationScoring

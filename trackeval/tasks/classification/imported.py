@@ -12,11 +12,11 @@ from trackeval.data.prediction_tables import IDS, PREDICTIONS
 from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.text_files import composed
 from trackeval.stats.metric import Floats
 from trackeval.tasks.spec import Imported
 from trackeval.utils.files import natural_key
 from trackeval.utils.progress import log
-from trackeval.utils.text import composed
 
 _RANGES = {"loss": (0, math.inf), "confidence": (0, 1), "rank": (1, math.inf)}
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError, listing
+from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Matrix, Panel, Table
 from trackeval.runs.records import Records
@@ -31,7 +32,6 @@ from trackeval.tasks.classification.metrics import (
 )
 from trackeval.tasks.classification.sanity_checks import sanity_warnings
 from trackeval.tasks.classification.thresholds import decide, positive_class, probability
-from trackeval.utils.text import composed
 
 
 class ClassificationScoring(Scoring):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.classification.predictor import Classifier
 from trackeval.tasks.classification.thresholds import decided

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError, suggestion
-from trackeval.runs.manifest import Recipe
+from trackeval.predict.recipe import Recipe
 from trackeval.stats.metric import Floats
 from trackeval.stats.thresholds import sigmoid
 

@@ -27,8 +27,8 @@ from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.quiet import quiet_transformers
+from trackeval.predict.text_files import read_json
 from trackeval.tasks.common.samples import SampleDataset
-from trackeval.utils.text import read_json
 
 
 class ImageInputs:

@@ -16,8 +16,8 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.formats.markers import tokenizer_files
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.recipe import TensorInput
 from trackeval.predict.tokenizers import Tokenizer, live_tokenizer
-from trackeval.runs.manifest import TensorInput
 
 
 class BatchMaker(Protocol):

@@ -1,8 +1,9 @@
 """What a served model takes, by what its card says of its inputs."""
 
 from trackeval.data.images import example_image
-from trackeval.evaluation.interface import ColumnType, Interface, NotServableError
-from trackeval.runs.manifest import ModelCard
+from trackeval.evaluation.interface import ColumnType, Interface
+from trackeval.predict.card import ModelCard
+from trackeval.predict.errors import NotServableError
 
 
 def interface_for(card: ModelCard, outputs: dict[str, ColumnType]) -> Interface:

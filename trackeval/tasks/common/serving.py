@@ -14,7 +14,7 @@ from trackeval.data.image_files import as_evaluated
 from trackeval.data.texts import PAIR_SEPARATOR, text_columns
 from trackeval.errors import UsageError
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.inputs import TensorInputs
 from trackeval.utils.secrets import expand_known

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.scoring import KIND, DetectionScoring

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.text_files import read_json_value
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
-from trackeval.utils.text import read_json_value
 
 _NO_COLUMNS = {"id", "file_name", "width", "height", "coco_url", "flickr_url", "url", "license"}
 _NO_COLUMNS |= {"date_captured"}

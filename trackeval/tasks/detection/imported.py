@@ -10,6 +10,7 @@ import pyarrow as pa
 from trackeval.data.class_lists import given_classes
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.evaluation.dataset import in_batches
+from trackeval.predict.text_files import read_json_value
 from trackeval.runs.records import Records, joined
 from trackeval.tasks.detection.annotations import read_annotations
 from trackeval.tasks.detection.boxes import Annotations, Detections
@@ -19,7 +20,6 @@ from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.scoring import KIND, has_other_classes
 from trackeval.tasks.detection.voc import PASCAL_CLASSES
 from trackeval.tasks.spec import Imported
-from trackeval.utils.text import read_json_value
 
 _IMAGES_AT_ONCE = 250
 

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import by_stem, files_in
 from trackeval.errors import TrackevalError
+from trackeval.predict.text_files import check_size
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
-from trackeval.utils.text import check_size
 
 PASCAL_CLASSES = [
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

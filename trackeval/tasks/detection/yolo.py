@@ -9,8 +9,8 @@ from trackeval.data.class_lists import read_class_list
 from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import by_stem, files_in
 from trackeval.errors import TrackevalError, brief, listing
+from trackeval.predict.text_files import read_lines
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
-from trackeval.utils.text import read_lines
 
 _CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "data.yaml", "dataset.yaml")
 

@@ -20,13 +20,13 @@ from trackeval.evaluation.dataset import Batch, Dataset
 from trackeval.evaluation.predictor import Predictions
 from trackeval.predict.digests import json_digest
 from trackeval.predict.errors import blamed_on
+from trackeval.predict.text_files import read_text
 from trackeval.tasks.common.items import ItemDataset
 from trackeval.tasks.common.samples import SampleDataset
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
 from trackeval.tasks.language_modeling.scoring import KIND
 from trackeval.tasks.language_modeling.windows import Window, cut, extents, windows_of
-from trackeval.utils.text import read_text
 
 MAX_FILE_BYTES = 16 << 20  # A tokenizer takes about 200 bytes for each character of one text.
 _STEP_TOKENS = 4096

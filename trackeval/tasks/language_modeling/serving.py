@@ -6,7 +6,7 @@ from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.serving import Row, reproduce_number
 from trackeval.tasks.language_modeling.data import TextWindows

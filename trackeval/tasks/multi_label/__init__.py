@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.multi_label.imported import read_predictions
 from trackeval.tasks.multi_label.options import MultiLabelOptions

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.stats.thresholds import sigmoid
 from trackeval.tasks.common.serving import Row, head_outputs, reproduce_number

@@ -9,7 +9,7 @@ from trackeval.config.data_options import HeadOptions
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.regression.imported import read_predictions
 from trackeval.tasks.regression.scoring import RegressionScoring

@@ -9,7 +9,7 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.retrieval.imported import read_rankings
 from trackeval.tasks.retrieval.metrics import CandidateScoring, CorpusScoring
 from trackeval.tasks.retrieval.options import RetrievalOptions

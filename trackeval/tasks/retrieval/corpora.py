@@ -14,7 +14,7 @@ from trackeval.data.delimited import HEADER_WITHIN_LINES, Header, find_header, h
 from trackeval.data.tables import json_objects, parse_number, read_table
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.passages import Passage
-from trackeval.utils.text import composed, read_lines, stream_lines
+from trackeval.predict.text_files import composed, read_lines, stream_lines
 
 _ID_HEADERS = ("id", "docid", "pid", "qid", "queryid", "corpusid")
 _TEXT_HEADERS = ("text", "contents", "passage", "query")

@@ -6,8 +6,8 @@ from typing import Any
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.passages import Passage
+from trackeval.predict.text_files import read_json_value
 from trackeval.tasks.retrieval.corpora import other_columns
-from trackeval.utils.text import read_json_value
 
 
 @dataclass(frozen=True)

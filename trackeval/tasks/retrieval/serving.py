@@ -6,8 +6,8 @@ from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.interface import Reproduction
+from trackeval.predict.card import ModelCard
 from trackeval.predict.passages import Passage
-from trackeval.runs.manifest import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.encoder import Encoder
 from trackeval.tasks.retrieval import corpora

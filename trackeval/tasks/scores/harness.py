@@ -10,8 +10,8 @@ import numpy as np
 
 from trackeval.data.tables import json_objects
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.text_files import MAX_TEXT_BYTES, read_json, stream_lines
 from trackeval.tasks.scores.scoring import Aggregation, Score, metric_name, metric_of
-from trackeval.utils.text import MAX_TEXT_BYTES, read_json, stream_lines
 
 _FILE = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")
 _RATIOS: dict[str, Aggregation] = {

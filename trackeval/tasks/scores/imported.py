@@ -12,11 +12,11 @@ from trackeval.data.prediction_tables import IDS, PREDICTIONS
 from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import DataTable, json_objects, read_table
 from trackeval.errors import TrackevalError, UsageError, listing, suggestion
+from trackeval.predict.text_files import stream_lines
 from trackeval.tasks.scores import harness
 from trackeval.tasks.scores.options import ScoresOptions
 from trackeval.tasks.scores.scoring import KIND, Score, metric_name
 from trackeval.tasks.spec import Imported
-from trackeval.utils.text import stream_lines
 
 _IDS = (*IDS, "doc_id", "question_id", "task_id", "example_id", "uid")
 _TEXT_COLUMNS = {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.common.interface import interface_for
 from trackeval.tasks.segmentation.imported import read_predicted_masks
 from trackeval.tasks.segmentation.options import SegmentationOptions

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.serving import Row, reproduce_number
 from trackeval.tasks.segmentation.masks import Mask, as_png

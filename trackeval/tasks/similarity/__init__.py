@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.similarity.options import SimilarityOptions
 from trackeval.tasks.similarity.scoring import KIND, SimilarityScoring
 from trackeval.tasks.spec import Serving, TaskHints, TaskSpec

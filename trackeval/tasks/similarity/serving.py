@@ -5,7 +5,7 @@ from typing import Any
 
 from trackeval.errors import UsageError
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.encoder import Encoder
 from trackeval.tasks.common.serving import Row, reproduce_number

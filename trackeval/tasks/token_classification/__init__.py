@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface
 from trackeval.evaluation.predictor import Predictor
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
 from trackeval.tasks.token_classification.imported import read_predictions
 from trackeval.tasks.token_classification.options import TaggingOptions

@@ -13,8 +13,8 @@ from trackeval.data.samples import ID_HEADERS
 from trackeval.data.tables import DataTable, read_table
 from trackeval.data.texts import is_table, text_columns
 from trackeval.errors import TrackevalError
+from trackeval.predict.text_files import MAX_TEXT_BYTES, read_lines, stream_lines
 from trackeval.tasks.token_classification.spans import as_iob2, parse, spans_of
-from trackeval.utils.text import MAX_TEXT_BYTES, read_lines, stream_lines
 
 _WORDS = ("tokens", "words", "sentence", "text")
 _TAGS = ("tags", "ner_tags", "labels", "label", "ner")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trackeval.evaluation.interface import Reproduction
-from trackeval.runs.manifest import ModelCard
+from trackeval.predict.card import ModelCard
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.common.serving import Row, reproduce_number
 from trackeval.tasks.token_classification.predictor import Tagger

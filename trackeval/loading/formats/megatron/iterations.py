@@ -15,8 +15,8 @@ from trackeval.loading.io.contents import list_torch
 from trackeval.loading.io.spans import INCOMPLETE, Span
 from trackeval.loading.io.unpickle import plain
 from trackeval.loading.weights import StateDict
+from trackeval.predict.card import CARD
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.runs.run import CARD
 
 _FILES = ("model_optim_rng.pt", "model_rng.pt")
 _ORDERS: dict[Any, QkvOrder] = {

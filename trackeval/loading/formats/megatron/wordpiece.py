@@ -11,8 +11,8 @@ from torch import Tensor
 from trackeval.errors import TrackevalError
 from trackeval.loading.formats.megatron.models import MegatronBert
 from trackeval.predict.quiet import quiet_transformers
+from trackeval.predict.text_files import read_text
 from trackeval.predict.tokenizers import Text, Tokenizer
-from trackeval.utils.text import read_text
 
 VOCABULARY = "vocab.txt"
 

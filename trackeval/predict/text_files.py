@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trackeval.errors import TrackevalError
+from .errors import TrackevalError
 
 MAX_TEXT_BYTES = 2 << 30
 MAX_LINE = 16 << 20

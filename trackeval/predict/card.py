@@ -1,0 +1,116 @@
+"""`trackeval.json`: what a version's folder holds, and how its model is loaded."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PrivateAttr
+
+from .digests import file_sha256
+from .documents import JsonModel
+from .errors import TrackevalError
+from .recipe import Recipe, TensorInput
+from .text_files import read_json
+
+CARD = "trackeval.json"  # Beside the weights of a registered version.
+CODE = "user_code"  # In a run folder and in a version.
+MLMODEL = "MLmodel"
+CARD_FORMAT = 1
+
+
+class UserCode(JsonModel):
+    """The user's files that a model is built from."""
+
+    architecture: str | None = None
+    """`load.architecture`, from the files' folder."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each, by the path at which an import finds it."""
+    requirements: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*==[\w.!]+$")]] = []
+    """The installed libraries that they import."""
+    uploaded: bool = True
+    """False if the user keeps the files out of run folders and versions."""
+
+
+class ModelCard(JsonModel):
+    """What is needed to load the same model again: a version's `trackeval.json` holds one."""
+
+    digest: str | None = None
+    """Of the weights. Imported predictions have none."""
+    recipe: Recipe = Recipe()
+    recipe_digest: str | None = None
+    weights: str | None = None
+    """The key of the weights within the checkpoint."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each of the checkpoint's files, by name."""
+    user_code: UserCode | None = None
+    tensors: dict[str, TensorInput] = {}
+    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
+    image_size: list[int] | None = None
+    """One image's height and width, if images are not resized. The input example has this size."""
+    raw_texts: bool = False
+    """True if texts kept the white space around them, as a table's cells do not."""
+    one_at_a_time: bool = False
+    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
+    hides_scores: bool = False
+    """True if the model returns only its own loss and accuracy."""
+
+
+class VersionCard(ModelCard):
+    """A model card, as it lies in a version."""
+
+    task: str = ""
+    root: str = "."
+    """The folder that the names in `files` start from."""
+    entry: str | None = None
+    """The file or folder that was evaluated, from `root`. Without it, `root` is searched."""
+    added: dict[str, str] = {}
+    """The SHA-256 of each file besides the checkpoint: the user's code and MLflow's files."""
+    _folder: Path = PrivateAttr()
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        if not (path := folder / CARD).is_file():
+            return None
+        document = read_json(path)
+        if document.get("format") != CARD_FORMAT:
+            raise TrackevalError(
+                f"{path}: written in format {document.get('format')}, but this trackeval reads up "
+                f"to format {CARD_FORMAT}. Upgrade trackeval-cli."
+            )
+        card = cls.parse(document, path)
+        card._folder = folder
+        for name in (*card.files, *card.added):
+            inside(folder, name)
+        return card
+
+    @property
+    def checkpoint_folder(self) -> Path:
+        return inside(self._folder, self.root)
+
+    @property
+    def checkpoint(self) -> Path:
+        return inside(self.checkpoint_folder, self.entry or ".")
+
+    @property
+    def code_folder(self) -> Path:
+        return self._folder / CODE
+
+    @property
+    def added_paths(self) -> set[Path]:
+        return {self._folder / name for name in self.added}
+
+    def changed_files(self, *, added: bool = True) -> list[str]:
+        """The files that are missing or no longer have their hashes, with or without the added."""
+        expected = {self.checkpoint_folder / name: sha for name, sha in self.files.items()}
+        expected |= {self._folder / name: sha for name, sha in self.added.items() if added}
+        return [
+            path.relative_to(self._folder).as_posix()
+            for path, sha in expected.items()
+            if not path.is_file() or file_sha256(path) != sha
+        ]
+
+
+def inside(folder: Path, name: str) -> Path:
+    """Join a name from stored data to its folder, which it may not leave."""
+    if Path(name).anchor or ".." in Path(name).parts:
+        raise TrackevalError(f"{folder}: names a file outside itself, {name!r}. Restore it.")
+    return folder / name
