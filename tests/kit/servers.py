@@ -4,10 +4,12 @@ import contextlib
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.request
@@ -63,6 +65,31 @@ def mlflow_server(folder):
     command += ["--artifacts-destination", "artifacts", "--allowed-hosts", "127.0.0.1:*"]
     with serving(command, folder, f"{url}/health", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
         yield url
+
+
+@contextlib.contextmanager
+def postgres_server(programs):
+    """Yields a function that makes an empty database and returns its address."""
+    owner = "nobody" if os.getuid() == 0 else None  # PostgreSQL refuses to run as root.
+    port = free_port()
+
+    def call(program, *arguments):
+        subprocess.run([programs / program, *arguments], cwd=folder, user=owner, check=True)
+
+    def create(name):
+        call("createdb", "-h", "127.0.0.1", "-p", str(port), "-U", "test", name)
+        return f"postgresql+psycopg2://test@127.0.0.1:{port}/{name}"
+
+    with tempfile.TemporaryDirectory() as folder:
+        if owner:
+            shutil.chown(folder, owner)
+        call("initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync")
+        options = f"-h 127.0.0.1 -p {port} -k '' -F"
+        call("pg_ctl", "start", "-D", "data", "-o", options, "-l", "server.log", "-w")
+        try:
+            yield create
+        finally:
+            call("pg_ctl", "stop", "-D", "data", "-m", "immediate", "-w")
 
 
 @contextlib.contextmanager

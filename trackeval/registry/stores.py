@@ -14,10 +14,16 @@ from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking.destinations import (
     checked_mlflow_uri,
     embedded_uri,
+    is_embedded,
     remembered,
     sqlite_path,
 )
-from trackeval.tracking.mlflow_store import bounded_requests, is_databricks, is_unity_catalog
+from trackeval.tracking.mlflow_store import (
+    bounded_requests,
+    is_database,
+    is_databricks,
+    is_unity_catalog,
+)
 
 
 @dataclass(frozen=True)
@@ -56,21 +62,16 @@ class MlflowUris:
             if not tracking.startswith("http") and not is_databricks(tracking):
                 tracking = registry.replace("databricks-uc", "databricks")
             return registry, tracking, tracking
-        is_database = registry.startswith(("postgresql", "mysql", "mssql"))
-        return (
-            registry,
-            tracking if is_database and tracking.startswith("http") else registry,
-            tracking,
-        )
+        if is_database(registry) and not sqlite_path(registry) and tracking.startswith("http"):
+            return registry, tracking, tracking
+        return registry, registry, tracking
 
     def tracking_uri(self) -> str:
         if uri := self.tracking or os.environ.get("MLFLOW_TRACKING_URI"):
             return checked_mlflow_uri(uri, "MLFLOW_TRACKING_URI")
         latest = latest_sync_states(self.run_folder).get("mlflow") if self.run_folder else None
         uri = remembered(latest).settings["uri"] if latest else None
-        path = sqlite_path(uri) if uri else None
-        embedded = uri is None or (path is not None and path.parent.name == ".trackeval")
-        if embedded and os.environ.get("GITHUB_ACTIONS") == "true":
+        if (uri is None or is_embedded(uri)) and os.environ.get("GITHUB_ACTIONS") == "true":
             raise TrackevalError(
                 "No MLflow server is named, and in GitHub Actions the embedded store would only "
                 "look like an empty registry. Set MLFLOW_TRACKING_URI; is its secret empty?"

@@ -93,6 +93,11 @@ def embedded_uri() -> str:
     return f"sqlite:///{home() / 'mlflow.db'}"
 
 
+def is_embedded(uri: str) -> bool:
+    """Whether this is the store that trackeval keeps for a project, here or elsewhere."""
+    return (path := sqlite_path(uri)) is not None and path.match(".trackeval/mlflow.db")
+
+
 def sqlite_path(uri: str) -> Path | None:
     return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
 

@@ -3,10 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from trackeval.errors import TrackevalError
 from trackeval.tracking.destinations import sqlite_path
@@ -51,6 +48,11 @@ def process_wide(uri: str) -> Iterator[None]:
             yield
         finally:
             mlflow.set_tracking_uri(None if former == variable else former)
+
+
+def is_database(uri: str) -> bool:
+    """Whether the client opens the store itself, with no server before it."""
+    return uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
 
 
 def is_databricks(uri: str) -> bool:
@@ -101,11 +103,10 @@ def check_writable(uri: str) -> None:
 def connect(uri: str, registry_uri: str | None = None) -> Any:
     from mlflow import MlflowClient
 
-    if path := sqlite_path(uri):
-        with FileLock(f"{path}.lock"):
-            if not path.exists():
-                _create_database(path)
-            return MlflowClient(uri, registry_uri or uri)
+    for database in filter(is_database, {uri, registry_uri or uri}):
+        from trackeval.tracking.mlflow_database import prepare_database
+
+        prepare_database(database)
     return MlflowClient(uri, registry_uri or uri)
 
 
@@ -128,17 +129,3 @@ def experiment_id(client: Any, uri: str, name: str) -> str:
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise  # Otherwise another run created it first, or only the reply was lost.
     return str(experiment.experiment_id)
-
-
-def _create_database(path: Path) -> None:
-    """Build the schema under another name: a half-migrated database is beyond repair."""
-    from mlflow import MlflowClient
-
-    draft = path.with_name(f".{path.name}.new")
-    for leftover in path.parent.glob(".*.new*"):
-        if leftover.name.startswith(draft.name):
-            leftover.unlink()
-    client = MlflowClient(f"sqlite:///{draft}")
-    client.get_experiment("0")
-    client._tracking_client.store.engine.dispose()
-    draft.replace(path)
