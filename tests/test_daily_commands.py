@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ from filelock import FileLock
 
 import trackeval
 from tests.kit.backends import each_service
-from tests.kit.project import cli, cli_json, modules_imported_by, weights, write_policy
+from tests.kit.project import cli, cli_json, modules_imported_by, spawn, weights, write_policy
+from tests.kit.servers import FaultyProxy
 from trackeval.utils import cache
 from trackeval.utils.progress import Progress
 
@@ -110,3 +112,37 @@ def test_the_download_cache_drops_what_was_used_longest_ago(monkeypatch):
     third = download("c", 1000)
     assert [each.exists() for each in (first, second, third)] == [True, False, True]
     assert (download("b", 1000) / "file").read_text() == "b" * 1000
+
+
+@pytest.mark.slow
+def test_what_a_killed_register_leaves_goes_with_clean_or_the_next_attempt(project, mlflow_server):
+    cache, proxy = Path(os.environ["TRACKEVAL_CACHE"]), FaultyProxy(mlflow_server)
+    command = ("register", project.run(out="run").path, "--model", "models:/killed")
+    command += ("--registry-uri", proxy.url)
+    uploading, killed = threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.startswith("PUT") and request.split()[1].endswith("model.pt"):
+            uploading.set()
+            killed.wait()
+
+    proxy.fault = hold
+    process = spawn(*command)
+    try:
+        assert uploading.wait(300)
+        assert cli_json("clean", "--yes")["leftovers"] == []  # It is still in use.
+    finally:
+        process.kill()
+        process.communicate()
+        killed.set()
+    (leftover,) = filter(Path.is_dir, cache.glob(".register-*"))
+    assert list(leftover.rglob("model.pt")) and cli_json("clean")["leftovers"] == [str(leftover)]
+
+    saved = shutil.copytree(leftover, "saved")
+    cli("clean", "--older-than", "4w", "--yes")
+    assert not list(cache.glob(".register-*"))
+    for name in (".register-a1b2c3d4", ".check-a1b2c3d4"):
+        shutil.copytree(saved, cache / name)
+    cli(*command)
+    proxy.close()
+    assert not list(cache.glob(".*"))

@@ -45,7 +45,10 @@ def _render(console: Console, done: dict[str, Any]) -> None:
         line(console, "downloads", f"in {cache_root()}, which all your projects share")
     if done["cache_entries"]:
         line(console, "samples", f"in {samples_folder()}, which all your projects share")
+    if done["leftovers"]:
+        line(console, "leftovers", f"{len(done['leftovers'])} folder(s) of killed commands")
     for why, count in Counter(each["why"] for each in done["kept"]).items():
         line(console, "kept", f"{count} run(s): {why}")
-    if not done["removed"] and (done["runs"] or done["downloads"] or done["cache_entries"]):
+    kinds = ("runs", "downloads", "cache_entries", "leftovers")
+    if not done["removed"] and any(done[kind] for kind in kinds):
         console.print("Add --yes to remove them.")

@@ -35,8 +35,12 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
         if folder.stat().st_mtime <= before and not any(p.is_relative_to(folder) for p in needed)
     ]
     samples = [each for each in stored_entries(cache.samples_folder()) if each.used <= before]
-    size = sum(map(cache.folder_bytes, [*runs, *downloads])) + sum(each.size for each in samples)
+    leftovers = [*cache.leftovers(cache.cache_root()), *cache.leftovers(RUNS.absolute())]
+    size = sum(map(cache.folder_bytes, [*runs, *downloads, *leftovers]))
+    size += sum(each.size for each in samples)
     if remove:
+        for folder in leftovers:
+            cache.remove_scratch(folder)
         for folder in runs:  # Renamed first, so that a kill leaves no half of a run.
             shutil.rmtree(folder.rename(folder.with_name(f".removed-{folder.name}")))
         for folder in downloads:
@@ -51,6 +55,7 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
         "bytes": size,
         "runs": [folder.name for folder in runs],
         "downloads": list(map(str, downloads)),
+        "leftovers": list(map(str, leftovers)),
         "cache_entries": len(samples),
         "kept": kept,
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from trackeval.registry.references import is_reference
 from trackeval.runs.listing import find_folder
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, StoredSuite, open_folder, runs_of
+from trackeval.utils.cache import scratch
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress
 
@@ -68,9 +68,8 @@ def store_panels(run: StoredRun) -> None:
 
 def _local_copy(run: StoredRun) -> StoredRun:
     if not (folder := home() / "runs" / run.id).exists():
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            Path(shutil.copytree(run.path, Path(scratch, "run"))).rename(folder)
+        with scratch("copy", folder.parent) as parent:
+            Path(shutil.copytree(run.path, parent / "run")).rename(folder)
     copy = StoredRun(folder)
     copy.version, copy.origin = run.version, run.origin
     return copy

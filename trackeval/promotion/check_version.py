@@ -1,6 +1,5 @@
 """Loading a version afresh from its registry, before an alias moves to it."""
 
-import tempfile
 from pathlib import Path
 
 from trackeval.errors import listing
@@ -12,7 +11,7 @@ from trackeval.runs.run import StoredRun
 from trackeval.serving import trust
 from trackeval.serving.check import LoadCheck, check_in_new_process
 from trackeval.serving.servable import why_not_servable
-from trackeval.utils.cache import cache_root
+from trackeval.utils.cache import scratch
 
 
 def check_version(
@@ -23,8 +22,8 @@ def check_version(
     if not version.identity:
         reason = "another tool logged it, so it is served with that tool's inputs and preprocessing"
         return LoadCheck(result="not_tried", reason=reason)
-    with tempfile.TemporaryDirectory(prefix=".check-", dir=cache_root()) as scratch:
-        registry.download(version, folder := Path(scratch))
+    with scratch("check") as folder:
+        registry.download(version, folder)
         if changed := _changed_files(folder, version):
             reason = f"{listing(changed)} changed in the registry. Delete the version, and repeat"
             return LoadCheck(result="failed", reason=reason)

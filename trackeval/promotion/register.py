@@ -1,6 +1,5 @@
 """`register`: a run's results onto the version that has its model."""
 
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving.package import write_package
 from trackeval.serving.servable import why_not_servable
 from trackeval.tracking.sync import deliver_to_store
-from trackeval.utils.cache import cache_root
+from trackeval.utils.cache import scratch
 from trackeval.utils.progress import Progress, log
 
 
@@ -138,8 +137,8 @@ def _create(
         )
     files = sources.gather(replaces.reference if replaces else None)
     why = why_not_servable(run.task, files.card)
-    with tempfile.TemporaryDirectory(prefix=".register-", dir=cache_root()) as scratch:
-        folder = Path(scratch, "version")
+    with scratch("register") as parent:
+        folder = parent / "version"
         write_package(folder, run.manifest, files, for_mlflow=registry.model.registry == "mlflow")
         identity = identity_of(files.card) | {"card": file_sha256(folder / CARD)}
         identity |= {"replaces": replaces.number} if replaces else {}

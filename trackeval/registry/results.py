@@ -1,7 +1,6 @@
 """Results on a version: a short entry, and the run's own files as evidence."""
 
 import re
-import tempfile
 import zipfile
 import zlib
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ from trackeval.registry.page import page_of
 from trackeval.registry.versions import resolve
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import FORMAT, StoredRun
-from trackeval.utils.cache import cached
+from trackeval.utils.cache import cached, scratch
 from trackeval.utils.progress import Progress
 
 ARCHIVE = "run.zip"
@@ -62,8 +61,8 @@ def is_attached(registry: Registry, version: Version, run: StoredRun) -> bool:
 
 def attach(registry: Registry, version: Version, run: StoredRun) -> None:
     """Add the run's results to the version."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = _pack(run, Path(folder, ARCHIVE))
+    with scratch("evidence") as folder:
+        archive = _pack(run, folder / ARCHIVE)
         evidence = registry.store_evidence(version, run, archive)
         evidence["sha256"] = file_sha256(archive)
     sequence = max((entry["sequence"] for entry in version.of_kind("result")), default=0) + 1

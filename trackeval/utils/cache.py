@@ -1,20 +1,24 @@
 """Downloads, kept by their content. Only a finished one gets a name that is ever looked up."""
 
 import os
+import secrets
 import shutil
-import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal, get_args
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_dir
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress
+
+Purpose = Literal["check", "copy", "evidence", "partial", "register", "removed"]
+"""What a scratch folder is for, which begins its name."""
 
 _LIMIT_GB = 50
 _IN_USE_SECONDS = 6 * 3600  # A run may read from a download for so long.
@@ -48,6 +52,40 @@ def folder_hashes(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): file_sha256(path) for path in files}
 
 
+@contextmanager
+def scratch(purpose: Purpose, parent: Path | None = None) -> Iterator[Path]:
+    """Give an empty folder for the block, in the cache unless a parent is named.
+
+    If the process is killed, the next such block or `clean` removes the folder.
+    """
+    (parent := parent or cache_root()).mkdir(parents=True, exist_ok=True)
+    for leftover in leftovers(parent):
+        remove_scratch(leftover)
+    folder = parent / f".{purpose}-{secrets.token_hex(8)}"
+    try:
+        with FileLock(f"{folder}.lock"):
+            folder.mkdir()
+            yield folder
+    finally:
+        remove_scratch(folder)
+
+
+def leftovers(parent: Path) -> list[Path]:
+    """Return the scratch folders that no running process is using."""
+    found = []
+    for purpose in get_args(Purpose):
+        for folder in filter(Path.is_dir, parent.glob(f".{purpose}-*")):
+            with suppress(Timeout, OSError), FileLock(f"{folder}.lock", timeout=0):
+                found.append(folder)
+    return found
+
+
+def remove_scratch(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        Path(f"{folder}.lock").unlink()
+
+
 def cached(
     name: str,
     fingerprint: object | None,
@@ -69,10 +107,8 @@ def cached(
             if _content_name(folder) == folder.name:
                 folder.touch()
                 return folder
-        for abandoned in root.glob(f".partial-{index.name}-*"):
-            shutil.rmtree(abandoned)
-        with tempfile.TemporaryDirectory(prefix=f".partial-{index.name}-", dir=root) as scratch:
-            (draft := Path(scratch, "files")).mkdir()
+        with scratch("partial") as partial:
+            (draft := partial / "files").mkdir()
             with progress.phase("download", size, "bytes" if size else ""):
                 download(draft)
             if not any(path.is_file() for path in draft.rglob("*")):
