@@ -14,14 +14,13 @@ import pytest
 import trackeval
 from tests.kit.backends import only
 from tests.kit.project import cli, cli_json, journal_steps, write_policy
+from tests.kit.release import FREE, assert_keeps
 
 RELEASED = Path(__file__).parent / "fixtures/format-1"
 MADE_BY = json.loads((RELEASED / "made-by.json").read_text())
 KINDS = [name for name in MADE_BY if name not in ("images-better", "images-worse")]
 ANSWERS = [json.loads(line) for line in (RELEASED / "answers.jsonl").read_text().splitlines()]
 SHOWN = {each["arguments"][1]: each["json"] for each in ANSWERS if each["arguments"][0] == "show"}
-# Places and wording may change.
-FREE = {"path", "store", "error", "notes", "rule"}
 FROM_THE_BOUNDS = ("interval", "samples_needed", "margin_that_would_pass")
 
 
@@ -42,24 +41,6 @@ def test_a_pass_that_rested_on_duplicates_is_corrected():
     arguments = ("runs/images-better", "--baseline", "runs/images")
     verdict = cli_json("gate", *arguments, "--policy", "project/policy.yaml", code=4)
     assert (verdict["checks"][1]["samples"], verdict["checks"][1]["groups"]) == (10, 3)
-
-
-def assert_keeps(now, then, where="", free=FREE):
-    """Fields may be added, but none may go or change its value."""
-    if isinstance(then, dict):
-        for name, value in then.items():
-            assert name in now, f"{where}.{name} is gone"
-            if name not in free:
-                assert_keeps(now[name], value, f"{where}.{name}", free)
-    elif isinstance(then, list):
-        assert len(now) == len(then), where
-        for index, pair in enumerate(zip(now, then, strict=True)):
-            assert_keeps(*pair, f"{where}[{index}]", free)
-    elif isinstance(then, float):
-        # NumPy does not promise the same random draws in every version.
-        assert now == pytest.approx(then, abs=0.05 if "interval" in where else 1e-5), where
-    else:
-        assert now == then, where
 
 
 def assert_same_answers(start):
