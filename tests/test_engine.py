@@ -141,8 +141,8 @@ def test_a_newer_format_and_damaged_records_are_refused(project):
     part.write_bytes(part.read_bytes().replace(b"odd", b"add"))
     with pytest.raises(TrackevalError, match="damaged"):
         run.records()
-    (run.path / "run.json").write_text(json.dumps(manifest_of(run) | {"format": 2}))
-    with pytest.raises(TrackevalError, match="format 2"):
+    (run.path / "run.json").write_text(json.dumps(manifest_of(run) | {"format": 3}))
+    with pytest.raises(TrackevalError, match="format 3"):
         trackeval.open_run(run.path)
 
 

@@ -32,7 +32,7 @@ from pathlib import Path
 
 import trackeval
 from trackeval import TrackevalError
-from trackeval.registry.results import _unpack
+from trackeval.runs.archive import unpack_run
 
 def run(*overrides, **options):
     trackeval.run("colours.yaml", overrides, **options)
@@ -60,7 +60,7 @@ pipeline = trackeval.run
 classes = lambda path: run(f"data.classes={path}")
 checkpoint = lambda path: run(checkpoint=path)
 questions = retrieve
-evidence = lambda path: _unpack(path, Path("unpacked"), path.name)
+evidence = lambda path: unpack_run(path, Path("unpacked"), path.name)
 
 run(), retrieve("set")  # The libraries are loaded before the cap.
 used = int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0]) << 10

@@ -131,6 +131,8 @@ def test_an_interrupted_run_resumes_to_the_releases_result(then):
 
     assert (shown["id"], shown["status"]) == (then["show runs/interrupted"]["id"], "complete")
     assert kept.stat().st_mtime_ns == written
+    # It may now hold doubts, so the release must no longer read it.
+    assert json.loads(Path("runs/interrupted/run.json").read_text())["format"] > 1
     assert_same_records(trackeval.open_run("runs/interrupted"), "runs/old")
     assert_keeps(shown["metrics"], then["show runs/old"]["metrics"])
     assert shown["data"]["digest"] == then["show runs/old"]["data"]["digest"]

@@ -46,7 +46,7 @@ def open_writable(reference: str, registry_uri: str | None, progress: Progress) 
 
 
 def panels_of(run: StoredRun) -> list[Panel]:
-    """Release 0.1.0 stored no panels, so those of its runs are made from their records."""
+    """Return a run's stored panels; if it has none, make them from its records."""
     from trackeval.runs.panels import read_panels
 
     if (stored := read_panels(run.path)) is not None or not run.manifest.records:

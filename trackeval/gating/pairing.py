@@ -15,6 +15,7 @@ from trackeval.gating.outcomes import ChangedSetting, RunReference
 from trackeval.predict.doubts import Doubt
 from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
+from trackeval.runs.migrations import with_label_names
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows, Sampling
@@ -179,7 +180,7 @@ def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
         if position.null_count or len(old) != len(new):
             raise refuse(_other_samples(old["id"], new["id"]) + _accents(old["id"], new["id"]))
         old = old.take(position)
-    old = _with_label_names(old, new, before, after)
+    old = with_label_names(old, new, before, after)
     aligned = Records(old)
     for column, what in (("label_name", "labels"), ("hash", "content")):
         if (
@@ -204,21 +205,6 @@ def _codes(before: Manifest, after: Manifest) -> dict[str, tuple[str | None, str
     for name in sorted(before.own_metrics.keys() & after.own_metrics.keys()):
         codes[f"the metric {name}"] = before.own_metrics[name].code, after.own_metrics[name].code
     return codes
-
-
-def _with_label_names(old: pa.Table, new: pa.Table, before: Manifest, after: Manifest) -> pa.Table:
-    """Release 0.1.0 took a `ClassLabel`'s numbers for outputs. That stands where it was right."""
-    names = after.data.label_names
-    if not names or before.data.label_names or before.classes != after.classes:
-        return old
-    numbers = pa.array(list(map(str, range(len(names)))))
-    named = pa.array(names).take(
-        pc.index_in(old["label_name"].cast(pa.string()), value_set=numbers)
-    )
-    if named.null_count or ("label" in new.column_names and not old["label"].equals(new["label"])):
-        return old
-    named = named.cast(new["label_name"].type)
-    return old.set_column(old.column_names.index("label_name"), "label_name", named)
 
 
 def _other_samples(old: pa.ChunkedArray, new: pa.ChunkedArray) -> str:

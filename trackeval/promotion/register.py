@@ -15,7 +15,8 @@ from trackeval.registry.references import Reference
 from trackeval.registry.results import attach, identity_of, is_attached, refresh_page
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
-from trackeval.runs.run import FORMAT, StoredRun
+from trackeval.runs.migrations import FORMAT
+from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, runs_of
 from trackeval.serving.package import write_package
 from trackeval.serving.servable import why_not_servable

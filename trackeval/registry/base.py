@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from trackeval.registry.references import Reference
-from trackeval.runs.run import StoredRun, check_format
+from trackeval.runs.migrations import upgraded
+from trackeval.runs.run import StoredRun
 
 if TYPE_CHECKING:
     from trackeval.registry.page import Page
@@ -43,8 +44,7 @@ class Version:
     def of_kind(self, kind: str) -> list[Entry]:
         """Return the `model`, `result`, `move`, `refusal` or `replaced` entries, oldest first."""
         found = [entry for key, entry in self.entries.items() if key.partition("_")[0] == kind]
-        for entry in found:
-            check_format(entry, self.reference)
+        found = [upgraded("entry", entry, self.reference) for entry in found]
         return sorted(found, key=lambda entry: entry.get("sequence", 0))
 
 

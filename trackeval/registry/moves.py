@@ -20,8 +20,8 @@ from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.history import History, Move, moves_of, short_name
 from trackeval.registry.references import Reference
 from trackeval.registry.results import timestamp
+from trackeval.runs.migrations import FORMAT
 from trackeval.runs.provenance import github_job
-from trackeval.runs.run import FORMAT
 from trackeval.utils.cache import cache_root
 
 LEASE_SECONDS = 60.0

@@ -1,29 +1,20 @@
 """Results on a version: a short entry, and the run's own files as evidence."""
 
-import re
-import zipfile
-import zlib
 from datetime import UTC, datetime
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import file_sha256, json_digest
-from trackeval.predict.text_files import check_expansion, check_size
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.errors import EvidenceGoneError
 from trackeval.registry.page import page_of
 from trackeval.registry.versions import resolve
+from trackeval.runs.archive import ARCHIVE, pack_run, unpack_run
 from trackeval.runs.manifest import Manifest, ModelInfo
-from trackeval.runs.run import FORMAT, StoredRun
+from trackeval.runs.migrations import FORMAT
+from trackeval.runs.run import StoredRun
 from trackeval.utils.cache import cached, scratch
 from trackeval.utils.progress import Progress
-
-ARCHIVE = "run.zip"
-MAX_ARCHIVE_BYTES = 16 << 30
-_EVIDENCE = re.compile(
-    r"run\.json|summary\.json|panels\.json|sweep\.json|journal\.jsonl|report\.html|"
-    r"records/[\w-]+\.parquet|media/[\w-]+\.(jpg|png)"
-)
 
 
 def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
@@ -62,7 +53,7 @@ def is_attached(registry: Registry, version: Version, run: StoredRun) -> bool:
 def attach(registry: Registry, version: Version, run: StoredRun) -> None:
     """Add the run's results to the version."""
     with scratch("evidence") as folder:
-        archive = _pack(run, folder / ARCHIVE)
+        archive = pack_run(run, folder / ARCHIVE)
         evidence = registry.store_evidence(version, run, archive)
         evidence["sha256"] = file_sha256(archive)
     sequence = max((entry["sequence"] for entry in version.of_kind("result")), default=0) + 1
@@ -102,7 +93,7 @@ def open_result(
         archive = folder / ARCHIVE
         if not archive.is_file() or file_sha256(archive) != evidence["sha256"]:
             raise EvidenceGoneError(f"{records} were changed in the registry. {remedy}")
-        _unpack(archive, folder, f"{version.reference}, the archive of run {entry['run']}")
+        unpack_run(archive, folder, f"{version.reference}, the archive of run {entry['run']}")
         archive.unlink()
 
     run = StoredRun(cached(str(version.reference), evidence["sha256"], fetch, progress))
@@ -137,27 +128,3 @@ def _entry(run: StoredRun) -> Entry:
         **trained,
         **({"suite": place.id, "set": place.set} if (place := run.manifest.suite) else {}),
     }
-
-
-def _pack(run: StoredRun, archive: Path) -> Path:
-    run.records()  # Damaged records must not become evidence.
-    with zipfile.ZipFile(archive, "w") as packed:
-        for path in sorted(run.path.rglob("*")):
-            if _EVIDENCE.fullmatch(name := path.relative_to(run.path).as_posix()):
-                # No file times, so that a repeated upload is the same upload.
-                packed.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED)
-    return archive
-
-
-def _unpack(archive: Path, folder: Path, where: str) -> None:
-    try:
-        with zipfile.ZipFile(archive) as packed:
-            members = [each for each in packed.infolist() if _EVIDENCE.fullmatch(each.filename)]
-            size = sum(member.file_size for member in members)  # zipfile reads no more than this.
-            check_size(where, size, MAX_ARCHIVE_BYTES)
-            check_expansion(where, archive.stat().st_size, size)
-            packed.extractall(folder, members)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise TrackevalError(
-            f"{where}: damaged ({error}). Evaluate the version again and register the results."
-        ) from None

@@ -19,7 +19,8 @@ from trackeval.registry.base import IDENTITY, Entry, Version
 from trackeval.registry.errors import http_status
 from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
-from trackeval.runs.run import FORMAT, StoredRun
+from trackeval.runs.migrations import FORMAT
+from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking import payloads, wandb_session
 from trackeval.tracking.destinations import remembered

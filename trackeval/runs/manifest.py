@@ -185,5 +185,5 @@ class Manifest(JsonModel):
 
     @property
     def protocol_without_code(self) -> dict[str, Any]:
-        """A custom task's `code` is not in the runs of release 0.1.0."""
+        """The protocol apart from a custom task's `code`, which not every run records."""
         return {name: value for name, value in self.protocol.items() if name != "code"}

@@ -95,6 +95,6 @@ def write_panels(folder: Path, panels: Sequence[Panel]) -> None:
 
 
 def read_panels(folder: Path) -> list[Panel] | None:
-    """Return None for a run that has no such file, as those of release 0.1.0 do not."""
+    """Return None for a run that has no such file."""
     path = folder / PANELS
     return _PanelFile.parse(read_json(path), path).panels if path.is_file() else None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.errors import TrackevalError
 from trackeval.predict.text_files import read_json
 from trackeval.runs.journal import JournalReader
+from trackeval.runs.migrations import upgraded
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.utils.files import short_path
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from trackeval.runs.manifest import Manifest
     from trackeval.runs.summary import Summary
 
-FORMAT = 1
 MANIFEST = "run.json"
 SUMMARY = "summary.json"
 REPORT = "report.html"
@@ -125,18 +125,6 @@ class StoredRun:
         }
 
 
-def check_format(document: dict[str, Any], where: object) -> None:
-    """Refuse what a later release wrote, by name."""
-    version = document.get("format")
-    if not isinstance(version, int):
-        raise TrackevalError(f"{where}: has no format version, so trackeval did not write it.")
-    if version > FORMAT:
-        raise TrackevalError(
-            f"{where}: written in format {version}, but this trackeval reads up to format "
-            f"{FORMAT}. Upgrade trackeval-cli."
-        )
-
-
 def _read_manifest(folder: Path) -> Manifest:
     from trackeval.runs.manifest import Manifest
 
@@ -146,9 +134,7 @@ def _read_manifest(folder: Path) -> Manifest:
             raise TrackevalError(f"{folder}: is a suite. Name the folder of one of its sets.")
         problem = f"not a run folder (no {MANIFEST})" if folder.exists() else "no such run folder"
         raise TrackevalError(f"{folder}: {problem}. Give the folder that `trackeval run` printed.")
-    document = read_json(path)
-    check_format(document, path)
-    manifest = Manifest.parse(document, path)
+    manifest = Manifest.parse(upgraded("run", read_json(path), path), path)
     if not (manifest.status and manifest.created):
         raise TrackevalError(
             f"{path}: damaged, 'status' or 'created' is missing. Restore the file."

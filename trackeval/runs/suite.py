@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.text_files import read_json
-from trackeval.runs.run import FINISHED, StoredRun, check_format, has_writer, runs_in
+from trackeval.runs.migrations import upgraded
+from trackeval.runs.run import FINISHED, StoredRun, has_writer, runs_in
 from trackeval.utils.files import short_path
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def open_folder(path: Path) -> Stored:
 def read_suite(path: Path) -> StoredSuite:
     from trackeval.runs.manifest import SuiteManifest
 
-    check_format(document := read_json(path / SUITE), path / SUITE)
+    document = upgraded("suite", read_json(path / SUITE), path / SUITE)
     manifest = SuiteManifest.parse(document, path / SUITE)
     if not manifest.sets or not all(re.fullmatch(SET_NAME, name) for name in manifest.sets):
         raise TrackevalError(f"{path / SUITE}: damaged, 'sets' is not valid. Restore the file.")

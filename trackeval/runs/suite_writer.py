@@ -9,7 +9,8 @@ from filelock import FileLock, Timeout
 from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.runs.listing import remember
 from trackeval.runs.manifest import SuiteManifest
-from trackeval.runs.run import FORMAT, LOCK
+from trackeval.runs.migrations import FORMAT
+from trackeval.runs.run import LOCK
 from trackeval.runs.suite import SUITE, StoredSuite, read_suite
 from trackeval.runs.writer import HANDOVER_SECONDS, check_vacant, is_vacant, new_id
 from trackeval.utils.files import home, write_json

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 
 from trackeval.predict.documents import JsonModel
 from trackeval.predict.text_files import read_json
-from trackeval.runs.run import FORMAT
+from trackeval.runs.migrations import FORMAT
 from trackeval.utils.files import write_json
 
 SWEEP_STATE = ".sweep.json"  # In the sweep's own folder.
@@ -22,7 +22,7 @@ def write_sweep_size(folder: Path, size: int) -> None:
 
 
 def sweep_size(folder: Path) -> int:
-    """1 for a run of its own. A sweep of release 0.1.0 has only its state."""
+    """1 for a run of its own. While a sweep goes on, its state is ahead of the runs' files."""
     own, state = folder / _SIZE, folder.resolve().parent / SWEEP_STATE
     recorded = _Size.parse(read_json(own), own).size if own.is_file() else 1
     runs = read_json(state).get("runs", {}) if state.is_file() else {}

@@ -18,9 +18,10 @@ from trackeval.predict.text_files import read_json
 from trackeval.runs.journal import JournalReader, JournalWriter
 from trackeval.runs.listing import remember
 from trackeval.runs.manifest import Attachment, Manifest, Provenance, Stop
+from trackeval.runs.migrations import FORMAT, like_begun_records
 from trackeval.runs.provenance import provenance
 from trackeval.runs.records import Records, RecordWriter, data_digest
-from trackeval.runs.run import FINISHED, FORMAT, LOCK, MANIFEST, MEDIA, SUMMARY, StoredRun
+from trackeval.runs.run import FINISHED, LOCK, MANIFEST, MEDIA, SUMMARY, StoredRun
 from trackeval.runs.stored import StoredRecords
 from trackeval.runs.summary import Summary
 from trackeval.runs.sync_state import DELIVERY
@@ -241,9 +242,8 @@ class ResumingWriter(RunWriter):
     def add_records(
         self, table: pa.Table, step: int | None = None, position: Mapping[str, Any] | None = None
     ) -> None:
-        """A run that began without content hashes, as some of release 0.1.0 did, has none."""
-        if self.position and self.records is not None and "hash" not in self.records:
-            table = table.select([name for name in table.column_names if name != "hash"])
+        if self.position and self.records is not None:
+            table = like_begun_records(table, self.records)
         super().add_records(table, step, position)
 
     def _find_position(self) -> None:

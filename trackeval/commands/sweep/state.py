@@ -9,7 +9,8 @@ from filelock import FileLock, Timeout
 from trackeval.errors import TrackevalError
 from trackeval.predict.text_files import read_json
 from trackeval.runs.manifest import DATA
-from trackeval.runs.run import FORMAT, LOCK, MANIFEST, SUMMARY, StoredRun
+from trackeval.runs.migrations import FORMAT
+from trackeval.runs.run import LOCK, MANIFEST, SUMMARY, StoredRun
 from trackeval.runs.suite import SUITE, Stored, open_folder, runs_of, stored_in
 from trackeval.runs.sweep_size import SWEEP_STATE, write_sweep_size
 from trackeval.utils.files import write_json

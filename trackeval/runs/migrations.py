@@ -1,0 +1,76 @@
+"""Reading what earlier releases stored. Nothing on disk or in a registry is rewritten for it.
+
+Every stored document has a `format`. `upgraded` refuses a later one and brings an earlier one up to
+date, so that the rest of the package knows only today's.
+
+Format 1 was written by release 0.1.0 and by the commits before it. Format 2 adds a run's doubts,
+which 0.1.0 would ignore, and so must refuse. Two things that a run of format 1 may lack need its
+task, and are worked out from its records when they are asked for: the summary's `doubts`, and
+`panels.json`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from trackeval.errors import TrackevalError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from trackeval.runs.manifest import Manifest
+    from trackeval.runs.records import Records
+
+FORMAT = 2
+
+Document = dict[str, Any]
+Kind = Literal["run", "suite", "entry"]
+
+_STEPS: dict[tuple[Kind, int], Callable[[Document], Document]] = {}
+"""By kind and format, what turns a document into the next format. Without one, it is unchanged."""
+
+
+def upgraded(kind: Kind, document: Document, where: object) -> Document:
+    """Return the document in today's format. `where` is its place, for an error."""
+    stored = document.get("format")
+    if not isinstance(stored, int) or stored < 1:
+        raise TrackevalError(f"{where}: has no format version, so trackeval did not write it.")
+    if stored > FORMAT:
+        raise TrackevalError(
+            f"{where}: written in format {stored}, but this trackeval reads up to format "
+            f"{FORMAT}. Upgrade trackeval-cli."
+        )
+    for each in range(stored, FORMAT):
+        if step := _STEPS.get((kind, each)):
+            document = step(document)
+    return document | {"format": FORMAT}
+
+
+def like_begun_records(table: pa.Table, begun: Records) -> pa.Table:
+    """Return new rows for a resumed run. One that began without content hashes gets none."""
+    if "hash" in begun:
+        return table
+    return table.select([name for name in table.column_names if name != "hash"])
+
+
+def with_label_names(old: pa.Table, new: pa.Table, before: Manifest, after: Manifest) -> pa.Table:
+    """Return a baseline's records with its labels named as the candidate's are.
+
+    Format 1 may hold a `ClassLabel`'s numbers, which it took for the model's outputs. They are
+    given their names only where that was right.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    names = after.data.label_names
+    if not names or before.data.label_names or before.classes != after.classes:
+        return old
+    numbers = pa.array(list(map(str, range(len(names)))))
+    named = pa.array(names).take(
+        pc.index_in(old["label_name"].cast(pa.string()), value_set=numbers)
+    )
+    if named.null_count or ("label" in new.column_names and not old["label"].equals(new["label"])):
+        return old
+    named = named.cast(new["label_name"].type)
+    return old.set_column(old.column_names.index("label_name"), "label_name", named)
