@@ -4,10 +4,10 @@ import time
 
 import numpy as np
 import pytest
+from trackeval.tasks.classification.sanity_checks import sanity_warnings
 
 from tests.kit.project import cli_json, imported
 from tests.kit.scoring import scoring
-from trackeval.tasks.classification.sanity_checks import sanity_warnings
 
 PERMUTED, CHANCE = "in another order", "near or below chance"
 

@@ -12,7 +12,7 @@ class Run(StoredRun):
     """A stored evaluation, as it stood when it was opened.
 
     The supported members are `id`, `path`, `status`, `task`, `samples`, `metrics`, `intervals`,
-    `classes`, `records()` and `to_dict()`.
+    `classes`, `doubts`, `records()` and `to_dict()`.
     """
 
     def __repr__(self) -> str:
@@ -28,7 +28,7 @@ class Suite(StoredSuite):
     """One model's runs on several sets of data.
 
     The supported members are `id`, `path`, `status`, `sets` (a `Run` for each name), `samples`,
-    `metrics` (as `<set>/<metric>`) and `to_dict()`.
+    `metrics` (as `<set>/<metric>`), `doubts` and `to_dict()`.
     """
 
     def __repr__(self) -> str:
@@ -104,6 +104,8 @@ class Comparison:
     """With `shared`, how many of the `baseline`'s and the `candidate`'s samples were left out."""
     sets: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For a suite, each set's comparison."""
+    doubts: list[dict[str, str]] = field(default_factory=list)
+    """The `name` and `text` of each doubt of the two runs, or of their comparison."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -89,8 +89,8 @@ def render_run(
     for panel in panels or ():
         if panel.kind == "table":  # Plots are for the report and the trackers.
             _render_table(console, panel)
-    for warning in run.summary.warnings if warnings else ():
-        console.print(Text.assemble(("warning: ", "yellow"), warning), soft_wrap=True)
+    for remark in run.summary.remarks if warnings else ():
+        console.print(Text.assemble(("warning: ", "yellow"), str(remark)), soft_wrap=True)
     if run.manifest.threshold or run.summary.latency:
         from trackeval.report import wording
 

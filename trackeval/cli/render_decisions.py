@@ -13,6 +13,8 @@ _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": 
 
 def render_comparison(console: Console, comparison: ComparisonResult) -> None:
     _render_sides(console, comparison)
+    for doubt in comparison.doubts:
+        line(console, "warning", (str(doubt), "yellow"))
     for name, each in (comparison.sets or {"": comparison}).items():
         if name:
             console.print()

@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
+from trackeval.predict.doubts import (
+    Doubt,
+    Remark,
+)
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.samples import describe_sample, thumbnail
@@ -27,18 +31,19 @@ WORST_MISTAKES = 24
 def finish_run(
     writer: RunWriter, status: str, metrics: Sequence[Metric], slices: Sequence[str], facts: Summary
 ) -> None:
-    """`facts` are what the records cannot tell: times, skipped samples and warnings."""
+    """`facts` are what the records cannot tell: times, skipped samples, warnings and doubts."""
     records, scoring = writer.seal_records(), scoring_for(writer.manifest)
     summary = summarize_records(records, scoring, metrics, slices)
-    warnings = list(dict.fromkeys([*facts.warnings, *summary.warnings]))
+    remarks = [*facts.remarks, *summary.remarks]
     if dropped := writer.manifest.pictures_dropped:
-        warnings.append(f"{dropped} image(s) were not kept: the limit is {MAX_IMAGES}.")
+        remarks.append(f"{dropped} image(s) were not kept: the limit is {MAX_IMAGES}.")
     summary = summary.model_copy(
         update={name: getattr(facts, name) for name in facts.model_fields_set - {"metrics"}}
     )
+    summary.add_remarks(remarks)
     summary.metrics |= facts.metrics
     summary.higher_is_better |= dict.fromkeys(facts.metrics, False)
-    summary.skipped, summary.warnings = facts.skipped, warnings
+    summary.skipped = facts.skipped
     summary.mistakes = _keep_worst_mistakes(writer, records, scoring)
 
     manifest = writer.manifest.model_copy(update={"status": status})
@@ -54,8 +59,8 @@ def fit_threshold(
     custom: Sequence[Metric],
     args: Mapping[str, Any],
     position: Mapping[str, Any],
-) -> list[str]:
-    """If the run is to fit its threshold, put that into its recipe and records. Returns warnings.
+) -> list[Remark]:
+    """If the run is to fit its threshold, put that into its recipe and records.
 
     `args` are the architecture's arguments as they were used, of which the recipe's digest is.
     """
@@ -64,7 +69,7 @@ def fit_threshold(
         return []
     ((rate, target),) = threshold.target.items()
     scoring = scoring_for(writer.manifest)
-    value, table, warning = scoring.fit_threshold(writer.stored_records(), rate, target)
+    value, table, miss = scoring.fit_threshold(writer.stored_records(), rate, target)
     writer.replace_records(with_values(table, custom), position)
     threshold.value = model.recipe.threshold = value
     model.recipe_digest = model.recipe.model_copy(update={"args": args}).digest()
@@ -72,7 +77,8 @@ def fit_threshold(
         f"The threshold, {value:.6g}, was fitted for {rate} {target:g} on these very samples, so "
         "their scores at it are optimistic."
     )
-    return [fitted, warning] if warning else [fitted]
+    remedy = "Choose a rate that the model can reach, or give evaluate.threshold as a number."
+    return [fitted, Doubt("threshold", f"{miss} {remedy}")] if miss else [fitted]
 
 
 def _keep_worst_mistakes(

@@ -47,8 +47,9 @@ def import_run(
     metrics, table = usable_metrics(manifest, imported.table, settings.summarize)
     with RunWriter(out, manifest) as writer:
         writer.add_records(table)
-        facts = Summary(warnings=imported.warnings)
-        finish_run(writer, "complete", metrics, settings.summarize.slices, facts)
+        (facts := Summary()).add_remarks(imported.warnings)
+        status = "partial" if imported.partial else "complete"
+        finish_run(writer, status, metrics, settings.summarize.slices, facts)
     return StoredRun(writer.path)
 
 

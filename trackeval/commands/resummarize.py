@@ -33,7 +33,7 @@ from trackeval.tasks import scoring_for
 from trackeval.utils.progress import log
 
 _NOT_INHERITED = {"records", "pictures", "pictures_dropped", "identity", "shuffled", "suite"}
-_FACTS = {"seconds", "throughput", "fast_path", "skipped", "warnings", "latency"}
+_FACTS = {"seconds", "throughput", "fast_path", "skipped", "doubts", "warnings", "latency"}
 
 
 class _Data(Section):

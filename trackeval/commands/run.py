@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,10 @@ from trackeval.config.suite import in_running_order
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.start import run_in_group
 from trackeval.errors import TrackevalError
+from trackeval.predict.doubts import (
+    doubts_among,
+    texts_of,
+)
 from trackeval.promotion.register import register
 from trackeval.registry import references
 from trackeval.registry.references import Reference
@@ -74,8 +79,8 @@ def evaluate_and_summarize(
             if not writer.manifest.stopped:
                 summarize(evaluation, writer, totals, progress)
     done = StoredRun(writer.path)
-    for warning in done.summary.warnings:
-        log.warning(warning)
+    for remark in done.summary.remarks:
+        log.warning(str(remark))
     return done
 
 
@@ -96,6 +101,7 @@ def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]
         trackers.require_contact()
     report = reports[0] | {"dry_run": True, "trackers": trackers.trackers}
     report["warnings"] = list(dict.fromkeys(text for each in reports for text in each["warnings"]))
+    report["doubts"] = [doubt for each in reports for doubt in each["doubts"]]
     return report | ({"sets": dict(zip(names, reports, strict=True))} if names else {})
 
 
@@ -160,6 +166,7 @@ def _dry_report(evaluation: Evaluation, batch: int) -> dict[str, Any]:
     return {
         "samples": evaluation.data.info.samples,
         "batch": batch,
-        "warnings": evaluation.warnings,
+        "warnings": texts_of(evaluation.warnings),
+        "doubts": [asdict(doubt) for doubt in doubts_among(evaluation.warnings)],
         **evaluation.manifest.model_dump(exclude_unset=True, include=described),
     }

@@ -40,6 +40,10 @@ from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
 from trackeval.predict.card import CODE
+from trackeval.predict.doubts import (
+    TIED_QUERIES,
+    counted,
+)
 from trackeval.predict.errors import blamed_on
 from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Latency, Summary
@@ -154,7 +158,10 @@ def summarize(
     """Stage 3: the metrics, the panels and the report. It finishes the run."""
     pipeline, mask = evaluation.config.settings, evaluation.config.mask
     skipped = [entry | {"reason": mask(entry["reason"])} for entry in totals.skipped]
-    warnings = evaluation.warnings + [text.format(count) for text, count in totals.notes.items()]
+    warnings = evaluation.warnings
+    inputs = evaluation.data.info.model_inputs or totals.samples
+    for text, count in totals.notes.items():
+        warnings.append(counted(text, count, totals.samples if text == TIED_QUERIES else inputs))
     if skipped:
         ids = listing((entry["id"] for entry in skipped), 3)
         warnings.append(f"Skipped {len(skipped)} unreadable sample(s): {ids}.")
@@ -168,8 +175,8 @@ def summarize(
         throughput=totals.samples / totals.seconds,
         fast_path=fast_path,
         skipped=skipped,
-        warnings=warnings,
     )
+    facts.add_remarks(warnings)
     status = "partial" if evaluation.data.info.partial else "complete"
     if pipeline.evaluate.latency:
         with progress.phase("timing"):
@@ -179,7 +186,7 @@ def summarize(
             ordered = writer.stored_records().in_order_of(evaluation.listed.column("id"))
             writer.replace_records(ordered, totals.to_dict())
         args = evaluation.predictor.recipe.args
-        facts.warnings += fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict())
+        facts.add_remarks(fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict()))
         evaluation.data.write_files(writer.path)
         finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)
 

@@ -8,10 +8,14 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, m
 from trackeval.config.pipeline import Count, NonEmpty, expecting
 from trackeval.config.reader import ResolvedConfig, Source, resolve_config, to_document
 from trackeval.predict.documents import Section
-from trackeval.predict.doubts import DoubtName
+from trackeval.predict.doubts import (
+    DoubtName,
+)
 
 RESOURCES = ("throughput", "parameters", "model_size_mb")
 BROKEN = "broken"
+NO_GROUP = "none"
+"""The `group` of a policy which says that the rows are independent, whatever they look like."""
 
 
 def _no_percent(value: Any) -> Any:
@@ -115,7 +119,7 @@ class Policy(Section):
 
     confidence: Annotated[float, Field(gt=0.5, le=0.9999)] = 0.95
     group: NonEmpty | None = None
-    candidates: Count = 1
+    candidates: Count = "auto"
     allow: Allow = Allow()
     checks: list[Check]
 

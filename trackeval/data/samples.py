@@ -16,6 +16,7 @@ from trackeval.config.pipeline import ColumnNames
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.doubts import Remark
 
 LABEL_HEADERS = ("label", "labels", "target", "y", "class", "class_name", "label_name", "category")
 ID_HEADERS = ("id", "sample_id", "image_id", "idx")
@@ -51,7 +52,7 @@ class Samples:
     root: Path
     folders: list[str] | None = None
     """The names of the class folders, empty ones included, if the labels came from folders."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Remark] = field(default_factory=list)
     settings: list[ResolvedSetting] = field(default_factory=list)
     label_names: list[str] | None = None
     """The names that the file gives its labels' numbers. They have taken the numbers' place."""

@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from trackeval.data.shards import Shard
 from trackeval.evaluation.predictor import Predictions
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.doubts import (
+    Remark,
+)
 from trackeval.stats.metric import Metric
 
 if TYPE_CHECKING:
@@ -68,7 +71,7 @@ class DataInfo:
     image_root: Path | None = None
     """For image files: the folder that the paths in the records' `image` column start from."""
     settings: list[ResolvedSetting] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Remark] = field(default_factory=list)
     custom_metrics: list[Metric] = field(default_factory=list)
     """Metrics that the scoring does not know, so that the run must keep their values."""
     model_inputs: int | None = None

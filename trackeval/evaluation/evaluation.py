@@ -11,6 +11,9 @@ from trackeval.config.reader import ResolvedConfig
 from trackeval.evaluation.callbacks import Callback
 from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.predictor import Predictor
+from trackeval.predict.doubts import (
+    Remark,
+)
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records, joined
 from trackeval.stats.metric import Metric
@@ -36,7 +39,7 @@ class Evaluation:
         return self.manifest.evaluate.batch_size
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Remark]:
         return [*self.data.info.warnings, *self.predictor.warnings, *self.config.warnings]
 
     @cached_property

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 from trackeval.errors import UsageError
 from trackeval.predict.card import ModelCard
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.doubts import (
+    Remark,
+)
 from trackeval.predict.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -47,7 +50,7 @@ class Predictor(ABC):
             self.card.one_at_a_time = True
         self.settings: list[ResolvedSetting] = []
         """What was worked out about the preprocessing, to show and to store."""
-        self.warnings: list[str] = []
+        self.warnings: list[Remark] = []
 
     def set_threshold(self, value: float | None) -> None:
         """Decide at this probability from now on. None says that it is about to be fitted."""

@@ -6,10 +6,14 @@ from torch import Tensor
 
 from trackeval.evaluation.optimize.fast_path import TOLERANCE
 from trackeval.evaluation.predictor import Predictor
+from trackeval.predict.doubts import (
+    Doubt,
+)
 
-_VARIES = (
+_VARIES = Doubt(
+    "unrepeatable",
     "The model's outputs change between two passes over the same sample, so these scores will not "
-    "repeat. Look for dropout or noise that ignores eval mode."
+    "repeat. Look for dropout or noise that ignores eval mode.",
 )
 _DEPENDS = (
     "A sample's outputs change with its padding or its neighbours in a batch, so samples go "

@@ -10,7 +10,7 @@ from trackeval.config.policy import BROKEN, RESOURCES, Check
 from trackeval.errors import UsageError
 from trackeval.gating.comparison import Levels, difference_by_name, higher_is_better
 from trackeval.gating.loaded_run import LoadedRun
-from trackeval.gating.margins import ROUNDING, against_margin, could_fail
+from trackeval.gating.margins import ROUNDING, against_margin, could_fail, has_collapsed
 from trackeval.gating.outcomes import CheckResult, Finding
 from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import MissingError, Scope, scopes_of
@@ -21,6 +21,7 @@ from trackeval.stats.paired import paired_difference
 from trackeval.stats.sampling import INDEPENDENT, Rows
 from trackeval.summary.custom_metrics import check_weighting
 from trackeval.summary.scoring import find_metric
+from trackeval.utils.numbers import number
 from trackeval.utils.usercode import is_code_reference
 
 SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "skipped": 3}
@@ -68,7 +69,7 @@ def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | Non
     else:
         levels = levels.among(len(scopes))
         _check_usable(check, scopes[0].metric, candidate, paired)
-        findings = [_test(check, scope, levels, candidate, paired) for scope in scopes]
+        findings = [_test(check, s, len(scopes), levels, candidate, paired) for s in scopes]
     if scopes[0].value is None:
         return findings[0]
     for finding, scope in zip(findings, scopes, strict=True):
@@ -87,7 +88,12 @@ def _check_usable(check: Check, metric: Metric, candidate: LoadedRun, paired: Pa
 
 
 def _test(
-    check: Check, scope: Scope, levels: Levels, candidate: LoadedRun, paired: Pair | None
+    check: Check,
+    scope: Scope,
+    among: int,
+    levels: Levels,
+    candidate: LoadedRun,
+    paired: Pair | None,
 ) -> Finding:
     metric, rows = scope.metric, scope.rows
     rival = paired.best(metric, rows) if paired and check.against == "best" else paired
@@ -100,6 +106,10 @@ def _test(
         sampling = paired.sampling.subset(rows)
         found = paired_difference(metric, old[0], new, sampling)
         finding = against_margin(check, found, metric.higher_is_better, levels, sampling)
+        is_open = scope.value is not None and finding.verdict == "inconclusive"
+        if is_open and has_collapsed(check, metric, old[0], found, among):
+            finding.verdict, finding.margin_that_would_pass = "fail", None
+            finding.reason = f"it fell from {number(found.baseline)} to 0"
         if check.against == "best":
             finding.best = rival.baseline.name
         if check.level == "block" and not check.blocks_if_inconclusive:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trackeval.errors import UsageError
+from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, ComparisonResult, SliceChange
 from trackeval.gating.pairing import Pair, baseline_of
@@ -51,6 +52,7 @@ def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResul
         broken=int((paired.improvements < 0).sum()),
         slices=moved_slices(paired),
         differences=paired.differences(),
+        doubts=find_doubts(candidate, paired),
         notes=paired.notes() if paired.ranks_samples else [*paired.notes(), _UNRANKED],
     )
     if paired.left_out:
@@ -72,6 +74,7 @@ def compare_suite(candidate: LoadedSuite, pairs: Mapping[SetName, Pair]) -> Comp
         slices=[],
         differences=first.differences(),
         notes=candidate.told({name: one.notes for name, one in sets.items()}),
+        doubts=candidate.doubted({name: one.doubts for name, one in sets.items()}),
         sets=sets,
     )
 

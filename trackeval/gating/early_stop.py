@@ -183,6 +183,7 @@ def stopped_verdict(policy: Policy, stored: Stored) -> GateResult:
         checks[stop.check or 0].set = run.manifest.set_name
     return GateResult(
         verdict="fail",
+        doubts=[],
         checks=checks,
         objections=[],
         concerns=[],

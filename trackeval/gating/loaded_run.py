@@ -6,6 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from trackeval.gating.outcomes import RunReference
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
@@ -29,11 +32,14 @@ class LoadedRun:
     summary: Summary
     records: Records
     path: Path
+    is_registered: bool = False
+    """Whether it is a model version's result."""
 
     @classmethod
     def of(cls, run: StoredRun, action: str) -> "LoadedRun":
         run.require_finished(action)
-        return cls(run.reference, run.manifest, run.summary, Records(run.records()), run.path)
+        records = Records(run.records())
+        return cls(run.reference, run.manifest, run.summary, records, run.path, bool(run.origin))
 
     @cached_property
     def scoring(self) -> Scoring:
@@ -86,3 +92,11 @@ class LoadedSuite:
                 everywhere = all(text in sentences.get(other, ()) for other in self.runs)
                 told.append(text if everywhere else f"{name}: {text}")
         return list(dict.fromkeys(told))
+
+    def doubted(self, doubts: Mapping[SetName, Sequence[Doubt]]) -> list[Doubt]:
+        """The sets' doubts, named as `told` names sentences."""
+        found = []
+        for name in dict.fromkeys(doubt.name for own in doubts.values() for doubt in own):
+            texts = {key: [d.text for d in own if d.name == name] for key, own in doubts.items()}
+            found += [Doubt(name, text) for text in self.told(texts)]
+        return found

@@ -8,11 +8,12 @@ import numpy as np
 from trackeval.config.policy import Check
 from trackeval.gating.comparison import Levels, as_change
 from trackeval.gating.outcomes import Finding
-from trackeval.stats.metric import Columns, Metric
+from trackeval.stats.metric import SHARE, Columns, Metric
 from trackeval.stats.paired import Difference, mean_difference
 from trackeval.stats.sampling import Sampling
 
 ROUNDING = 1e-12  # So that 0.895 - 0.9 counts as a drop of exactly 0.005.
+_MOSTLY, _ALWAYS_ENOUGH = 0.5, 5
 _FAR = 1e9  # Stands for the end of a metric that has none.
 
 
@@ -76,6 +77,23 @@ def could_fail(
         found = mean_difference(metric, old, np.full(len(old), worst), sampling)
     upper = max(sign * bound for bound in found.bounds(levels.failing))
     return bool(upper + sign * (worst - found.candidate) < -margin)
+
+
+def has_collapsed(
+    check: Check, metric: Metric, baseline: Columns, found: Difference, among: int
+) -> bool:
+    """Whether the candidate never gets a class, one of `among`, that the baseline mostly gets.
+
+    No margin can be proven on a small class, but an equal model does not lose all of it. The loss
+    must be one that chance would give less than once in twenty comparisons, even if every class
+    lost a fifth of its samples; five samples are always enough.
+    """
+    is_share = metric.bounds == SHARE and metric.higher_is_better
+    if not is_share or found.candidate > 0 or found.baseline < _MOSTLY:
+        return False
+    step = 1 / found.samples if metric.per_sample else metric.resolution(baseline)
+    needed = min(_ALWAYS_ENOUGH, math.log(20 * among, 5))
+    return found.baseline > check.margin(found.baseline) and found.baseline / step + 1e-9 >= needed
 
 
 def _samples_needed(samples: int, distance: float, width: float, confidence: float) -> int | None:

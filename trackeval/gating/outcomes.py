@@ -5,7 +5,9 @@ from typing import Any
 
 from trackeval.errors import EXIT_CODES
 from trackeval.predict.documents import JsonModel
-from trackeval.predict.doubts import Doubt
+from trackeval.predict.doubts import (
+    Doubt,
+)
 
 
 class RunReference(JsonModel):
@@ -55,6 +57,7 @@ class ComparisonResult(JsonModel):
     slices: list[SliceChange]
     differences: list[ChangedSetting]
     notes: list[str]
+    doubts: list[Doubt] = []
     left_out: dict[str, int] | None = None
     sets: dict[str, "ComparisonResult"] = {}
 

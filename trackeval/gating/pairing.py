@@ -9,16 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trackeval.config.policy import NO_GROUP
 from trackeval.errors import NotComparableError, listing
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import ChangedSetting, RunReference
-from trackeval.predict.doubts import Doubt
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.migrations import with_label_names
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
-from trackeval.stats.sampling import Rows, Sampling
+from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
+from trackeval.stats.serial import blocks
 from trackeval.summary.groups import sampling_of
 
 _NOT_TIMED = (
@@ -67,11 +71,18 @@ class Pair:
 
     @property
     def group_name(self) -> str | None:
+        if self.group == NO_GROUP:
+            return None
         return self.group or self.candidate.manifest.data.group or self.baseline.manifest.data.group
 
     @cached_property
     def sampling(self) -> Sampling:
-        return sampling_of(self.candidate.records, self.group_name, self.aligned)
+        if self.group == NO_GROUP:
+            return INDEPENDENT
+        records = self.candidate.records
+        places = self.candidate.scoring.places(records)
+        neighbours = None if places is None else blocks(places, self.improvements)
+        return sampling_of(records, self.group_name, self.aligned, neighbours)
 
     @property
     def holders(self) -> list["Pair"]:
@@ -174,6 +185,12 @@ def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
         name for name, (old, new) in _codes(before, after).items() if old and new and old != new
     ]:
         raise refuse(f"they were scored by different code for {listing(other)}")
+    theirs, ours = baseline.scoring.stated_directions(), candidate.scoring.stated_directions()
+    if other := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
+        raise refuse(
+            f"{listing(other)} is better when higher in one, and when lower in the other. Import "
+            "both with the same data.lower_is_better"
+        )
     old, new = baseline.records.table, candidate.records.table
     if not old["id"].equals(new["id"]):
         position = pc.index_in(new["id"], value_set=old["id"].combine_chunks())

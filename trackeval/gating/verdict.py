@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping
 
-from trackeval.config.policy import Check, Policy
+import numpy as np
+
+from trackeval.config.policy import NO_GROUP, Check, Policy
 from trackeval.errors import UsageError, listing
 from trackeval.gating.checks import SEVERITY, as_result, failed, run_check
 from trackeval.gating.comparison import Levels
 from trackeval.gating.concerns import find_concerns
+from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.notes import group_notes, selection_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
 from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
 from trackeval.runs.sweep_size import sweep_size
-from trackeval.summary.groups import group_column, has_column
+from trackeval.summary.groups import group_column, has_column, likely_groups
 from trackeval.summary.slices import slice_column
 
+_MOST_GROUPINGS = 3
 _CANNOT_BLOCK = (
     "No check could have blocked any model: on so few samples not even the worst would be proven "
     "to fail. Add a check on the whole data, or slice by a column with fewer values."
@@ -32,10 +36,13 @@ def require_absolute_check(policy: Policy, why: str) -> None:
 def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResult:
     """On a set without a pair, the checks against the baseline are skipped."""
     pairs = grouped_pairs(policy, candidate, baselines)
+    groupings = {name: _groupings(policy, paired) for name, paired in pairs.items()}
     swept = max(sweep_size(run.path) for run in candidate.runs.values())
     candidates = swept if policy.candidates == "auto" else policy.candidates
     levels = Levels.of(policy.confidence, candidates)
-    checks = [each for check in policy.checks for each in _results(check, levels, candidate, pairs)]
+    checks = [
+        each for check in policy.checks for each in _results(check, levels, candidate, groupings)
+    ]
     objections = candidate.told(
         {name: _objections(policy, run, baselines[name]) for name, run in candidate.runs.items()}
     )
@@ -46,8 +53,8 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         objections.append(_CANNOT_BLOCK)
     notes = candidate.told({name: baseline.notes() for name, baseline in baselines.items()})
     if pairs and policy.needs_baseline:
-        notes += selection_notes(policy, candidates, swept)
-        notes += candidate.told({name: group_notes(paired) for name, paired in pairs.items()})
+        notes += selection_notes(candidates, swept)
+        notes += candidate.told({name: group_notes(*each) for name, each in groupings.items()})
     first = next(iter(pairs.values()), None)
     result = GateResult(
         verdict=min(verdicts, key=SEVERITY.__getitem__),
@@ -57,14 +64,20 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         concerns=candidate.told({n: _concerns(policy, n, pair) for n, pair in pairs.items()}),
         confidence=policy.confidence,
         candidates=candidates,
-        group=next(filter(None, (paired.group_name for paired in pairs.values())), None),
+        group=next(
+            filter(None, (paired.group_name for each in groupings.values() for paired in each)),
+            None,
+        ),
         candidate=candidate.reference,
         baseline=baseline_of(candidate, first) if first else None,
         differences=first.differences() if first else [],
         notes=notes,
     )
-    doubts = [doubt for paired in pairs.values() for doubt in paired.baseline_doubts]
-    result.add_doubts(dict.fromkeys(doubts), policy.allow.doubts)
+    doubts = {
+        name: find_doubts(run, _compared(policy, name, pairs), policy.checks_on(name))
+        for name, run in candidate.runs.items()
+    }
+    result.add_doubts(candidate.doubted(doubts), policy.allow.doubts)
     return result
 
 
@@ -73,6 +86,8 @@ def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> d
     pairs = only_pairs(baselines)
     if not policy.group:
         return pairs
+    if policy.group == NO_GROUP:
+        return {name: paired.grouped_by(NO_GROUP) for name, paired in pairs.items()}
     columns = {
         name: [*run.records, *(pairs[name].aligned if name in pairs else ())]
         for name, run in candidate.runs.items()
@@ -84,8 +99,24 @@ def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> d
     }
 
 
+def _groupings(policy: Policy, paired: Pair) -> list[Pair]:
+    """The pair as it is, and grouped by each column that looks like a group nobody declared."""
+    if policy.group == NO_GROUP or not policy.needs_baseline:
+        return [paired]
+    records, score = paired.candidate.records, paired.candidate.scoring.sample_score
+    own = [np.nan_to_num(score(side)) for side in (paired.aligned, records)]
+    names = likely_groups(records, paired.improvements, paired.sampling, own)
+    return [paired, *(paired.grouped_by(name) for name in names[:_MOST_GROUPINGS])]
+
+
+def _compared(policy: Policy, name: SetName, pairs: Mapping[SetName, Pair]) -> Pair | None:
+    """A baseline that no check looks at has no say in the verdict."""
+    needed = any(check.needs_baseline for check in policy.checks_on(name))
+    return pairs.get(name) if needed else None
+
+
 def _results(
-    check: Check, levels: Levels, candidate: LoadedSuite, pairs: Mapping[SetName, Pair]
+    check: Check, levels: Levels, candidate: LoadedSuite, groupings: Mapping[SetName, list[Pair]]
 ) -> list[CheckResult]:
     if check.set and check.set not in candidate.runs:
         has = f"has only {listing(candidate.runs)}" if candidate.is_suite else "is no suite"
@@ -93,11 +124,13 @@ def _results(
         return [result.model_copy(update={"blocking": True})]
     results = []
     for name in [check.set] if check.set else candidate.runs:
+        ways = groupings.get(name, [])[: None if check.has_margin else 1] or (None,)
         try:
-            results.append(run_check(check, levels, candidate.runs[name], pairs.get(name)))
+            each = [run_check(check, levels, candidate.runs[name], paired) for paired in ways]
         except UsageError as error:
             where = f"In the set {name}: " if candidate.is_suite else ""
             raise UsageError(f"{where}{error}") from None
+        results.append(min(reversed(each), key=lambda result: SEVERITY[result.verdict]))
         if candidate.is_suite:
             results[-1].set = name
     return results
@@ -106,9 +139,7 @@ def _results(
 def _objections(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaseline) -> list[str]:
     found = []
     if candidate.manifest.status == "partial" and not policy.allow.partial:
-        found.append(
-            "The run scored only a sample (data.limit); the policy's allow.partial is off."
-        )
+        found.append("The run scored only a sample of the data; the policy's allow.partial is off.")
     if (skipped := len(candidate.summary.skipped)) > policy.allow.skipped:
         found.append(
             f"The run skipped {skipped} sample(s); the policy's allow.skipped is "

@@ -1,14 +1,28 @@
 """Doubts: evidence that a number may be wrong. A gate does not pass while one stands."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 DoubtName = Literal[
+    "baseline-guess",
+    "box-format",
+    "chance",
+    "class-names",
     "class-order",
     "direction",
     "former-holders",
+    "image-ids",
     "load-check",
+    "missing-data",
     "prompts",
+    "self-matches",
+    "tag-scheme",
+    "threshold",
+    "tokenizer",
+    "unrepeatable",
+    "unscored-outputs",
+    "void",
 ]
 """The names that a policy may allow. docs/doubts.md describes each."""
 
@@ -21,3 +35,45 @@ class Doubt:
     """A `DoubtName`, unless a later release stored the run."""
     text: str
     """What was seen, and the remedy."""
+
+    def __str__(self) -> str:
+        return f"Doubt ({self.name}): {self.text}"
+
+
+Remark = str | Doubt
+"""What a run has noticed: a warning, which no verdict depends on, or a doubt."""
+
+
+def doubts_among(remarks: Iterable[Remark]) -> list[Doubt]:
+    return [each for each in dict.fromkeys(remarks) if isinstance(each, Doubt)]
+
+
+def texts_of(remarks: Iterable[Remark]) -> list[str]:
+    return list(dict.fromkeys(each.text if isinstance(each, Doubt) else each for each in remarks))
+
+
+# These are counted batch by batch. Each is a doubt once it holds for more than its share of inputs.
+UNKNOWN_TOKENS = (
+    "{} text(s) are mostly tokens that the tokenizer does not know. Check that the checkpoint has "
+    "the model's own tokenizer, and that the texts are in its language."
+)
+TIED_QUERIES = (
+    "{} queries' ten best documents all have one score, so their ids decide. Check the weights and "
+    "the pooling."
+)
+UNSCORED_OUTPUTS = (
+    "Only the boxes were scored, but the detections of {} image(s) also have masks or keypoints. "
+    "If boxes are all that you ship, allow this doubt in the policy."
+)
+_COUNTED = {
+    UNKNOWN_TOKENS: ("tokenizer", 0.1),
+    TIED_QUERIES: ("chance", 0.1),
+    UNSCORED_OUTPUTS: ("unscored-outputs", 0.0),
+}
+
+
+def counted(template: str, count: int, total: int) -> Remark:
+    """Word what was seen on `count` of a run's `total` inputs."""
+    text = template.format(count)
+    name, share = _COUNTED.get(template, ("", 0.0))
+    return Doubt(name, text) if name and count > share * total else text

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .cache import ArrayCache, Arrays, with_notes, without_notes
+from .doubts import UNKNOWN_TOKENS
 from .errors import TrackevalError, UsageError, blamed_on
 from .quiet import quiet_transformers
 from .token_cache import TokenCache
@@ -20,7 +21,7 @@ from .token_cache import TokenCache
 Text = str | tuple[str, str]
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
-_UNKNOWN = "{} text(s) are mostly tokens that the tokenizer does not know. Is it the model's own?"
+
 _NO_LIMIT = 1 << 20  # A tokenizer with no limit of its own reports 1e30.
 _REMEDY = "Save the model's own there: `tokenizer.save_pretrained(folder)`."
 
@@ -114,7 +115,9 @@ class Tokenizer:
     def _count_unknown(self, batch: Mapping[str, Any], notes: Counter[str]) -> None:
         if (unknown := self.inner.unk_token_id) is not None:
             counts = ((batch["input_ids"] == unknown) * batch["attention_mask"]).sum(1)
-            notes.update(_UNKNOWN for most in 2 * counts > batch["attention_mask"].sum(1) if most)
+            notes.update(
+                UNKNOWN_TOKENS for most in 2 * counts > batch["attention_mask"].sum(1) if most
+            )
 
     def _check_vocabulary(self) -> None:
         rows = self._rows

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from trackeval.gating.comparison import TWO_SIDED_95, Levels, compare_pair, moved_slices
 from trackeval.gating.concerns import find_concerns
+from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, GateResult
 from trackeval.gating.pairing import Pair, baseline_of
@@ -49,9 +50,9 @@ class Report:
         """What stands right below the verdict, whatever that is."""
         if self.verdict:
             return wording.concerns(self.verdict)
-        return self.suite.told(
-            {p.name: find_concerns(p.paired, 0.95, {}) for p in self.parts if p.paired}
-        )
+        doubts = self.suite.doubted({p.name: find_doubts(p.run, p.paired) for p in self.parts})
+        concerns = {p.name: find_concerns(p.paired, 0.95, {}) for p in self.parts if p.paired}
+        return [*map(str, doubts), *self.suite.told(concerns)]
 
     @property
     def notes(self) -> list[str]:
@@ -88,9 +89,9 @@ class ReportPart:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(self.run.summary.warnings)
+        notes = [each for each in self.run.summary.remarks if isinstance(each, str)]
         if self.run.manifest.status == "partial":
-            notes.insert(0, "Only a sample of the data was scored (data.limit).")
+            notes.insert(0, "Only a sample of the data was scored.")
         return notes + self.comparison.notes if self.comparison and not self.verdict else notes
 
     def metrics(self) -> Table:

@@ -6,7 +6,6 @@ from collections import Counter
 from trackeval.config.policy import BROKEN
 from trackeval.errors import listing
 from trackeval.gating.outcomes import Change, ChangedSetting, CheckResult, GateResult
-from trackeval.predict.doubts import Doubt
 from trackeval.runs.manifest import Threshold
 from trackeval.runs.summary import Latency
 from trackeval.utils.numbers import number, span
@@ -99,12 +98,8 @@ def reasons(verdict: GateResult) -> list[str]:
     warned = counts["fail"] + counts["inconclusive"]
     kinds = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
     fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in kinds.items() if count) + "."
-    doubts = map(doubt_line, verdict.doubts)
+    doubts = map(str, verdict.doubts)
     return [*doubts, *verdict.objections, *map(explanation, blocking)] or [fine]
-
-
-def doubt_line(doubt: Doubt) -> str:
-    return f"Doubt ({doubt.name}): {doubt.text}"
 
 
 def concerns(verdict: GateResult) -> list[str]:

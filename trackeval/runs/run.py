@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -87,6 +88,11 @@ class StoredRun:
         return dict(self.summary.intervals)
 
     @property
+    def doubts(self) -> list[dict[str, str]]:
+        """The `name` and `text` of each piece of evidence that the numbers may be wrong."""
+        return [asdict(doubt) for doubt in self.summary.doubts]
+
+    @property
     def samples(self) -> int:
         """The number of samples scored; for an unfinished run, so far."""
         if self.finished:
@@ -119,6 +125,7 @@ class StoredRun:
             "metrics": self.metrics,
             "intervals": self.intervals,
             "classes": self.classes,
+            "doubts": self.doubts,
             **self.manifest.model_dump(exclude_unset=True, include=set(_SHOWN)),
             **({"registered": self.version} if self.version else {}),
             "trackers": {name: state.to_dict() for name, state in states.items()},

@@ -52,6 +52,11 @@ class StoredSuite:
         """Each set's, as `<set>/<metric>`."""
         return {f"{s}/{name}": v for s, run in self.sets.items() for name, v in run.metrics.items()}
 
+    @property
+    def doubts(self) -> list[dict[str, str]]:
+        """Each set's, with its name under `set`."""
+        return [each | {"set": name} for name, run in self.sets.items() for each in run.doubts]
+
     def require_finished(self, action: str) -> None:
         if not self.finished:
             raise TrackevalError(
@@ -72,6 +77,7 @@ class StoredSuite:
             **{name: first[name] for name in ("task", "model") if name in first},
             "samples": self.samples,
             "metrics": self.metrics,
+            "doubts": self.doubts,
             "sets": sets,
             **({"registered": self.version} if self.version else {}),
         }

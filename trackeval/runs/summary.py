@@ -1,8 +1,15 @@
 """`summary.json`: a finished run's results."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from trackeval.predict.documents import JsonModel
+from trackeval.predict.doubts import (
+    Doubt,
+    Remark,
+    doubts_among,
+    texts_of,
+)
 
 
 class Scores(JsonModel):
@@ -46,7 +53,9 @@ class Summary(Scores):
     higher_is_better: dict[str, bool] = {}
     slices: dict[str, dict[str, Scores]] = {}
     """By column, and then by value."""
+    doubts: list[Doubt] = []
     warnings: list[str] = []
+    """All that the run noticed, the doubts' texts included."""
     groups: int | None = None
     """How many groups the samples are in, if any share one or have equal content."""
     correct: int | None = None
@@ -58,3 +67,13 @@ class Summary(Scores):
     fast_path: FastPathUse = FastPathUse()
     mistakes: list[dict[str, Any]] = []
     draws: dict[str, Draws] = {}
+
+    @property
+    def remarks(self) -> list[Remark]:
+        """The doubts, and then the other warnings."""
+        doubted = texts_of(self.doubts)
+        return [*self.doubts, *(text for text in self.warnings if text not in doubted)]
+
+    def add_remarks(self, remarks: Iterable[Remark]) -> None:
+        every = [*self.remarks, *remarks]
+        self.doubts, self.warnings = doubts_among(every), texts_of(every)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from trackeval.runs.summary import Scores, Summary
 from trackeval.stats.intervals import interval
 from trackeval.stats.metric import Columns, Metric, MetricOnRows, finite
 from trackeval.stats.sampling import Sampling
+from trackeval.stats.serial import blocks
 from trackeval.summary.custom_metrics import bootstrap_draws
 from trackeval.summary.groups import sampling_of
 from trackeval.summary.scoring import Scoring
@@ -25,14 +25,16 @@ _MOST_RESAMPLED_SLICES = 1000
 def summarize_records(
     records: Records, scoring: Scoring, metrics: Sequence[Metric], slices: Sequence[str]
 ) -> Summary:
-    details: dict[str, Any] = {"warnings": []} | scoring.details(records)
-    sampling = sampling_of(records, scoring.manifest.data.group)
+    places = scoring.places(records)
+    neighbours = None if places is None else blocks(places, scoring.sample_score(records))
+    sampling = sampling_of(records, scoring.manifest.data.group, otherwise=neighbours)
     summary = Summary(
         **_scores(metrics, records, records.rows, metrics, sampling).to_dict(),
         higher_is_better={metric.name: metric.higher_is_better for metric in metrics},
         slices={},
-        **details,
+        **scoring.details(records),
     )
+    summary.add_remarks(scoring.remarks(records))
     if sampling.count:
         summary.groups = sampling.count
     for metric in metrics:

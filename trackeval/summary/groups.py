@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ _USUAL_NAME = re.compile(
     r"document|doc|article|session|conversation|dialogue|study|group)[ _.-]?(u?id|name|no|number)?"
 )
 _MANY_VALUES = 20  # A column with fewer is more likely a category to slice on.
-_CLEAR_Z, _NOTABLE_EFFECT = 3.5, 1.3
+_CLEAR_Z, _SOME_Z, _NOTABLE_EFFECT = 3.0, 1.5, 1.1
 
 
 def group_column(name: str, columns: Iterable[str]) -> str:
@@ -35,11 +35,16 @@ def has_column(name: str, columns: Iterable[str]) -> bool:
         return False
 
 
-def sampling_of(records: Records, group: str | None, other: Records | None = None) -> Sampling:
-    """`other` is another run's records of the same rows, which may have columns that these lack."""
+def sampling_of(
+    records: Records, group: str | None, other: Records | None = None, otherwise: Rows | None = None
+) -> Sampling:
+    """Group the rows by the column `group`, or else as `otherwise` numbers them, and by content.
+
+    `other` is another run's records of the same rows, which may have columns that these lack.
+    """
     sides = [records] if other is None else [records, other]
     copies = next((_codes(s.column(name)) for name in _CONTENT for s in sides if name in s), None)
-    groups = None
+    groups = otherwise
     if group:
         name = group_column(group, [name for side in sides for name in side])
         groups = _codes(_composed(next(side for side in sides if name in side).column(name)))
@@ -52,25 +57,40 @@ def sampling_of(records: Records, group: str | None, other: Records | None = Non
     return Sampling.of(home[copies])
 
 
-def likely_group(
-    records: Records, values: Floats, present: Sampling, *, by_name: bool = False
-) -> tuple[str, float] | None:
-    """The column within which the values are most alike, and its design effect, if any clearly is.
+def likely_groups(
+    records: Records, values: Floats, present: Sampling, own: Sequence[Floats] = ()
+) -> list[str]:
+    """Return the columns within which the values are alike, the likeliest group first.
 
-    `present` is the grouping that is allowed for already. With `by_name`, a usual name suffices.
+    `present` is the grouping that is allowed for already. A column with a usual name, such as
+    `video`, needs less evidence, and that may also lie in `own`, the runs' own scores.
     """
-    least = _NOTABLE_EFFECT * (1 if present.groups is None else _measured_effect(present, values))
     found = []
-    for name, column in sliceable(records).items():
-        if column == "label_name" or (codes := _codes(records.column(column))) is None:
-            continue
+    for name, codes in _repeating_columns(records):
         sampling, usual = Sampling.of(codes), bool(_USUAL_NAME.fullmatch(name))
-        if (sampling.count or 0) < (2 if usual else _MANY_VALUES) or _follows_label(records, codes):
+        many = (sampling.count or 0) >= _MANY_VALUES
+        if not (many or usual):
             continue
-        effect = _measured_effect(sampling, values)
-        if (usual and by_name) or (effect > least and _correlation_z(codes, values) > _CLEAR_Z):
-            found.append((usual, effect, name))
-    return (max(found)[2], max(found)[1]) if found else None
+        evidence, least_z = ([values, *own], _SOME_Z) if usual and many else ([values], _CLEAR_Z)
+        if any(
+            _measured_effect(sampling, each) > _NOTABLE_EFFECT * _measured_effect(present, each)
+            and _correlation_z(codes, each) > least_z
+            for each in evidence
+        ):
+            found.append((usual, _measured_effect(sampling, values), name))
+    return [name for *_, name in sorted(found, reverse=True)]
+
+
+def named_group(records: Records) -> str | None:
+    """The first column whose name says that it is a group."""
+    return next((n for n, _ in _repeating_columns(records) if _USUAL_NAME.fullmatch(n)), None)
+
+
+def _repeating_columns(records: Records) -> Iterator[tuple[str, Rows]]:
+    for name, column in sliceable(records).items():
+        codes = None if column == "label_name" else _codes(records.column(column))
+        if codes is not None and codes.min() < codes.max() and not _follows_label(records, codes):
+            yield name, codes
 
 
 def _codes(column: pa.Array) -> Rows | None:
@@ -102,6 +122,8 @@ def _follows_label(records: Records, codes: Rows) -> bool:
 
 
 def _measured_effect(sampling: Sampling, values: Floats) -> float:
+    if sampling.groups is None:
+        return 1.0
     spread = sampling.spread(values)
     return max(1.0, spread.by_group / spread.by_row) if spread.by_row else 1.0
 

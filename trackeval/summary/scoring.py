@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from trackeval.errors import UsageError, suggestion
+from trackeval.predict.doubts import (
+    Doubt,
+    Remark,
+)
 from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel
@@ -98,8 +102,16 @@ class Scoring:
         return {}
 
     def details(self, records: Columns) -> dict[str, Any]:
-        """Further fields of the summary, such as `warnings`."""
+        """Further fields of the summary."""
         return {}
+
+    def remarks(self, records: Columns) -> Sequence[Remark]:
+        """The doubts and warnings that the records themselves give cause for."""
+        return []
+
+    def places(self, records: Columns) -> NDArray[np.intp] | None:
+        """Each sample's place, if they are parts of one sequence in which neighbours are alike."""
+        return None
 
     def panels(self, records: Columns) -> list[Panel]:
         """Tables and plots for the terminal, the report and the trackers."""
@@ -117,10 +129,20 @@ class Scoring:
         """What a reader must know of a comparison with these records, as they were stored."""
         return []
 
+    def comparison_doubts(
+        self, baseline: Records, own: Records, metrics: Sequence[str]
+    ) -> list[Doubt]:
+        """Evidence that a comparison of these metrics with the baseline's would mislead."""
+        return []
+
+    def stated_directions(self) -> dict[str, bool]:
+        """Whether higher is better, for the metrics of which the user or a file decides that."""
+        return {}
+
     def fit_threshold(
         self, records: Records, rate: str, target: float
     ) -> tuple[float, pa.Table, str | None]:
-        """Return the threshold, the records as they are decided by it, and perhaps a warning."""
+        """Return the threshold, the records as they are decided by it, and why it misses, if so."""
         raise NotImplementedError
 
     def slice_rows(self, records: Records, column: str, value: str) -> NDArray[np.intp] | None:

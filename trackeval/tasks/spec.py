@@ -16,6 +16,9 @@ from trackeval.evaluation.dataset import Dataset
 from trackeval.evaluation.interface import Interface, Reproduction
 from trackeval.evaluation.predictor import Predictor
 from trackeval.predict.card import ModelCard
+from trackeval.predict.doubts import (
+    Remark,
+)
 from trackeval.predict.errors import NotServableError
 from trackeval.runs.run import StoredRun
 from trackeval.summary.scoring import Scoring
@@ -34,10 +37,12 @@ class Imported:
     kind: str
     manifest: dict[str, Any] = field(default_factory=dict)
     """Further fields of `run.json`, for the task's scoring."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Remark] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
     """Further fields of its `data`."""
     protocol: dict[str, Any] = field(default_factory=dict)
+    partial: bool = False
+    """Whether the file says that it has only some of the samples."""
 
 
 @dataclass(frozen=True)

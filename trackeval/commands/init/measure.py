@@ -12,11 +12,15 @@ from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import TrackevalError, brief
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.evaluation.loop import evaluate
+from trackeval.predict.doubts import (
+    Remark,
+    doubts_among,
+)
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.writer import RunWriter
 from trackeval.stats.intervals import interval
-from trackeval.summary.groups import likely_group, sampling_of
+from trackeval.summary.groups import likely_groups, named_group, sampling_of
 from trackeval.tasks import scoring_for
 from trackeval.utils.progress import Progress, log
 
@@ -50,6 +54,7 @@ def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> 
     except TrackevalError as error:
         log.warning(f"The score could not be measured: {brief(error)}.")
         return None
+    _check_doubts([*evaluation.warnings, *scoring.remarks(records)])
     total = data.info.samples or records.rows
     if records.rows < min(total, _FEWEST_SAMPLES):
         return None
@@ -62,14 +67,23 @@ def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> 
         low, high = interval(metric, records, value) or (value, value)
         deviation = (high - low) / (2 * 1.96) * math.sqrt(records.rows)
     sampling = sampling_of(records, name)
-    if name is None and (found := likely_group(records, values, sampling, by_name=True)):
-        name, sampling = found[0], sampling_of(records, found[0])
+    if name is None:
+        name = named_group(records) or next(iter(likely_groups(records, values, sampling)), None)
+        sampling = sampling_of(records, name)
     effect = 1.0
     if sampling.groups is not None:
         spread = sampling.spread(values)
         # A group has that many more rows in the whole data than in this part of it.
         effect += (sampling.paired_effect(spread, [spread]) - 1) * total / records.rows
     return Measured(value, deviation, records.rows, name, effect)
+
+
+def _check_doubts(remarks: list[Remark]) -> None:
+    """A pipeline with the classes in the wrong order would make every later score wrong."""
+    for doubt in doubts_among(remarks):
+        if doubt.name == "class-order":
+            raise TrackevalError(f"Nothing was written. {doubt.text}")
+        log.warning(str(doubt))
 
 
 def _some_records(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> Records:

@@ -10,6 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError, listing
+from trackeval.predict.doubts import (
+    Remark,
+)
 from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Matrix, Panel, Table
@@ -24,13 +27,13 @@ from trackeval.tasks.classification.class_metrics import (
     class_metric,
     score_curves,
 )
+from trackeval.tasks.classification.doubts import remarks_on
 from trackeval.tasks.classification.metrics import (
     METRICS,
     calibration_bins,
     class_counts,
     top_k_accuracy,
 )
-from trackeval.tasks.classification.sanity_checks import sanity_warnings
 from trackeval.tasks.classification.thresholds import decide, positive_class, probability
 
 
@@ -122,8 +125,10 @@ class ClassificationScoring(Scoring):
             "correct": int((records["label"] == records["prediction"]).sum()),
             "per_class": self._per_class(records),
             "confusion": self._confusion(records),
-            "warnings": sanity_warnings(records, self._titles),
         }
+
+    def remarks(self, records: Columns) -> list[Remark]:
+        return remarks_on(records, self.manifest, self._titles)
 
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_class(records), key=lambda row: (not row["samples"], row["f1"]))

@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.digests import content_hash, json_digest
+from trackeval.predict.doubts import (
+    Doubt,
+    Remark,
+)
 from trackeval.stats.metric import Floats
 
 _SLACK = 2  # Pixels. Annotations often end a little past the border.
+_FEWEST_OUTSIDE = 5
 
 
 class Truth(NamedTuple):
@@ -80,7 +85,7 @@ class Annotations:
     """False if only those with boxes are known, as in VOC's files."""
     root: Path | None = None
     """The images' folder, if it was found."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Remark] = field(default_factory=list)
 
     def finish(self, ignore: Sequence[str]) -> "Annotations":
         """Leave out the ignored classes, check the boxes, and number the classes."""
@@ -97,10 +102,13 @@ class Annotations:
             (twice, _), *_ = Counter(image.id for image in self.images).most_common(1)
             raise TrackevalError(f"{self.source}: has the image {twice} twice. Remove one.")
         if outside := [each for each in self.images if _sticks_out(each, self.truths[each.id])]:
-            self.warnings.append(
+            text = (
                 f"{len(outside)} image(s) have a box that reaches outside them: "
                 f"{listing((each.file for each in outside), 3)}, in {outside[0].origin}."
             )
+            remedy = "Check the images' sizes, and that a bbox is x, y, width and height."
+            many = len(outside) >= max(_FEWEST_OUTSIDE, len(self.images) / 3)
+            self.warnings.append(Doubt("box-format", f"{text} {remedy}") if many else text)
         return self
 
     @property

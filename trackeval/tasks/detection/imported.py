@@ -10,6 +10,12 @@ import pyarrow as pa
 from trackeval.data.class_lists import given_classes
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.evaluation.dataset import in_batches
+from trackeval.predict.doubts import (
+    UNSCORED_OUTPUTS,
+    Doubt,
+    Remark,
+    counted,
+)
 from trackeval.predict.text_files import read_json_value
 from trackeval.runs.records import Records, joined
 from trackeval.tasks.detection.annotations import read_annotations
@@ -17,11 +23,13 @@ from trackeval.tasks.detection.boxes import Annotations, Detections
 from trackeval.tasks.detection.coco import key, reading
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.scoring import KIND, has_other_classes
+from trackeval.tasks.detection.scoring import KIND, finds_hardly_any, has_other_classes
 from trackeval.tasks.detection.voc import PASCAL_CLASSES
 from trackeval.tasks.spec import Imported
 
 _IMAGES_AT_ONCE = 250
+_NOT_SCORED = {"segmentation", "keypoints"}
+_AS_PLACES = "No image_id is an image's name, so they were taken as places, from 1."
 
 
 def read_results(path: Path, options: DetectionOptions) -> Imported:
@@ -29,7 +37,7 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
         raise UsageError("Detections need their annotations. Name them as data.source=….")
     truth = read_annotations(options)
     warnings = list(truth.warnings)
-    images, categories, values = _read(path)
+    images, categories, values = _read(path, warnings)
     rows = _image_rows(path, list(images.index), truth, warnings)[images.codes]
     names = _class_names(path, list(categories.index), truth, options, warnings)
     numbers = {name: number for number, name in enumerate(truth.classes)}
@@ -52,19 +60,22 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
             f"{path}: most of its boxes lie on a true box of another class, so its category ids "
             f"are not places in {listing(truth.listed, 3)}. Give their names in data.classes."
         )
+    if _AS_PLACES in warnings and finds_hardly_any(Records(table)):
+        text = f"{_AS_PLACES} Hardly any box was found so. Give each image's name as its image_id."
+        warnings[warnings.index(_AS_PLACES)] = Doubt("image-ids", text)
     warnings += _outside(path, truth, rows, values)
     data = {"source": str(truth.source), "context": truth.context}
     return Imported(table, KIND, {"classes": truth.classes}, warnings, data)
 
 
-def _outside(path: Path, truth: Annotations, rows: Any, values: Any) -> list[str]:
+def _outside(path: Path, truth: Annotations, rows: Any, values: Any) -> list[Doubt]:
     sizes = np.array([(each.width, each.height) for each in truth.images])[rows]
     count = int(((values[:, :2] + values[:, 2:4] > 1.1 * sizes) & (sizes > 0)).any(1).sum())
     warning = (
         f"{count:,} of the {len(rows):,} boxes in {path} reach far outside their images. A bbox is "
         "x, y, width and height, and not two corners."
     )
-    return [warning] if count > len(rows) / 20 else []
+    return [Doubt("box-format", warning)] if count > len(rows) / 20 else []
 
 
 class _Numbering:
@@ -75,7 +86,7 @@ class _Numbering:
         self.codes: Any = []
 
 
-def _read(path: Path) -> tuple[_Numbering, _Numbering, Any]:
+def _read(path: Path, warnings: list[Remark]) -> tuple[_Numbering, _Numbering, Any]:
     """Return the images, the categories, and a row of x, y, width, height and score for each."""
     entries = read_json_value(path)
     entries = entries.get("annotations") if isinstance(entries, dict) else entries
@@ -97,10 +108,13 @@ def _read(path: Path) -> tuple[_Numbering, _Numbering, Any]:
             f"{path}: detection {bad[0] + 1} has a negative or undefined size or score. A bbox is "
             "x, y, width and height."
         )
+    more = {key(each["image_id"]) for each in entries if not _NOT_SCORED.isdisjoint(each)}
+    if more:
+        warnings.append(counted(UNSCORED_OUTPUTS, len(more), len(images.index)))
     return images, categories, values
 
 
-def _image_rows(path: Path, ids: list[str], truth: Annotations, warnings: list[str]) -> Any:
+def _image_rows(path: Path, ids: list[str], truth: Annotations, warnings: list[Remark]) -> Any:
     """An `image_id` is the annotations' own, or else the image's name with or without its type."""
     by_name: dict[str, int] = {}
     for row, image in enumerate(truth.images):
@@ -116,12 +130,16 @@ def _image_rows(path: Path, ids: list[str], truth: Annotations, warnings: list[s
             f"{listing(unknown, 3)}. Check data.source."
         )
     if len(ways) > 2 and rows is ways[2]:
-        warnings.append("No image_id is an image's name, so they were taken as places, from 1.")
+        warnings.append(_AS_PLACES)
     return np.array([rows[name] for name in ids], np.intp)
 
 
 def _class_names(
-    path: Path, ids: list[str], truth: Annotations, options: DetectionOptions, warnings: list[str]
+    path: Path,
+    ids: list[str],
+    truth: Annotations,
+    options: DetectionOptions,
+    warnings: list[Remark],
 ) -> list[str]:
     """A `category_id` is COCO's, a class's name, or its place in `data.classes`."""
     given, known = given_classes(options.classes), dict(truth.category_ids)

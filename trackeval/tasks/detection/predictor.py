@@ -1,5 +1,6 @@
 """Calling a detector: transformers', torchvision's, or one that behaves as torchvision's do."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.predictor import Predictions, Predictor
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.doubts import (
+    UNSCORED_OUTPUTS,
+)
 from trackeval.tasks.common.whole_images import WholeImages
 from trackeval.tasks.detection.boxes import Detections
 
@@ -45,7 +49,8 @@ class Detector(Predictor):
         outputs, found = zip(
             *(self._detect(self.images.pixels(each)) for each in inputs), strict=True
         )
-        return Predictions({"detections": list(found)}, list(outputs))
+        notes = Counter(UNSCORED_OUTPUTS for output in outputs if _has_more_than_boxes(output))
+        return Predictions({"detections": list(found)}, list(outputs), notes=notes)
 
     def _set_sizes(self, model: LoadedModel) -> None:
         """torchvision's detectors resize and normalise their images themselves."""
@@ -83,6 +88,11 @@ class Detector(Predictor):
         corners = corners * scale
         boxes = np.column_stack([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clip(min=0)])
         return output, Detections(labels.astype(np.intp), boxes, scores)
+
+
+def _has_more_than_boxes(output: Any) -> bool:
+    result = output[0] if isinstance(output, list | tuple) else output
+    return any(name in result for name in ("masks", "pred_masks", "keypoints"))
 
 
 def _arrays(result: Any) -> list[Any]:

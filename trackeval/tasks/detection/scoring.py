@@ -8,6 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from trackeval.errors import UsageError
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.runs.panels import Curve, Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared, finite
@@ -63,6 +66,12 @@ def has_other_classes(records: Columns) -> bool:
     right, wrong = (int(counts[KINDS.index(kind)]) for kind in ("correct", "wrong class"))
     boxes = sum(map(len, records["true_classes"]))
     return wrong >= 10 and right < min(wrong, boxes) / 5
+
+
+def finds_hardly_any(records: Columns) -> bool:
+    """Whether under a tenth of the true boxes were found."""
+    found = int((np.concatenate(records["kinds"]) == KINDS.index("correct")).sum())
+    return found < sum(map(len, records["true_classes"])) / 10
 
 
 class DetectionScoring(Scoring):
@@ -133,12 +142,14 @@ class DetectionScoring(Scoring):
         return {"got": picture}
 
     def details(self, records: Columns) -> dict[str, Any]:
+        return {"per_class": self._per_class(records)}
+
+    def remarks(self, records: Columns) -> list[Doubt]:
         warning = (
             "Many boxes are in the right place, but few have the right class. Check that "
             "data.classes lists the model's names in its own order, its background included."
         )
-        warnings = [warning] if has_other_classes(records) else []
-        return {"per_class": self._per_class(records), "warnings": warnings}
+        return [Doubt("class-order", warning)] if has_other_classes(records) else []
 
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_class(records), key=lambda row: row["ap"])

@@ -9,6 +9,7 @@ import numpy as np
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
+from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import Scoring
 
 KIND = "language-modeling"
@@ -50,6 +51,10 @@ class LanguageScoring(Scoring):
     def sample_score(self, records: Columns) -> Floats:
         size = records["bytes" if "bytes" in records else "tokens"]
         return np.asarray(-records["nll"] / np.where(size > 0, size, np.nan))
+
+    def places(self, records: Columns) -> Rows | None:
+        are_windows = self.manifest.protocol["samples"] == "windows"
+        return records["id"].astype(np.intp) if are_windows else None
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         got = f"loss {row['nll'] / max(1, row['tokens']):.3f}"

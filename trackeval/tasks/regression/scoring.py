@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from trackeval.predict.doubts import (
+    Doubt,
+    Remark,
+)
 from trackeval.runs.panels import Curve, Panel, Table
+from trackeval.stats.chance import FEWEST_SAMPLES
 from trackeval.stats.correlation import PEARSON, SPEARMAN, scattered
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring
@@ -73,13 +78,15 @@ class RegressionScoring(Scoring):
     def metrics(self) -> tuple[Metric, ...]:
         return METRICS
 
-    def details(self, records: Columns) -> dict[str, Any]:
+    def remarks(self, records: Columns) -> list[Remark]:
         r2 = _r2(records, np.ones(len(records["label"])))
         warning = (
             f"R² is {r2:.3g}, so the mean of the labels would be a better prediction. If the model "
             "was trained on scaled targets, it must undo that scaling itself."
         )
-        return {"warnings": [warning] if r2 < 0 else []}
+        if not r2 < 0:
+            return []
+        return [Doubt("chance", warning) if len(records["label"]) >= FEWEST_SAMPLES else warning]
 
     def panels(self, records: Columns) -> list[Panel]:
         labels, errors = records["label"], records["error"]

@@ -14,6 +14,11 @@ from trackeval.data.texts import text_columns
 from trackeval.errors import TrackevalError, listing
 from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
 from trackeval.evaluation.predictor import Predictions
+from trackeval.predict.doubts import (
+    TIED_QUERIES,
+    Doubt,
+    Remark,
+)
 from trackeval.predict.passages import Passage
 from trackeval.tasks.common.encoder import Encoder
 from trackeval.tasks.retrieval import corpora
@@ -24,11 +29,12 @@ from trackeval.utils.files import replacing
 
 TREC_RUN = "run.trec"
 DEPTH = 1000
-_TIED = (
-    "{} queries' ten best documents all have one score, so their ids decide. Is the model sound?"
-)
+_SOME = 0.05  # Published corpora lack a few documents, and hold a few of their queries.
 _EMPTY_FIRST = "The first document, {!r}, has no text. If that line is a title, remove it."
-_ITSELF = "{} queries are in the corpus themselves; see data.ignore_identical_ids."
+_ITSELF = (
+    "{} queries are in the corpus themselves, and find themselves first. Set "
+    "data.ignore_identical_ids to true, or to false if that is meant."
+)
 
 
 class FullCorpus(Dataset):
@@ -51,6 +57,7 @@ class FullCorpus(Dataset):
             ids[row] for row in seeded_sample(ids, [""] * len(ids), settings.limit or len(ids))
         ]
         self._skip_itself = settings.ignore_identical_ids
+        self._said_of_itself = "ignore_identical_ids" in settings.model_fields_set
         self._order = Fingerprint()
         self._digest, warnings = self._inspect_corpus()
         encoder.probe(self._texts[self._ids[0]])
@@ -103,7 +110,7 @@ class FullCorpus(Dataset):
 
     def predict(self, predictor: Encoder, batch: Batch) -> Predictions:
         rankings = [self._ranking(query) for query in batch.inputs]
-        notes = Counter(_TIED for r in rankings if len(r) > 1 and r[0][1] == r[:10][-1][1])
+        notes = Counter(TIED_QUERIES for r in rankings if len(r) > 1 and r[0][1] == r[:10][-1][1])
         return Predictions(
             {"ids": [[name for name, _ in each] for each in rankings]}, rankings, notes
         )
@@ -138,7 +145,7 @@ class FullCorpus(Dataset):
         if (str(seen), str(order)) != (str(self._digest), str(self._order)):
             raise TrackevalError(f"{self._corpus}: changed during the run. Evaluate again.")
 
-    def _inspect_corpus(self) -> tuple[corpora.CorpusDigest, list[str]]:
+    def _inspect_corpus(self) -> tuple[corpora.CorpusDigest, list[Remark]]:
         """Read the corpus once before encoding it, so that a bad line does not end a long run."""
         digest, itself = corpora.CorpusDigest(), 0
         relevant = {name for grades in self._judged.values() for name, g in grades.items() if g > 0}
@@ -155,13 +162,17 @@ class FullCorpus(Dataset):
                 f"{self._corpus}: has none of the {len(relevant)} relevant documents. Check that "
                 "the corpus and the judgments belong together."
             )
-        warnings = []
-        if itself and not self._skip_itself:
-            warnings.append(_ITSELF.format(itself))
+        warnings: list[Remark] = []
+        if itself and not self._said_of_itself:
+            text = _ITSELF.format(itself)
+            many = itself > _SOME * len(self._texts)
+            warnings.append(Doubt("self-matches", text) if many else text)
         first = next(corpora.read_passages(self._corpus))
         if not (first.title or first.text or first.id in relevant):
             warnings.append(_EMPTY_FIRST.format(first.id))
         if absent:
             names = listing(sorted(absent), 3)
-            warnings.append(f"The corpus lacks {len(absent)} relevant document(s): {names}.")
+            text = f"The corpus lacks {len(absent)} relevant document(s): {names}."
+            doubt = Doubt("missing-data", f"{text} Check that it is whole, and of these judgments.")
+            warnings.append(doubt if len(absent) > _SOME * len(relevant) else text)
         return digest, warnings

@@ -6,6 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.tasks.retrieval.corpora import read_qrels, read_trec_run, refuse_respelled
 from trackeval.tasks.retrieval.metrics import judgments_text, ranking_columns
 from trackeval.tasks.spec import Imported
@@ -31,5 +34,9 @@ def read_rankings(path: Path, qrels: Path) -> Imported:
     ]
     labels = {"id": list(judged), "label_name": [judgments_text(each) for each in judged.values()]}
     table = pa.table(labels | ranking_columns(rankings, list(judged.values())))
-    missing = f"{len(absent)} judged queries are not in the run and score 0: {listing(absent, 3)}."
+    missing = Doubt(
+        "missing-data",
+        f"{len(absent)} judged queries are not in the run and score 0: {listing(absent, 3)}. Check "
+        "that the file is whole, and that --qrels names the split that was searched.",
+    )
     return Imported(table, "retrieval", warnings=[missing] if absent else [])

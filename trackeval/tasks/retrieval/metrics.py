@@ -12,6 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.runs.manifest import Manifest
 from trackeval.stats.chance import near_chance
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
@@ -150,7 +153,7 @@ class CandidateScoring(Scoring):
         got = f"rank {row['rank']} of {row['candidates']}; first is {row['top']}"
         return {"expected": row["label_name"], "got": got}
 
-    def details(self, records: Columns) -> dict[str, Any]:
+    def remarks(self, records: Columns) -> list[Doubt]:
         chance = float((1 / records["candidates"]).mean())
         remedy = "Check the weights, the pooling and the prompts."
-        return {"warnings": near_chance(records["rank"] == 1, chance, remedy)}
+        return near_chance(records["rank"] == 1, chance, remedy)

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,23 @@ def is_harness_sample(entry: Any) -> bool:
     return set(entry) >= {"doc_id", "doc_hash", "filtered_resps"}
 
 
-def read_samples(path: Path) -> tuple[dict[str, list[str]], dict[str, Score], list[str]]:
-    """Return the records' text columns, their scores, and warnings. A folder's tasks are joined."""
-    rows, logged, directions, warnings = [], [], dict[str, bool](), []
+class HarnessLog(NamedTuple):
+    """The samples of one run of the harness."""
+
+    texts: dict[str, list[str]]
+    scores: dict[str, Score]
+    warnings: list[str]
+    partial: bool
+    """Whether the harness was told to score only some of a task's documents."""
+
+
+def read_samples(path: Path) -> HarnessLog:
+    """Read one task's file, or a folder of tasks, which are joined."""
+    rows, logged, directions, warnings, partial = [], [], dict[str, bool](), [], False
     for task, file in _files(path).items():
         own_rows, own_logged = _read_file(file)
-        stated, wrong = _check_results(file, own_logged)
+        stated, wrong, size = _check_results(file, own_logged)
+        partial |= len(own_rows) < size
         directions |= stated
         warnings += [f"{key[0]} is left out: the harness does not take its mean." for key in wrong]
         logged += [{k: v for k, v in each.items() if k not in wrong} for each in own_logged]
@@ -53,7 +64,8 @@ def read_samples(path: Path) -> tuple[dict[str, list[str]], dict[str, Score], li
     for (name, chosen), score in found.items():
         score.higher_is_better = directions.get(name, score.higher_is_better)
         scores[metric_name(f"{name}_{chosen}" if several else name)] = score
-    return {name: [row[name] for row in rows] for name in rows[0]}, scores, warnings
+    texts = {name: [row[name] for row in rows] for name in rows[0]}
+    return HarnessLog(texts, scores, warnings, partial)
 
 
 def _files(path: Path) -> dict[str, Path]:
@@ -125,11 +137,16 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def _check_results(path: Path, logged: list[dict[_Key, Any]]) -> tuple[dict[str, bool], list[_Key]]:
-    """If the harness's own results lie beside the file: its directions, and where ours differ."""
+def _check_results(
+    path: Path, logged: list[dict[_Key, Any]]
+) -> tuple[dict[str, bool], list[_Key], int]:
+    """Read the harness's own results, if they lie beside the file.
+
+    Return its directions, the metrics on which we differ, and the size of the whole task.
+    """
     named = _FILE.fullmatch(path.name)
     if not named or not (results := path.with_name(f"results_{named[2]}.json")).is_file():
-        return {}, []
+        return {}, [], 0
     document = read_json(results)
     values, better, counts = (
         dict(document.get(part, {}).get(named[1]) or {})
@@ -149,4 +166,5 @@ def _check_results(path: Path, logged: list[dict[_Key, Any]]) -> tuple[dict[str,
                 metric_of("x", score.aggregation, True)(columns), theirs, rel_tol=1e-6
             ):
                 wrong.append(key)
-    return {name: each for name, each in better.items() if isinstance(each, bool)}, wrong
+    stated = {name: each for name, each in better.items() if isinstance(each, bool)}
+    return stated, wrong, int(size) if _is_number(size := counts.get("original", 0)) else 0

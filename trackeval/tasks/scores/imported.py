@@ -13,7 +13,7 @@ from trackeval.data.samples import LABEL_HEADERS
 from trackeval.data.tables import DataTable, json_objects, read_table
 from trackeval.errors import TrackevalError, UsageError, listing, suggestion
 from trackeval.predict.text_files import stream_lines
-from trackeval.tasks.scores import harness
+from trackeval.tasks.scores import directions, harness
 from trackeval.tasks.scores.options import ScoresOptions
 from trackeval.tasks.scores.scoring import KIND, Score, metric_name
 from trackeval.tasks.spec import Imported
@@ -25,21 +25,19 @@ _TEXT_COLUMNS = {
     "text": ("text", "prompt", "question", "input"),
     "hash": ("hash", "doc_hash"),
 }
-_LOWER_WORDS = {"loss", "error", "errors", "wer", "cer", "ter", "nll", "perplexity", "ppl", "mae"}
-_LOWER_WORDS |= {"mse", "rmse", "distance", "latency", "ms", "seconds", "cost", "toxicity"}
 _TRUTH = {"true": "1", "false": "0"}
 
 
 def read_scores(path: Path, options: ScoresOptions) -> Imported:
     if _is_harness_log(path):
-        texts, scores, warnings = harness.read_samples(path)
+        texts, scores, warnings, partial = harness.read_samples(path)
         scores = {name: scores[name] for name in _known(options.scores, scores) or scores}
     else:
         texts, scores = _read_table(path, options)
-        warnings = []
+        warnings, partial = [], False
     if not scores:
         raise TrackevalError(f"{path}: has no column of scores. {' '.join(warnings)}".strip())
-    warnings += _choose_directions(scores, options.lower_is_better)
+    guessed = _choose_directions(scores, options.lower_is_better)
     columns: dict[str, object] = dict(texts)
     described = []
     for name, score in scores.items():
@@ -51,7 +49,8 @@ def read_scores(path: Path, options: ScoresOptions) -> Imported:
         described.append(
             {"name": name, "aggregation": aggregation, "higher_is_better": score.higher_is_better}
         )
-    return Imported(pa.table(columns), KIND, {"scores": described}, warnings)
+    manifest = {"scores": described, "guessed_directions": guessed}
+    return Imported(pa.table(columns), KIND, manifest, [*warnings], partial=partial)
 
 
 def _is_harness_log(path: Path) -> bool:
@@ -104,13 +103,14 @@ def _known(names: list[str], scores: dict[str, Score]) -> list[str]:
 
 
 def _choose_directions(scores: dict[str, Score], lower: list[str] | None) -> list[str]:
-    """A gate on a score with the wrong direction would pass a worse model, so a guess is said."""
-    stated, guesses = _known(lower or [], scores), []
+    """Give each score its direction, and return the names of those for which it is a guess."""
+    stated, guessed = _known(lower or [], scores), []
     for name, score in scores.items():
-        if name in stated or score.higher_is_better is None:
-            by_name = lower is None and not _LOWER_WORDS.isdisjoint(name.split("_"))
-            score.higher_is_better = not (name in stated or by_name)
-            guesses.append(f"{name} {'higher' if score.higher_is_better else 'lower'}")
-    remedy = "To state it, list those that are better when lower in data.lower_is_better, or []."
-    guess = f"By their names, these were taken to be better so: {listing(guesses, 12)}. {remedy}"
-    return [guess] if guesses and lower is None else []
+        if name in stated:
+            score.higher_is_better = False
+        elif score.higher_is_better is None:
+            score.higher_is_better = True if lower is not None else directions.by_name(name)
+        if score.higher_is_better is None:
+            score.higher_is_better = directions.guess(name)
+            guessed.append(name)
+    return guessed

@@ -8,8 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.runs.records import Records
-from trackeval.stats.metric import SHARE, Floats, Metric
+from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.custom_metrics import RESERVED
 from trackeval.summary.scoring import Scoring
 
@@ -65,7 +68,35 @@ class ScoresScoring(Scoring):
         got = f"{row['prediction'][:150]} ({scores})" if row.get("prediction") else scores
         return {"expected": row.get("label_name", "")[:200], "got": got}
 
-    def caveats(self, baseline: Records, own: Records) -> list[str]:
+    def remarks(self, records: Columns) -> list[Doubt]:
+        """The first score tells which samples are better or worse, whatever a policy checks."""
+        return self._guessed([self.metrics()[0].name])
+
+    def comparison_doubts(
+        self, baseline: Records, own: Records, metrics: Sequence[str]
+    ) -> list[Doubt]:
         shared = [name for name in ("prompt_hash", "text") if name in baseline and name in own]
         count = int((baseline[shared[0]] != own[shared[0]]).sum()) if shared else 0
-        return [f"The prompts of {count:,} sample(s) differ between the runs."] if count else []
+        prompts = Doubt(
+            "prompts",
+            f"The prompts of {count:,} sample(s) differ between the runs. Score both with the same "
+            "prompts or, if the prompt is what you changed, allow this doubt in the policy.",
+        )
+        return [*self._guessed(metrics), *([prompts] if count else [])]
+
+    def stated_directions(self) -> dict[str, bool]:
+        guessed = self.manifest.extra("guessed_directions") or ()
+        return {m.name: m.higher_is_better for m in self.metrics() if m.name not in guessed}
+
+    def _guessed(self, names: Sequence[str]) -> list[Doubt]:
+        stated = self.stated_directions()
+        return [
+            Doubt(
+                "direction",
+                f"Nothing says whether {metric.name} is better when higher or lower; it was taken "
+                f"to be {'higher' if metric.higher_is_better else 'lower'}. Import it again with "
+                "the scores that are better when lower in data.lower_is_better, or with [].",
+            )
+            for metric in self.metrics()
+            if metric.name in names and metric.name not in stated
+        ]

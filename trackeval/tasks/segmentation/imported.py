@@ -8,6 +8,10 @@ import pyarrow as pa
 from trackeval.data.class_lists import given_classes
 from trackeval.data.images import UnreadableSampleError
 from trackeval.errors import TrackevalError
+from trackeval.predict.doubts import (
+    Doubt,
+    Remark,
+)
 from trackeval.runs.records import joined, to_column
 from trackeval.tasks.segmentation.masks import (
     Mask,
@@ -34,7 +38,7 @@ def read_predicted_masks(folder: Path, options: SegmentationOptions) -> Imported
                 "Give every true mask a prediction, and no others."
             )
     coding = choose_coding(options, names, readable(truths.values()), False)
-    warnings: list[str] = []
+    warnings: list[Remark] = []
     try:
         if names is None:
             names, warnings = _numbered_classes(coding, truths, found)
@@ -68,14 +72,15 @@ def _predicted(path: Path, coding: MaskCoding) -> Mask:
 
 def _numbered_classes(
     coding: MaskCoding, truths: dict[str, Path], found: dict[str, Path]
-) -> tuple[list[str], list[str]]:
-    """As many as the values show. Also return a warning if the last may well be void."""
+) -> tuple[list[str], list[Remark]]:
+    """As many as the values show. Also return a doubt if the last may well be void."""
     labelled = max(int(coding.decode(read_mask(path), path).max()) for path in truths.values())
     predicted = max(int(_predicted(path, coding).max()) for path in found.values())
     last = labelled + coding.shift
-    warning = (
+    doubt = Doubt(
+        "void",
         f"The value {last} is in the true masks and never predicted. If it is void and no class, "
-        f"set data.ignore={last}."
+        f"set data.ignore={last}; otherwise name the classes in data.classes.",
     )
     names = [str(number) for number in range(max(labelled, predicted, 1) + 1)]
-    return names, [warning] if labelled > predicted and not coding.is_binary else []
+    return names, [doubt] if labelled > predicted and not coding.is_binary else []

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trackeval.predict.doubts import (
+    Doubt,
+)
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats import counts
@@ -95,13 +98,17 @@ class EntityScoring(Scoring):
         return {"expected": _marked(row["words"], truth), "got": _marked(row["words"], found)}
 
     def details(self, records: Columns) -> dict[str, Any]:
+        return {"per_class": self._per_type(records)}
+
+    def remarks(self, records: Columns) -> list[Doubt]:
         labelled, predicted = (int(records[name].sum()) for name in ("labelled", "predicted"))
         warning = (
             f"Only {predicted} entities were found for {labelled}. With data.strict, one that does "
-            "not begin with B- is dropped, so it does not suit a model that tags in IOB1."
+            "not begin with B- is dropped, so it does not suit a model that tags in IOB1. "
+            "For such a model, set data.strict=false."
         )
         is_odd = self.manifest.protocol["spans"] == "strict" and 2 * predicted < labelled
-        return {"per_class": self._per_type(records), "warnings": [warning] if is_odd else []}
+        return [Doubt("tag-scheme", warning)] if is_odd else []
 
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_type(records), key=lambda row: row["f1"])

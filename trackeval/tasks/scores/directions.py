@@ -1,0 +1,22 @@
+"""Whether a score is better when higher or when lower, as far as its name tells."""
+
+import re
+
+_HIGHER = {"acc", "accuracy", "correct", "correctness", "exact", "em", "f", "precision", "recall"}
+_HIGHER |= {"bleu", "chrf", "rouge", "rougel", "meteor", "pass", "passed", "success", "reward"}
+_HIGHER |= {"auc", "ndcg", "mrr", "map", "iou", "miou", "dice"}
+_LOWER = {"loss", "error", "errors", "wer", "cer", "ter", "nll", "perplexity", "ppl", "mae"}
+_LOWER |= {"mse", "rmse", "distance", "latency", "ms", "seconds", "cost", "toxicity"}
+_NEUTRAL = {"score", "is", "at", "top", "match", "rate", "mean", "norm", "macro", "micro", "l"}
+
+
+def by_name(name: str) -> bool | None:
+    """True if higher is better; None unless every word is known, as in `error_free` one is not."""
+    words = set(re.findall("[a-z]+", name)) - _NEUTRAL
+    if name == "score" or (words and words <= _HIGHER):
+        return True
+    return False if words and words <= _LOWER else None
+
+
+def guess(name: str) -> bool:
+    return _LOWER.isdisjoint(name.split("_"))
