@@ -47,17 +47,36 @@ def videos(column="video", *overrides, frames=20, names=("old", "new")):
 
 def test_frames_that_are_all_alike_count_as_their_videos():
     videos()
-    by_row, by_video = gate(MARGIN), gate(MARGIN, group="video")
+    by_row, by_video = gate(MARGIN, group="none"), gate(MARGIN, group="video")
 
     assert (by_row.verdict, by_video.verdict) == ("pass", "inconclusive")
     (check,) = by_video.checks
     assert (check["groups"], check["effective_samples"]) == (100, pytest.approx(100, rel=0.02))
     assert check["interval"] == pytest.approx(tango(5, 6, 100, 0.95), abs=1e-3)
-    assert "`group: video`" in by_row.notes[-1] and "looks like" not in " ".join(by_video.notes)
+    assert "looks like" not in " ".join(by_row.notes + by_video.notes)
     text = cli(
         "gate", "new", "--baseline", "old", "--policy", write_policy(MARGIN, group="video"), code=4
     )
     assert "only 100 group(s)" in text.stdout
+
+
+@pytest.mark.parametrize("column", ["video", "lot"])
+def test_a_group_that_nobody_declared_gives_the_more_cautious_verdict(column):
+    videos(column)
+    found = gate(MARGIN)
+    assert (found.verdict, found.group, found.doubts) == ("inconclusive", column, [])
+    assert found.checks == gate(MARGIN, group=column).checks
+    assert f"`group: {column}`" in found.notes[-1] and "`group: none`" in found.notes[-1]
+    # By rows this is proven to fail, and by videos it is not.
+    strict = {"metric": "accuracy", "min_improvement": 0.02}
+    assert (gate(strict).verdict, gate(strict, group=column).verdict) == ("fail", "inconclusive")
+
+
+def test_a_policy_can_say_that_declared_groups_are_none():
+    videos("video", "data.group=video")
+    found = gate(MARGIN, group="none")
+    assert (found.verdict, found.group) == ("pass", None)
+    assert found.checks[0]["interval"] == pytest.approx(tango(100, 120, 2000, 0.95))
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "loss", "f1_macro"])
@@ -165,9 +184,9 @@ def test_a_sweep_records_its_size_with_each_run(project):
     project.run(out="old")
     rule = MARGIN | {"max_regression": 0.25}
 
-    unasked, asked = gate(rule), gate(rule, candidates="auto")
-    assert (unasked.verdict, asked.verdict, asked.candidates) == ("pass", "inconclusive", 3)
-    assert "sweep of 3" in unasked.notes[-1] and "sweep of" not in " ".join(asked.notes)
+    unasked, alone = gate(rule), gate(rule, candidates=1)
+    assert (unasked.verdict, unasked.candidates, alone.verdict) == ("inconclusive", 3, "pass")
+    assert "the sweep tried 3" in alone.notes[-1] and "sweep" not in " ".join(unasked.notes)
     derived = cli_json("summarize", "new")["path"]
     policy = {"candidates": "auto", "checks": [FLOOR]}
     assert trackeval.gate(derived, policy).candidates == 3
@@ -218,7 +237,7 @@ def test_the_bounds_that_are_printed_are_those_that_decided():
     for name, broken in (("old", 0), ("new", 7)):
         rows = [(n, "ab"[n % 2], "ab"[(n + (n < broken)) % 2], n // 100) for n in range(2000)]
         imported(name, rows, "id,label,prediction,site", "summarize.slices=site")
-    policy = write_policy(MARGIN, MARGIN | {"slice": "site"}, confidence=0.9)
+    policy = write_policy(MARGIN, MARGIN | {"slice": "site"}, confidence=0.9, group="none")
 
     whole, each = cli_json("gate", "new", "--baseline", "old", "--policy", policy)["checks"]
     assert each["verdict"] == "inconclusive" and each["interval"][0] < -0.03 < each["interval"][1]

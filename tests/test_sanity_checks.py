@@ -4,7 +4,6 @@ import time
 
 import numpy as np
 import pytest
-from trackeval.tasks.classification.sanity_checks import sanity_warnings
 
 from tests.kit.project import cli_json, imported
 from tests.kit.scoring import scoring
@@ -21,7 +20,8 @@ def model(samples, classes, skill, seed=0, shares=None):
 
 def said(label, prediction, classes):
     names = [f"c{index}" for index in range(classes)]
-    return " ".join(sanity_warnings({"label": label, "prediction": prediction}, names))
+    records = {"label": label, "prediction": prediction}
+    return " ".join(map(str, scoring("classification", classes=names).remarks(records)))
 
 
 def test_rotated_labels_are_pointed_out_once_and_never_put_right():
@@ -42,6 +42,15 @@ def test_two_swapped_classes_among_ten_are_named():
     warnings = imported("run", rows).to_dict()["warnings"]
     assert "'c7' as 'c2'" in " ".join(warnings)
     assert imported("reversed", rows[::-1]).to_dict()["warnings"] == warnings
+
+
+def test_two_swapped_classes_among_hundreds_are_named():
+    label, prediction = model(5000, 300, 0.9)
+    assert said(label, prediction, 300) == ""
+    order = np.arange(300)
+    order[[20, 70]] = 70, 20
+    doubt = said(label, order[prediction], 300)
+    assert "'c20' as 'c70'" in doubt and "'c70' as 'c20'" in doubt
 
 
 @pytest.mark.parametrize(("samples", "classes"), [(60, 2), (50_000, 1000), (500_000, 20_000)])
@@ -93,7 +102,7 @@ def test_a_weak_model_or_a_small_or_lopsided_set_is_not_called_chance(
 def test_ranking_candidates_at_random_is_pointed_out():
     def warnings(worst):
         records = {"rank": np.arange(600) % worst + 1, "candidates": np.full(600, 60)}
-        return scoring("candidates", candidates=60).details(records)["warnings"]
+        return scoring("candidates", candidates=60).remarks(records)
 
-    assert "0.0167, is near or below chance (0.0167)" in warnings(60)[0]
+    assert "0.0167, is near or below chance (0.0167)" in warnings(60)[0].text
     assert warnings(10) == []

@@ -77,7 +77,7 @@ def test_a_tables_numbers_are_scores_with_a_direction():
         rows = [(n, n % 5 - worse, n % 2 == 0, n % 3 / 10 + worse, "ab"[n % 2]) for n in range(300)]
         run = imported(name, rows, header, "task=scores", "summarize.slices=[topic]")
     assert run.metrics == pytest.approx({"judge_score": 1, "passed": 0.5, "wer": 1.1})
-    assert "judge_score higher, passed higher, wer lower" in str(run.to_dict()["warnings"])
+    assert run.doubts == []
     for metric in ("judge_score", "wer"):
         policy = write_policy({"metric": metric, "max_regression": 0.2})
         cli("gate", "new", "--baseline", "old", "--policy", policy, code=3)

@@ -41,7 +41,6 @@ def test_what_shows_and_judges_runs_names_no_task_and_none_of_its_columns():
     packages = ("report/", "tracking/", "gating/", "summary/", "evaluation/", "cli/render")
     # A leaderboard's `rank` is a run's, and any task may show a `prediction`.
     allowed = {("gating/leaderboard.py", "rank"), ("summary/scoring.py", "prediction")}
-    allowed.add(("gating/notes.py", "candidates"))  # The policy's key.
     found = {(name, node.value) for name, node in nodes(ast.Constant, packages)}
     assert {(name, text) for name, text in found if text in tasks | columns} == allowed
     pages = "".join(path.read_text() for path in PACKAGE.glob("report/page/*.html"))

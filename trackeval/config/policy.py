@@ -94,6 +94,11 @@ class Check(Section):
         return self.slice if isinstance(self.slice, list) else []
 
     @property
+    def named_slice(self) -> dict[str, str]:
+        """The value of each column, for a check on one slice."""
+        return self.slice if isinstance(self.slice, dict) else {}
+
+    @property
     def blocks_if_inconclusive(self) -> bool:
         default = "warn" if self.each_column or self.per_class is True else "block"
         return self.level == "block" and (self.inconclusive or default) == "block"

@@ -24,6 +24,7 @@ from trackeval.data.shard_files import find_shards
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.doubts import Remark
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
@@ -121,7 +122,7 @@ def _from_folders(root: Path, reading: TableReading) -> Samples:
             f"{root}: no images in class folders. Arrange them as {root.name}/<class>/<image>, "
             "or give a table of paths and labels."
         )
-    warnings = [
+    warnings: list[Remark] = [
         f"Left out {len(names)} {what}: {listing(map(_text, names), 3)}."
         for what, names in (
             ("hidden file(s) or folder(s)", hidden),

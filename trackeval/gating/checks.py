@@ -106,7 +106,7 @@ def _test(
         sampling = paired.sampling.subset(rows)
         found = paired_difference(metric, old[0], new, sampling)
         finding = against_margin(check, found, metric.higher_is_better, levels, sampling)
-        is_open = scope.value is not None and finding.verdict == "inconclusive"
+        is_open = scope.is_class and finding.verdict == "inconclusive"
         if is_open and has_collapsed(check, metric, old[0], found, among):
             finding.verdict, finding.margin_that_would_pass = "fail", None
             finding.reason = f"it fell from {number(found.baseline)} to 0"

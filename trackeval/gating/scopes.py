@@ -29,19 +29,22 @@ class Scope(NamedTuple):
     """The slice's value or the class, where a check is made on each."""
     metric: Metric
     rows: Rows | None
+    is_class: bool = False
 
 
 def scopes_of(check: Check, candidate: LoadedRun) -> list[Scope]:
-    records, named = candidate.records, check.slice if isinstance(check.slice, dict) else {}
+    records, named = candidate.records, check.named_slice
     columns = [slice_column(name, records) for name in (*check.each_column, *named)]
     if check.per_class:
         rows = _named_rows(named, candidate)
-        return [Scope(name, metric, rows) for name, metric in _classes(check, candidate).items()]
+        classes = _classes(check, candidate)
+        return [Scope(name, metric, rows, is_class=True) for name, metric in classes.items()]
     metric = _metric(check, candidate, columns)
     if not check.each_column:
         return [Scope(None, metric, _named_rows(named, candidate))]
     slices = combinations_of(records, columns)
-    return [Scope(value, metric, slices[value]) for value in sorted(slices, key=natural_key)]
+    is_class = columns == [candidate.scoring.group_column]
+    return [Scope(v, metric, slices[v], is_class) for v in sorted(slices, key=natural_key)]
 
 
 def _metric(check: Check, candidate: LoadedRun, columns: list[str]) -> Metric:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trackeval.config.policy import NO_GROUP, Check, Policy
+from trackeval.data.delimited import header_key
 from trackeval.errors import UsageError, listing
 from trackeval.gating.checks import SEVERITY, as_result, failed, run_check
 from trackeval.gating.comparison import Levels
@@ -124,7 +125,7 @@ def _results(
         return [result.model_copy(update={"blocking": True})]
     results = []
     for name in [check.set] if check.set else candidate.runs:
-        ways = groupings.get(name, [])[: None if check.has_margin else 1] or (None,)
+        ways = _ways(check, groupings.get(name, []))
         try:
             each = [run_check(check, levels, candidate.runs[name], paired) for paired in ways]
         except UsageError as error:
@@ -134,6 +135,16 @@ def _results(
         if candidate.is_suite:
             results[-1].set = name
     return results
+
+
+def _ways(check: Check, groupings: list[Pair]) -> list[Pair | None]:
+    """Within one value of a column, that column would make all the rows a single group."""
+    if not groupings:
+        return [None]
+    paired, *regrouped = groupings
+    sliced = {header_key(name) for name in (*check.each_column, *check.named_slice)}
+    others = (each for each in regrouped if header_key(each.group or "") not in sliced)
+    return [paired, *others] if check.has_margin else [paired]
 
 
 def _objections(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaseline) -> list[str]:

@@ -4,7 +4,7 @@ import re
 
 _HIGHER = {"acc", "accuracy", "correct", "correctness", "exact", "em", "f", "precision", "recall"}
 _HIGHER |= {"bleu", "chrf", "rouge", "rougel", "meteor", "pass", "passed", "success", "reward"}
-_HIGHER |= {"auc", "ndcg", "mrr", "map", "iou", "miou", "dice"}
+_HIGHER |= {"auc", "ndcg", "mrr", "map", "iou", "miou", "dice", "quality", "helpfulness", "win"}
 _LOWER = {"loss", "error", "errors", "wer", "cer", "ter", "nll", "perplexity", "ppl", "mae"}
 _LOWER |= {"mse", "rmse", "distance", "latency", "ms", "seconds", "cost", "toxicity"}
 _NEUTRAL = {"score", "is", "at", "top", "match", "rate", "mean", "norm", "macro", "micro", "l"}
@@ -13,7 +13,7 @@ _NEUTRAL = {"score", "is", "at", "top", "match", "rate", "mean", "norm", "macro"
 def by_name(name: str) -> bool | None:
     """True if higher is better; None unless every word is known, as in `error_free` one is not."""
     words = set(re.findall("[a-z]+", name)) - _NEUTRAL
-    if name == "score" or (words and words <= _HIGHER):
+    if name in ("score", "judge_score") or (words and words <= _HIGHER):
         return True
     return False if words and words <= _LOWER else None
 
