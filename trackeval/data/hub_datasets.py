@@ -1,22 +1,23 @@
 """`hf://datasets/org/name[@revision][/path]`, where the path may also be a split's name."""
 
-import re
 from fnmatch import fnmatch
 from pathlib import Path
 
 from trackeval.data.shard_files import splits_among
 from trackeval.errors import TrackevalError, UsageError, brief, listing
 
-_REFERENCE = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@([\w.-]+))?(?:/(.+))?")
-
 
 def download_dataset(reference: str) -> Path:
     """Fetch only the files that are meant, and return their path or their pattern."""
-    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub import HfApi, parse_hf_uri, snapshot_download
 
-    if not (match := _REFERENCE.fullmatch(reference.rstrip("/"))):
+    try:
+        address = parse_hf_uri(reference)
+    except ValueError:
+        address = None
+    if address is None or address.type != "dataset":
         raise UsageError(f"{reference}: write a data set as hf://datasets/org/name[/split].")
-    repository, revision, wanted = match.groups()
+    repository, revision, wanted = address.id, address.revision, address.path_in_repo
     try:
         info = HfApi().dataset_info(repository, revision=revision)
         pattern = _pattern(reference, wanted, [each.rfilename for each in info.siblings or ()])
@@ -36,8 +37,8 @@ def download_dataset(reference: str) -> Path:
     return Path(root, pattern)
 
 
-def _pattern(reference: str, wanted: str | None, names: list[str]) -> str:
-    if wanted is None:
+def _pattern(reference: str, wanted: str, names: list[str]) -> str:
+    if not wanted:
         if len(splits := splits_among(names)) > 1 and "corpus.jsonl" not in names:
             raise UsageError(
                 f"{reference}: holds the splits {listing(splits)}. Name one, as in "

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import distributed
-from torch._C._distributed_c10d import PrefixStore
 from torch.distributed.rendezvous import rendezvous
 
 from trackeval.distributed.gloo import GlooGroup
@@ -36,7 +35,8 @@ def join_workers(layout: Layout, device: str, timeout: float) -> ProcessGroup:
     limit = timedelta(seconds=timeout)
     try:
         store, rank, size = next(rendezvous("env://", timeout=limit))
-        store = PrefixStore(_attempt_name(store, rank, size, timeout), store)
+        attempt = _attempt_name(store, rank, size, timeout)
+        store = distributed.PrefixStore(attempt, store)  # type: ignore[attr-defined]
         distributed.init_process_group(
             "nccl" if on_gpus else "gloo", store=store, rank=rank, world_size=size, timeout=limit
         )
@@ -134,7 +134,8 @@ def _mesh(layout: Layout, device: str, limit: timedelta) -> Any:
 
 def _all_present(size: int) -> bool:
     """Call the roll. Many trainers evaluate on one rank while the others wait at a barrier."""
-    store = distributed.distributed_c10d._get_default_store()
+    assert distributed.group.WORLD is not None
+    store = distributed.group.WORLD.get_group_store()
     call = store.add("trackeval/calls", 0)
     missed = call and store.get(f"trackeval/outcome/{call - 1}") != b"all"
     seconds = ROLL_CALL_SECONDS / (10 if missed else 1)

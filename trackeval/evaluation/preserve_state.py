@@ -11,15 +11,15 @@ import torch
 from torch import nn
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.torch_internals import before_compiling, buffer_slots
 
 _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """DDP would wait for the other ranks, and a compiled model would compile again."""
-    while isinstance(model, _PARALLEL) or "_orig_mod" in model._modules:
-        model = model.module if isinstance(model, _PARALLEL) else model.get_submodule("_orig_mod")
-    return model
+    inner = model.module if isinstance(model, _PARALLEL) else before_compiling(model)
+    return model if inner is None else unwrapped(inner)
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -47,7 +47,7 @@ def preserve_state(model: nn.Module) -> Iterator[None]:
     """
     _reshard(model)
     modes = {module: module.training for module in model.modules()}
-    buffers = {module: dict(module._buffers) for module in modes}
+    buffers = {module: dict(buffer_slots(module)) for module in modes}
     with torch.no_grad():
         tensors = [_local_part(each) for each in (*model.parameters(), *model.buffers())]
     copies = {tensor: tensor.detach().to("cpu", copy=True) for tensor in tensors}
@@ -62,7 +62,7 @@ def preserve_state(model: nn.Module) -> Iterator[None]:
             model.train(modes[model])  # For modules that do more there than set the flag.
             for module, training in modes.items():
                 module.training = training
-                module._buffers.update(buffers[module])
+                buffer_slots(module).update(buffers[module])
             for tensor, copy in copies.items():
                 if tensor.shape != copy.shape:
                     tensor.data = copy.to(tensor.device)

@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from trackeval.errors import TrackevalError
 from trackeval.loading.io.lazy_tensor import read
 from trackeval.loading.io.unpickle import StandIn
+from trackeval.predict.torch_internals import MarkedTensor, script_attributes
 
 _EXTRA_STATE = "_extra_state"
 
 
-class Packed(Tensor):
+class Packed(MarkedTensor):
     """An empty tensor that carries such an entry, so that a state dict holds only tensors."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     value: Any
 
 
@@ -32,7 +32,7 @@ def state_entries(tree: Mapping[Any, Any]) -> dict[str, Tensor]:
         if isinstance(name, str) and isinstance(value, Tensor):
             entries[name] = value
         elif isinstance(name, str) and is_packed_name(name) and value is not None:
-            entries[name] = entry = Tensor._make_subclass(Packed, torch.empty(0))
+            entries[name] = entry = torch.empty(0).as_subclass(Packed)
             entry.value = value
     return entries
 
@@ -60,8 +60,7 @@ def packed_tensors(weights: nn.Module | Mapping[str, Tensor]) -> list[Tensor]:
         others = {name: each.value for name, each in weights.items() if isinstance(each, Packed)}
     values = [_extra(each) if n.endswith(_EXTRA_STATE) else each for n, each in others.items()]
     if isinstance(weights, torch.jit.ScriptModule):
-        attributes = torch._C._jit_debug_module_iterators(weights._c)["named_attributes_r"]  # type: ignore[attr-defined]
-        values += [value for name, value in attributes if name not in state]
+        values += [value for name, value in script_attributes(weights) if name not in state]
         graph: Any = weights.inlined_graph  # Its nodes are valid only while it is held.
         values += [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
     return [each for each in _leaves(values) if isinstance(each, Tensor)]
@@ -79,7 +78,7 @@ def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _leaves(item)
-    elif isinstance(value, torch.ScriptObject) and not isinstance(value, torch._C.ScriptModule):
+    elif isinstance(value, torch.ScriptObject) and not isinstance(value, torch.ScriptModule):
         yield from _leaves(value.__getstate__())
     else:
         yield value

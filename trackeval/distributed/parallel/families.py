@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from trackeval.errors import UsageError
+from trackeval.predict.torch_internals import has_forward_hooks
 from trackeval.predict.towers import DualEncoder
 from trackeval.utils import user_modules
 
@@ -177,7 +178,7 @@ def _oddity(module: Any, cuts: Cuts) -> str | None:
     if cuts.words and _kind(_find(module, cuts.words)) != "torch.Embedding":
         return f"its {cuts.words} is not a plain embedding"
     for name, part in module.named_modules():
-        if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+        if has_forward_hooks(part) or "forward" in vars(part):
             return f"{name or 'it'} has a hook or a replaced `forward`"
     return None
 

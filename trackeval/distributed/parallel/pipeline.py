@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
-from torch.utils._pytree import tree_leaves, tree_map
 
 from trackeval.distributed.parallel.families import Network
 from trackeval.errors import TrackevalError, brief
 from trackeval.loading import meta_init
+from trackeval.predict.torch_internals import pytree
 
 _MICROBATCHES_PER_STAGE = 4
 
@@ -84,7 +84,9 @@ class _Stage(nn.Module):
         raise TrackevalError("The model did not call its first block, so it cannot be pipelined.")
 
     def _on_rows(self, rows: Tensor) -> Any:
-        inputs, named = tree_map(lambda x: x[rows] if _has_rows(x, self.size) else x, self.batch)
+        inputs, named = pytree.tree_map(
+            lambda x: x[rows] if _has_rows(x, self.size) else x, self.batch
+        )
         return self._run(*inputs, **named)
 
 
@@ -109,7 +111,9 @@ class _Pipeline:
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         stage = self._stage
-        tensors = [x for x in tree_leaves((inputs, named)) if isinstance(x, Tensor) and x.ndim]
+        tensors = [
+            x for x in pytree.tree_leaves((inputs, named)) if isinstance(x, Tensor) and x.ndim
+        ]
         stage.batch, stage.size = (inputs, named), max(map(len, tensors))
         each = math.ceil(stage.size / (_MICROBATCHES_PER_STAGE * self._count))
         parts = max(self._count, math.ceil(stage.size / each))

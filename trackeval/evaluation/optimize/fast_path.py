@@ -20,6 +20,7 @@ from trackeval.evaluation.optimize.micro_batches import (
 )
 from trackeval.evaluation.optimize.onnx_runtime import exported
 from trackeval.evaluation.optimize.workload import Workload, measured
+from trackeval.predict.torch_internals import has_forward_hooks
 from trackeval.runs.summary import FastPathUse
 from trackeval.utils.disk_cache import DiskCache
 
@@ -89,7 +90,7 @@ class FastPath:
 
     def _is_plain(self, model: nn.Module) -> bool:
         for module in model.modules():
-            if module._forward_hooks or module._forward_pre_hooks:
+            if has_forward_hooks(module):
                 self.use.refused.append("the model has hooks, which only it can run")
                 return False
             if isinstance(module, torch.jit.ScriptModule | torch.fx.GraphModule):

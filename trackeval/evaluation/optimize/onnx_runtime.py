@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from trackeval.evaluation.optimize.calls import Call, UnsuitedError
 from trackeval.evaluation.optimize.micro_batches import Runner
@@ -20,6 +19,7 @@ from trackeval.evaluation.optimize.operations import operations_of, weights_of
 from trackeval.loading.formats.onnx import open_session
 from trackeval.predict.cache import Arrays
 from trackeval.predict.digests import file_sha256
+from trackeval.predict.torch_internals import pytree
 from trackeval.utils.disk_cache import DiskCache
 
 _TRACED_SAMPLES = 2  # Not a size that the check will use, so that a frozen one shows.
@@ -65,7 +65,7 @@ def _export(flat: _Flat, example: Call, names: list[str]) -> bytes:
     """Return a graph that takes the weights as further inputs, by their names."""
     file = io.BytesIO()
     with warnings.catch_warnings(record=True, action="always") as raised:
-        # The tracing exporter needs no onnxscript, which the newer one does.
+        # The tracing exporter is deprecated, but the newer one takes four to five times as long.
         torch.onnx.export(
             flat,
             tuple(example.tensors),

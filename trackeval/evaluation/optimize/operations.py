@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from trackeval.evaluation.optimize.calls import Call
 from trackeval.predict.digests import content_hash
+from trackeval.predict.torch_internals import pytree
 
 _EXACTLY_WRITTEN = (
     *(int, float, str, slice, np.integer, np.floating, NoneType, EllipsisType),

@@ -26,7 +26,11 @@ class Workload:
 
 
 def measured(model: nn.Module, call: Call) -> tuple[Any, Workload]:
-    """Run the model, and count what it does."""
+    """Run the model, and count what it does.
+
+    torch's `FlopCounterMode` fails, without gradients, on a model that hands a layer a view of a
+    parameter, as is usual for class tokens and queries.
+    """
     work = Workload(weights=sum(each.numel() for each in model.parameters()))
 
     def count(layer: Any, _inputs: Any, output: Any) -> None:

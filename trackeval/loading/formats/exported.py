@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.errors import blamed_on
+from trackeval.predict.torch_internals import pytree
 
 _AS_THEY_ARE = re.compile(
     r"archive_format|archive_version|byteorder|\.data/(version|serialization_id)"
@@ -60,7 +61,7 @@ class Exported(nn.Module):
 
     def forward(self, inputs: Tensor) -> Any:
         if not self._checked:
-            first, second = (torch.utils._pytree.tree_leaves(self._run(inputs)) for _ in range(2))
+            first, second = (pytree.tree_leaves(self._run(inputs)) for _ in range(2))
             if not all(
                 torch.allclose(a, b, equal_nan=True) for a, b in zip(first, second, strict=True)
             ):
@@ -75,9 +76,7 @@ class Exported(nn.Module):
         outputs = [
             self.program(part) for part in torch.split(torch.cat([inputs, filler]), self._fixed)
         ]
-        return torch.utils._pytree.tree_map(
-            lambda *parts: torch.cat(parts)[: len(inputs)], *outputs
-        )
+        return pytree.tree_map(lambda *parts: torch.cat(parts)[: len(inputs)], *outputs)
 
 
 def read_exported(path: Path, *, trusted: bool) -> nn.Module:
@@ -93,11 +92,14 @@ def read_exported(path: Path, *, trusted: bool) -> nn.Module:
             ) from None
         for node in program.graph.nodes:
             if _TRAINING.match(str(node.target)):
-                names = (argument.name for argument in node.target._schema.arguments)
-                given = dict(zip(names, node.args, strict=False)) | node.kwargs
+                given = _arguments(node, program.graph_module)
                 if (given.get("training") or given.get("train")) and given.get("p") != 0:
                     raise _in_training_mode(path, f"it has {node.target} switched to training")
         return Exported(program, path)
+
+
+def _arguments(node: Any, graph: nn.Module) -> dict[str, Any]:
+    return dict(node.normalized_arguments(graph, normalize_to_only_use_kwargs=True).kwargs)
 
 
 def _in_training_mode(path: Path, sign: str) -> TrackevalError:

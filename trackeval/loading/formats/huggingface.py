@@ -140,7 +140,9 @@ def _model_class(transformers: Any, config: Any, head: str | None) -> Any:
     saved = getattr(transformers, str((config.architectures or [""])[0]), None)
     if head is None or config.model_type == "dpr":
         return saved if getattr(saved, "config_class", None) is type(config) else None
-    kind = getattr(transformers, head)._model_mapping.get(type(config), None)
+    # The classes of `AutoModelForCausalLM`, say, are in `MODEL_FOR_CAUSAL_LM_MAPPING`.
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.removeprefix("Auto"))
+    kind = getattr(transformers, f"{words.upper()}_MAPPING").get(type(config), None)
     return (saved if saved in kind else kind[0]) if isinstance(kind, tuple | list) else kind
 
 

@@ -8,22 +8,20 @@ import torch
 from torch import Tensor
 
 from trackeval.loading.io.spans import Span, damaged
+from trackeval.predict.torch_internals import MarkedTensor
 
 Box = tuple[slice, ...]
 """A start and a stop for every axis."""
 
 
-class LazyTensor(Tensor):
+class LazyTensor(MarkedTensor):
     """Has a stored tensor's shape and type, on the meta device. `read` gets its values."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     fetch: Callable[[Box], Tensor]
 
 
 def lazy_tensor(shape: Sequence[int], dtype: torch.dtype, fetch: Callable[[Box], Tensor]) -> Tensor:
-    tensor = Tensor._make_subclass(
-        LazyTensor, torch.empty(tuple(shape), dtype=dtype, device="meta")
-    )
+    tensor = torch.empty(tuple(shape), dtype=dtype, device="meta").as_subclass(LazyTensor)
     tensor.fetch = fetch
     return tensor
 

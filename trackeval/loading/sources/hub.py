@@ -1,11 +1,10 @@
 """`hf://org/name`, `hf://org/name@revision` and `hf://org/name/file`."""
 
-import re
+from contextlib import suppress
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, UsageError, brief
 
-_REFERENCE = re.compile(r"hf://([\w.-]+(?:/[\w.-]+)?)(?:@([\w.-]+))?(?:/(.+))?")
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ("[am]*odel*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _PARTS = ("", "*_Dense/", "*_encoder/", "query_model/", "passage_model/")  # Of dual encoders.
@@ -15,14 +14,12 @@ def download(reference: str) -> tuple[Path, str]:
     """Return the local path, and the reference pinned to its commit."""
     from huggingface_hub import snapshot_download
 
-    if not (match := _REFERENCE.fullmatch(reference.rstrip("/"))):
-        raise UsageError(f"{reference}: write a model on the Hub as hf://org/name[@revision].")
-    repository, revision, inside = match.groups()
+    repository, revision, inside = _parts(reference)
     prefix = f"{inside}/" if inside else ""
     try:
         for weights in _WEIGHTS:
             names = [*_DESCRIPTIONS, *(part + weights for part in _PARTS)]
-            patterns = [*(prefix + name for name in names), inside or ""]
+            patterns = [*(prefix + name for name in names), inside]
             root = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
             path = root / prefix
             if path.is_file() or any(any(path.glob(part + weights)) for part in _PARTS):
@@ -39,12 +36,20 @@ def download_descriptions(reference: str, names: list[str]) -> Path | None:
     """A model's small files alone. None on any error, which `download` will then explain."""
     from huggingface_hub import snapshot_download
 
-    if not (match := _REFERENCE.fullmatch(reference.rstrip("/"))):
-        return None
-    repository, revision, inside = match.groups()
-    patterns = [f"{inside}/{name}" if inside else name for name in names]
     try:
+        repository, revision, inside = _parts(reference)
+        patterns = [f"{inside}/{name}" if inside else name for name in names]
         root = snapshot_download(repository, revision=revision, allow_patterns=patterns)
     except Exception:
         return None
-    return Path(root, inside or "")
+    return Path(root, inside)
+
+
+def _parts(reference: str) -> tuple[str, str | None, str]:
+    """Return the repository, the revision and the path within it."""
+    from huggingface_hub import parse_hf_uri
+
+    with suppress(ValueError):
+        if (address := parse_hf_uri(reference)).type == "model":
+            return address.id, address.revision, address.path_in_repo
+    raise UsageError(f"{reference}: write a model on the Hub as hf://org/name[@revision].")

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from trackeval.loading.formats.onnx import OnnxModel
+from trackeval.predict.torch_internals import TorchDispatchMode
 
 _LINEAR = re.compile(r"(?i).*(mm|mv|matmul.*|linear.*|conv.*|attention.*)")
 SIGMOID = {"sigmoid", "hardsigmoid"}
@@ -20,8 +21,6 @@ def operations_after_last_layer(model: nn.Module, forward: Callable[[], Any]) ->
 
 
 def _traced(forward: Callable[[], Any]) -> list[str]:
-    from torch.utils._python_dispatch import TorchDispatchMode
-
     names = []
 
     class Trace(TorchDispatchMode):  # type: ignore[no-untyped-call]
