@@ -1,7 +1,10 @@
 """An alias moves only to a version that loads, and that answers as it was evaluated."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,9 @@ from tests.kit.project import NET, cli, cli_json, empty_machine, imported, weigh
 
 pytestmark = pytest.mark.slow
 on_mlflow = only("mlflow-server")
+READING = "import pathlib\nFILE = pathlib.Path(__file__).with_name('scale.txt')\n"
+SCALED = NET.replace("return self.head(", "return SCALE * self.head(")
+SCALED_IF_A_FILE_IS_THERE = READING + "SCALE = 3 if FILE.exists() else 1\n" + SCALED
 
 
 def replace_file(backend, index, name, content):
@@ -33,7 +39,50 @@ def test_a_promotion_says_what_it_could_try(team, monkeypatch):
     assert team.promote(third, "--allow-code")["load_check"]["result"] == "reproduced"
 
     shutil.rmtree(team.project.root / "val")
-    assert "none of the run's samples" in team.promote(fourth, "--allow-code")["notes"][-1]
+    checked = team.promote(fourth, "--allow-code")["load_check"]
+    assert checked == {"result": "reproduced", "reason": "", "samples": 0}  # By its input example.
+
+
+@only("mlflow-sqlite")
+def test_without_samples_the_input_example_shows_another_answer(team):
+    Path("net.py").write_text(SCALED_IF_A_FILE_IS_THERE)
+    Path("scale.txt").touch()
+    run = team.evaluate(1)
+    shutil.rmtree("val")
+    assert "for its input example, confidence is" in team.promote(run, code=3)["objections"][0]
+    assert team.holder is None
+
+
+@only("mlflow-sqlite")
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        ("raise ImportError('a packing fault')", "a packing fault"),
+        (
+            "Pyfunc.predict = lambda *_, **__: pd.DataFrame([{'label': 'x', 'confidence': 1.0}])",
+            "label is x",
+        ),
+    ],
+    ids=["loading", "answering"],
+)
+def test_a_fault_in_the_code_that_a_version_carries_keeps_the_alias(team, fault, told):
+    faulty = shutil.copytree(Path(trackeval.__file__).parent, Path("faulty/trackeval"))
+    (pyfunc,) = faulty.rglob("pyfunc.py")
+    pyfunc.write_text(f"{pyfunc.read_text()}\n{fault}\n")
+    run = team.evaluate(1)
+    promote = ("promote", run.path, "--to", team.alias, "--policy", team.policy, "--json")
+
+    done = subprocess.run(
+        [sys.executable, "-m", "trackeval", *promote],
+        env=os.environ | {"PYTHONPATH": str(faulty.parent.absolute())},
+        capture_output=True,
+    )
+
+    assert done.returncode == 3, done.stderr
+    assert told in json.loads(done.stdout)["objections"][0]
+    # To this trackeval it is foreign code, which runs only if that is allowed.
+    unasked = cli_json(*promote[:-1], code=None)["load_check"]
+    assert unasked["result"] == "not_tried" and "--allow-code" in unasked["reason"]
 
 
 @on_mlflow
@@ -59,13 +108,10 @@ def test_a_version_that_was_tampered_with_does_not_get_the_alias(team, backend, 
 @pytest.mark.cold_processes
 def test_a_model_that_depends_on_what_was_not_stored_does_not_get_the_alias(team):
     Path("scale.txt").write_text("3")
-    scaled = NET.replace("return self.head(", "return SCALE * self.head(")
-    reading = "import pathlib\nFILE = pathlib.Path(__file__).with_name('scale.txt')\n"
-
-    Path("net.py").write_text(reading + "SCALE = 3 if FILE.exists() else 1\n" + scaled)
+    Path("net.py").write_text(SCALED_IF_A_FILE_IS_THERE)
     assert "but the run has" in team.promote(team.evaluate(1), code=3)["objections"][0]
 
-    Path("net.py").write_text(reading + "SCALE = float(FILE.read_text())\n" + scaled)
+    Path("net.py").write_text(READING + "SCALE = float(FILE.read_text())\n" + SCALED)
     assert "load.extra_files" in team.promote(team.evaluate(1), code=3)["objections"][0]
     assert team.holder is None
 

@@ -68,7 +68,7 @@ def test_the_same_weights_and_recipe_never_make_a_second_version(project, backen
     assert trackeval.open_run(backend.version(0)).id == other_data.id
 
     other_recipe = project.run("data.preprocess.mean=0.1")
-    assert "another recipe" in register(other_recipe, backend.version(0), code=1)["error"]
+    assert "or preprocessing" in register(other_recipe, backend.version(0), code=1)["error"]
     assert register(other_recipe, backend.model)["reference"] == backend.version(1)
     assert backend.count_versions() == 2
 
@@ -83,7 +83,7 @@ def test_someone_elses_version_gets_results_and_keeps_its_own_words(project, bac
 
     project.save(weights(3), "other.pt")
     refused = register(project.run(checkpoint="other.pt"), backend.version(0), code=1)
-    assert "other weights" in refused["error"]
+    assert "differs in the weights" in refused["error"]
     assert backend.page(0)[1] == {}
 
     project.run(f"register.model={backend.model}", checkpoint=backend.version(0))

@@ -94,7 +94,7 @@ def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, mon
 
     now, then = map(manifest_of, runs)
     assert now.keys() == then.keys()
-    for added in ("user_code", "image_size"):
+    for added in ("user_code", "image_size", "other_files", "example_answer"):
         now["model"].pop(added, None)
     now["model"]["recipe"].pop("configuration", None)
     if name == "custom":  # Its inputs and its code are now hashed too.

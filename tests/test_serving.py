@@ -280,7 +280,7 @@ def test_other_code_makes_another_version_and_stored_code_runs_only_if_allowed(
     Path("colour_blocks.py").write_text("import torch\n\nactivation = torch.tanh\n")
     changed = two_files.run()
     refused = cli_json("register", changed.path, "--model", backend.version(0), code=1)
-    assert "other code" in refused["error"]
+    assert "differs in your code" in refused["error"]
     assert register(changed, backend)["reference"] == backend.version(1)
 
     options = {"checkpoint": backend.version(1), "data": Path("val").absolute()}

@@ -45,10 +45,12 @@ from trackeval.predict.doubts import (
     counted,
 )
 from trackeval.predict.errors import blamed_on
+from trackeval.predict.identity import ModelIdentity
 from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Latency, Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
 from trackeval.serving import trust
+from trackeval.serving.example import record_answer
 from trackeval.stats.latency import LATENCIES
 from trackeval.utils.files import replacing
 from trackeval.utils.progress import Progress, log
@@ -90,7 +92,8 @@ def open_data(
         )
         if not is_live or group.layout.processes > 1:
             evaluation.manifest.identity = group.on_all(lambda: identity_of(evaluation))
-            assert_same_identity(group, evaluation.manifest.identity, live=is_live)
+            code = {"your model's code": ModelIdentity.of(evaluation.manifest.model).code_digest}
+            assert_same_identity(group, evaluation.manifest.identity | code, live=is_live)
             assert_same_files(group, "data", evaluation.data.files)
         if runtime.join:
             group.on_all(lambda: _rehearse(evaluation))
@@ -188,6 +191,7 @@ def summarize(
         args = evaluation.predictor.recipe.args
         facts.add_remarks(fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict()))
         evaluation.data.write_files(writer.path)
+        record_answer(evaluation.predictor, writer.manifest)
         finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)
 
 

@@ -98,9 +98,11 @@ def to_channels(image: Image.Image, channels: int, exif: bool, notes: Counter[st
 
 
 def example_image(height: int, width: int) -> bytes:
-    """A grey PNG file."""
+    """A PNG file of a gradient in colour. Runs store their answers to it, so it never changes."""
     file = io.BytesIO()
-    Image.new("RGB", (width, height), "grey").save(file, "PNG")
+    down, rings = Image.linear_gradient("L"), Image.radial_gradient("L")
+    colours = Image.merge("RGB", (down, rings, down.point(lambda value: value // 4)))
+    colours.resize((width, height), Image.Resampling.NEAREST).save(file, "PNG")
     return file.getvalue()
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.distributed.group import ProcessGroup
@@ -15,7 +16,7 @@ _SAME_FILES = "Copy the same files to every machine."
 _NOUNS = {"the weights": "weights", "the data": "data"}
 
 
-def assert_same_identity(group: ProcessGroup, identity: Mapping[str, str], *, live: bool) -> None:
+def assert_same_identity(group: ProcessGroup, identity: Mapping[str, Any], *, live: bool) -> None:
     if not group.differing_ranks(lambda: identity):
         return
     for name, digest in identity.items():

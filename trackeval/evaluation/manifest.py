@@ -9,7 +9,6 @@ from trackeval.errors import UsageError
 from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.predict.card import UserCode
 from trackeval.predict.digests import json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.configuration import configuration_digest
@@ -97,12 +96,13 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         step=model.checkpoint.step,
         digest=model.digest,
         recipe=recipe.model_copy(update={"args": model.args | written["args"]}),
-        code=_code_hash(model.user_code),
+        code=model.user_code and model.user_code.main_hash,
         recipe_digest=recipe.digest(),
         bytes=model.stored_bytes,
         source=reference if as_written or model.is_live else config.mask(model.source),
         path=None if model.is_live else config.mask(str(model.checkpoint.path)),
         files=model.hashes,
+        other_files=None if model.is_live else model.other_hashes,
         parameters=model.parameters,
         **predictor.card.to_dict(),
     )
@@ -121,14 +121,7 @@ def _configuration(model: LoadedModel) -> str | None:
     checkpoint = model.checkpoint
     if model.needs_its_files:
         return json_digest(sorted(model.hashes.values()))
-    root = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-    return configuration_digest(root, model.hashes, checkpoint.format)
-
-
-def _code_hash(code: UserCode | None) -> str | None:
-    """Of the architecture's own file. It is not part of the recipe, but shown by `compare`."""
-    file = str(code and code.architecture).rpartition(":")[0]
-    return code.files[file][:12] if code and file in code.files else None
+    return configuration_digest(checkpoint.root, model.hashes, checkpoint.format)
 
 
 def _command(config: ResolvedConfig[Pipeline], checkpoint: str) -> list[str]:

@@ -9,6 +9,7 @@ from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.loading.architectures import is_library
 from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.predict.identity import CONFIGURATION, RECIPE, WEIGHTS, ModelIdentity
 from trackeval.runs.manifest import DATA, Manifest
 from trackeval.runs.records import Records, data_digest, joined
 from trackeval.runs.run import StoredRun, runs_in
@@ -30,9 +31,9 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
     files = evaluation.predictor.model.checkpoint.files
     described = [p for p in files if p.suffix in _DESCRIPTIONS and not p.match("*.index.json")]
     facts = {
-        "the weights": manifest.model.digest,
-        "the architecture, classes or preprocessing": manifest.model.recipe_digest,
-        "the checkpoint's configuration or tokenizer": sorted(map(file_sha256, described)),
+        WEIGHTS: manifest.model.digest,
+        RECIPE: manifest.model.recipe_digest,
+        CONFIGURATION: sorted(map(file_sha256, described)),
         "your code": sorted(map(file_sha256, code)),
         DATA: str(evaluation.data.fingerprint()),
         "the task": [manifest.task, manifest.protocol_without_code],
@@ -55,8 +56,18 @@ def _is_code(name: str) -> bool:
 
 
 def changes_since(run: StoredRun, manifest: Manifest) -> list[str]:
+    """Name what keeps a stored run from being resumed, or reused, as this one."""
     before, now = run.manifest.identity, manifest.identity
-    return [name for name in now | before if before.get(name) != now.get(name)]
+    settings = [name for name in now | before if name not in (WEIGHTS, RECIPE, CONFIGURATION)]
+    changed = [name for name in settings if before.get(name) != now.get(name)]
+    of_model = _model_at_start(run.manifest).difference(_model_at_start(manifest))
+    return [of_model, *changed] if of_model and of_model not in changed else changed
+
+
+def _model_at_start(manifest: Manifest) -> ModelIdentity:
+    """A threshold that the run has fitted is in its model's recipe, but was not at its start."""
+    recipe = {"recipe_digest": manifest.identity.get(RECIPE)}
+    return ModelIdentity.of(manifest.model).model_copy(update=recipe)
 
 
 def find_resumable(out: Path | None, manifest: Manifest, *, asked: bool) -> StoredRun | None:

@@ -36,6 +36,8 @@ class Checkpoint:
     """The files that make up the model; a trainer's optimizer files are not among them."""
     tree: Any
     """What the weights file holds."""
+    other_files: dict[str, Path] = field(default_factory=dict, kw_only=True)
+    """The rest of the model's files by their names, such as a chat template."""
     architecture: str | None = None
     args: dict[str, Any] = field(default_factory=dict)
     classes: list[str] | None = None
@@ -59,10 +61,13 @@ class Checkpoint:
     card: VersionCard | None = None
     """Of the version that the files came from."""
 
+    @property
+    def root(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
     def named_files(self) -> dict[str, Path]:
         """The files by their names within the checkpoint, as runs and versions record them."""
-        root = self.path if self.path.is_dir() else self.path.parent
-        return {file.relative_to(root).as_posix(): file for file in self.files}
+        return {file.relative_to(self.root).as_posix(): file for file in self.files}
 
 
 @dataclass
@@ -81,6 +86,8 @@ class LoadedModel:
     """The architecture's usual image preprocessing, for what the checkpoint leaves unsaid."""
     hashes: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the checkpoint's files, by name."""
+    other_hashes: dict[str, str] = field(default_factory=dict)
+    """The same for its other files."""
     program: str | None = None
     """For a checkpoint that holds its own code, a digest of its files."""
     needs_its_files: bool = False

@@ -41,6 +41,7 @@ from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
+from trackeval.predict.identity import is_documentation
 from trackeval.utils.usercode import is_code_reference, load_module, load_object
 
 
@@ -176,6 +177,8 @@ def _hash(loaded: LoadedModel, weights: Weights, settings: Load) -> None:
             f"{checkpoint.path}: the weights are not the ones on record. Restore the file."
         )
     loaded.hashes = {name: file_sha256(path) for name, path in checkpoint.named_files().items()}
+    others = checkpoint.other_files.items()
+    loaded.other_hashes = {n: file_sha256(path) for n, path in others if not is_documentation(n)}
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:

@@ -1,7 +1,7 @@
 """`trackeval.json`: what a version's folder holds, and how its model is loaded."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -29,6 +29,12 @@ class UserCode(JsonModel):
     uploaded: bool = True
     """False if the user keeps the files out of run folders and versions."""
 
+    @property
+    def main_hash(self) -> str | None:
+        """The start of the hash of the architecture's own file, which `compare` shows."""
+        file = str(self.architecture).rpartition(":")[0]
+        return self.files[file][:12] if file in self.files else None
+
 
 class ModelCard(JsonModel):
     """What is needed to load the same model again: a version's `trackeval.json` holds one."""
@@ -40,7 +46,9 @@ class ModelCard(JsonModel):
     weights: str | None = None
     """The key of the weights within the checkpoint."""
     files: dict[str, str] = {}
-    """The SHA-256 of each of the checkpoint's files, by name."""
+    """The SHA-256 of each file that the weights and settings are read from, by name."""
+    other_files: dict[str, str] | None = None
+    """The same for the rest of the checkpoint, such as a chat template. 0.1.0 did not record it."""
     user_code: UserCode | None = None
     tensors: dict[str, TensorInput] = {}
     """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
@@ -52,6 +60,17 @@ class ModelCard(JsonModel):
     """True if a sample's outputs depend on its padding or its neighbours in a batch."""
     hides_scores: bool = False
     """True if the model returns only its own loss and accuracy."""
+    example_answer: dict[str, Any] | None = None
+    """What the evaluated predictor answered to its task's input example, for the load check."""
+
+    @property
+    def all_files(self) -> dict[str, str]:
+        return self.files | (self.other_files or {})
+
+    @property
+    def is_whole_module(self) -> bool:
+        """Whether the checkpoint holds the module itself, such as a pickle or an ONNX graph."""
+        return str(self.recipe.architecture).startswith("saved:")
 
 
 class VersionCard(ModelCard):
@@ -78,7 +97,7 @@ class VersionCard(ModelCard):
             )
         card = cls.parse(document, path)
         card._folder = folder
-        for name in (*card.files, *card.added):
+        for name in (*card.all_files, *card.added):
             inside(folder, name)
         return card
 
@@ -100,7 +119,7 @@ class VersionCard(ModelCard):
 
     def changed_files(self, *, added: bool = True) -> list[str]:
         """The files that are missing or no longer have their hashes, with or without the added."""
-        expected = {self.checkpoint_folder / name: sha for name, sha in self.files.items()}
+        expected = {self.checkpoint_folder / name: sha for name, sha in self.all_files.items()}
         expected |= {self._folder / name: sha for name, sha in self.added.items() if added}
         return [
             path.relative_to(self._folder).as_posix()

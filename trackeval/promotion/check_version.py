@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trackeval.errors import listing
-from trackeval.predict.card import CARD, VersionCard
+from trackeval.predict.card import CARD, MLMODEL, VersionCard
 from trackeval.predict.digests import file_sha256
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.versions import is_loadable
@@ -33,6 +33,9 @@ def check_version(
             return LoadCheck(result="not_loadable", reason=why)
         if not run.manifest.model.digest or run.task != card.task:
             return LoadCheck(result="not_tried", reason="its predictor did not make these records")
+        if MLMODEL in card.added and not allow_code and not _carries_known_code(folder):
+            reason = "it carries the code of another trackeval than this; --allow-code runs it"
+            return LoadCheck(result="not_tried", reason=reason)
         return check_in_new_process(folder, run, allow_code=allow_code or trust.was_run_here(card))
 
 
@@ -40,6 +43,12 @@ def why_not_loadable(registry: Registry, version: Version) -> str | None:
     if is_loadable(registry, version) is not False:
         return None
     return version.identity.get("not_loadable") or "it is a bare checkpoint, without MLmodel"
+
+
+def _carries_known_code(folder: Path) -> bool:
+    from trackeval.serving.mlflow_model import carries_known_code  # It imports MLflow.
+
+    return carries_known_code(folder)
 
 
 def _changed_files(folder: Path, version: Version) -> list[str]:

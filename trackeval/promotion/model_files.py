@@ -1,15 +1,18 @@
 """Finding the checkpoint and the code that a run evaluated, to pack or to load them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.loading.formats.folders import other_files
 from trackeval.loading.user_code import collect
-from trackeval.predict.card import CODE, inside
+from trackeval.predict.card import CARD, CODE, inside
 from trackeval.predict.digests import file_sha256
+from trackeval.predict.identity import is_documentation
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
@@ -35,17 +38,35 @@ class ModelSources:
     uris: MlflowUris
     progress: Progress
 
+    @cached_property
+    def model(self) -> ModelInfo:
+        """The run's model, with the checkpoint's files that the run does not list.
+
+        Those are its documentation and, for a run of 0.1.0, its other files such as a template.
+        """
+        model = self.run.manifest.model
+        path = self._path()
+        root = path.parent if path.is_file() else path
+        if not model.files or (root / CARD).is_file():
+            return model
+        found = other_files(root, model.format, model.files)
+        if model.other_files is not None:
+            found = {name: file for name, file in found.items() if is_documentation(name)}
+        files = self._places(model.files)
+        if not _all_there(files) or (found and _hashes(files) != model.files):
+            return model
+        others = (model.other_files or {}) | _hashes(found)
+        return model.model_copy(update={"other_files": others})
+
     def gather(self, version: Reference | None = None) -> ModelFiles:
         """`version` is known to have the same model."""
         model, recovered = with_recovered_code(self.run)
+        model = model.model_copy(update={"other_files": self.model.other_files})
         if not model.files:
             return self._saved_live_model(model)
-        path = self.checkpoint or Path(expand_known(model.path or ""))
-        root = path.parent if path.is_file() else path
-        is_renamed = path.is_file() and len(model.files) == 1
-        files = {name: path if is_renamed else inside(root, name) for name in model.files}
+        path, files = self._path(), self._places(model.all_files)
         if not self.checkpoint and (self.run.version or not _all_there(files)):
-            files = self._from_version(model.files, version) or files
+            files = self._from_version(model.all_files, version) or files
         if absent := [file for file in files.values() if not file.is_file()]:
             raise TrackevalError(
                 f"{absent[0] if path.exists() else path}: the evaluated checkpoint is not there. "
@@ -53,10 +74,20 @@ class ModelSources:
             )
         name = Path(expand_known(model.path or "")).name
         entry = name if name in files and not (path / name).exists() else None
-        if entry and len(files) == 1 and (plain := _NOT_KEPT.sub("_", entry)) != entry:
+        if entry and len(model.files) == 1 and (plain := _NOT_KEPT.sub("_", entry)) != entry:
             model = model.model_copy(update={"files": {plain: model.files[entry]}})
-            files, entry = {plain: files[entry]}, plain
+            files[plain], entry = files.pop(entry), plain
         return ModelFiles(model, files, entry, recovered or self._code(model, version))
+
+    def _path(self) -> Path:
+        return self.checkpoint or Path(expand_known(self.run.manifest.model.path or ""))
+
+    def _places(self, names: Iterable[str]) -> dict[str, Path]:
+        """A checkpoint of one file may have been given another name."""
+        path, read = self._path(), self.run.manifest.model.files
+        root = path.parent if path.is_file() else path
+        renamed = read if path.is_file() and len(read) == 1 else ()
+        return {name: path if name in renamed else inside(root, name) for name in names}
 
     def _code(self, model: ModelInfo, version: Reference | None) -> dict[str, bytes]:
         if model.user_code is None or not model.user_code.uploaded:
@@ -99,10 +130,12 @@ class ModelSources:
                 "the file that was saved at that step."
             )
         saved, key = found
-        files = saved.named_files()
-        hashes = {name: file_sha256(path) for name, path in files.items()}
-        card = model.model_copy(update={"files": hashes, "weights": key})
-        return ModelFiles(card, files, saved.path.name if saved.path.is_file() else None, {})
+        files, others = saved.named_files(), saved.other_files
+        hashes = {"files": _hashes(files), "other_files": _hashes(others)}
+        card = model.model_copy(update={**hashes, "weights": key})
+        return ModelFiles(
+            card, files | others, saved.path.name if saved.path.is_file() else None, {}
+        )
 
 
 def with_recovered_code(run: StoredRun) -> tuple[ModelInfo, dict[str, bytes]]:
@@ -126,3 +159,7 @@ def with_recovered_code(run: StoredRun) -> tuple[ModelInfo, dict[str, bytes]]:
 
 def _all_there(files: Mapping[str, Path]) -> bool:
     return all(path.is_file() for path in files.values())
+
+
+def _hashes(files: Mapping[str, Path]) -> dict[str, str]:
+    return {name: file_sha256(path) for name, path in files.items()}

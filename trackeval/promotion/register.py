@@ -7,12 +7,18 @@ from typing import Any
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.card import CARD
 from trackeval.predict.digests import file_sha256
+from trackeval.predict.identity import ModelIdentity
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
-from trackeval.promotion.same_model import check_same_model, existing_version, was_evaluated
+from trackeval.promotion.same_model import (
+    check_same_model,
+    existing_version,
+    version_lacking_files,
+    was_evaluated,
+)
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.moves import model_lock
 from trackeval.registry.references import Reference
-from trackeval.registry.results import attach, identity_of, is_attached, refresh_page
+from trackeval.registry.results import attach, is_attached, refresh_page
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
 from trackeval.runs.migrations import FORMAT
@@ -42,15 +48,15 @@ def register(
     checkpoint: Path | None = None,
 ) -> dict[str, Any]:
     run, *others = one_model(stored, "register")
+    sources = ModelSources(run, checkpoint, uris, progress)
     with open_registry(target, uris, create=True) as registry, model_lock(registry):
         version: Version | None
         if target.names_a_version:
             version = resolve(registry, target)
-            check_same_model(registry, version, run, progress)
+            check_same_model(registry, version, sources)
         else:
-            version = existing_version(registry, run, progress)
+            version = existing_version(registry, sources)
         with progress.phase(f"registering with {registry.store}"):
-            sources = ModelSources(run, checkpoint, uris, progress)
             done = Registration(version) if version else _create(registry, sources)
             attach_all(registry, done.version, [run, *others])
     return {
@@ -73,7 +79,7 @@ def register_loadable(
     """
     run, progress = sources.run, sources.progress
     with model_lock(registry), progress.phase(f"registering with {registry.store}"):
-        version = existing_version(registry, run, progress)
+        version = existing_version(registry, sources)
         if version is None or _is_worth_replacing(registry, version, run):
             done = _create(registry, sources, version)
         else:
@@ -88,7 +94,7 @@ def one_model(stored: Stored, action: str) -> list[StoredRun]:
     stored.require_finished(action)
     first, *others = runs = runs_of(stored)
     for run in others:
-        if identity_of(run.manifest.model) != identity_of(first.manifest.model):
+        if ModelIdentity.of(run.manifest.model).difference(ModelIdentity.of(first.manifest.model)):
             raise TrackevalError(
                 f"{stored.reference}: the sets {first.manifest.set_name} and "
                 f"{run.manifest.set_name} were scored with different classes or preprocessing, so "
@@ -129,19 +135,20 @@ def _is_worth_replacing(registry: Registry, version: Version, run: StoredRun) ->
 def _create(
     registry: Registry, sources: ModelSources, replaces: Version | None = None
 ) -> Registration:
-    """`replaces` is an earlier version of the same model, which cannot be loaded."""
+    """`replaces` is an earlier version of the same model, which does not load or is not whole."""
     run = sources.run
     if not run.manifest.model.digest:
         raise UsageError(
             f"{run.path} holds imported predictions and no weights, so it can only be attached "
             f"to a version that you name, such as {registry.model.at('latest')}."
         )
+    replaces = replaces or version_lacking_files(registry, sources)
     files = sources.gather(replaces.reference if replaces else None)
     why = why_not_servable(run.task, files.card)
     with scratch("register") as parent:
         folder = parent / "version"
         write_package(folder, run.manifest, files, for_mlflow=registry.model.registry == "mlflow")
-        identity = identity_of(files.card) | {"card": file_sha256(folder / CARD)}
+        identity = ModelIdentity.of(files.card).to_dict() | {"card": file_sha256(folder / CARD)}
         identity |= {"replaces": replaces.number} if replaces else {}
         deliver_if_needed(registry, run)
         version = registry.create(folder, {"format": FORMAT, **identity, "not_loadable": why}, run)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.predict.identity import ModelIdentity
 from trackeval.registry.base import Entry, Registry, Version
 from trackeval.registry.errors import EvidenceGoneError
 from trackeval.registry.page import page_of
 from trackeval.registry.versions import resolve
 from trackeval.runs.archive import ARCHIVE, pack_run, unpack_run
-from trackeval.runs.manifest import Manifest, ModelInfo
+from trackeval.runs.manifest import Manifest
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import StoredRun
 from trackeval.utils.cache import cached, scratch
@@ -20,24 +21,6 @@ from trackeval.utils.progress import Progress
 def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
     """Runs with the same key are comparable: same task, protocol and data."""
     return json_digest([manifest.task, manifest.protocol, data_digest or manifest.data.digest])[:19]
-
-
-def identity_of(model: ModelInfo) -> Entry:
-    """What tells two models apart: their weights, their recipes and the user's code."""
-    code = model.user_code
-    return {
-        "digest": model.digest,
-        "recipe_digest": model.recipe_digest,
-        "configuration": model.recipe.configuration,
-        "code": model.code,
-        "code_digest": code and json_digest([code.architecture, code.files]),
-    }
-
-
-def is_same_code(one: Entry, other: Entry) -> bool:
-    """Release 0.1.0 hashed the architecture's own file, and not what that imports."""
-    key = "code_digest" if one["code_digest"] and other["code_digest"] else "code"
-    return bool(one[key] == other[key])
 
 
 def timestamp() -> str:
@@ -123,7 +106,7 @@ def _entry(run: StoredRun) -> Entry:
         "task": run.task,
         "status": run.status,
         "data": {"source": data.source[-300:], "digest": data.digest},
-        "model": identity_of(model),
+        "model": ModelIdentity.of(model).to_dict(),
         "verified": bool(model.digest),
         **trained,
         **({"suite": place.id, "set": place.set} if (place := run.manifest.suite) else {}),

@@ -1,25 +1,31 @@
 """Loading a downloaded version in a process and a folder of its own, and trying it on a run.
 
 There it sees neither the user's working directory nor the modules that were imported from it.
+An MLflow model is loaded by MLflow, with the code that it carries, as production loads it.
 """
 
+import gc
 import json
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from trackeval.errors import TrackevalError, brief, listing
-from trackeval.predict.card import VersionCard
+from trackeval.errors import brief, listing
+from trackeval.evaluation.interface import Interface
+from trackeval.predict.card import MLMODEL, VersionCard
 from trackeval.predict.documents import JsonModel
 from trackeval.runs.run import StoredRun
+from trackeval.serving.example import TOLERANCE, as_stored, differences, example_input
 from trackeval.serving.requirements import requirements
+from trackeval.serving.servable import interface_of
 
 _SECONDS = 1800
-_EXACT, _ROUGH = 2e-3, 0.1  # Of a probability; the second for half precision and nvJPEG.
+_ROUGH = 0.1  # The tolerance of a probability, for half precision and nvJPEG.
 
 
 class LoadCheck(JsonModel):
@@ -63,32 +69,80 @@ def _check(folder: Path, run: StoredRun, allow_code: bool) -> LoadCheck:
         for line in requirements(run.manifest, card):
             metadata.version(line.partition("==")[0])
         from trackeval.predict.runtime import is_out_of_memory
-        from trackeval.serving.model import CodeNotAllowedError, ServedModel
+        from trackeval.serving.model import CodeNotAllowedError
     except ImportError as error:
         return LoadCheck(result="not_tried", reason=f"{error.name or 'torch'} is not installed")
-    how = run.manifest.evaluate
-    exact = how and how.precision == "fp32" and how.decoder != "nvJPEG"
     try:
-        model = ServedModel(card, allow_code=allow_code)
-        found = model.reproduce(run, _EXACT if exact else _ROUGH)
+        return _load_and_compare(folder, card, run, allow_code)
     except CodeNotAllowedError as error:
         reason = f"{error}, which has not been run on this machine; --allow-code permits it"
         return LoadCheck(result="not_tried", reason=reason)
-    except (TrackevalError, RuntimeError, MemoryError) as error:
+    except Exception as error:  # The version's own code has error classes of its own.
         if is_out_of_memory(error.__cause__ or error):
             return LoadCheck(result="not_tried", reason="it does not fit this machine's memory")
-        reason = brief(error).replace(f"{folder}{os.sep}", "")
+        reason = brief(error).removeprefix("TrackevalError: ").replace(f"{folder}{os.sep}", "")
         if isinstance(error.__cause__, FileNotFoundError):
             reason += ". List the files that the architecture reads in load.extra_files"
         return LoadCheck(result="failed", reason=reason)
+
+
+def _load_and_compare(
+    folder: Path, card: VersionCard, run: StoredRun, allow_code: bool
+) -> LoadCheck:
+    from trackeval.serving.model import ServedModel, require_no_code
+
+    if not allow_code:
+        require_no_code(card)
+    interface, answers = interface_of(card.task, card), []
+    if MLMODEL in card.added:
+        answers.append(_answer_through_mlflow(folder, interface))
+        gc.collect()  # The next copy needs the memory.
+    model = ServedModel(card, allow_code=allow_code)
+    how = run.manifest.evaluate
+    exact = how and how.precision == "fp32" and how.decoder != "nvJPEG"
+    found = model.reproduce(run, TOLERANCE if exact else _ROUGH)
+    answers.append(_attempt(lambda: model.predict([example_input(interface)])[0]))
+    recorded = card.example_answer or _recorded_in_run(run, card)
+    # Without a record, production must answer as the predictor that reproduced the samples.
+    if isinstance(expected := recorded or answers[-1], dict):
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+            found.differences += differences(answer, expected)
     if found.differences:
-        return LoadCheck(
-            result="failed", reason=listing(found.differences, 1), samples=found.samples
+        reason = listing(found.differences, 1)
+        return LoadCheck(result="failed", reason=reason, samples=found.samples)
+    if not found.samples and not recorded:
+        reason = (
+            "it loads, but none of the run's samples is at hand, and the run did not record its "
+            "answer to the input example; promote where the data is, or evaluate it again"
         )
-    if not found.samples:
-        reason = "it loads, but none of the run's samples is at hand"
         return LoadCheck(result="not_tried", reason=reason)
     return LoadCheck(result="reproduced", samples=found.samples)
+
+
+def _answer_through_mlflow(folder: Path, interface: Interface) -> dict[str, Any] | Exception:
+    import mlflow.pyfunc
+
+    from trackeval.serving.mlflow_model import example_request
+
+    model = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
+    return _attempt(lambda: model.predict(example_request(interface)).to_dict("records")[0])
+
+
+def _attempt(predict: Callable[[], dict[str, Any]]) -> dict[str, Any] | Exception:
+    """An error counts only if the model is known to take the example, so it is kept for later."""
+    try:
+        return as_stored(predict())
+    except Exception as error:
+        return error
+
+
+def _recorded_in_run(run: StoredRun, card: VersionCard) -> dict[str, Any] | None:
+    """A version that an earlier release made has no answer, but a new run of its model has."""
+    model = run.manifest.model
+    same_example = (model.image_size, model.tensors) == (card.image_size, card.tensors)
+    return model.example_answer if same_example else None
 
 
 if __name__ == "__main__":

@@ -13,13 +13,17 @@ from typing import Any
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, Schema, TensorSpec
 
 from trackeval.evaluation.interface import Interface
+from trackeval.predict.digests import json_digest
 from trackeval.serving import loader
+from trackeval.serving.example import example_input
 from trackeval.utils.environment import environment
 
+_RELEASED_NAME = "served_4853a6fcd9e4"
+_RELEASED_CODE = "v1:ba90d8995ffe2665a957fef1dadfde0abc84096433d92e9b714239631ce0d1de"
 _PACKAGE = Path(__file__).parents[1]
 _NOT_NEEDED = ("actions", "cli", "__main__.py")
 _OWN_IMPORT = re.compile(r'(?m)^( *from )trackeval\b|(?<=")trackeval(?=(\.\w+)+"[,}])')
@@ -28,7 +32,6 @@ _OWN_IMPORT = re.compile(r'(?m)^( *from )trackeval\b|(?<=")trackeval(?=(\.\w+)+"
 def save_mlflow_files(folder: Path, interface: Interface, requirements: list[str]) -> None:
     """`folder` must not exist yet."""
     name, archive = _packed_source()
-    signature, example = _signature(interface)
     # Otherwise MLflow would add the working directory's pyproject.toml and lock file.
     with tempfile.TemporaryDirectory() as scratch, environment(MLFLOW_UV_AUTO_DETECT="false"):
         module = Path(shutil.copyfile(loader.__file__, Path(scratch, f"{name}.py")))
@@ -37,25 +40,49 @@ def save_mlflow_files(folder: Path, interface: Interface, requirements: list[str
             str(folder),
             loader_module=name,
             code_paths=[str(module), str(module.with_suffix(".zip"))],
-            signature=signature,
-            input_example=example,
+            signature=_signature(interface),
+            input_example=example_request(interface),
             pip_requirements=requirements,
         )
 
 
-def _signature(interface: Interface) -> tuple[Any, Any]:
-    outputs = Schema([ColSpec(_type(kind), name) for name, kind in interface.outputs.items()])
+def example_request(interface: Interface) -> Any:
+    """The input example as an MLflow model takes it: a data frame, an array or named arrays."""
+    row = example_input(interface)
     if not interface.tensors:
-        columns = enumerate(interface.inputs.items())
-        inputs = [ColSpec(_type(kind), name, required=not n) for n, (name, kind) in columns]
-        return ModelSignature(Schema(inputs), outputs), pd.DataFrame([interface.example])
-    tensors = interface.tensors.items()
-    example = {name: np.zeros((1, *each.shape), each.dtype) for name, each in tensors}
-    if list(example) == ["input"]:
-        (array,) = example.values()
-        return ModelSignature(Schema([TensorSpec(array.dtype, (-1,) * array.ndim)]), outputs), array
-    specs = [TensorSpec(array.dtype, (-1,) * array.ndim, name) for name, array in example.items()]
-    return ModelSignature(Schema(specs), outputs), example
+        return pd.DataFrame([row])
+    arrays = {name: array[None] for name, array in row.items()}
+    return arrays["input"] if list(arrays) == ["input"] else arrays
+
+
+def carries_known_code(folder: Path) -> bool:
+    """Whether MLflow would run nothing but this trackeval's or the last release's own code."""
+    flavor = Model.load(str(folder)).flavors.get("python_function", {})
+    name, archive = _packed_source()
+    if flavor.get("loader_module") == _RELEASED_NAME:
+        name = _RELEASED_NAME
+    code = folder / "code"
+    if (flavor.get("loader_module"), flavor.get("code")) != (name, "code") or sorted(
+        path.name for path in code.iterdir()
+    ) != [f"{name}.py", f"{name}.zip"]:
+        return False
+    found = _code_digest((code / f"{name}.py").read_bytes(), (code / f"{name}.zip").read_bytes())
+    return found in (_RELEASED_CODE, _code_digest(Path(loader.__file__).read_bytes(), archive))
+
+
+def _code_digest(module: bytes, archive: bytes) -> str:
+    with zipfile.ZipFile(io.BytesIO(archive)) as packed:
+        return json_digest([module, *((name, packed.read(name)) for name in packed.namelist())])
+
+
+def _signature(interface: Interface) -> Any:
+    outputs = Schema([ColSpec(_type(kind), name) for name, kind in interface.outputs.items()])
+    columns = enumerate(interface.inputs.items())
+    inputs = [ColSpec(_type(kind), name, required=not n) for n, (name, kind) in columns]
+    for name, each in interface.tensors.items():
+        label = None if list(interface.tensors) == ["input"] else name
+        inputs.append(TensorSpec(np.dtype(each.dtype), (-1,) * (1 + len(each.shape)), label))
+    return ModelSignature(Schema(inputs), outputs)
 
 
 def _type(kind: str) -> Any:

@@ -40,8 +40,8 @@ class ServedModel:
     def __init__(self, card: VersionCard, *, allow_code: bool) -> None:
         task, checkpoint = card.task, card.checkpoint
         self.interface = interface_of(task, card, may_lack_code=True)
-        if not allow_code and (code := _code_in(card)):
-            raise CodeNotAllowedError(f"loading it runs {code}")
+        if not allow_code:
+            require_no_code(card)
         self._task, self._card = find_task(task), card
         self._code = _stored_code(card, card.code_folder)
         settings = Load(
@@ -107,6 +107,11 @@ class ServedModel:
 
     def _importing(self) -> AbstractContextManager[None]:
         return self._code.importable() if self._code else nullcontext()
+
+
+def require_no_code(card: ModelCard) -> None:
+    if code := _code_in(card):
+        raise CodeNotAllowedError(f"loading it runs {code}")
 
 
 def _code_in(card: ModelCard) -> str | None:

@@ -40,7 +40,7 @@ def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_ml
     clashes = any(name.partition("/")[0].lower() in taken for name in files.checkpoint)
     root = "checkpoint" if clashes else "."
     for name, path in files.checkpoint.items():
-        _copy(path, inside(folder / root, name), card.files[name])
+        _copy(path, inside(folder / root, name), card.all_files[name])
     known = card.model_dump(include=set(ModelCard.model_fields), exclude_unset=True)
     version = VersionCard(**known, task=manifest.task, root=root, entry=files.entry, added=added)
     write_json(folder / CARD, {"format": CARD_FORMAT} | version.to_dict())

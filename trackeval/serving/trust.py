@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trackeval.predict.card import ModelCard
-from trackeval.predict.digests import json_digest
+from trackeval.predict.identity import executable_digest
 from trackeval.utils.cache import cache_root
 
 
@@ -20,12 +20,4 @@ def was_run_here(card: ModelCard) -> bool:
 
 
 def _note(card: ModelCard) -> Path:
-    recipe, code = card.recipe, card.user_code
-    holds_code = str(recipe.architecture).startswith("saved:")
-    facts = [
-        recipe.architecture,
-        recipe.args,
-        code and [code.architecture, code.files],
-        sorted(card.files.values()) if holds_code else None,
-    ]
-    return cache_root() / "evaluated" / json_digest(facts)[3:]
+    return cache_root() / "evaluated" / executable_digest(card)[3:]

@@ -15,6 +15,7 @@ from trackeval.loading.formats import (
     registered,
 )
 from trackeval.loading.formats.discovery import find_checkpoints
+from trackeval.loading.formats.folders import other_files
 from trackeval.loading.formats.megatron import iterations, nemo
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.formats.onnx import OnnxModel
@@ -50,7 +51,10 @@ def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
         path /= markers.FSDP_MODEL
     if card := VersionCard.find(path):
         return registered.apply_card(_read_files(card.checkpoint, reading), card, reading)
-    return _read_files(as_hugging_face_folder(path), reading)
+    checkpoint = _read_files(as_hugging_face_folder(path), reading)
+    read = checkpoint.named_files()
+    checkpoint.other_files = other_files(checkpoint.root, checkpoint.format, read)
+    return checkpoint
 
 
 def _read_files(path: Path, reading: Reading) -> Checkpoint:

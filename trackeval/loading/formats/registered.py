@@ -14,12 +14,13 @@ def apply_card(checkpoint: Checkpoint, card: VersionCard, reading: Reading) -> C
     root = card.checkpoint_folder
     checkpoint.files = [path for path in checkpoint.files if path not in card.added_paths]
     found = [path.relative_to(root).as_posix() for path in checkpoint.files]
-    for name in {*found, *card.files} if reading.verify else ():
-        if not (root / name).is_file() or card.files.get(name) != file_sha256(root / name):
+    for name in {*found, *card.all_files} if reading.verify else ():
+        if not (root / name).is_file() or card.all_files.get(name) != file_sha256(root / name):
             raise TrackevalError(
                 f"{root / name}: is not the file that was registered. Fetch it again."
             )
     checkpoint.card = card
+    checkpoint.other_files = {name: root / name for name in card.other_files or ()}
     return apply_recipe(checkpoint, card)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
+from trackeval.loading.formats.folders import TEMPLATES
 from trackeval.loading.formats.markers import (
     ADAPTER_CONFIG,
     WEIGHT_FILES,
@@ -91,7 +92,8 @@ def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
     def gather(folder: Path) -> None:
         _copy_model(under, folder)
         if (own / "tokenizer_config.json").is_file():  # The adapter's own replaces the base's.
-            for path in tokenizer_files(folder):
+            templates = [path for pattern in TEMPLATES for path in folder.glob(pattern)]
+            for path in (*tokenizer_files(folder), *templates):
                 if path.name != "config.json":
                     path.unlink()
         _copy_model(own, folder, *(f"{name}*" for name in WEIGHT_FILES))

@@ -1,0 +1,71 @@
+"""A model's answer to its task's input example, which a run records and a version must repeat."""
+
+import io
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from trackeval.evaluation.interface import Interface
+from trackeval.evaluation.predictor import Predictor
+from trackeval.runs.manifest import Manifest
+from trackeval.serving.servable import interface_of
+from trackeval.tasks import TASKS
+
+TOLERANCE = 2e-3
+"""Of a probability, between two machines that compute in fp32."""
+
+
+def example_input(interface: Interface) -> dict[str, Any]:
+    """One row of the interface's columns. Whole numbers are zeros, which any vocabulary has."""
+    row = dict(interface.example)
+    for name, each in interface.tensors.items():
+        ramp = np.linspace(0.01, 0.99, math.prod(each.shape))
+        row[name] = ramp.reshape(each.shape).astype(each.dtype)
+    return row
+
+
+def record_answer(predictor: Predictor, manifest: Manifest) -> None:
+    """Put the answer into the run's model card, computed as it will be served: plainly, in fp32."""
+    runtime, card = predictor.runtime, manifest.model
+    if runtime.group.mesh is not None:  # A split model cannot answer in one process.
+        return
+    precision, runtime.precision, runtime.fast = runtime.precision, "fp32", None
+    # A model that cannot be served, or cannot take the example, has been evaluated all the same.
+    with suppress(Exception):
+        row = example_input(interface_of(manifest.task, card, may_lack_code=True)) | {"id": "0"}
+        (answer,) = TASKS[manifest.task].serving().answer(predictor, card, [row])
+        card.example_answer = as_stored(answer)
+    runtime.precision = precision
+
+
+def as_stored(answer: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the answer as JSON, in which a mask's mean value stands for the mask."""
+    return {
+        name: np.asarray(Image.open(io.BytesIO(value))).mean().item()
+        if isinstance(value, bytes)
+        else np.asarray(value).tolist()
+        for name, value in answer.items()
+    }
+
+
+def differences(now: Mapping[str, Any], then: Mapping[str, Any]) -> Iterator[str]:
+    for name, expected in then.items():
+        if name not in now or not _is_close(now[name], expected):
+            yield (
+                f"for its input example, {name} is {now.get(name)!s:.80}, but the run has "
+                f"{expected!s:.80}"
+            )
+
+
+def _is_close(now: Any, then: Any) -> bool:
+    """Lists may differ in a few places, where detections or labels are as good as tied."""
+    if isinstance(then, str):
+        return bool(now == then)
+    if not isinstance(then, list):
+        return bool(abs(now - then) <= TOLERANCE * max(1, abs(then)))
+    agreeing = sum(map(_is_close, now, then))
+    return 2 * agreeing >= max(len(now), len(then))
