@@ -11,6 +11,7 @@ import typer
 from trackeval._version import __version__
 from trackeval.cli.terminal import INTERRUPTED, Terminal
 from trackeval.utils.startup import collect_rarely, keep_freed_memory
+from trackeval.utils.streams import safe_stream
 
 app = typer.Typer(
     name="trackeval",
@@ -63,6 +64,7 @@ def _warn_of_namesake() -> None:
 
 
 def main() -> None:
+    sys.stdout, sys.stderr = safe_stream(sys.stdout), safe_stream(sys.stderr)
     collect_rarely()
     keep_freed_memory()
     try:

@@ -49,7 +49,8 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
     console, progress = terminal.out, _Brief(terminal.err)
 
     def announce(text: str, *commands: str) -> None:
-        console.print(Text(f"\n{text}", "bold"), soft_wrap=True)
+        console.print()
+        console.print(Text(text, "bold"), soft_wrap=True)
         for command in commands:
             console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
 
@@ -81,7 +82,8 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
             "5. Who held the alias, and why the second model was refused.", f"history {_ALIAS}"
         )
         render_history(console, alias_history(alias, MlflowUris(_STORE)))
-        console.print(Text(f"\n$ trackeval {command}", "cyan"), soft_wrap=True)
+        console.print()
+        console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
         worse, policy = StoredRun(Path("runs/worse")), Path("policy.yaml")
         report = write_report(worse, Path("report.html"), "runs/first", policy, Baselines(progress))
         line(console, "report", f"open {folder / 'report.html'} in a browser")

@@ -56,11 +56,11 @@ def _render_versions(console: Console, history: dict[str, Any]) -> None:
         line(console, "trend", history["report"])
 
 
-def _headlines(version: dict[str, Any]) -> str:
-    return "\n".join(
+def _headlines(version: dict[str, Any]) -> list[str]:
+    return [
         f"{first_metric(each['metrics'])} on {each.get('set') or Path(each['data']['source']).name}"
         for each in version["results"]
-    )
+    ]
 
 
 def render_history(console: Console, history: dict[str, Any]) -> None:

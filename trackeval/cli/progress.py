@@ -1,5 +1,6 @@
 """A progress bar on a terminal, and a plain line now and then in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from trackeval.cli.terminal import Terminal
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.utils.files import short_path
 from trackeval.utils.progress import Progress
+from trackeval.utils.streams import safe_stream
 
 _LINE_SECONDS = 10
 
@@ -87,6 +89,7 @@ class ConsoleProgress(Progress):
 
 def _on_stderr() -> Progress:
     """The same display for a process that was started afresh."""
+    sys.stderr = safe_stream(sys.stderr)
     terminal = Terminal(as_json=True)
     terminal.show_warnings()
     return ConsoleProgress(terminal.err)

@@ -18,6 +18,7 @@ from trackeval.commands.open_run import panels_of
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, StoredSuite, runs_of
+from trackeval.utils.credentials import mask
 from trackeval.utils.files import short_path
 from trackeval.utils.numbers import cell, number, span
 
@@ -32,10 +33,16 @@ def grid(header: Sequence[str], rows: Iterable[Iterable[Any]], left: int = 1) ->
     """A table whose first `left` columns are text and whose others are numbers."""
     table = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(header):
-        table.add_column(Text(name), justify="left" if index < left else "right", overflow="fold")
+        table.add_column(_cell(name), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(value)) for value in row))
+        table.add_row(*(_cell(value) for value in row))
     return table
+
+
+def _cell(value: Any) -> Text:
+    """A list is several lines. They are masked here, since a folded address is not recognised."""
+    lines = value if isinstance(value, list) else [value]
+    return Text("\n".join(mask(str(each)).replace("\n", "\ufffd") for each in lines))
 
 
 def first_metric(metrics: dict[str, float | None]) -> str:

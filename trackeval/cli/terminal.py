@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 import typer
@@ -17,16 +17,24 @@ from rich.text import Text
 
 from trackeval.distributed.torchrun import will_be_restarted
 from trackeval.errors import ProcessError, TrackevalError, brief, describe_os_error
+from trackeval.utils.credentials import mask_tree
 from trackeval.utils.progress import log
 from trackeval.utils.secrets import redact
 from trackeval.utils.signals import interrupt_once
+from trackeval.utils.streams import safe_stream
 
 INTERRUPTED = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _Console(Console):
-    """A class name may hold escape codes. They are shown, and not obeyed."""
+    """A class name may hold escape codes and line breaks. They are shown, and not obeyed."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        for each in objects:
+            if isinstance(each, Text):
+                each.plain = each.plain.replace("\n", "\ufffd")
+        super().print(*objects, **options)
 
     def render(self, renderable: Any, options: Any = None) -> Iterator[Segment]:
         for segment in super().render(renderable, options):
@@ -37,6 +45,7 @@ class _Console(Console):
 def _console(file: Any) -> Console:
     # Without markup, class names and paths stay text. Logs have no edge to wrap at.
     width = None if file.isatty() else 200
+    file = safe_stream(file)
     return _Console(file=file, markup=False, highlight=False, emoji=False, width=width)
 
 
@@ -76,7 +85,9 @@ class Terminal:
         return typer.Exit(code)
 
     def _print_json(self, document: Any) -> None:
-        print(json.dumps(document, indent=2, allow_nan=False), file=self._stdout, flush=True)
+        # A runner obeys `##[` even inside a string. JSON's own escape keeps the value as it is.
+        text = json.dumps(mask_tree(document), indent=2, allow_nan=False)
+        print(text.replace("##", "\\u0023\\u0023"), file=self._stdout, flush=True)
         Terminal.answered = True
 
 
@@ -98,7 +109,8 @@ def session(as_json: bool, rank: int | None = None) -> Iterator[Terminal]:
     handler, former = terminal.show_warnings(), signal.getsignal(signal.SIGTERM)
     interrupt_once(signal.SIGTERM)
     try:
-        with redirect_stdout(sys.stderr):  # For whatever libraries and the user's code print.
+        # For whatever libraries and the user's code print.
+        with redirect_stdout(terminal.err.file), redirect_stderr(terminal.err.file):
             yield terminal
     except TrackevalError as error:
         shared = not isinstance(error, ProcessError)

@@ -13,6 +13,7 @@ from trackeval.predict.doubts import (
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.samples import describe_sample, thumbnail
+from trackeval.runs.masking import masked_document
 from trackeval.runs.panels import write_panels
 from trackeval.runs.records import Records
 from trackeval.runs.run import MEDIA, REPORT
@@ -33,6 +34,7 @@ def finish_run(
 ) -> None:
     """`facts` are what the records cannot tell: times, skipped samples, warnings and doubts."""
     records, scoring = writer.seal_records(), scoring_for(writer.manifest)
+    facts = masked_document(facts)
     summary = summarize_records(records, scoring, metrics, slices)
     remarks = [*facts.remarks, *summary.remarks]
     if dropped := writer.manifest.pictures_dropped:

@@ -1,6 +1,5 @@
 """`summarize`: other metrics or slices from a stored run's records, as a new run."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -88,8 +87,9 @@ def _resummarize(
     facts = Summary(**run.summary.model_dump(exclude_unset=True, include=_FACTS))
     facts.metrics = {name: run.metrics[name] for name in LATENCIES if name in run.metrics}
     with RunWriter(out, manifest) as writer:
-        if (run.path / CODE).is_dir():
-            shutil.copytree(run.path / CODE, writer.path / CODE)
+        code = run.path / CODE
+        files = filter(Path.is_file, code.rglob("*"))
+        writer.add_code({path.relative_to(code).as_posix(): path.read_bytes() for path in files})
         if (size := sweep_size(run.path)) > 1:
             write_sweep_size(writer.path, size)
         writer.add_records(table)

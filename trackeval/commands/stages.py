@@ -39,20 +39,20 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
-from trackeval.predict.card import CODE
 from trackeval.predict.doubts import (
     TIED_QUERIES,
     counted,
 )
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import ModelIdentity
+from trackeval.runs.masking import masked
+from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Latency, Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
 from trackeval.serving import trust
 from trackeval.serving.example import record_answer
 from trackeval.stats.latency import LATENCIES
-from trackeval.utils.files import replacing
 from trackeval.utils.progress import Progress, log
 
 _LOAD, _OPEN_DATA = "load", "open data"
@@ -143,9 +143,7 @@ def open_writer(
                 check_samples_unchanged(writer, evaluation)
             if not writer.finished:
                 writer.resume()
-        for name, content in evaluation.predictor.model.code_files.items():
-            with replacing(writer.path / CODE / name) as temporary:
-                temporary.write_bytes(content)
+        writer.add_code(evaluation.predictor.model.code_files)
         if not evaluation.predictor.model.is_live:
             trust.remember(evaluation.manifest.model)
         try:
@@ -186,7 +184,8 @@ def summarize(
             _add_latency(evaluation, facts)
     with progress.phase("summarizing"):
         if writer.manifest.shuffled:
-            ordered = writer.stored_records().in_order_of(evaluation.listed.column("id"))
+            ids = Records(masked(evaluation.listed.table)).column("id")
+            ordered = writer.stored_records().in_order_of(ids)
             writer.replace_records(ordered, totals.to_dict())
         args = evaluation.predictor.recipe.args
         facts.add_remarks(fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict()))

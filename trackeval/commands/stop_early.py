@@ -27,7 +27,8 @@ def as_run(evaluation: Evaluation, listed: Records) -> LoadedRun:
     data = data.model_copy(update={"digest": data_digest(listed, data.context)})
     manifest = evaluation.manifest.model_copy(update={"data": data})
     directions = {metric.name: metric.higher_is_better for metric in evaluation.metrics}
-    return LoadedRun("this run", manifest, Summary(higher_is_better=directions), listed, Path())
+    summary = Summary(higher_is_better=directions)
+    return LoadedRun("this run", manifest, summary, listed, Path()).masked()
 
 
 def policy_rule(

@@ -12,6 +12,7 @@ from trackeval.config.documents import Document, Key, Place, Schema, dotted, lea
 from trackeval.config.pipeline import DataOptions, Pipeline
 from trackeval.config.yaml import parse_value, read_document
 from trackeval.errors import UsageError, suggestion
+from trackeval.utils.secret_scan import secret_arguments
 from trackeval.utils.secrets import ENV_REFERENCE, redact, redact_tree
 from trackeval.utils.usercode import is_code_reference, is_file_reference
 
@@ -52,6 +53,8 @@ class ResolvedConfig(Generic[Schema]):
         for container, key in leaves(tree):
             container[key[-1]] = self.references.get(key, container[key[-1]])
         result: dict[str, Any] = redact_tree(tree)
+        if "load" in tree:  # The model is built from them again, and a secret there was refused.
+            result["load"]["args"] = tree["load"]["args"]
         return result
 
     def given(self) -> dict[str, Any]:
@@ -109,6 +112,7 @@ def resolve_config(
     document: Document, schema: type[Schema], path_keys: Collection[Key] = ()
 ) -> ResolvedConfig[Schema]:
     """Fill in the environment, anchor relative paths and validate."""
+    _refuse_secret_arguments(document)
     references: dict[Key, str] = {}
     for container, key in leaves(document.tree):
         value, place = container[key[-1]], document.place(key)
@@ -120,6 +124,16 @@ def resolve_config(
             value = _expand(value, key, place)
         container[key[-1]] = _anchor(value, key, place.base, key in _PATH_KEYS or key in path_keys)
     return ResolvedConfig(document.validate(schema), references)
+
+
+def _refuse_secret_arguments(document: Document) -> None:
+    load = document.tree.get("load")
+    arguments = load.get("args") if isinstance(load, dict) else None
+    for key in secret_arguments(arguments, ("load", "args")):
+        raise UsageError(
+            f"{document.place(key).label}: {dotted(key)} holds a secret, and arguments are stored "
+            "with the model. Export the value as a variable, and write '${env:NAME}' in its place."
+        )
 
 
 def _only(stored: Any, wanted: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import flow
-from trackeval.errors import UsageError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.evaluation.dataset import DataInfo
 from trackeval.evaluation.predictor import Predictor
 from trackeval.loading.checkpoint import LoadedModel
@@ -13,6 +13,7 @@ from trackeval.predict.digests import json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.configuration import configuration_digest
 from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, Threshold
+from trackeval.utils.secret_scan import secret_arguments
 from trackeval.utils.secrets import ENV_REFERENCE
 
 
@@ -85,6 +86,12 @@ def _refuse_unused_settings(pipeline: Pipeline, predictor: Predictor, info: Data
 
 def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> ModelInfo:
     model, recipe, written = predictor.model, predictor.recipe, config.stored()["load"]
+    for name, *_ in secret_arguments(model.args | written["args"]):
+        raise TrackevalError(
+            f"{model.checkpoint.path}: its argument {name} holds a secret, which would be stored "
+            f"with the model. Save the checkpoint without it; to evaluate it as it is, export the "
+            f"value and set load.args.{name} to '${{env:NAME}}'."
+        )
     reference = written["checkpoint"]
     if configuration := _configuration(model):
         recipe.configuration = configuration

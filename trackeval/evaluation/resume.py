@@ -11,6 +11,7 @@ from trackeval.loading.architectures import is_library
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.identity import CONFIGURATION, RECIPE, WEIGHTS, ModelIdentity
 from trackeval.runs.manifest import DATA, Manifest
+from trackeval.runs.masking import Originals
 from trackeval.runs.records import Records, data_digest, joined
 from trackeval.runs.run import StoredRun, runs_in
 from trackeval.runs.writer import ResumingWriter, is_vacant
@@ -104,16 +105,13 @@ def check_samples_unchanged(writer: ResumingWriter, evaluation: Evaluation) -> N
     """Compare the samples that were scored with those that are there now."""
     stored = writer.manifest
     assert stored.evaluate is not None
-    if writer.finished:
-        parts, digest = None, stored.data.digest
-    elif writer.records is not None:
-        parts = writer.position["tally"]["parts"]
-        digest = data_digest(writer.records, stored.data.context)
-    else:
-        return
     scored = Records(StoredRun(writer.path).records()) if writer.finished else writer.records
-    columns = [name for name in _IDENTIFYING if scored is not None and name in scored]
-    if digest != present_digest(evaluation, stored.evaluate.batch_size, parts, columns):
+    if scored is None:
+        return
+    parts = None if writer.finished else writer.position["tally"]["parts"]
+    columns = [name for name in _IDENTIFYING if name in scored]
+    now = present_digest(evaluation, stored.evaluate.batch_size, parts, columns, writer.originals)
+    if now != writer.originals.data_digest(scored, stored.data.context):
         raise _refusal(writer.path, [DATA])
 
 
@@ -122,6 +120,7 @@ def present_digest(
     batch_size: int,
     parts: int | None = None,
     columns: Sequence[str] = _IDENTIFYING,
+    originals: Originals | None = None,
 ) -> str:
     """The data digest that the first `parts` batches, or all, would have now. No model runs."""
     tables = [
@@ -129,6 +128,8 @@ def present_digest(
         for rows in evaluation.data.scan(batch_size, parts)
         if rows
     ]
+    if originals and tables:
+        originals.note(joined(tables))
     return data_digest(Records(joined(tables)), evaluation.manifest.data.context) if tables else ""
 
 

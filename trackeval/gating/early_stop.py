@@ -22,6 +22,7 @@ from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows
 from trackeval.stats.sequential import MeanBelow
 from trackeval.summary.scoring import find_metric
+from trackeval.utils.credentials import mask
 from trackeval.utils.numbers import number
 
 ALPHA = 0.01
@@ -50,7 +51,8 @@ class EarlyStop:
     def __init__(
         self, listed: Records, watches: Sequence[Watch], confidence: float, alpha: float = ALPHA
     ) -> None:
-        self._position = {name: row for row, name in enumerate(listed.column("id").to_pylist())}
+        ids = map(mask, listed.column("id").to_pylist())  # Stored records have masked ones.
+        self._position = {name: row for row, name in enumerate(ids)}
         weights = [1 if watch.rival else _LIMIT_WEIGHT for watch in watches]
         self._tests = [
             _SequentialTest(watch, listed.rows, confidence, alpha * weight / sum(weights))
@@ -59,7 +61,7 @@ class EarlyStop:
         self._seen = 0
 
     def __call__(self, records: Records) -> Stop | None:
-        rows = [self._position.get(name) for name in records.column("id").to_pylist()]
+        rows = [self._position.get(mask(name)) for name in records.column("id").to_pylist()]
         self._seen += len(rows)
         if None in rows:  # The data has changed since it was listed, which the gate will find.
             self._tests = []

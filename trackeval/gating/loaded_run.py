@@ -1,7 +1,7 @@
 """A finished run with its records at hand, and a suite of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from trackeval.predict.doubts import (
     Doubt,
 )
 from trackeval.runs.manifest import Manifest
+from trackeval.runs.masking import masked, masked_document
 from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, StoredSuite
@@ -39,7 +40,14 @@ class LoadedRun:
     def of(cls, run: StoredRun, action: str) -> "LoadedRun":
         run.require_finished(action)
         records = Records(run.records())
-        return cls(run.reference, run.manifest, run.summary, records, run.path, bool(run.origin))
+        loaded = cls(run.reference, run.manifest, run.summary, records, run.path, bool(run.origin))
+        return loaded.masked()
+
+    def masked(self) -> "LoadedRun":
+        """Return the run as it would be stored today; release 0.1.0 masked no credentials."""
+        manifest, summary = masked_document(self.manifest), masked_document(self.summary)
+        records = Records(masked(self.records.table))
+        return replace(self, manifest=manifest, summary=summary, records=records)
 
     @cached_property
     def scoring(self) -> Scoring:

@@ -11,12 +11,17 @@ from pathlib import Path
 from trackeval.config.pipeline import Load
 from trackeval.errors import UsageError
 from trackeval.predict.card import UserCode
-from trackeval.predict.errors import is_library_file
 from trackeval.utils import user_modules
 from trackeval.utils.imports import Files, files_of, import_root, imported_packages, with_imports
+from trackeval.utils.installed import is_installed
+from trackeval.utils.secret_scan import refuse_secrets
 from trackeval.utils.usercode import is_file_reference
 
 _MAX_EXTRA_BYTES = 100 << 20
+_REMEDY = (
+    'Take it out of the file and read it from the environment, as in os.environ["NAME"]; or set '
+    "load.upload_code=false, which stores none of your files."
+)
 # Known without `packages_distributions`, which takes a second.
 _USUAL = {"torch": "torch", "numpy": "numpy"}
 # A module is imported only once in a process, but belongs to each model that is built from it.
@@ -48,6 +53,8 @@ def collect(
         packages |= imported_packages(source)
     packages -= {name.partition("/")[0].removesuffix(".py") for name in contents}
     contents |= _extra_files(settings.extra_files, reference)
+    if settings.upload_code:
+        refuse_secrets(contents, _REMEDY)
     code = UserCode(
         architecture=reference and _from_root(reference),
         files={name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
@@ -69,7 +76,7 @@ def _names_file(reference: str | None) -> bool:
 
 def _is_users(path: Path, reference: str | None = None) -> bool:
     named = _names_file(reference) and path == Path(str(reference).rpartition(":")[0])
-    return named or not is_library_file(str(path))
+    return named or not is_installed(path)
 
 
 def _files_of_modules(names: Iterable[str]) -> Files:
@@ -79,7 +86,7 @@ def _files_of_modules(names: Iterable[str]) -> Files:
             continue
         # Not `getattr`: a library's lazy module would import something for it.
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        if file and Path(file).is_absolute() and not is_library_file(file):
+        if file and Path(file).is_absolute() and not is_installed(Path(file)):
             files |= files_of(f"{name}:")
     return {name: path for name, path in files.items() if path.suffix == ".py"}
 
@@ -110,5 +117,7 @@ def _requirements(packages: set[str]) -> list[str]:
     names = {_USUAL[package] for package in packages & _USUAL.keys()}
     if others := packages - _USUAL.keys():
         known = metadata.packages_distributions()
-        names.update(name for package in others for name in known.get(package, ()))
+        for package in others:  # A distribution that lists no files is known by its name alone.
+            named = (each.name for each in metadata.distributions(name=package))
+            names.update(known.get(package) or named)
     return sorted(f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)

@@ -21,6 +21,7 @@ from trackeval.registry.references import Reference
 from trackeval.registry.results import attach, is_attached, refresh_page
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
+from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, runs_of
@@ -93,6 +94,8 @@ def one_model(stored: Stored, action: str) -> list[StoredRun]:
     """Return the runs, if one version can be the model of them all."""
     stored.require_finished(action)
     first, *others = runs = runs_of(stored)
+    for run in runs:
+        refuse_unmasked(run)
     for run in others:
         if ModelIdentity.of(run.manifest.model).difference(ModelIdentity.of(first.manifest.model)):
             raise TrackevalError(

@@ -14,19 +14,23 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from trackeval.errors import ProcessError, TrackevalError, brief
+from trackeval.predict.card import CODE
 from trackeval.predict.text_files import read_json
 from trackeval.runs.journal import JournalReader, JournalWriter
 from trackeval.runs.listing import remember
 from trackeval.runs.manifest import Attachment, Manifest, Provenance, Stop
+from trackeval.runs.masking import Originals, has_credentials, masked, masked_document
 from trackeval.runs.migrations import FORMAT, like_begun_records
 from trackeval.runs.provenance import provenance
-from trackeval.runs.records import Records, RecordWriter, data_digest
+from trackeval.runs.records import Records, RecordWriter
 from trackeval.runs.run import FINISHED, LOCK, MANIFEST, MEDIA, SUMMARY, StoredRun
 from trackeval.runs.stored import StoredRecords
 from trackeval.runs.summary import Summary
 from trackeval.runs.sync_state import DELIVERY
+from trackeval.utils import credentials
 from trackeval.utils.files import home, replacing, write_json
 from trackeval.utils.progress import log
+from trackeval.utils.secret_scan import has_secrets
 from trackeval.utils.secrets import redact
 
 MAX_IMAGES = 100
@@ -71,7 +75,7 @@ class RunWriter:
         self._is_elsewhere = bool(out and listed and not manifest.suite)
         run_id, created = new_id()
         self.path = (out or home() / "runs" / run_id).absolute()
-        self.manifest = manifest.model_copy()
+        self.manifest = masked_document(manifest).model_copy()
         self.manifest.format, self.manifest.id, self.manifest.status = FORMAT, run_id, "running"
         self.manifest.created = created
         if "provenance" not in manifest.model_fields_set:
@@ -80,6 +84,7 @@ class RunWriter:
         """The running totals that the evaluation starts from."""
         self.scratch = self.path / SCRATCH
         """What only a resumed run needs. It is removed once the run has finished."""
+        self.originals = Originals()
         self._mask, self._writing, self._journaled = mask, False, 0
         self._lock = FileLock(self.path / LOCK, thread_local=False)
 
@@ -109,7 +114,15 @@ class RunWriter:
             steps = np.full(len(table), step, np.int64)
             table = table.set_column(table.column_names.index("step"), "step", [steps])
         images = self.manifest.model_dump(exclude_unset=True, include=_IMAGE_FIELDS)
-        self._records.append(table, position and {"tally": position, **images})
+        if (hidden := masked(table)) is not table:
+            self.originals.note(table)
+        self._records.append(hidden, position and {"tally": position, **images})
+
+    def add_code(self, files: Mapping[str, bytes]) -> None:
+        """Keep a copy of the user's files, unless an earlier release stored them with a secret."""
+        for name, content in () if has_secrets(files) else files.items():
+            with replacing(self.path / CODE / name) as temporary:
+                temporary.write_bytes(content)
 
     def add_step(self, step: int, samples: int, metrics: Mapping[str, float], **more: Any) -> None:
         """The journal runs ahead of the records, so a resumed run repeats steps that it has."""
@@ -125,7 +138,8 @@ class RunWriter:
             path = f"{MEDIA}/picture-{len(kept):03d}.png"
             with replacing(self.path / path) as temporary:
                 image.save(temporary, "PNG")
-            self.manifest.pictures = [*kept, Attachment(name=name, step=step, thumbnail=path)]
+            attached = Attachment(name=credentials.mask(name), step=step, thumbnail=path)
+            self.manifest.pictures = [*kept, attached]
 
     def stored_records(self) -> Records:
         self._records.flush()
@@ -145,7 +159,9 @@ class RunWriter:
     def seal_records(self) -> Records:
         """Write the last part, read all of them back, and fix the data digest."""
         records, data = self.stored_records(), self.manifest.data
-        self.manifest.data = data.model_copy(update={"digest": data_digest(records, data.context)})
+        if not self.manifest.derived_from:  # That has the digest of the run that it is made from.
+            digest = self.originals.data_digest(records, data.context)
+            self.manifest.data = data.model_copy(update={"digest": digest})
         self.manifest.records = self._records.parts
         return records
 
@@ -191,7 +207,8 @@ class RunWriter:
 
     def _save_position(self, position: Mapping[str, Any]) -> None:
         self._journal.sync()  # Even after a power cut, no record is without its step.
-        write_json(self.scratch / _POSITION, {**position, "records": self._records.parts})
+        saved = {**position, "records": self._records.parts}
+        write_json(self.scratch / _POSITION, credentials.mask_tree(saved))
 
     def _end(self, status: str) -> None:
         self._journal.append("end", status=status)
@@ -211,7 +228,8 @@ class ResumingWriter(RunWriter):
     def __enter__(self) -> Self:
         self._take_lock(HANDOVER_SECONDS)
         try:
-            self._attempt, self.manifest = self.manifest, StoredRun(self.path).manifest
+            self._attempt = self.manifest
+            self.manifest = masked_document(StoredRun(self.path).manifest)
             self._find_position()
         except BaseException:
             self._lock.release()
@@ -238,6 +256,8 @@ class ResumingWriter(RunWriter):
             if leftover.parent.name != DELIVERY:
                 leftover.unlink()
         self._begin("resume", self.position.get("records", {}))
+        if has_credentials(self.path, self._records.parts):
+            self.replace_records(masked(self.stored_records().table), self.totals)
 
     def add_records(
         self, table: pa.Table, step: int | None = None, position: Mapping[str, Any] | None = None

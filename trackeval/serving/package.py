@@ -13,6 +13,9 @@ from trackeval.serving.requirements import requirements
 from trackeval.serving.servable import interface_of
 from trackeval.utils.cache import folder_hashes
 from trackeval.utils.files import write_json
+from trackeval.utils.secret_scan import refuse_secrets
+
+_MOST_SCANNED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class ModelFiles:
 def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_mlflow: bool) -> None:
     """`folder` must not exist yet."""
     card = files.card
+    _refuse_secrets(files)
     if for_mlflow:
         _add_mlflow_files(folder, manifest, card)
     folder.mkdir(exist_ok=True)
@@ -44,6 +48,21 @@ def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_ml
     known = card.model_dump(include=set(ModelCard.model_fields), exclude_unset=True)
     version = VersionCard(**known, task=manifest.task, root=root, entry=files.entry, added=added)
     write_json(folder / CARD, {"format": CARD_FORMAT} | version.to_dict())
+
+
+def _refuse_secrets(files: ModelFiles) -> None:
+    """An earlier release stored code unread, and a model's folder may hold settings or code."""
+    refuse_secrets(
+        files.code,
+        "Nothing was uploaded. Take it out of your own file, read it from the environment there, "
+        "and evaluate the checkpoint again.",
+    )
+    for name, path in files.checkpoint.items():
+        if path.stat().st_size <= _MOST_SCANNED_BYTES:
+            refuse_secrets(
+                {name: path.read_bytes()},
+                f"Nothing was uploaded. Take it out of {path}, and evaluate the checkpoint again.",
+            )
 
 
 def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> None:

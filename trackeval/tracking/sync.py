@@ -8,6 +8,7 @@ from trackeval.config.pipeline import MlflowSettings, Track
 from trackeval.config.reader import apply_overrides, resolve_config
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.documents import Section
+from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import SyncState, latest_sync_states, read_sync_states
 from trackeval.tracking.base import Labels
@@ -56,6 +57,7 @@ def deliver(
     run: StoredRun, chosen: Sequence[Destination], track: Track, *, as_latest: bool = True
 ) -> None:
     """Deliver and read back, giving up after `track.timeout` seconds without progress."""
+    refuse_unmasked(run)
     labels = labels_for(run.manifest)
     labels = Labels(track.run_name or labels.run_name, labels.tags | track.tags)
     with Delivery(chosen, track.timeout) as delivery:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from trackeval.predict.errors import is_library_file
+from trackeval.utils.installed import is_installed
 from trackeval.utils.user_modules import package_root
 
 Files = dict[str, Path]
@@ -43,9 +43,9 @@ def with_imports(files: Mapping[str, Path]) -> Files:
         name, path = pending.pop()
         if name not in found and path.is_file():
             found[name] = path
-            if not is_library_file(str(path)):
+            if not is_installed(path):
                 imported = _imported_by(name, path)
-                pending += (each for each in imported if not is_library_file(str(each[1])))
+                pending += (each for each in imported if not is_installed(each[1]))
     return found
 
 

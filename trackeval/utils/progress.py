@@ -5,8 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.utils.credentials import mask
+from trackeval.utils.streams import defused
 
 log = logging.getLogger("trackeval")
+
+
+def _as_text(record: logging.LogRecord) -> bool:
+    """Make a warning fit for any handler, since it may quote a sample's id or a class's name."""
+    record.msg, record.args = defused(mask(record.getMessage())), ()
+    return True
+
+
+log.addFilter(_as_text)
 
 
 class Progress:

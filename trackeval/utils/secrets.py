@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote_plus, unquote, unquote_plus
 
 from trackeval.errors import brief
+from trackeval.utils.credentials import is_database, is_harmless_token, login_of, mask
 
 ENV_REFERENCE = re.compile(r"\$\{env:([A-Za-z_][A-Za-z0-9_]*)\}")
 _SECRET_NAME = re.compile(
@@ -15,9 +16,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _ADDRESS = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
-_DATABASE = re.compile(r"(postgres(ql)?|mysql|mariadb|mssql|oracle)(\+\w+)?", re.IGNORECASE)
 _ADDRESS_IN_TEXT = re.compile(r"[A-Za-z][\w+.-]{0,31}://\S*@")
-_HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:/]*)(:\d*)?/")
 _SECRET_KEY = r"[?&;][\w.-]*(?:token|secret|password|passwd|pwd|key|sig|signature|credential)="
 _QUERY_SECRET = re.compile(rf"({_SECRET_KEY})([^&]+)", re.IGNORECASE)
 _QUERY_SECRET_IN_TEXT = re.compile(rf"({_SECRET_KEY})[^&;\s'\"]+", re.IGNORECASE)
@@ -30,28 +29,7 @@ _SHORTEST_SECRET = 6  # Replacing anything shorter would garble ordinary words a
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
-def login_of(uri: str) -> str:
-    """Return the `user:password@` of one address, or nothing.
-
-    SQLAlchemy lets a database's password hold any character. Other clients end the login at the
-    first slash, so there a later `@` belongs to the path, if what precedes the slash is a host.
-    """
-    if not (address := _ADDRESS.fullmatch(uri)):
-        return ""
-    scheme, rest = address.groups()
-    authority = rest.partition("/")[0]
-    if _DATABASE.fullmatch(scheme):
-        ends_at_slash = ":" not in authority and "@" not in authority
-    else:
-        ends_at_slash = bool(_HOST_AND_PORT.match(rest.removeprefix(_up_to_at(authority))))
-    return _up_to_at(authority if ends_at_slash else rest)
-
-
-def _up_to_at(text: str) -> str:
-    return text[: text.rfind("@") + 1]
+    return bool(_SECRET_NAME.search(name)) and not is_harmless_token(name)
 
 
 def without_credentials(uri: str) -> str:
@@ -81,7 +59,7 @@ def _secrets_of(address: str) -> list[str]:
 
 
 def redact(text: str, *addresses: str) -> str:
-    """Hide the credentials of addresses, and the values of secret environment variables.
+    """Hide the credentials of addresses, well-known tokens, and the values of secret variables.
 
     In running text an address ends at a space, so a password that has one is found only if its
     address is among `addresses` or in the environment.
@@ -97,7 +75,7 @@ def redact(text: str, *addresses: str) -> str:
         if value in text and name != "PWD" and is_secret_name(name):
             text = _hide(text, value)
     text = _ADDRESS_IN_TEXT.sub(lambda found: without_credentials(found[0]), text)
-    return _QUERY_SECRET_IN_TEXT.sub(r"\1***", text)
+    return mask(_QUERY_SECRET_IN_TEXT.sub(r"\1***", text))
 
 
 def _hide(text: str, secret: str) -> str:
@@ -115,7 +93,7 @@ def redacted_error(error: BaseException, *addresses: str) -> str:
             text = _hide(_hide(text, secret), repr(secret)[1:-1])
         password = login_of(address)[:-1].partition(":")[2]
         # The client takes the rest of such a password for a host or a port, and quotes that.
-        if re.search("@" if _DATABASE.match(address) else r"[/?#\[\]]", password):
+        if re.search("@" if is_database(address) else r"[/?#\[\]]", password):
             text = "the address's password must be percent-encoded"
     return brief(error, 300, text)
 

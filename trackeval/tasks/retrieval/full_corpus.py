@@ -25,6 +25,7 @@ from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.corpus_pass import CorpusPass
 from trackeval.tasks.retrieval.metrics import CUTOFF, judgments_text, ranking_columns
 from trackeval.tasks.retrieval.options import RetrievalOptions
+from trackeval.utils.credentials import mask
 from trackeval.utils.files import replacing
 
 TREC_RUN = "run.trec"
@@ -123,7 +124,7 @@ class FullCorpus(Dataset):
             replacing(folder / TREC_RUN) as temporary,
             temporary.open("w", encoding="utf-8") as file,
         ):
-            file.writelines(self._trec_lines())
+            file.writelines(map(mask, self._trec_lines()))
 
     def _trec_lines(self) -> Iterator[str]:
         for query, name in enumerate(self._ids):

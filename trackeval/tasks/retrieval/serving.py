@@ -13,6 +13,7 @@ from trackeval.tasks.common.encoder import Encoder
 from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.candidates import CandidatePools
 from trackeval.tasks.retrieval.options import RetrievalOptions
+from trackeval.utils.credentials import MASK, mask
 from trackeval.utils.secrets import expand_known
 
 _QUERIES = 4
@@ -70,13 +71,14 @@ def _best_documents(
 ) -> Reproduction:
     """Each query's best documents must come in the order that they had."""
     records, found = run.records().slice(0, _QUERIES).to_pylist(), Reproduction()
+    records = [record for record in records if MASK not in record["text"]]
     wanted = {name for record in records for name in record["top"]}
     digest, passages = corpora.CorpusDigest(), {}
     try:
         for passage in corpora.read_passages(corpora.find_corpus(source)):
             digest.add(passage)
-            if passage.id in wanted:
-                passages[passage.id] = passage
+            if (name := mask(passage.id)) in wanted:
+                passages[name] = passage
     except (TrackevalError, OSError):
         return found
     for record in records if str(digest) == run.manifest.data.context else ():
