@@ -1,28 +1,38 @@
 """`hf://org/name`, `hf://org/name@revision` and `hf://org/name/file`."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, UsageError, brief
+from trackeval.loading.formats.folders import IGNORED
 
-_DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ("[am]*odel*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
+# Offline, the client refuses a cached folder that lacks a file which is asked for.
+_NOT_FETCHED = (*IGNORED, "*.md", "*.pdf", "*.png", "*.jpg")
+_AT_ANY_DEPTH = ("{}", "{}/*", "*/{}", "*/{}/*")
 _PARTS = ("", "*_Dense/", "*_encoder/", "query_model/", "passage_model/")  # Of dual encoders.
 
 
 def download(reference: str) -> tuple[Path, str]:
-    """Return the local path, and the reference pinned to its commit."""
+    """Return the local path, and the reference pinned to its commit.
+
+    Of a folder, all that belongs to the model is fetched, with its weights in one format.
+    """
     from huggingface_hub import snapshot_download
 
     repository, revision, inside = _parts(reference)
     prefix = f"{inside}/" if inside else ""
+    fetch = partial(snapshot_download, repository, revision=revision)
+    ignored = [prefix + place.format(name) for name in _NOT_FETCHED for place in _AT_ANY_DEPTH]
     try:
+        root = Path(fetch(allow_patterns=[f"{prefix}*", inside], ignore_patterns=ignored))
+        path = root / prefix
         for weights in _WEIGHTS:
-            names = [*_DESCRIPTIONS, *(part + weights for part in _PARTS)]
-            patterns = [*(prefix + name for name in names), inside]
-            root = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
-            path = root / prefix
-            if path.is_file() or any(any(path.glob(part + weights)) for part in _PARTS):
+            names = [part + weights for part in _PARTS]
+            wanted = [*names, *(f"{name}.index.json" for name in names), "*config.json"]
+            fetch(revision=root.name, allow_patterns=[inside, *(prefix + name for name in wanted)])
+            if path.is_file() or any(any(path.glob(name)) for name in names):
                 break
     except Exception as error:  # The client raises its own, its HTTP library's and OS errors.
         raise TrackevalError(
