@@ -7,17 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from trackeval._version import __version__
-from trackeval.api import compare, evaluate, gate, load, open_run, run
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.callbacks import Step
-from trackeval.results import Comparison, Run, Suite, Verdict
 
 if TYPE_CHECKING:
+    from trackeval.api import compare, evaluate, gate, load, open_run, run
+    from trackeval.evaluation.callbacks import Step
+    from trackeval.results import Comparison, Run, Suite, Verdict
     from trackeval.stats.metric import Metric
     from trackeval.tasks.custom.interface import Task
 
-# These need NumPy, which `--help` does not.
-_LAZY = {"Metric": "trackeval.stats.metric", "Task": "trackeval.tasks.custom.interface"}
+# Imported on first use: the GitHub action's first step runs before any library is installed.
+_LAZY = {
+    **dict.fromkeys(("compare", "evaluate", "gate", "load", "open_run", "run"), "trackeval.api"),
+    **dict.fromkeys(("Comparison", "Run", "Suite", "Verdict"), "trackeval.results"),
+    "Metric": "trackeval.stats.metric",
+    "Step": "trackeval.evaluation.callbacks",
+    "Task": "trackeval.tasks.custom.interface",
+}
 
 __all__ = [
     "Comparison",
@@ -42,3 +48,7 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'trackeval' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
