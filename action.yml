@@ -20,10 +20,15 @@ inputs:
     description: >-
       Without `checkpoint`: patterns such as checkpoints/*.pt, one on each line. What the push or
       the pull request changed among them is evaluated; if none, but the pipeline, its data or its
-      code, the champion's weights are.
+      code, the champion's weights are. A line that starts with ! names files that are no checkpoints.
   promote:
     description: Register the checkpoint, and move the alias on a pass. Refused in a pull request.
     default: "false"
+  read-only:
+    description: Write nothing to the registry, and leave that to a later job through `pending`.
+    default: "false"
+  approved:
+    description: The output `pending` of an earlier job. Only what passed there is promoted.
   reevaluate:
     description: Score the champion first if it has no results on this data.
     default: "true"
@@ -41,12 +46,18 @@ inputs:
   comment:
     description: Keep one comment for this pipeline up to date on the pull request.
     default: "true"
+  show-samples:
+    description: >-
+      Let the comment, the summary, the log and the artifact quote the data. By default they do so
+      only in a private repository.
   github-token:
     description: The token for the comment, and for fetching files from Git LFS.
     default: ${{ github.token }}
   torch:
-    description: The build of torch. cpu, a PyTorch index such as cu130, or pypi.
-    default: cpu
+    description: >-
+      The build of torch. auto takes a CUDA build on a runner with an NVIDIA GPU, and else the
+      CPU's. Or cpu, a PyTorch index such as cu130, or pypi.
+    default: auto
   python-version:
     description: The version of Python.
     default: "3.11"
@@ -79,6 +90,9 @@ outputs:
   results:
     description: A JSON list with `checkpoint` and the outputs above, for each checkpoint.
     value: ${{ steps.evaluate.outputs.results }}
+  pending:
+    description: With `read-only`, the value for a later job's `approved`; empty if it has no work.
+    value: ${{ steps.evaluate.outputs.pending }}
 
 runs:
   using: composite
@@ -111,6 +125,9 @@ runs:
         INPUT_CHECKPOINT: ${{ inputs.checkpoint }}
         INPUT_CHANGED: ${{ inputs.changed }}
         INPUT_PROMOTE: ${{ inputs.promote }}
+        INPUT_READ_ONLY: ${{ inputs.read-only }}
+        INPUT_APPROVED: ${{ inputs.approved }}
+        INPUT_SHOW_SAMPLES: ${{ inputs.show-samples }}
         INPUT_REEVALUATE: ${{ inputs.reevaluate }}
         INPUT_SAME_RECIPE: ${{ inputs.same-recipe }}
         INPUT_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
@@ -171,6 +188,9 @@ runs:
         INPUT_CHECKPOINT: ${{ inputs.checkpoint }}
         INPUT_CHANGED: ${{ inputs.changed }}
         INPUT_PROMOTE: ${{ inputs.promote }}
+        INPUT_READ_ONLY: ${{ inputs.read-only }}
+        INPUT_APPROVED: ${{ inputs.approved }}
+        INPUT_SHOW_SAMPLES: ${{ inputs.show-samples }}
         INPUT_REEVALUATE: ${{ inputs.reevaluate }}
         INPUT_SAME_RECIPE: ${{ inputs.same-recipe }}
         INPUT_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
@@ -186,7 +206,7 @@ runs:
         exec "$PYTHON" -P -m trackeval.actions evaluate 2>&1
 
     - id: upload
-      if: always() && steps.evaluate.outputs.folder != '' && steps.evaluate.outputs.verdict != 'none'
+      if: always() && steps.evaluate.outputs.artifact != '' && steps.evaluate.outputs.verdict != 'none'
       continue-on-error: true # The alias may have moved by now.
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:

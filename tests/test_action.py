@@ -12,11 +12,10 @@ import torch
 from tests.kit import backends
 from tests.kit.github import JOB, PERSON, TOKEN, CommentsApi, Runner, commit, git
 from tests.kit.project import cli_json, paint, weights, write_policy
-from trackeval.actions import install
 from trackeval.actions import outputs as account
 from trackeval.actions.changes import changed_checkpoints
-from trackeval.actions.checkpoint_job import JobResult
 from trackeval.actions.comments import Comments
+from trackeval.actions.results import JobResult
 from trackeval.data.preprocess import Transform
 
 ODD_NAME = 'checkpoints/it\'s "new" $(touch pwned) `touch pwned` ##[error]<b>@team\n::error::x.pt'
@@ -170,6 +169,9 @@ def test_only_our_own_comment_for_this_pipeline_is_edited(api, user):
         ({"checkpoint": "models:/typo", "champion": "models:/typo@a"}, 1, "has no version"),
         ({"champion": "models:/pets"}, 2, "names no alias"),
         ({"promote": "yes"}, 2, "Write true or false"),
+        ({"show-samples": "no"}, 2, "Write true or false"),
+        ({"promote": "true", "read-only": "true"}, 2, "cannot have both"),
+        ({"approved": "true"}, 2, "the output `pending`"),
         ({"overrides": "evaluate.batchsize=3"}, 2, "Did you mean"),
         ({"overrides": "track.mlflow.uri=sqlite:///new.db"}, 2, "no champion to beat"),
     ],
@@ -270,33 +272,11 @@ def test_changed_checkpoints_are_files_or_folders_of_this_change_alone(
 
 def test_many_long_reports_fit_one_comment_and_the_failure_comes_first():
     results = [
-        JobResult(f"{n}.pt", "pass", 0, report=f"## {n}\n\n{'é' * 20_000}") for n in range(300)
+        JobResult(f"{n}.pt", "pass", 0, reports=[f"## {n}\n\n{'é' * 20_000}"]) for n in range(300)
     ]
     results[200].verdict = "fail"
     text = account.markdown(results)
     assert len(text.encode()) < 64_000 and "## 200" in text and "299 more" in text
-
-
-def test_torch_comes_from_its_own_index_and_the_cache_follows_the_inputs(monkeypatch, capsys):
-    Path("extra.txt").write_text("torch==2.12.0 # ours\ntorchmetrics==1.9\n")
-    torch_first, rest = install.pip_commands("cpu", Path("extra.txt"))
-    assert torch_first[:2] == ["--index-url", "https://download.pytorch.org/whl/cpu"]
-    assert [each.partition(">")[0] for each in torch_first[2:]] == [
-        *("torch", "torchvision", "torch==2.12.0")
-    ]
-    assert install.pip_commands("pypi", Path("extra.txt")) == [rest]
-
-    monkeypatch.setenv("RUNNER_TEMP", ".")
-    monkeypatch.setenv("GITHUB_OUTPUT", "outputs")
-    for build, file, code in [
-        *[("cpu", "", 0), ("cpu", "", 0), ("cu130", "", 0), ("cpu", "extra.txt", 0)],
-        *[("gpu", "", 1), ("cpu", "absent.txt", 1)],
-    ]:
-        monkeypatch.setenv("INPUT_TORCH", build)
-        monkeypatch.setenv("INPUT_REQUIREMENTS", file)
-        assert install.main("name") == code
-    assert len({line for line in Path("outputs").read_text().split() if "key=" in line}) == 3
-    assert capsys.readouterr().out.count("::error") == 2
 
 
 @pytest.mark.slow
@@ -333,6 +313,8 @@ def test_samples_are_kept_for_the_next_job_unless_anyone_could_read_them(
 
     assert runner.job(payload={"repository": {"private": False}}, **inputs).code == 0
     assert runner.job(payload=private, **inputs, **{"sample-cache-gb": "0"}).code == 0
+    assert runner.job(payload={"repository": None}, **inputs).code == 0
+    assert runner.job(payload=private, **inputs, **{"show-samples": "false"}).code == 0
     assert not runner.saved_samples
     assert runner.job(payload=private, **inputs).code == 0
     (saved,) = runner.saved_samples.values()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,22 @@ def test_a_template_promotes_from_main_alone_and_queues(path):
             assert job["permissions"] == {"contents": "read"}
 
 
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+def test_only_the_job_after_the_verdict_has_the_environment_and_its_secrets(path):
+    workflow = load(path)
+    gate, promote = workflow["jobs"].values()
+    first, second = our_steps(workflow).values()
+    assert "environment" not in gate
+    assert (promote["environment"], promote["needs"]) == ("production", "gate")
+    assert gate["outputs"] == {"pending": f"${{{{ steps.{first['id']}.outputs.pending }}}}"}
+    assert "needs.gate.outputs.pending != ''" in promote["if"]
+    assert first["with"].pop("read-only") is True
+    approved = {"promote": True, "approved": "${{ needs.gate.outputs.pending }}"}
+    assert second["with"] == first["with"] | approved
+    reading, writing = (set(re.findall(r"secrets\.\w+", str(job))) for job in (gate, promote))
+    assert reading and writing and not reading & writing and "env" not in workflow
+
+
 def test_no_shell_line_holds_an_expression_and_no_template_runs_here():
     (ours,) = map(load, (ROOT / ".github/workflows").iterdir())
     steps = ACTION["runs"]["steps"] + ours["jobs"]["check"]["steps"]
@@ -74,7 +91,7 @@ def test_init_writes_a_workflow_for_the_users_own_pipeline(project, monkeypatch)
     assert shown["workflow"] == str(Path(".github/workflows/trackeval-pets.yml").resolve())
     workflow, text = load(shown["workflow"]), Path(shown["workflow"]).read_text()
     assert workflow["on"]["push"]["branches"] == ["master"] and "heads/master'" in text
-    assert "OWNER" not in text
+    assert "OWNER" not in text and "requirements" not in text
     for step in our_steps(workflow).values():
         assert step["uses"] == "team/copy@abc123"
         assert step["env"]["TEAM_PROJECT"] == "${{ vars.TEAM_PROJECT }}"
@@ -82,6 +99,25 @@ def test_init_writes_a_workflow_for_the_users_own_pipeline(project, monkeypatch)
             *("conf/pets.yaml", "conf/policy.yaml"),
             *("wandb://wandb-registry-model/my-pets:champion", "nets [[]a]/*.pt"),
         ]
+
+
+def test_init_has_the_workflow_install_what_the_code_imports():
+    Path("conf").mkdir()
+    Path("conf/net.py").write_text("import json, timm, torch, trackeval\nfrom blocks import Net\n")
+    Path("conf/blocks.py").write_text("import lightning\nimport not_installed_here\n")
+    Path("conf/rules.py").write_text("from seqeval import metrics\n")
+    Path("conf/train.py").write_text("import accelerate\n")
+    Path("conf/policy.yaml").write_text("checks: [{metric: 'rules.py:f1', min: 0.5}]")
+    Path("conf/pipeline.yaml").write_text(
+        "load: {checkpoint: 's3://nets/a.ckpt', architecture: 'net.py:Net'}\ndata: {source: val}"
+    )
+    commit()
+    assert "not_installed_here" in cli("init", "--github", "--out", "conf/pipeline.yaml").stderr
+
+    steps = our_steps(load(".github/workflows/trackeval.yml")).values()
+    (file,) = {step["with"]["requirements"] for step in steps}
+    wanted = [f"{name}=={metadata.version(name)}" for name in ("lightning", "s3fs", "seqeval")]
+    assert Path(file).read_text().splitlines()[1:] == wanted
 
 
 def test_init_adds_a_workflow_to_a_pipeline_that_exists(project):

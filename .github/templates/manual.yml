@@ -16,8 +16,43 @@ on:
 permissions: {}
 
 jobs:
-  evaluate:
-    name: Evaluate
+  # Its login may track runs and read the registry, but should not be able to change the registry.
+  gate:
+    name: Gate
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    outputs:
+      pending: ${{ steps.trackeval.outputs.pending }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          lfs: true
+          persist-credentials: false
+      - uses: OWNER/trackeval@0000000000000000000000000000000000000000
+        id: trackeval
+        env:
+          MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
+          MLFLOW_TRACKING_USERNAME: ${{ vars.MLFLOW_TRACKING_USERNAME }}
+          MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
+          MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_TRACKING_TOKEN }}
+          WANDB_ENTITY: ${{ vars.WANDB_ENTITY }}
+          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+        with:
+          pipeline: pipeline.yaml
+          policy: policy.yaml
+          champion: models:/pets@champion
+          checkpoint: ${{ inputs.checkpoint }}
+          read-only: true
+
+  # Keep the PROMOTE_ secrets in this environment, and limit it to the main branch. Give it
+  # required reviewers if a person is to approve each promotion after reading the verdict.
+  promote:
+    name: Promote
+    needs: gate
+    if: ${{ !cancelled() && needs.gate.outputs.pending != '' && inputs.promote && github.ref == 'refs/heads/main' }}
+    environment: production
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
@@ -34,14 +69,15 @@ jobs:
       - uses: OWNER/trackeval@0000000000000000000000000000000000000000
         env:
           MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
-          MLFLOW_TRACKING_USERNAME: ${{ vars.MLFLOW_TRACKING_USERNAME }}
-          MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
-          MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_TRACKING_TOKEN }}
+          MLFLOW_TRACKING_USERNAME: ${{ vars.PROMOTE_MLFLOW_TRACKING_USERNAME }}
+          MLFLOW_TRACKING_PASSWORD: ${{ secrets.PROMOTE_MLFLOW_TRACKING_PASSWORD }}
+          MLFLOW_TRACKING_TOKEN: ${{ secrets.PROMOTE_MLFLOW_TRACKING_TOKEN }}
           WANDB_ENTITY: ${{ vars.WANDB_ENTITY }}
-          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+          WANDB_API_KEY: ${{ secrets.PROMOTE_WANDB_API_KEY }}
         with:
           pipeline: pipeline.yaml
           policy: policy.yaml
           champion: models:/pets@champion
           checkpoint: ${{ inputs.checkpoint }}
-          promote: ${{ inputs.promote && github.ref == 'refs/heads/main' }}
+          promote: true
+          approved: ${{ needs.gate.outputs.pending }}

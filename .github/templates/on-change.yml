@@ -19,18 +19,20 @@ on:
 permissions: {}
 
 jobs:
+  # Its login may track runs and read the registry, but should not be able to change the registry.
   gate:
     name: Gate
-    if: github.event_name == 'pull_request' || github.event_name == 'merge_group'
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
       contents: read
       pull-requests: write # The comment.
-    # In order, so that the comment ends up being about the last push.
+    # In order, so that the comment, and the last promotion, are about the last push.
     concurrency:
       group: ${{ github.workflow_ref }}
       queue: max
+    outputs:
+      pending: ${{ steps.trackeval.outputs.pending }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -38,6 +40,7 @@ jobs:
           filter: blob:none # Without old files. The action fetches Git LFS's if it needs them.
           persist-credentials: false
       - uses: OWNER/trackeval@0000000000000000000000000000000000000000
+        id: trackeval
         env:
           MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
           MLFLOW_TRACKING_USERNAME: ${{ vars.MLFLOW_TRACKING_USERNAME }}
@@ -50,11 +53,16 @@ jobs:
           policy: policy.yaml
           champion: models:/pets@champion
           changed: checkpoints/*.pt
+          checkpoint: ${{ inputs.checkpoint }}
+          read-only: true
 
+  # Keep the PROMOTE_ secrets in this environment, and limit it to the main branch. Give it
+  # required reviewers if a person is to approve each promotion after reading the verdict.
   promote:
     name: Promote
-    environment: production # Give it required reviewers to approve each promotion.
-    if: github.event_name != 'pull_request' && github.event_name != 'merge_group'
+    needs: gate
+    if: ${{ !cancelled() && needs.gate.outputs.pending != '' && github.ref == 'refs/heads/main' }}
+    environment: production
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
@@ -72,15 +80,16 @@ jobs:
       - uses: OWNER/trackeval@0000000000000000000000000000000000000000
         env:
           MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
-          MLFLOW_TRACKING_USERNAME: ${{ vars.MLFLOW_TRACKING_USERNAME }}
-          MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
-          MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_TRACKING_TOKEN }}
+          MLFLOW_TRACKING_USERNAME: ${{ vars.PROMOTE_MLFLOW_TRACKING_USERNAME }}
+          MLFLOW_TRACKING_PASSWORD: ${{ secrets.PROMOTE_MLFLOW_TRACKING_PASSWORD }}
+          MLFLOW_TRACKING_TOKEN: ${{ secrets.PROMOTE_MLFLOW_TRACKING_TOKEN }}
           WANDB_ENTITY: ${{ vars.WANDB_ENTITY }}
-          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+          WANDB_API_KEY: ${{ secrets.PROMOTE_WANDB_API_KEY }}
         with:
           pipeline: pipeline.yaml
           policy: policy.yaml
           champion: models:/pets@champion
           changed: checkpoints/*.pt
           checkpoint: ${{ inputs.checkpoint }}
-          promote: ${{ github.ref == 'refs/heads/main' }}
+          promote: true
+          approved: ${{ needs.gate.outputs.pending }}

@@ -18,10 +18,45 @@ on:
 
 permissions: {}
 
+# While a promotion waits for its reviewers, the same versions are not evaluated again.
+concurrency:
+  group: ${{ github.workflow }}
+
 jobs:
-  evaluate:
-    name: Evaluate
+  # Its login may track runs and read the registry, but should not be able to change the registry.
+  gate:
+    name: Gate
     if: github.ref == 'refs/heads/main'
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    outputs:
+      pending: ${{ steps.trackeval.outputs.pending }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          lfs: true
+          persist-credentials: false
+      - uses: OWNER/trackeval@0000000000000000000000000000000000000000
+        id: trackeval
+        env:
+          WANDB_ENTITY: ${{ vars.WANDB_ENTITY }}
+          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+        with:
+          pipeline: pipeline.yaml
+          policy: policy.yaml
+          champion: wandb://wandb-registry-model/pets:champion
+          checkpoint: wandb://wandb-registry-model/pets
+          read-only: true
+
+  # Keep the PROMOTE_ secrets in this environment, and limit it to the main branch. Give it
+  # required reviewers if a person is to approve each promotion after reading the verdict.
+  promote:
+    name: Promote
+    needs: gate
+    if: ${{ !cancelled() && needs.gate.outputs.pending != '' && github.ref == 'refs/heads/main' }}
+    environment: production
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
@@ -38,10 +73,11 @@ jobs:
       - uses: OWNER/trackeval@0000000000000000000000000000000000000000
         env:
           WANDB_ENTITY: ${{ vars.WANDB_ENTITY }}
-          WANDB_API_KEY: ${{ secrets.WANDB_API_KEY }}
+          WANDB_API_KEY: ${{ secrets.PROMOTE_WANDB_API_KEY }}
         with:
           pipeline: pipeline.yaml
           policy: policy.yaml
           champion: wandb://wandb-registry-model/pets:champion
           checkpoint: wandb://wandb-registry-model/pets
           promote: true
+          approved: ${{ needs.gate.outputs.pending }}

@@ -128,6 +128,7 @@ class Runner:
     def __init__(self, folder, api):
         self.folder, self.api, self.saved = folder, api, []
         self.saved_samples = {}
+        self.event = {"repository": {"private": True}}
 
     def push(self, before, **options):
         return self.job("push", {"before": before}, **options)
@@ -136,10 +137,20 @@ class Runner:
         sides = {"base": {"sha": base}, "head": {"sha": git("rev-parse", "HEAD")}}
         return self.job("pull_request", {"pull_request": {"number": 7, **sides}}, **options)
 
+    def trial_merge(self, base, **options):
+        """As GitHub runs it: on the merge of this branch into main, with `base` as it once was."""
+        head, branch = git("rev-parse", "HEAD"), git("branch", "--show-current")
+        git("checkout", "-q", "--detach", "main")
+        git("merge", "-q", "--no-ff", "--no-edit", head)
+        sides = {"base": {"sha": base, "ref": "main"}, "head": {"sha": head}}
+        job = self.job("pull_request", {"pull_request": {"number": 7, **sides}}, **options)
+        git("checkout", "-q", branch)
+        return job
+
     def job(self, event="workflow_dispatch", payload=None, real=False, **inputs):
         assert inputs.keys() <= ACTION["inputs"].keys()
         job, files = Job(), Path(tempfile.mkdtemp(dir=self.folder))
-        (files / "event.json").write_text(json.dumps(payload or {}))
+        (files / "event.json").write_text(json.dumps(self.event | (payload or {})))
         known = {"github.token": TOKEN, "job.check_run_id": "22"}
         for name, spec in ACTION["inputs"].items():
             known[f"inputs.{name}"] = inputs.get(name, _fill(spec.get("default", ""), known))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trackeval.actions import repository
+from trackeval.actions.pipeline_paths import is_among, named_paths
 from trackeval.config.policy import Policy, read_policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import read_document
@@ -20,7 +21,7 @@ def binding_policy(path: Path) -> tuple[ResolvedConfig[Policy], str]:
     proposed = read_policy(path)
     if (base := repository.proposed_base()) is None:
         return proposed, ""
-    with _as_at(base, path) as earlier:
+    with as_at(base, path) as earlier:
         if earlier is None:
             return (
                 proposed,
@@ -39,19 +40,25 @@ def binding_policy(path: Path) -> tuple[ResolvedConfig[Policy], str]:
 
 
 def names_new_checkpoint(pipeline: Path) -> bool:
-    """Whether the change has set another `load.checkpoint`."""
-    commit = repository.earlier_commit()
-    with _as_at(commit, pipeline) as earlier:
-        return _checkpoint(pipeline) not in (None, _checkpoint(earlier or pipeline))
+    """Tell whether the change has set another `load.checkpoint`, or has replaced its files."""
+    commit, written = repository.earlier_commit(), written_checkpoints(pipeline)
+    if commit is None or not written[0]:
+        return False
+    paths = named_paths(written, pipeline)
+    if any(is_among(name, paths) and Path(name).exists() for name in repository.changed_files()):
+        return True
+    with as_at(commit, pipeline) as earlier:
+        return written != written_checkpoints(earlier or pipeline)
 
 
-def _checkpoint(pipeline: Path) -> object:
+def written_checkpoints(pipeline: Path) -> list[object]:
     load = read_document(pipeline).tree.get("load")
-    return load.get("checkpoint") if isinstance(load, dict) else None
+    load = load if isinstance(load, dict) else {}
+    return [load.get("checkpoint"), load.get("passage_checkpoint")]
 
 
 @contextmanager
-def _as_at(commit: str | None, path: Path) -> Iterator[Path | None]:
+def as_at(commit: str | None, path: Path) -> Iterator[Path | None]:
     """The file as it was, beside the present one, so that its paths start from the same folder."""
     if commit is None or (content := repository.content_at(commit, path)) is None:
         yield None

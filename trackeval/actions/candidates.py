@@ -1,12 +1,17 @@
 """Which checkpoints a job is about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from trackeval.actions.base_branch import names_new_checkpoint
-from trackeval.actions.changes import changed_checkpoints, changed_dependencies
+from trackeval.actions.approval import Approval, read_approvals
+from trackeval.actions.base_branch import names_new_checkpoint, written_checkpoints
+from trackeval.actions.changes import changed_checkpoints, changed_dependencies, unwatched_weights
 from trackeval.actions.inputs import Inputs
+from trackeval.actions.pipeline_paths import is_among, named_paths
 from trackeval.commands.pipeline_file import read_pipeline
+from trackeval.config.pipeline import Pipeline
 from trackeval.config.policy import Policy
+from trackeval.config.reader import ResolvedConfig
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.promotion.first_holder import check_vacancy
 from trackeval.registry import references
@@ -14,6 +19,7 @@ from trackeval.registry.history import read_history
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings
+from trackeval.utils.files import short_path
 from trackeval.utils.markdown import escape
 from trackeval.utils.progress import log
 
@@ -28,18 +34,40 @@ class Candidate:
     """It is older than the champion, whose place it must not take unasked."""
     why: str = ""
     """What the comment is to say of it, in Markdown."""
+    rivals: int = 1
+    """How many checkpoints are tried together. Any of them could pass by luck."""
+    approval: Approval | None = None
 
 
-def changed_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Candidate]:
+def find_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Candidate]:
+    """After an earlier job's verdict was approved, only that job's checkpoints are candidates."""
+    approvals = read_approvals()
+    if inputs.checkpoint:
+        found = _named_candidates(inputs.checkpoint, inputs.champion, uris)
+    else:
+        found = _changed_candidates(inputs, policy, uris)
+    if not approvals:
+        return [replace(each, rivals=len(found)) for each in found]
+    return [
+        replace(each, rivals=approval.rivals, approval=approval)
+        for each in found
+        for approval in approvals
+        if approval.is_for(each.name)
+    ]
+
+
+def _changed_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Candidate]:
     """The checkpoints that changed; if none did, the champion's weights with what else did."""
     found = [
         Candidate(p.as_posix(), str(p.absolute())) for p in changed_checkpoints(inputs.changed)
     ]
+    config = read_pipeline(inputs.pipeline, inputs.overrides, checkpoint="unknown")
+    _refuse_unwatched(inputs, config)
     if names_new_checkpoint(inputs.pipeline):
         config = read_pipeline(inputs.pipeline, inputs.overrides)
         source = config.settings.load.checkpoint
-        if source not in [each.source for each in found]:
-            found.append(Candidate(config.stored()["load"]["checkpoint"], source))
+        if not any(Path(source).is_relative_to(each.source) for each in found):
+            found.append(Candidate(short_path(config.stored()["load"]["checkpoint"]), source))
     if found:
         return found
     with open_registry(inputs.champion, uris) as registry:
@@ -53,7 +81,21 @@ def changed_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list
     return [Candidate(str(holder.reference), str(holder.reference), why=why)]
 
 
-def named_candidates(named: str, champion: Reference, uris: MlflowUris) -> list[Candidate]:
+def _refuse_unwatched(inputs: Inputs, config: ResolvedConfig[Pipeline]) -> None:
+    """Weights that nothing evaluates must not arrive under a green check."""
+    sections = [config.settings.load, config.settings.data]
+    sections += [each.settings for each in config.sets.values()]
+    used = named_paths([each.model_dump() for each in sections], inputs.pipeline)
+    used += named_paths(written_checkpoints(inputs.pipeline), inputs.pipeline)
+    if strays := [name for name in unwatched_weights(inputs.changed) if not is_among(name, used)]:
+        raise UsageError(
+            f"{listing(strays)} may be a checkpoint, but the workflow's `changed` does not match "
+            f"it, so nothing was evaluated. Add a line to `changed` that does, or the line "
+            f"!{strays[0]} if it is no checkpoint of this pipeline."
+        )
+
+
+def _named_candidates(named: str, champion: Reference, uris: MlflowUris) -> list[Candidate]:
     if references.is_whole_model(named):
         return _without_results(references.parse(named), champion, uris)
     return [Candidate(named, named)]

@@ -1,14 +1,21 @@
 """One checkpoint in the action: evaluate, gate, perhaps promote, and report."""
 
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from trackeval.actions.accounts import Account, full_account, public_account
+from trackeval.actions.approval import Approval
 from trackeval.actions.base_branch import binding_policy
+from trackeval.actions.base_data import BaseData, find_base_data
 from trackeval.actions.candidates import Candidate
-from trackeval.actions.inputs import Inputs
+from trackeval.actions.inputs import Inputs, shows_samples
 from trackeval.actions.repository import proposed_base
+from trackeval.actions.results import JobResult
+from trackeval.actions.withholding import withheld
+from trackeval.cli.progress import ConsoleProgress
+from trackeval.cli.terminal import Terminal
 from trackeval.commands.gate import gate
 from trackeval.commands.job import Job
 from trackeval.commands.pipeline_file import read_pipeline
@@ -17,11 +24,12 @@ from trackeval.commands.run import run_pipeline
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
-from trackeval.errors import UsageError
+from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
+from trackeval.predict.doubts import Doubt
 from trackeval.promotion.baseline import Baselines
 from trackeval.promotion.first_holder import check_vacancy
 from trackeval.promotion.reevaluate import Reevaluation, task_of
@@ -31,45 +39,14 @@ from trackeval.registry.stores import MlflowUris, check_usable, open_registry
 from trackeval.report import wording
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
-from trackeval.report.markdown import render_markdown, verdict_blocks
 from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.sweep_size import write_sweep_size
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils.files import write_text
+from trackeval.utils.markdown import escape
 from trackeval.utils.progress import Progress, log
 from trackeval.utils.secrets import ENV_REFERENCE
-
-
-@dataclass
-class JobResult:
-    """What became of one checkpoint. It is filled in early, so that no error hides a promotion."""
-
-    checkpoint: str
-    verdict: str = "error"
-    exit_code: int = 1
-    reasons: list[str] = field(default_factory=list)
-    metrics: dict[str, float | None] = field(default_factory=dict)
-    version: str = ""
-    promoted: bool = False
-    run_url: str = ""
-    run_folder: str = ""
-    consequence: str = ""
-    """What became of the alias, as a sentence."""
-    report: str = ""
-    """In Markdown."""
-    remarks: list[str] = field(default_factory=list)
-    """In Markdown, to stand above the reports."""
-
-    def conclude(self, verdict: GateResult, report: str, run: Stored) -> None:
-        links = (
-            state.url for state in latest_sync_states(runs_of(run)[0].path).values() if state.url
-        )
-        self.run_url, self.report, self.reasons = next(links, ""), report, wording.reasons(verdict)
-        self.verdict, self.exit_code = verdict.verdict, verdict.exit_code
-
-    def to_dict(self) -> dict[str, Any]:
-        names = ("checkpoint", "verdict", "metrics", "version", "promoted", "run_url", "run_folder")
-        return {name.replace("_", "-"): getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)
@@ -80,67 +57,113 @@ class CheckpointJob:
     overrides: list[str]
     policy: ResolvedConfig[Policy]
     registry_uri: str | None
-    progress: Progress
+    writes: bool
+    """Whether this job may change the registry."""
     policy_change: str = ""
     """What a pull request would change in the policy, in Markdown."""
 
     def run(self, candidate: Candidate, folder: Path, result: JobResult) -> None:
         if ENV_REFERENCE.search(candidate.source):
             raise UsageError("A checkpoint's name may not hold ${env:…} here. Rename the file.")
-        pipeline, uris = self.inputs.pipeline, MlflowUris(self.registry_uri)
-        config = read_pipeline(pipeline, self.overrides, checkpoint=candidate.source)
-        job, policy = Job(config, folder / "run", self.registry_uri), self.policy.settings
+        self._check_champion()
+        job = self._job(candidate, folder)
+        source, output = job.config.settings.load.checkpoint, folder.parent / "withheld.log"
+        with nullcontext() if shows_samples() else withheld(source, output):
+            self._run(job, candidate, folder, result)
+
+    def _run(self, job: Job, candidate: Candidate, folder: Path, result: JobResult) -> None:
+        run = _evaluate(job, candidate)
+        first = runs_of(run)[0]
+        links = (state.url for state in latest_sync_states(first.path).values() if state.url)
+        result.run_url, result.run_folder = next(links, ""), str(run.path)
+        result.metrics, result.version = run.metrics, run.version["version"] if run.version else ""
+        weights = first.manifest.model.digest
+        if candidate.approval:
+            candidate.approval.check_weights(job.config.settings.load.checkpoint, weights)
+
+        verdict, paired = self._decide(run, candidate, result)
+        # Only now, since a version that has results is not looked at again.
+        if candidate.version and self.writes:
+            uris = MlflowUris(self.registry_uri)
+            result.version = register(run, candidate.version, uris, _progress())["version"]
+        on_base = None
+        if verdict.verdict != "fail" and (
+            base := find_base_data(self.inputs, job.config.settings, first.manifest)
+        ):
+            on_base = self._judge_on_base(base, candidate, folder / "base", run, verdict, result)
+        result.conclude(_account(candidate, run, verdict, paired, folder), on_base)
+
+        passed = result.verdict == "pass"
+        if self.inputs.read_only and not proposed_base() and (passed or candidate.version):
+            result.pending = str(Approval.of(candidate.name, weights, candidate.rivals, passed))
+
+    def _judge_on_base(
+        self,
+        base: BaseData,
+        candidate: Candidate,
+        folder: Path,
+        own: Stored,
+        own_verdict: GateResult,
+        result: JobResult,
+    ) -> Account | None:
+        """Judge the model again. Return None if that tells nothing new, or cannot be done."""
+        changes = escape(listing([*base.keys, *base.files]), 600)
+        notice = f"**This pull request changes the data or the metrics** ({changes})."
+        try:
+            with base.restored():
+                run = _evaluate(self._job(candidate, folder), candidate)
+                verdict, paired = self._decide(run, candidate, JobResult(candidate.name))
+                if _outcome(run, verdict) == _outcome(own, own_verdict):
+                    return None
+                result.remarks.append(f"{notice} It must pass on the base branch's too.")
+                return _account(candidate, run, verdict, paired, folder)
+        except TrackevalError as error:
+            text = (
+                "The model could not be judged on the base branch's data and metrics. Change "
+                "those and the model in separate pull requests, or have the base branch's policy "
+                f"allow this doubt. The cause: {error}"
+            )
+            own_verdict.add_doubts([Doubt("base-data", text)], self.policy.settings.allow.doubts)
+            result.remarks.append(notice)
+            return None
+
+    def _check_champion(self) -> None:
+        alias, policy = self.inputs.champion, self.policy.settings
+        with open_registry(alias, MlflowUris(self.registry_uri)) as registry:
+            if not registry.find(alias):
+                history = read_history(registry, alias)
+                check_vacancy(registry, history, policy, allowed=self.inputs.allow_no_baseline)
+
+    def _job(self, candidate: Candidate, folder: Path) -> Job:
+        config = read_pipeline(self.inputs.pipeline, self.overrides, checkpoint=candidate.source)
+        job = Job(config, folder / "run", self.registry_uri)
         if self.inputs.stop_early and proposed_base():
             champion = str(self.inputs.champion)
-            job.stop_rule = partial(policy_rule, policy, champion, self.registry_uri)
-        run = run_pipeline(job, self.progress)
-        result.metrics, result.run_folder = run.metrics, str(run.path)
-        if run.status == "stopped":
-            verdict = stopped_verdict(policy, run)
-            result.consequence = f"{self.inputs.champion} was not moved."
-            result.conclude(verdict, "\n\n".join(verdict_blocks(verdict, candidate.name)), run)
-            return
-        result.version = run.version["version"] if run.version else ""
-        again = None
-        if self.inputs.reevaluate:
-            again = Reevaluation(
-                pipeline, self.overrides, self.inputs.same_recipe, task=task_of(run)
-            )
-        verdict, paired = self._decide(
-            run, Baselines(self.progress, self.registry_uri, again), candidate, result
-        )
-        # Only now, since a version that has results is not looked at again.
-        if candidate.version and not proposed_base():
-            result.version = register(run, candidate.version, uris, self.progress)["version"]
-        content = Report(LoadedSuite.of(run, "report"), paired, verdict)
-        write_text(folder / "report.html", render_html(content))
-        for concern in wording.concerns(verdict):
-            log.warning(f"{candidate.name}: {concern}")
-        result.conclude(verdict, render_markdown(content), run)
+            job.stop_rule = partial(policy_rule, self.policy.settings, champion, self.registry_uri)
+        return job
 
     def _decide(
-        self, run: Stored, baselines: Baselines, candidate: Candidate, result: JobResult
+        self, run: Stored, candidate: Candidate, result: JobResult
     ) -> tuple[GateResult, dict[SetName, Pair]]:
-        alias = self.inputs.champion
-        if not self.inputs.promote or candidate.superseded:
-            with open_registry(alias, MlflowUris(self.registry_uri)) as registry:
-                if not registry.find(alias):
-                    history, policy = read_history(registry, alias), self.policy.settings
-                    check_vacancy(registry, history, policy, allowed=self.inputs.allow_no_baseline)
-            verdict, paired = gate(
-                LoadedSuite.of(run, "compare or gate"),
-                self.policy.settings,
-                str(alias),
-                baselines,
-                allow_no_baseline=True,
+        inputs, alias, again = self.inputs, self.inputs.champion, None
+        if run.status == "stopped":
+            result.consequence = f"{alias} was not moved."
+            return stopped_verdict(self.policy.settings, run), {}
+        if inputs.reevaluate:
+            again = Reevaluation(
+                inputs.pipeline, self.overrides, inputs.same_recipe, task=task_of(run)
             )
-            why = "This version is older than its holder" if self.inputs.promote else "Gated only"
+        baselines = Baselines(_progress(), self.registry_uri, again)
+        policy = _counting(self.policy, candidate.rivals)
+        if why := self._why_not_promoted(candidate):
+            loaded, rules = LoadedSuite.of(run, "compare or gate"), policy.settings
+            verdict, paired = gate(loaded, rules, str(alias), baselines, allow_no_baseline=True)
             result.consequence = f"{alias} was not moved. {why}."
             if not paired and verdict.notes:
                 log.warning(f"Nothing was compared. {verdict.notes[-1]}")
             return verdict, paired
         done, paired = promote(
-            run, alias, self.policy, baselines, allow_no_baseline=self.inputs.allow_no_baseline
+            run, alias, policy, baselines, allow_no_baseline=self.inputs.allow_no_baseline
         )
         result.version, result.promoted = done.version, done.promoted
         if done.already_holder:
@@ -154,10 +177,20 @@ class CheckpointJob:
             result.consequence = f"Registered as version {result.version}; {alias} was not moved."
         return done, paired
 
+    def _why_not_promoted(self, candidate: Candidate) -> str | None:
+        if not self.inputs.promote:
+            return "Gated only"
+        if candidate.superseded:
+            return "This version is older than its holder"
+        if candidate.approval and not candidate.approval.passed:
+            return "This version did not pass in the job that was approved"
+        return None
 
-def prepare_job(inputs: Inputs, progress: Progress) -> CheckpointJob:
+
+def prepare_job(inputs: Inputs) -> CheckpointJob:
     """Find the mistakes in the pipeline, the policy and the registry's address, before any work."""
-    overrides = inputs.overrides + (["register=null"] if proposed_base() else [])
+    writes = not (inputs.read_only or proposed_base())
+    overrides = inputs.overrides + ([] if writes else ["register=null"])
     uris = Job(read_pipeline(inputs.pipeline, overrides, checkpoint="unknown")).uris
     policy, change = binding_policy(inputs.policy)
     check_usable(inputs.champion, uris)
@@ -167,4 +200,44 @@ def prepare_job(inputs: Inputs, progress: Progress) -> CheckpointJob:
             f"{path}: no MLflow store is there, and a new one would have no champion to beat. "
             "Name your server in track.mlflow.uri or MLFLOW_REGISTRY_URI."
         )
-    return CheckpointJob(inputs, overrides, policy, uri, progress, change)
+    return CheckpointJob(inputs, overrides, policy, uri, writes, change)
+
+
+def _evaluate(job: Job, candidate: Candidate) -> Stored:
+    stored = run_pipeline(job, _progress())
+    if candidate.rivals > 1:
+        for run in runs_of(stored):
+            write_sweep_size(run.path, candidate.rivals)
+    return stored
+
+
+def _counting(policy: ResolvedConfig[Policy], rivals: int) -> ResolvedConfig[Policy]:
+    """The job knows how many checkpoints were tried, so a policy cannot count fewer."""
+    if policy.settings.candidates == "auto" or policy.settings.candidates >= rivals:
+        return policy
+    return replace(policy, settings=policy.settings.model_copy(update={"candidates": rivals}))
+
+
+def _account(
+    candidate: Candidate,
+    run: Stored,
+    verdict: GateResult,
+    paired: dict[SetName, Pair],
+    folder: Path,
+) -> Account:
+    content = None
+    if run.finished:
+        content = Report(LoadedSuite.of(run, "report"), paired, verdict)
+        write_text(folder / "report.html", render_html(content))
+    for concern in wording.concerns(verdict):
+        log.warning(f"{candidate.name}: {concern}")
+    return (full_account if shows_samples() else public_account)(verdict, candidate.name, content)
+
+
+def _outcome(stored: Stored, verdict: GateResult) -> object:
+    return verdict.verdict, stored.metrics, [run.manifest.data.digest for run in runs_of(stored)]
+
+
+def _progress() -> Progress:
+    """A new display each time, which writes to wherever the output goes by then."""
+    return ConsoleProgress(Terminal(as_json=False).err)

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trackeval.actions import outputs, runner
-from trackeval.actions.candidates import changed_candidates, named_candidates
-from trackeval.actions.checkpoint_job import JobResult, prepare_job
-from trackeval.actions.inputs import optional, read_inputs
+from trackeval.actions.candidates import find_candidates
+from trackeval.actions.checkpoint_job import prepare_job
+from trackeval.actions.inputs import optional, read_inputs, shows_samples
 from trackeval.actions.publish import JOB_SUMMARY
+from trackeval.actions.results import JobResult
 from trackeval.actions.samples import kept_samples
-from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.terminal import INTERRUPTED, Terminal
+from trackeval.cli.terminal import INTERRUPTED
 from trackeval.errors import TrackevalError, brief, describe_os_error
 from trackeval.registry.stores import MlflowUris
 from trackeval.utils.files import write_text
@@ -47,12 +47,10 @@ def evaluate_checkpoints() -> int:
 def _try_each(results: list[JobResult], folder: Path) -> None:
     """One after another, so that each meets the champion that the one before may have become."""
     inputs = read_inputs()
-    job = prepare_job(inputs, ConsoleProgress(Terminal(as_json=False).err))
-    uris = MlflowUris(job.registry_uri)
-    if inputs.checkpoint:
-        candidates = named_candidates(inputs.checkpoint, inputs.champion, uris)
-    else:
-        candidates = changed_candidates(inputs, job.policy.settings, uris)
+    if shows_samples():  # Without a name, the folder is not uploaded.
+        runner.set_outputs({"artifact": folder.name})
+    job = prepare_job(inputs)
+    candidates = find_candidates(inputs, job.policy.settings, MlflowUris(job.registry_uri))
     for each in candidates:
         remarks = [remark for remark in (job.policy_change, each.why) if remark]
         results.append(JobResult(each.name, reasons=[_UNFINISHED], remarks=remarks))

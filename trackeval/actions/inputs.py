@@ -25,6 +25,7 @@ class Inputs:
     same_recipe: bool = False
     allow_no_baseline: bool = False
     stop_early: bool = False
+    read_only: bool = False
 
 
 def read_inputs() -> Inputs:
@@ -39,17 +40,31 @@ def read_inputs() -> Inputs:
         switch("reevaluate"),
         *(
             bool(optional(n)) and switch(n)
-            for n in ("same-recipe", "allow-no-baseline", "stop-early")
+            for n in ("same-recipe", "allow-no-baseline", "stop-early", "read-only")
         ),
     )
-    switch("comment")  # A later step's, but a mistake should show before anything is promoted.
+    # These two are read later, but a mistake should show before anything is promoted.
+    switch("comment")
+    shows_samples()
     if not (inputs.checkpoint or inputs.changed or is_change()):
         required("checkpoint")
     if inputs.promote and proposed_base():
         raise UsageError(
             "A pull request may not promote. Set `promote` only in the job of the main branch."
         )
+    if inputs.promote and inputs.read_only:
+        raise UsageError("A job cannot have both `promote` and `read-only`. Remove one of them.")
     return inputs
+
+
+def shows_samples() -> bool:
+    """Tell whether anything that may quote the data is allowed to leave the runner."""
+    return switch("show-samples") if optional("show-samples") else is_private()
+
+
+def is_private() -> bool:
+    """A repository counts as public unless the event says that it is not."""
+    return (github_event().get("repository") or {}).get("private") is True
 
 
 def pull_request() -> int | None:

@@ -3,11 +3,17 @@
 import base64
 import os
 import subprocess
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from trackeval.actions import repository, runner
-from trackeval.actions.changes import all_checkpoints, changed_checkpoints, changed_dependencies
+from trackeval.actions.changes import (
+    all_checkpoints,
+    changed_checkpoints,
+    changed_dependencies,
+    unwatched_weights,
+)
 from trackeval.actions.inputs import Inputs, optional, read_inputs
 from trackeval.actions.publish import JOB_SUMMARY, NO_WORK
 from trackeval.actions.samples import restore_outputs
@@ -19,7 +25,10 @@ from trackeval.utils.git import ask_git
 
 def has_work(inputs: Inputs) -> bool:
     return bool(
-        inputs.checkpoint or changed_checkpoints(inputs.changed) or changed_dependencies(inputs)
+        inputs.checkpoint
+        or changed_checkpoints(inputs.changed)
+        or changed_dependencies(inputs)
+        or unwatched_weights(inputs.changed)
     )
 
 
@@ -71,6 +80,17 @@ def _fetch(inputs: Inputs) -> None:
                     "The files in Git LFS could not be fetched. Install git-lfs on the runner, or "
                     "set `lfs: true` on actions/checkout."
                 )
+    if base := repository.proposed_base():
+        _fetch_base_data(base, inputs)
+
+
+def _fetch_base_data(base: str, inputs: Inputs) -> None:
+    """Have Git store the base branch's side of the change, which a later step writes out again."""
+    # If this fails, so does that step, which says why in the comment.
+    with suppress(TrackevalError), tempfile.TemporaryDirectory() as folder:
+        if names := changed_dependencies(inputs):
+            repository.git("diff", "--shortstat", base, "HEAD")  # Fetches all in one request.
+            repository.export(base, names, Path(folder))
 
 
 def _is_pointer(path: Path) -> bool:

@@ -1,11 +1,16 @@
 """What a push or a pull request changed, as Git tells it. Only the standard library is needed."""
 
 import os
+import re
 import subprocess
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.runs.provenance import github_event
+from trackeval.utils.environment import environment
 from trackeval.utils.git import ask_git
 
 
@@ -13,8 +18,26 @@ def proposed_base() -> str | None:
     """The commit that a pull request, or a merge queue's group, is to be merged into."""
     event = github_event()
     if request := event.get("pull_request"):
-        return str(request["base"]["sha"])
+        return _base_of(request)
     return str(event["merge_group"]["base_sha"]) if event.get("merge_group") else None
+
+
+def _base_of(request: dict[str, Any]) -> str:
+    """The event's `base.sha` is the last resort, since it can lag behind the base branch."""
+    branch = f"refs/remotes/origin/{request['base'].get('ref')}"
+    return (
+        _merged_into(request)
+        or ask_git("rev-parse", "--quiet", "--verify", branch)
+        or str(request["base"]["sha"])
+    )
+
+
+def _merged_into(request: dict[str, Any]) -> str | None:
+    """Return the first parent of GitHub's trial merge, if that is what is checked out."""
+    # Read from the commit itself, because a shallow checkout hides its parents from `rev-parse`.
+    commit = git("cat-file", "commit", "HEAD") if ask_git("rev-parse", "HEAD") else b""
+    parents = re.findall(r"(?m)^parent (\w+)$", commit.decode(errors="replace").split("\n\n")[0])
+    return str(parents[0]) if parents[1:] == [request["head"]["sha"]] else None
 
 
 def is_change() -> bool:
@@ -40,8 +63,9 @@ def changed_files() -> list[str]:
         )
     if (before := earlier_commit()) is None:
         return tracked_files()
-    request = github_event().get("pull_request")
-    commits = f"{before}...{request['head']['sha']}" if request else f"{before}..HEAD"
+    request, commits = github_event().get("pull_request"), f"{before}..HEAD"
+    if request and not _merged_into(request):
+        commits = f"{before}...{request['head']['sha']}"
     return _names("diff", "--name-only", "--no-renames", "-z", "--end-of-options", commits, "--")
 
 
@@ -69,6 +93,20 @@ def content_at(commit: str, path: Path) -> bytes | None:
             f"{path}: Git cannot read it as it was at {commit}. Fetch that commit."
         )
     return content[:-1]
+
+
+def export(commit: str, names: Sequence[str], folder: Path) -> None:
+    """Write those of the files that the commit has into the folder, also from Git LFS."""
+    wanted = set(names) & set(_names("ls-tree", "-r", "--name-only", "-z", commit))
+    if not wanted:
+        return
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        environment(GIT_INDEX_FILE=str(Path(scratch, "index"))),  # The checkout's stays as it is.
+    ):
+        git("read-tree", commit)
+        listed = b"".join(os.fsencode(name) + b"\0" for name in wanted)
+        git("checkout-index", f"--prefix={folder}/", "-z", "--stdin", stdin=listed)
 
 
 def git(*arguments: str, stdin: bytes = b"") -> bytes:

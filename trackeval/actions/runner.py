@@ -44,7 +44,7 @@ def set_outputs(outputs: Mapping[str, str]) -> None:
 def make_folder() -> Path:
     """For the job's results, which the later steps upload and publish."""
     folder = Path(tempfile.mkdtemp(prefix="trackeval-", dir=variable("RUNNER_TEMP")))
-    set_outputs({"folder": str(folder), "artifact": folder.name})
+    set_outputs({"folder": str(folder)})
     return folder
 
 

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trackeval.actions import runner
-from trackeval.actions.inputs import optional
+from trackeval.actions.inputs import is_private, optional, shows_samples
 from trackeval.errors import UsageError
 from trackeval.predict.digests import json_digest
-from trackeval.runs.provenance import github_event
 from trackeval.utils.environment import environment
 
 _USUAL_GB = "2"
@@ -41,8 +40,7 @@ def kept_samples() -> Iterator[None]:
 
 def _gigabytes() -> str:
     """Anyone who opens a pull request can read a public repository's caches."""
-    is_private = (github_event().get("repository") or {}).get("private")
-    given = optional("sample-cache-gb") or (_USUAL_GB if is_private else "0")
+    given = optional("sample-cache-gb") or (_USUAL_GB if is_private() and shows_samples() else "0")
     if not re.fullmatch(r"\d+(\.\d+)?", given):
         raise UsageError(
             f"The action's input `sample-cache-gb` is {given!r}. Write such as 2, or 0."

@@ -66,7 +66,7 @@ def init(
 
 
 def _render(console: Console, written: dict[str, Any], pipeline: Path) -> None:
-    for name in ("pipeline", "policy", "workflow"):
+    for name in ("pipeline", "policy", "workflow", "requirements"):
         if name in written:
             line(console, name, short_path(written[name]))
     if "pipeline" in written:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 DoubtName = Literal[
+    "base-data",
     "baseline-guess",
     "box-format",
     "chance",

@@ -8,6 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from trackeval.commands.init.requirements import needed_libraries
 from trackeval.config.reader import ADDRESS
 from trackeval.config.yaml import read_document
 from trackeval.errors import TrackevalError, UsageError
@@ -55,6 +56,8 @@ class Workflow:
             "changed": "" if ADDRESS.match(checkpoint) else self._pattern(checkpoint),
             "champion": str(champion),
         }
+        if requirements := self._write_requirements(tree, policy):
+            inputs["requirements"] = requirements.relative_to(self.root).as_posix()
         text = self._filled(inputs, ENV_REFERENCE.findall(json.dumps(tree)))
         if not known:
             log.warning(
@@ -64,7 +67,21 @@ class Workflow:
                 r"(?m)^ +champion: .*", r"\g<0> # GUESS: after the pipeline's name.", text
             )
         write_text(self.path, _with_schedule(text, stored) if stored == champion.model else text)
-        return {"workflow": str(self.path), "action_inputs": inputs}
+        written = {"requirements": str(requirements)} if requirements else {}
+        return {"workflow": str(self.path), **written, "action_inputs": inputs}
+
+    def _write_requirements(self, tree: dict[str, Any], policy: Path) -> Path | None:
+        """Return None if trackeval's own libraries are enough."""
+        path = self.root / ".github" / f"{self.path.stem}-requirements.txt"
+        if path.exists():  # The user may have added to it.
+            log.warning(f"{path} already exists and was left as it is.")
+            return path
+        trees = [tree, read_document(policy).tree] if policy.is_file() else [tree]
+        if not (libraries := needed_libraries(trees, self.root, self.pipeline.parent)):
+            return None
+        heading = "# What the pipeline needs besides trackeval. The workflow installs it."
+        write_text(path, "\n".join([heading, *libraries, ""]))
+        return path
 
     def _filled(self, inputs: dict[str, str], variables: list[str]) -> str:
         text = resources.files(__package__).joinpath("workflow.yml").read_text(encoding="utf-8")
@@ -78,6 +95,8 @@ class Workflow:
             indent, key = line[: len(line) - len(line.lstrip())], line.strip().partition(":")[0]
             if inputs.get(key) != "":
                 lines.append(f"{indent}{key}: {_literal(inputs[key])}" if key in inputs else line)
+            if key == "checkpoint" and "${{" in line and "requirements" in inputs:
+                lines.append(f"{indent}requirements: {_literal(inputs['requirements'])}")
             if key == "env":
                 lines += [
                     f"{indent}  {name}: ${{{{ {_store_of(name)}.{name} }}}}"
