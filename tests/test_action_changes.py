@@ -220,6 +220,29 @@ def test_a_doubt_comes_first_and_the_job_is_not_green(project, runner, api, inpu
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("private", [True, False])
+def test_a_runs_doubt_stands_above_all_checkpoints(project, runner, inputs, private):  # noqa: F811
+    for colour in ("red", "green", "blue"):
+        for number in range(3, 20):
+            paint(Path(f"val/{colour}/{number}.png"), colour)
+    write_policy({"metric": "accuracy", "max": 1})
+    main, runner.event = commit(), {"repository": {"private": private}}
+    project.save(weights(), "checkpoints/good.pt")
+    project.save(
+        {name: value.roll(1, 0) for name, value in weights().items()}, "checkpoints/turned.pt"
+    )
+    commit()
+    job = runner.pull_request(main, **inputs, changed="checkpoints/*")
+
+    assert (job.code, list(verdicts(job).values())) == (4, ["pass", "inconclusive"]), job.log
+    first = job.summary.partition("\n")[0]
+    assert first.startswith("❔ Doubt (class-order): ") and first.endswith(
+        "(checkpoints/turned.pt)"
+    )
+    assert ("green" in first) == private
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [{}, {"candidates": 1}])
 def test_the_checkpoints_of_one_push_count_together(project, guarded, policy):
     github, given, _ = guarded
