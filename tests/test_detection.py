@@ -289,6 +289,72 @@ def test_corners_in_place_of_sizes_are_pointed_out():
     assert "not two corners" in str(run.to_dict()["warnings"])
 
 
+def perfect(images=6):
+    """True boxes, and the results that find them all."""
+    boxes = [{"image_id": n, "category_id": 1, "bbox": [n, 2, 30, 30]} for n in range(images)]
+    truth = {
+        "images": [{"id": n, "width": 50, "height": 50} for n in range(images)],
+        "annotations": [box | {"segmentation": [[0, 0, 9, 0, 9, 9]]} for box in boxes],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    return truth, [box | {"score": 0.9} for box in boxes]
+
+
+@pytest.mark.parametrize("more", [{"segmentation": []}, {"keypoints": [0] * 51}])
+def test_masks_and_keypoints_that_were_not_scored_are_a_doubt(more):
+    truth, results = perfect()
+    source, floor = save("truth.json", truth), {"metric": "map", "min": 0.9}
+    assert imported(save("boxes.json", results), source, out="boxes").doubts == []
+
+    run = imported(save("more.json", [each | more for each in results]), source)
+    verdict = cli_json("gate", "run", "--policy", write_policy(floor), code=4)
+    assert run.metrics["map"] == pytest.approx(1) and verdict["doubts"] == run.doubts
+    assert run.doubts[0]["text"].startswith("Only the boxes were scored")
+    cli("gate", "run", "--policy", write_policy(floor, allow={"doubts": ["unscored-outputs"]}))
+
+
+def test_a_models_own_masks_that_were_not_scored_are_a_doubt():
+    class Finder(torch.nn.Linear):
+        def forward(self, images):
+            return [target | {"scores": torch.ones(1)} | self.more for _ in images]
+
+    target = {"boxes": torch.tensor([[1.0, 1, 6, 6]]), "labels": torch.tensor([1])}
+    items, model = [(torch.rand(3, 8, 8), target) for _ in range(2)], Finder(1, 1)
+    for model.more, names in (({}, []), ({"masks": torch.zeros(1, 1, 8, 8)}, ["unscored-outputs"])):
+        run = trackeval.evaluate(
+            model, items, task="object-detection", classes=["none", "cat"], track=None
+        )
+        assert [doubt["name"] for doubt in run.doubts] == names
+
+
+def test_true_boxes_that_mostly_reach_outside_are_a_doubt():
+    truth, results = perfect()
+    for each in truth["annotations"]:
+        each["bbox"] = [25, 25, 45, 45]
+    (doubt,) = imported(save("found.json", results), save("truth.json", truth)).doubts
+    assert doubt["name"] == "box-format" and "6 image(s)" in doubt["text"]
+
+
+def test_image_ids_that_were_taken_as_places_and_find_nothing_are_a_doubt():
+    Path("voc").mkdir()
+    for place, name in enumerate("abc"):
+        corners = zip(
+            ("xmin", "ymin", "xmax", "ymax"), (40 * place, 0, 40 * place + 30, 30), strict=True
+        )
+        box = "".join(f"<{key}>{value}</{key}>" for key, value in corners)
+        Path(f"voc/{name}.xml").write_text(
+            f"<annotation><filename>{name}.jpg</filename><object><name>cat</name>"
+            f"<bndbox>{box}</bndbox></object></annotation>"
+        )
+    for shift, names in ((0, []), (1, ["image-ids"])):
+        found = {"category_id": "cat", "score": 0.9}
+        results = [
+            found | {"image_id": 1 + (n + shift) % 3, "bbox": [40 * n, 0, 30, 30]} for n in range(3)
+        ]
+        run = imported(save("found.json", results), "voc", out=f"run{shift}")
+        assert [doubt["name"] for doubt in run.doubts] == names
+
+
 def test_no_detections_score_zero():
     assert imported(save("none.json", []), save("truth.json", scene(0)[0])).metrics["map"] == 0
 

@@ -93,3 +93,68 @@ def test_a_tables_numbers_are_scores_with_a_direction():
 def test_a_spreadsheets_total_is_no_sample():
     Path("a.csv").write_text("id,score\n1,4\n2,5\nTotal,9\n")
     assert "line 4: is a row of totals" in cli("import", "a.csv", "task=scores", code=1).output
+
+
+def hallucinating(name, share, *overrides, header="id,hallucination"):
+    rows = [(n, int(n < 1000 * share)) for n in range(1000)]
+    return imported(name, rows, header, "task=scores", *overrides)
+
+
+def gated(*checks, code, **policy):
+    policy = write_policy(*checks, **policy)
+    return cli_json("gate", "new", "--baseline", "old", "--policy", policy, code=code)
+
+
+RISE = {"metric": "hallucination", "max_regression": 0.01}
+LOWER, HIGHER = "data.lower_is_better=[hallucination]", "data.lower_is_better=[]"
+
+
+@pytest.mark.parametrize("of_baseline", [(), (LOWER,)])
+def test_a_score_whose_direction_is_a_guess_does_not_pass(of_baseline):
+    hallucinating("old", 0.05, *of_baseline)
+    assert [each["name"] for each in hallucinating("new", 0.4).doubts] == ["direction"]
+    doubt = gated(RISE, code=4)["doubts"][0]
+    assert doubt["name"] == "direction" and "data.lower_is_better" in doubt["text"]
+
+
+def test_stating_the_direction_gives_the_true_verdict():
+    hallucinating("old", 0.05, LOWER), hallucinating("new", 0.4, LOWER)
+    assert gated(RISE, code=3)["doubts"] == []
+
+
+def test_two_stated_directions_that_differ_are_not_comparable():
+    hallucinating("old", 0.05, LOWER), hallucinating("new", 0.4, HIGHER)
+    assert "not comparable: hallucination is better when" in gated(RISE, code=1)["error"]
+
+
+def test_a_further_column_of_numbers_is_doubted_only_if_it_is_compared():
+    for name in ("old", "new"):
+        rows = [(n, n % 4 > 0, 50 + n % 7) for n in range(1000)]
+        assert imported(name, rows, "id,correct,error_free", "task=scores").doubts == []
+    gated(RISE | {"metric": "correct"}, {"metric": "error_free", "max": 60}, code=0)
+    (doubt,) = gated({"metric": "error_free", "max_regression": 1}, code=4)["doubts"]
+    assert "whether error_free is better" in doubt["text"]
+
+
+def test_scores_of_other_prompts_do_not_pass_unless_that_is_allowed():
+    for name, start in (("old", "Q:"), ("new", "Answer is 1. Q:")):
+        rows = [(n, f"{start * (n < 3)} {n}", n % 4 > 0) for n in range(1000)]
+        imported(name, rows, "id,prompt,correct", "task=scores")
+    check = RISE | {"metric": "correct"}
+    (doubt,) = gated(check, code=4)["doubts"]
+    assert doubt["name"] == "prompts" and "of 3 sample(s)" in doubt["text"]
+    assert gated(check, code=0, allow={"doubts": ["prompts"]})["doubts"] == []
+
+
+def test_a_harness_run_with_a_limit_is_partial():
+    shutil.copytree(HARNESS / "gpt2", "out")
+    path, results = next(Path("out").glob("samples_choice_*")), next(Path("out").glob("results_*"))
+    assert cli_json("import", path, "task=scores")["status"] == "complete"
+    document = json.loads(results.read_text())
+    document["n-samples"]["choice"]["original"] = 1172
+    results.write_text(json.dumps(document))
+
+    assert cli_json("import", path, "task=scores", "--out", "run")["status"] == "partial"
+    floor = {"metric": "acc", "min": 0}
+    assert "allow.partial" in cli("gate", "run", "--policy", write_policy(floor), code=3).output
+    cli("gate", "run", "--policy", write_policy(floor, allow={"partial": True}))

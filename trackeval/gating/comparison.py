@@ -102,7 +102,9 @@ def difference_by_name(name: str, paired: Pair) -> Difference | None:
     draws = np.array(new.values, np.float64) - np.array(old.values, np.float64)
     unseen = np.array([old.resolution, new.resolution], np.float64).max()
     effect = paired.sampling.largest_effect  # The stored draws are of rows.
-    bounds = bootstrap_bounds(draws, after - before, float(unseen), max(old.bias, new.bias), effect)
+    bounds = bootstrap_bounds(
+        draws, after - before, effect * float(unseen), max(old.bias, new.bias), effect
+    )
     return Difference(before, after, records.rows, "bootstrap", bounds, effect)
 
 

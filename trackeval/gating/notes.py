@@ -1,6 +1,7 @@
 """What a verdict says about its own bounds: what they allow for, and what they may not."""
 
 from trackeval.gating.pairing import Pair
+from trackeval.stats.serial import Blocks
 
 
 def selection_notes(candidates: int, swept: int) -> list[str]:
@@ -16,7 +17,7 @@ def group_notes(paired: Pair, *regrouped: Pair) -> list[str]:
     notes, records, sampling = [], paired.candidate.records, paired.sampling
     if sampling.count and paired.group_name:
         notes.append(f"The samples count as {sampling.count:,} groups, by {paired.group_name}.")
-    elif sampling.count and paired.candidate.scoring.places(records) is not None:
+    elif sampling.count and isinstance(sampling, Blocks):
         notes.append(f"Neighbouring samples are alike, so they count as {sampling.count:,} groups.")
     elif sampling.count:
         copies = records.rows - sampling.count

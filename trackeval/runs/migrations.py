@@ -4,9 +4,8 @@ Every stored document has a `format`. `upgraded` refuses a later one and brings 
 date, so that the rest of the package knows only today's.
 
 Format 1 was written by release 0.1.0 and by the commits before it. Format 2 adds a run's doubts,
-which 0.1.0 would ignore, and so must refuse. Two things that a run of format 1 may lack need its
-task, and are worked out from its records when they are asked for: the summary's `doubts`, and
-`panels.json`.
+which 0.1.0 would ignore, and so must refuse. A run of format 1 may lack `panels.json`; its panels
+are then worked out from its records when they are asked for.
 """
 
 from __future__ import annotations
@@ -25,9 +24,47 @@ if TYPE_CHECKING:
 FORMAT = 2
 
 Document = dict[str, Any]
-Kind = Literal["run", "suite", "entry"]
+Kind = Literal["run", "summary", "suite", "entry"]
 
-_STEPS: dict[tuple[Kind, int], Callable[[Document], Document]] = {}
+_WARNINGS_THAT_ARE_DOUBTS = {
+    "with the classes in another order": "class-order",
+    "few have the right class": "class-order",
+    "is near or below chance": "chance",
+    "change between two passes": "unrepeatable",
+    "No threshold reaches": "threshold",
+    "judged queries are not in the run": "missing-data",
+    "reach far outside their images": "box-format",
+    "is in the true masks and never predicted": "void",
+    "a model that tags in IOB1": "tag-scheme",
+}
+_DOUBTS_ON_ENOUGH_SAMPLES = {"Every prediction is": "chance", "the mean of the labels": "chance"}
+_ENOUGH_SAMPLES = 30
+
+
+def _with_doubts(summary: Document) -> Document:
+    """Format 1 only warned."""
+    enough = summary.get("samples", 0) >= _ENOUGH_SAMPLES
+    names = _WARNINGS_THAT_ARE_DOUBTS | (_DOUBTS_ON_ENOUGH_SAMPLES if enough else {})
+    doubts = [
+        {"name": name, "text": text}
+        for text in summary.get("warnings", [])
+        for phrase, name in names.items()
+        if phrase in text
+    ]
+    return summary | {"doubts": doubts}
+
+
+def _with_guessed_directions(run: Document) -> Document:
+    """Format 1 did not record which imported scores had their direction from their names."""
+    if "scores" not in run or any("lower_is_better" in word for word in run.get("command", [])):
+        return run
+    return run | {"guessed_directions": [score["name"] for score in run["scores"]]}
+
+
+_STEPS: dict[tuple[Kind, int], Callable[[Document], Document]] = {
+    ("run", 1): _with_guessed_directions,
+    ("summary", 1): _with_doubts,
+}
 """By kind and format, what turns a document into the next format. Without one, it is unchanged."""
 
 

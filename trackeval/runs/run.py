@@ -75,7 +75,11 @@ class StoredRun:
         from trackeval.runs.summary import Summary
 
         path = self.path / SUMMARY
-        return Summary.parse(read_json(path), path) if self.finished else Summary()
+        return (
+            Summary.parse(upgraded("summary", read_json(path), path), path)
+            if self.finished
+            else Summary()
+        )
 
     @property
     def metrics(self) -> dict[str, float | None]:

@@ -62,6 +62,7 @@ def paired_difference(
     draws, (old, new, change) = bootstrap(metric, [baseline, candidate], sampling)
     effect = sampling.paired_effect(change, [old, new]) if old and new and change else 1
     bias = max(map(metric.bias, (baseline, candidate))) if metric.bias else 0
+    unseen *= sampling.unseen_rows(effect)
     bounds = bootstrap_bounds(draws[-1], after - before, unseen, bias, effect)
     return Difference(before, after, samples, "bootstrap", bounds, effect)
 
@@ -148,7 +149,6 @@ def bootstrap_bounds(
     """A paired bootstrap's spread, plus an exponential term for what one more sample could do."""
     if np.isfinite(draws).mean() < 0.95 or not math.isfinite(unseen):
         return unbounded
-    unseen *= effect
     variance = effect * float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
     shift = unseen + bias * math.sqrt(effect)
     lower = (measured - shift, variance, -2 * unseen**3)

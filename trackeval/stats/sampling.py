@@ -116,6 +116,10 @@ class Sampling:
         upper = (inflated + together**2 * change.step) / (change.by_row + together * change.step)
         return max(1.0, measured, min(self.largest_effect, upper))
 
+    def unseen_rows(self, effect: float) -> float:
+        """How many rows the one more sample that a bound allows for stands for."""
+        return effect
+
 
 INDEPENDENT = Sampling()
 

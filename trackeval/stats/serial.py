@@ -4,14 +4,33 @@ They are cut into blocks that are several such stretches long, and the blocks co
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from trackeval.stats.metric import Floats
-from trackeval.stats.sampling import Rows
+from trackeval.stats.sampling import Rows, Sampling, Spread
 
 _STRETCHES = 4
 _FEWEST_BLOCKS = 5
+_ACROSS_BORDERS = 1.2  # For the stretches that a block's border cuts in two.
+
+
+class Blocks(Sampling):
+    """Groups of neighbours. Unlike a video, a block is no unit that could go wrong as a whole."""
+
+    def paired_effect(self, change: Spread, runs: Sequence[Spread]) -> float:
+        """The measured effect, widened as Student's t is for the number of blocks."""
+        from scipy.special import ndtri, stdtrit
+
+        count = len(self.sizes)
+        if count == 1 or not change.by_row > 0:
+            return self.largest_effect if count == 1 else 1.0
+        widening = (stdtrit(count - 1, 0.99) / ndtri(0.99)) ** 2 * count / (count - 1)
+        return max(1.0, float(_ACROSS_BORDERS * widening * change.by_group / change.by_row))
+
+    def unseen_rows(self, effect: float) -> float:
+        return 1.0
 
 
 def blocks(places: Rows, values: Floats) -> Rows:

@@ -27,7 +27,7 @@ def summarize_records(
 ) -> Summary:
     places = scoring.places(records)
     neighbours = None if places is None else blocks(places, scoring.sample_score(records))
-    sampling = sampling_of(records, scoring.manifest.data.group, otherwise=neighbours)
+    sampling = sampling_of(records, scoring.manifest.data.group, blocks=neighbours)
     summary = Summary(
         **_scores(metrics, records, records.rows, metrics, sampling).to_dict(),
         higher_is_better={metric.name: metric.higher_is_better for metric in metrics},

@@ -13,6 +13,7 @@ from trackeval.predict.text_files import composed
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
+from trackeval.stats.serial import Blocks
 from trackeval.summary.slices import slice_column, sliceable
 
 _CONTENT = ("hash", "data.hash", "text")  # The last two are an import's.
@@ -36,25 +37,25 @@ def has_column(name: str, columns: Iterable[str]) -> bool:
 
 
 def sampling_of(
-    records: Records, group: str | None, other: Records | None = None, otherwise: Rows | None = None
+    records: Records, group: str | None, other: Records | None = None, blocks: Rows | None = None
 ) -> Sampling:
-    """Group the rows by the column `group`, or else as `otherwise` numbers them, and by content.
+    """Group the rows by the column `group`, or else in the `blocks` of neighbours, and by content.
 
     `other` is another run's records of the same rows, which may have columns that these lack.
     """
     sides = [records] if other is None else [records, other]
     copies = next((_codes(s.column(name)) for name in _CONTENT for s in sides if name in s), None)
-    groups = otherwise
+    groups, kind = blocks, Sampling if group or blocks is None else Blocks
     if group:
         name = group_column(group, [name for side in sides for name in side])
         groups = _codes(_composed(next(side for side in sides if name in side).column(name)))
     if groups is None or copies is None:
         codes = copies if groups is None else groups
-        return INDEPENDENT if codes is None else Sampling.of(codes)
+        return INDEPENDENT if codes is None else kind.of(codes)
     # Copies move into one of their groups. Merging those would let a blank frame join all videos.
     home = np.full(copies.max() + 1, groups.max())
     np.minimum.at(home, copies, groups)
-    return Sampling.of(home[copies])
+    return kind.of(home[copies])
 
 
 def likely_groups(

@@ -8,6 +8,7 @@ _HIGHER |= {"auc", "ndcg", "mrr", "map", "iou", "miou", "dice", "quality", "help
 _LOWER = {"loss", "error", "errors", "wer", "cer", "ter", "nll", "perplexity", "ppl", "mae"}
 _LOWER |= {"mse", "rmse", "distance", "latency", "ms", "seconds", "cost", "toxicity"}
 _NEUTRAL = {"score", "is", "at", "top", "match", "rate", "mean", "norm", "macro", "micro", "l"}
+_NEUTRAL |= {"word", "byte", "strict", "flexible", "extract"}
 
 
 def by_name(name: str) -> bool | None:

@@ -15,6 +15,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.custom_metrics import RESERVED
 from trackeval.summary.scoring import Scoring
+from trackeval.tasks.scores.directions import by_name
 
 KIND = "scores"
 Aggregation = Literal["mean", "share", "perplexity", "bits"]
@@ -86,7 +87,11 @@ class ScoresScoring(Scoring):
 
     def stated_directions(self) -> dict[str, bool]:
         guessed = self.manifest.extra("guessed_directions") or ()
-        return {m.name: m.higher_is_better for m in self.metrics() if m.name not in guessed}
+        return {
+            metric.name: metric.higher_is_better
+            for metric in self.metrics()
+            if metric.name not in guessed or by_name(metric.name) == metric.higher_is_better
+        }
 
     def _guessed(self, names: Sequence[str]) -> list[Doubt]:
         stated = self.stated_directions()
