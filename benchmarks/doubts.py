@@ -64,10 +64,11 @@ class Videos:
 
 def videos_table(trials: int) -> Iterator[list[str]]:
     yield ["60 videos of 100 frames", "`group: none`", "a column `video`", "a column `lot`"]
+    cases = ((MARGIN, trials), (0, trials // 4))
     for correlation in (0, 0.005, 0.02, 0.3, 1):
         ways = [("video", "none"), ("video", None), ("lot", None)]
         rates = [
-            [Videos(correlation, column=name).passes(drop, trials, group) for drop in (MARGIN, 0)]
+            [Videos(correlation, column=name).passes(*case, group) for case in cases]
             for name, group in ways
         ]
         yield [f"correlation {correlation}", *(f"{a:.1%} / {b:.0%}" for a, b in rates)]
@@ -105,6 +106,7 @@ class Articles:
 
 def articles_table(trials: int) -> Iterator[list[str]]:
     yield ["articles", "windows in each", "spread", "`group: none`", "by default"]
+    cases = ((0.03, trials // 2), (0, trials // 8))
     for each in (
         Articles(),
         Articles(60, 30),
@@ -112,7 +114,7 @@ def articles_table(trials: int) -> Iterator[list[str]]:
         Articles(300, 3),
         Articles(spread=0),
     ):
-        rates = [[each.passes(rise, trials, g) for rise in (0.03, 0)] for g in ("none", None)]
+        rates = [[each.passes(*case, g) for case in cases] for g in ("none", None)]
         cells = (f"{a:.1%} / {b:.0%}" for a, b in rates)
         yield [str(each.count), str(each.windows), str(each.spread), *cells]
 

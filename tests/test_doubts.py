@@ -7,6 +7,8 @@ from typing import get_args
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 import trackeval
 from benchmarks import doubts as simulated
@@ -160,6 +162,54 @@ def test_a_trec_run_that_was_cut_short_is_no_baseline():
     assert names(found["doubts"]) == ["missing-data"]
 
 
+def test_a_threshold_that_is_checked_where_it_was_fitted_or_cannot_be_reached(project):
+    project.save({"head.weight": torch.eye(3)[:2], "head.bias": torch.zeros(2)})
+    Path("net.py").write_text(Path("net.py").read_text().replace("Linear(3, 3)", "Linear(3, 2)"))
+    paint(Path("val/red/odd.png"), (0, 255, 0))
+    two = ("data.classes=[red, green]", "data.ignore=blue")
+    assert project.run(*two, "evaluate.threshold={fpr: 0.3}", out="new").doubts == []
+    gate({"metric": "recall", "min": 0.9}, code=0, baseline="new")
+    found = gate({"metric": "fpr", "max": 0.3}, code=4, baseline="new")
+    assert names(found["doubts"]) == ["threshold"]
+    (doubt,) = project.run(*two, "evaluate.threshold={precision: 0.9}").doubts
+    assert doubt["name"] == "threshold" and "the best, 0.7500" in doubt["text"]
+
+
+def test_a_mask_value_that_may_be_void_is_a_doubt_until_it_is_stated():
+    for folder, last in (("true", 2), ("found", 1)):
+        Path(folder).mkdir()
+        Image.fromarray(np.array([[0, 1, last]], np.uint8)).save(f"{folder}/a.png")
+    command = ("import", "found", "task=segmentation", "data.masks=true")
+    assert names(cli_json(*command)["doubts"]) == ["void"]
+    stated = cli_json(*command, "data.ignore=2")
+    assert (stated["doubts"], stated["metrics"]["miou"]) == ([], 1)
+
+
+def test_strict_decoding_of_a_model_that_tags_in_iob1_is_a_doubt():
+    Path("tags.txt").write_text("Ada B-PER I-PER\nran O O\n\n" * 5)
+    command = ("import", "tags.txt", "task=token-classification")
+    assert names(cli_json(*command, "data.strict=true")["doubts"]) == ["tag-scheme"]
+    lenient = cli_json(*command, "data.strict=false")
+    assert (lenient["doubts"], lenient["metrics"]["f1"]) == ([], 1)
+
+
+def test_a_corpus_that_holds_its_queries_or_lacks_its_documents_is_a_doubt():
+    def doubts(corpus, *overrides):
+        Path("set/corpus.tsv").write_text(corpus)
+        overrides = ["task=retrieval", "data.preprocess.pooling=mean", "track=none", *overrides]
+        return names(trackeval.run(None, overrides, checkpoint="model", data="set").doubts)
+
+    tiny.save("model")
+    Path("set").mkdir()
+    queries, documents = ("".join(f"{k}{n}\tw{n} {k}\n" for n in range(4)) for k in "qd")
+    Path("set/queries.tsv").write_text(queries)
+    Path("set/qrels.txt").write_text("".join(f"q{n} 0 d{n} 1\n" for n in range(4)))
+    assert doubts(documents) == []
+    assert doubts(documents.partition("\n")[2]) == ["missing-data"]
+    assert doubts(documents + queries) == ["self-matches"]
+    assert doubts(documents + queries, "data.ignore_identical_ids=false") == []
+
+
 def many_classes(seed, vanishing=None):
     """100 classes of 10 samples, each of which both models get 9 times in 10."""
     random = np.random.default_rng(seed)
@@ -200,8 +250,8 @@ def test_the_windows_of_a_few_articles_rarely_give_a_false_pass():
 
 
 def test_a_texts_windows_count_in_blocks_unless_the_policy_says_otherwise():
-    words = np.random.default_rng(0).integers(10, size=(12, 40)) + 5 * np.arange(12)[:, None] % 50
-    Path("text.txt").write_text(" ".join(f"w{n}" for n in words.ravel()))
+    articles = (f"w{first} w{first + 1} " * 20 for first in range(0, 48, 2))
+    Path("text.txt").write_text("".join(articles))
     overrides = ["task=language-modeling", "data.preprocess={max_length: 8, bos: false}"]
     for seed, name in enumerate(("old", "new")):
         tiny.save(f"{name}-model", "LlamaForCausalLM", seed, num_key_value_heads=2)

@@ -146,7 +146,8 @@ def test_outputs_that_change_between_two_passes_are_pointed_out():
     noise_project(samples=9)
     assert not any("two passes" in each for each in noise().to_dict()["warnings"])
     end_forward_with("return super().forward(nn.functional.dropout(images))")
-    assert any("two passes" in each for each in noise().to_dict()["warnings"])
+    doubts = {doubt["name"]: doubt["text"] for doubt in noise().doubts}
+    assert "two passes" in doubts["unrepeatable"]
 
 
 def test_the_devices_decoder_is_close_to_pillow_and_leaves_odd_files_to_it(shared):
