@@ -1,6 +1,7 @@
 """Everything that users' scripts can depend on, against `fixtures/public-surface.txt`.
 
-A line of that list is a promise, and is never removed. To add what is new:
+A line of that list is a promise. It goes only with an upgrade step in the changelog. To add what is
+new:
 
     TRACKEVAL_TEST_ADD_SURFACE=1 pytest tests/test_public_surface.py
 """
@@ -18,7 +19,7 @@ from tests.kit.config import Policy, pipeline_schema
 from tests.kit.project import PROGRAM, cli, cli_json, paired_runs, weights, write_policy
 
 LIST = Path(__file__).parent / "fixtures/public-surface.txt"
-RUN_MEMBERS = "id path status task samples metrics intervals classes records to_dict"
+RUN_MEMBERS = "id path status task samples metrics intervals classes doubts records to_dict"
 # The keys of these objects are the user's own names.
 KEYED_BY_USER = {"metrics", "intervals", "higher_is_better", "files", "args", "slices", "*"}
 
