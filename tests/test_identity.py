@@ -9,7 +9,7 @@ from torch import nn
 
 from tests.kit.backends import only
 from tests.kit.project import cli_json, write_policy
-from trackeval.loading.weights import weights_digest
+from trackeval.predict.weights.state_dicts import weights_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WHOLE = ("load.allow_pickle=true", "load.architecture=null")

@@ -22,8 +22,8 @@ from trackeval import TrackevalError
 from trackeval.config.yaml import flow, parse_value
 from trackeval.data.class_lists import read_class_list
 from trackeval.data.tables import read_table
-from trackeval.loading.checkpoint import Reading
 from trackeval.loading.formats.detect import read_checkpoint
+from trackeval.predict.weights.single_file import Reading
 from trackeval.registry.references import parse
 from trackeval.runs.journal import JournalReader
 from trackeval.tasks.classification.imported import read_predictions

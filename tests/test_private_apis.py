@@ -109,7 +109,7 @@ def test_a_dispatch_mode_sees_each_operator_by_name():
 
 
 def test_saved_tensors_are_rebuilt_without_torchs_own_loader():
-    from trackeval.loading.io.unpickle import load_inert
+    from trackeval.predict.weights.unpickle import load_inert
 
     saved = {"plain": torch.arange(4.0)[1:], "newer type": torch.ones(2, dtype=torch.uint16)}
     torch.save(saved, file := io.BytesIO())

@@ -27,13 +27,13 @@ from tests.kit.loading import load_directly, weights_digest
 from tests.kit.project import cli_json, manifest_of, paint, used, weights
 from tests.kit.transformers import WORDS
 from trackeval import TrackevalError
-from trackeval.loading.checkpoint import Reading
+from trackeval.loading import archives
 from trackeval.loading.formats.discovery import find_checkpoints, is_finished
-from trackeval.loading.formats.single_file import read_file
-from trackeval.loading.io import archives, spans
-from trackeval.loading.io.lazy_tensor import read
-from trackeval.loading.meta_init import values_of
+from trackeval.predict.building.meta_init import values_of
 from trackeval.predict.card import ModelCard
+from trackeval.predict.weights import spans
+from trackeval.predict.weights.lazy_tensor import read
+from trackeval.predict.weights.single_file import Reading, read_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trackeval.config.pipeline import Load
 from trackeval.loading.model import load_model
-from trackeval.loading.weights import weights_digest
+from trackeval.predict.weights.state_dicts import weights_digest
 
 __all__ = ["load_directly", "weights_digest"]
 

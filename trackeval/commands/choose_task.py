@@ -6,8 +6,8 @@ from pathlib import Path
 from trackeval.config.documents import Document, Key
 from trackeval.config.reader import ADDRESS
 from trackeval.errors import TrackevalError
-from trackeval.loading.formats.markers import ADAPTER_CONFIG
 from trackeval.loading.sources.hub import download_descriptions
+from trackeval.predict.building.names import ADAPTER_CONFIG
 from trackeval.predict.card import CARD
 from trackeval.predict.text_files import read_json
 from trackeval.tasks import TASKS

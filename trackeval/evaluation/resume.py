@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.evaluation.evaluation import Evaluation
-from trackeval.loading.architectures import is_library
+from trackeval.predict.building.architectures import is_library
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.identity import CONFIGURATION, RECIPE, WEIGHTS, ModelIdentity
 from trackeval.runs.manifest import DATA, Manifest

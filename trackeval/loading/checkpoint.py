@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from torch import nn
@@ -11,19 +10,6 @@ from trackeval.predict.card import UserCode, VersionCard
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.manifest import TrainingRun
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a checkpoint's files are to be read."""
-
-    allow_pickle: bool = False
-    code: ModuleType | None = None
-    """Supplies the classes of a whole pickled module."""
-    lazy: bool = False
-    """Leave the tensors on disk, as `LazyTensor`. The readers of shards always do."""
-    verify: bool = True
-    """Read whole files to check their checksums."""
 
 
 @dataclass

@@ -1,18 +1,14 @@
-"""What Lightning's `load_from_checkpoint` does besides loading the weights."""
+"""The arguments that Lightning's `load_from_checkpoint` would give a model."""
 
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
 from trackeval.errors import TrackevalError
-from trackeval.loading.architectures import LOADS_SOMETHING
 from trackeval.loading.checkpoint import Checkpoint
-from trackeval.loading.io.unpickle import StandIn, plain
-from trackeval.loading.weights import StateDict
+from trackeval.predict.building.architectures import LOADS_SOMETHING
+from trackeval.predict.building.lightning import as_data
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.errors import blamed_on
 
 
 def saved_arguments(
@@ -21,7 +17,7 @@ def saved_arguments(
     """Return the hyperparameters that a `LightningModule` takes and does not have by default."""
     if not hasattr(kind, "load_from_checkpoint") or not inspect.isclass(kind):
         return {}, []
-    saved = _as_data(checkpoint.trainer_state.get("hyper_parameters")) or {}
+    saved = as_data(checkpoint.trainer_state.get("hyper_parameters")) or {}
     parameters = inspect.signature(kind).parameters
     if (whole := checkpoint.trainer_state.get("hparams_name")) in parameters.keys() - {"kwargs"}:
         saved = saved if whole in saved else {whole: saved}
@@ -50,28 +46,6 @@ def saved_arguments(
         why = "a checkpoint's paths and addresses are not followed; set them in load.args"
         settings.append(ResolvedSetting("left at their defaults", ", ".join(left), why, True))
     return followed, settings
-
-
-def run_load_hook(checkpoint: Checkpoint, model: nn.Module, weights: StateDict) -> StateDict | None:
-    """Call the model's own `on_load_checkpoint`, and return the weights as it leaves them."""
-    hook = getattr(type(model), "on_load_checkpoint", None)
-    if not checkpoint.trainer_state or hook is None or "lightning" in hook.__module__.split(".")[0]:
-        return None
-    content = _as_data(checkpoint.trainer_state) | {"state_dict": dict(weights)}
-    with blamed_on(f"{type(model).__name__}.on_load_checkpoint"):
-        hook(model, content)
-    return dict(content["state_dict"])
-
-
-def _as_data(value: Any) -> Any:
-    """Namespaces, OmegaConf's containers and NumPy's numbers become plain ones."""
-    if isinstance(value, StandIn) and (
-        value.entries or value.origin.startswith(("argparse.", "omegaconf.", "numpy."))
-    ):
-        value = plain(value)
-    if isinstance(value, Mapping):
-        return {key: _as_data(item) for key, item in value.items()}
-    return type(value)(map(_as_data, value)) if type(value) in (list, tuple) else value
 
 
 def _has_objects(value: Any) -> bool:

@@ -4,45 +4,42 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
 from trackeval.config.pipeline import Load
-from trackeval.errors import TrackevalError, UsageError
-from trackeval.loading import architectures, lightning, meta_init
-from trackeval.loading.checkpoint import Checkpoint, LoadedModel, Reading
-from trackeval.loading.formats import encoders, huggingface, markers
+from trackeval.errors import TrackevalError
+from trackeval.loading.checkpoint import Checkpoint, LoadedModel
+from trackeval.loading.draft import draft_recipe, is_users_code
+from trackeval.loading.formats import markers
 from trackeval.loading.formats.detect import read_checkpoint
-from trackeval.loading.formats.exported import Exported
-from trackeval.loading.formats.megatron.building import as_dual_encoder
-from trackeval.loading.formats.megatron.models import Biencoder
-from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
-from trackeval.loading.io.lazy_tensor import read_all
-from trackeval.loading.io.spans import changed_meanwhile
-from trackeval.loading.packed import Packed, unpacked
 from trackeval.loading.stored_code import StoredCode
 from trackeval.loading.user_code import collect, watching_imports
-from trackeval.loading.weights import (
-    StateDict,
-    Weights,
-    choose_weights,
-    fit_names,
-    is_quantized,
-    mismatch,
-    tensors_of,
-    weight_sets,
-    weights_digest,
-)
+from trackeval.predict.building import architectures
+from trackeval.predict.building.model import MismatchError, SavedModel, build_model
 from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import is_documentation
-from trackeval.utils.usercode import is_code_reference, load_module, load_object
+from trackeval.predict.recipe import Recipe
+from trackeval.predict.weights.exported import Exported
+from trackeval.predict.weights.lazy_tensor import read_all
+from trackeval.predict.weights.onnx import OnnxModel
+from trackeval.predict.weights.single_file import Reading
+from trackeval.predict.weights.spans import changed_meanwhile
+from trackeval.predict.weights.state_dicts import (
+    Weights,
+    choose_weights,
+    tensors_of,
+    weight_sets,
+    weights_digest,
+)
+from trackeval.utils.user_modules import search_also
+from trackeval.utils.usercode import load_module, load_object
 
 
 def load_model(
@@ -63,7 +60,7 @@ def load_model(
     if stored:
         settings = settings.model_copy(update={"architecture": stored.architecture})
     named = settings.architecture
-    reference = named if named and _is_users_code(named) else None
+    reference = named if named and is_users_code(named) else None
     with stored.importable() if stored else nullcontext(), watching_imports(reference):
         loaded = _load(path, settings, head, card, reference, lazy, digest)
     if stored:
@@ -74,11 +71,6 @@ def load_model(
         modules = {type(each).__module__ for each in pickled}
         loaded.user_code, loaded.code_files = collect(reference, modules, settings)
     return loaded
-
-
-def _is_users_code(architecture: str) -> bool:
-    is_ours = architectures.is_library(architecture) or architecture.startswith("transformers:")
-    return is_code_reference(architecture) and not is_ours
 
 
 def _allowed_code(path: Path, settings: Load) -> StoredCode | None:
@@ -100,6 +92,8 @@ def _load(
     before = _stamps(path.rglob("*") if path.is_dir() else [path])
     named = settings.architecture
     code = load_module(custom_code) if custom_code and settings.allow_pickle else None
+    if settings.allow_pickle:
+        search_also(Path.cwd())  # For the modules that a pickle names.
     reading = Reading(settings.allow_pickle, code, lazy, verify=digest)
     checkpoint = read_checkpoint(_as_evaluated(path, card), reading)
     checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
@@ -119,10 +113,14 @@ def _load(
         hashing = pool.submit(_hash, loaded, weights, settings) if digest else None
         if hashing and (custom_code or checkpoint.digest or isinstance(weights, nn.Module)):
             hashing.result()  # It may refuse the weights, or what follows may change them.
+        saved = SavedModel(checkpoint.path, weights, checkpoint.trainer_state)
         if isinstance(weights, nn.Module):
-            loaded.module, loaded.architecture = weights.float(), f"saved:{type(weights).__name__}"
+            recipe = Recipe(architecture=f"saved:{type(weights).__name__}")
         else:
-            _build(loaded, weights, settings, head, lazy)
+            saved.own_architecture = custom_code and load_object(custom_code)
+            recipe, shown = draft_recipe(checkpoint, saved, settings)
+            loaded.settings += shown
+        _build(loaded, saved, recipe, head, lazy)
         if hashing:
             hashing.result()
     if isinstance(weights, torch.jit.ScriptModule | Exported):
@@ -135,7 +133,6 @@ def _load(
         loaded.stored_bytes = sum(file.stat().st_size for file in weights.files)
         if named and architectures.is_library(named):  # That of the model it was exported from.
             loaded.preprocess = architectures.build(named, settings.args)[1]
-    loaded.module.eval()
     now = _stamps(checkpoint.files)
     for file in checkpoint.files:
         if file not in now or before.get(file, now[file]) != now[file]:
@@ -198,127 +195,20 @@ def _as_evaluated(path: Path, card: ModelCard | None) -> Path:
 
 
 def _build(
-    loaded: LoadedModel, weights: StateDict, settings: Load, head: str | None, lazy: bool
+    loaded: LoadedModel, saved: SavedModel, recipe: Recipe, head: str | None, lazy: bool
 ) -> None:
-    checkpoint = loaded.checkpoint
-    architecture = settings.architecture or _stored_architecture(checkpoint)
-    loaded.architecture = architectures.portable_name(architecture)
-    source = "load.architecture" if settings.architecture else "the checkpoint"
-    loaded.settings.append(ResolvedSetting("architecture", loaded.architecture, source))
-    stored = checkpoint.args if loaded.architecture == checkpoint.architecture else {}
-    stored = {name: value for name, value in stored.items() if name not in settings.args}
-    saved: dict[str, Any] = {}
-    if checkpoint.trainer_state and _is_users_code(architecture):
-        kind = load_object(architecture)
-        saved, shown = lightning.saved_arguments(checkpoint, kind, settings.args)
-        loaded.settings += shown
-    unchecked = {name: value for name, value in stored.items() if name not in saved}
-    architectures.check_stored_args(unchecked, checkpoint.path)
-    implied = architectures.implied_args(architecture, weights)
-    loaded.args = implied | stored | saved | settings.args
-    if architecture.startswith("transformers:") and head == "AutoModel":
-        loaded.module = encoders.build(checkpoint.path, weights, loaded.args, lazy)
-        return
-    if architecture.startswith("transformers:"):
-        loaded.module = huggingface.build_transformer(
-            checkpoint.path, weights, head, loaded.args, lazy
-        )
-        return
-    _build_and_fill(loaded, architecture, weights, lazy)
-    if isinstance(loaded.module, Biencoder):
-        if head not in ("AutoModel", None):
-            raise UsageError(f"{checkpoint.path}: is a biencoder. Set `task` to retrieval.")
-        loaded.module, setting = as_dual_encoder(loaded.module, checkpoint.path)
-        loaded.settings.append(setting)
-
-
-def _build_and_fill(loaded: LoadedModel, architecture: str, weights: StateDict, lazy: bool) -> None:
-    # Our own networks have nothing but parameters, so they take the weights without a copy.
-    checkpoint, own = loaded.checkpoint, architecture.startswith("megatron:")
-    _build_untrained(loaded, architecture, lazy or own)
-    if (changed := lightning.run_load_hook(checkpoint, loaded.module, weights)) is not None:
-        weights, loaded.needs_its_files = changed, True
-    fitted, prefixes = fit_names(weights, loaded.module)
-    sizeable = architectures.is_library(architecture) and "num_classes" not in loaded.args
-    if sizeable and (outputs := _other_output_count(fitted, loaded.module)):
-        loaded.args["num_classes"] = outputs
-        _build_untrained(loaded, architecture, lazy or own)
-        loaded.settings.append(
-            ResolvedSetting("num_classes", str(outputs), "the shape of the weights")
-        )
-    if problem := mismatch(fitted, loaded.module):
-        raise TrackevalError(
-            f"{checkpoint.path}: the weights do not fit {loaded.architecture} ({problem}). "
-            f"Check load.architecture, load.args and load.weights.{_advice(architecture, fitted)}"
-        )
-    if prefixes:
-        loaded.settings.append(
-            ResolvedSetting("prefix removed", " ".join(prefixes), "matching the keys")
-        )
-    with blamed_on(f"Loading {checkpoint.path} into {loaded.architecture}"):
-        if lazy:
-            meta_init.link(loaded.module.float(), fitted)
-        elif own:
-            loaded.module.load_state_dict({n: t.float() for n, t in fitted.items()}, assign=True)
-        elif is_quantized(fitted) or any(isinstance(each, Packed) for each in fitted.values()):
-            state = loaded.module.float().state_dict()  # It has the versions that torch asks for.
-            state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
-            loaded.module.load_state_dict(state, strict=False)
-        else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
-            loaded.module.float().load_state_dict(fitted, strict=False)
-
-
-def _advice(architecture: str, weights: StateDict) -> str:
-    if is_quantized(weights):
-        return " They are quantized, so your net.py:build must return the model quantized alike."
-    if architectures.is_library(architecture):
-        return " If you changed the model, such as its head, build it as trained in a net.py:build."
-    return ""
-
-
-def _build_untrained(loaded: LoadedModel, architecture: str, lazy: bool) -> None:
-    size = loaded.checkpoint.preprocess.get("size")
-    if lazy:
-        # Code that looks at its parameters' values, or moves them, fails here and is run again.
-        with suppress(TrackevalError), meta_init.without_values():
-            loaded.module, loaded.preprocess = architectures.build(architecture, loaded.args, size)
-            return
-    loaded.module, loaded.preprocess = architectures.build(architecture, loaded.args, size)
-
-
-def _stored_architecture(checkpoint: Checkpoint) -> str:
-    stored = checkpoint.architecture
-    if stored and architectures.is_library(stored):
-        return stored
-    if stored and stored.startswith("transformers:") and checkpoint.path.is_dir():
-        return stored
-    if markers.RANK_FOLDER.fullmatch(checkpoint.path.parent.name):
-        raise TrackevalError(
-            f"{checkpoint.path}: is one rank's file. For Megatron-LM or an unpacked .nemo, name "
-            f"the folder that holds all ranks, {checkpoint.path.parent.parent}."
-        )
-    said = (
-        f"was made with {stored!r}, but code that a checkpoint names is never run"
-        if stored
-        else "holds weights but does not say which architecture they belong to"
-    )
-    if checkpoint.card and (code := checkpoint.card.user_code) and code.uploaded:
-        said += " unasked. If you trust the version's own files, set load.allow_code=true"
-    raise TrackevalError(
-        f"{checkpoint.path}: {said}. Set load.architecture to timm:NAME, torchvision:NAME or "
-        "your own file.py:name."
-    )
-
-
-def _other_output_count(weights: StateDict, model: nn.Module) -> int | None:
-    """Return n if the weights differ from the model only in having a head of n classes."""
-    expected: dict[str, Any] = model.state_dict()
-    changes = {
-        (tensor.shape[:1], expected[name].shape[:1], tensor.shape[1:] == expected[name].shape[1:])
-        for name, tensor in weights.items()
-        if name in expected and tensor.shape != expected[name].shape
-    }
-    if len(changes) != 1:
-        return None
-    outputs, _, rest_agrees = changes.pop()
-    return int(outputs[0]) if outputs and rest_agrees else None
+    """A library's model is tried with its usual number of classes, and then with the weights'."""
+    loaded.architecture, loaded.args = str(recipe.architecture), dict(recipe.args)
+    try:
+        built = build_model(saved, recipe, head, lazy=lazy)
+    except MismatchError as error:
+        is_open = architectures.is_library(loaded.architecture) and "num_classes" not in loaded.args
+        if not (is_open and error.outputs):
+            raise
+        loaded.args["num_classes"] = error.outputs
+        count = ResolvedSetting("num_classes", str(error.outputs), "the shape of the weights")
+        loaded.settings.append(count)
+        built = build_model(saved, recipe.model_copy(update={"args": loaded.args}), head, lazy=lazy)
+    loaded.module, loaded.preprocess = built.module, built.preprocess
+    loaded.settings += built.settings
+    loaded.needs_its_files = built.used_trainer_state

@@ -5,8 +5,8 @@ import torch
 from trackeval.config.pipeline import Evaluate
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.predict.runtime import is_out_of_memory
+from trackeval.predict.weights.onnx import OnnxModel
 
 
 def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:

@@ -247,7 +247,8 @@ def _has_code_of(earlier: ModelCard, now: ModelInfo) -> bool:
 
 def _recorded_load(load: Load, model: ModelCard) -> Load:
     """Take from the pipeline only what stored data may not supply: code, and unusual arguments."""
-    from trackeval.loading.architectures import is_storable, portable_name
+    from trackeval.loading.draft import portable_name
+    from trackeval.predict.building.architectures import is_storable
 
     recipe = model.recipe
     named, recorded = load.architecture, recipe.architecture or ""

@@ -15,12 +15,12 @@ from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.evaluation.dataset import in_batches
 from trackeval.evaluation.device import Runtime
 from trackeval.evaluation.interface import Reproduction
-from trackeval.loading.architectures import is_storable
-from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.loading.model import load_model
 from trackeval.loading.stored_code import StoredCode
+from trackeval.predict.building.architectures import is_storable
 from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.predict.errors import NotServableError, blamed_on
+from trackeval.predict.weights.onnx import OnnxModel
 from trackeval.runs.run import StoredRun
 from trackeval.serving.servable import interface_of
 from trackeval.tasks import find_task

@@ -15,7 +15,7 @@ from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
 from trackeval.distributed.parallel.families import Network
 from trackeval.errors import TrackevalError, brief
-from trackeval.loading import meta_init
+from trackeval.predict.building import meta_init
 from trackeval.predict.torch_internals import pytree
 
 _MICROBATCHES_PER_STAGE = 4

@@ -15,10 +15,10 @@ from trackeval.distributed.parallel.layouts import check_layout
 from trackeval.distributed.parallel.pipeline import keep_stage
 from trackeval.distributed.parallel.tensor import keep_slices
 from trackeval.errors import TrackevalError
-from trackeval.loading import meta_init
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.io.lazy_tensor import read
+from trackeval.predict.building import meta_init
 from trackeval.predict.runtime import is_out_of_memory
+from trackeval.predict.weights.lazy_tensor import read
 
 
 def split_model(model: LoadedModel, device: torch.device, group: ProcessGroup) -> None:

@@ -14,8 +14,8 @@ from torch.distributed.tensor.parallel import (
 )
 
 from trackeval.distributed.parallel.families import Network
-from trackeval.loading import meta_init
-from trackeval.loading.io.lazy_tensor import read, whole
+from trackeval.predict.building import meta_init
+from trackeval.predict.weights.lazy_tensor import read, whole
 
 
 def keep_slices(network: Network, mesh: DeviceMesh, device: torch.device) -> None:

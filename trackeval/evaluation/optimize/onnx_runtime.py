@@ -16,10 +16,10 @@ from torch import nn
 from trackeval.evaluation.optimize.calls import Call, UnsuitedError
 from trackeval.evaluation.optimize.micro_batches import Runner
 from trackeval.evaluation.optimize.operations import operations_of, weights_of
-from trackeval.loading.formats.onnx import open_session
 from trackeval.predict.cache import Arrays
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.torch_internals import pytree
+from trackeval.predict.weights.onnx import open_session
 from trackeval.utils.disk_cache import DiskCache
 
 _TRACED_SAMPLES = 2  # Not a size that the check will use, so that a frozen one shows.

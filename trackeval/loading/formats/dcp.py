@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.formats.markers import DCP_METADATA, is_dcp, tokenizer_files
 from trackeval.loading.formats.trainers import describe_file
-from trackeval.loading.io.contents import ZIP, list_torch
-from trackeval.loading.io.lazy_tensor import lazy_tensor, read, tiled
-from trackeval.loading.io.spans import INCOMPLETE, Span, damaged
-from trackeval.loading.io.unpickle import InertUnpickler
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.weights.contents import ZIP, list_torch
+from trackeval.predict.weights.lazy_tensor import lazy_tensor, read, tiled
+from trackeval.predict.weights.single_file import Reading
+from trackeval.predict.weights.spans import INCOMPLETE, Span, damaged
+from trackeval.predict.weights.unpickle import InertUnpickler
 
 _TRAINING_STATE = re.compile(r"optim(izer)?s?(_\w+)?|opt|(lr_)?schedulers?|dataloader|rng(_\w+)?")
 _LIGHTNING = "meta.pt"

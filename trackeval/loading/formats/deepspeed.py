@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.formats import markers
-from trackeval.loading.formats.single_file import read_file
 from trackeval.loading.formats.trainers import describe_file
-from trackeval.loading.io.spans import INCOMPLETE
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.weights.single_file import Reading, read_file
+from trackeval.predict.weights.spans import INCOMPLETE
 
 _MODEL = "mp_rank_00_model_states.pt"
 _UNSUPPORTED = {

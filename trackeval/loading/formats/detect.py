@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.formats import (
     dcp,
     deepspeed,
@@ -18,11 +18,12 @@ from trackeval.loading.formats.discovery import find_checkpoints
 from trackeval.loading.formats.folders import other_files
 from trackeval.loading.formats.megatron import iterations, nemo
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
-from trackeval.loading.formats.onnx import OnnxModel
-from trackeval.loading.formats.single_file import file_kind, read_file
 from trackeval.loading.formats.trainers import class_names, describe_file
+from trackeval.predict.building.names import ADAPTER_CONFIG, ADAPTER_FILES
 from trackeval.predict.card import VersionCard
 from trackeval.predict.text_files import read_json
+from trackeval.predict.weights.onnx import OnnxModel
+from trackeval.predict.weights.single_file import Reading, file_kind, read_file
 from trackeval.utils.files import natural_key
 
 _Format = Callable[[Path, Reading], Checkpoint | None]
@@ -59,7 +60,7 @@ def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
 
 def _read_files(path: Path, reading: Reading) -> Checkpoint:
     folder = path if path.is_dir() else path.parent
-    if path.name in markers.ADAPTER_FILES and (folder / markers.ADAPTER_CONFIG).is_file():
+    if path.name in ADAPTER_FILES and (folder / ADAPTER_CONFIG).is_file():
         path = folder
     if path.is_dir() or path.name in markers.WEIGHT_FILES:
         # A trainer may export the whole model beside its own shards, and that is then the model.

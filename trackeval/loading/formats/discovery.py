@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from trackeval.loading.formats import markers
+from trackeval.predict.building.names import ADAPTER_CONFIG
 from trackeval.predict.card import CARD
 from trackeval.utils.files import natural_key
 
@@ -14,7 +15,7 @@ _NOT_A_MODEL = re.compile(
 )
 _TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
 _DEEPSPEED_TAG = re.compile(r"global_step(\d+)")
-_DESCRIPTIONS = (CARD, "MLmodel", "modules.json", markers.ADAPTER_CONFIG)
+_DESCRIPTIONS = (CARD, "MLmodel", "modules.json", ADAPTER_CONFIG)
 
 
 def find_checkpoints(folder: Path) -> list[Path]:

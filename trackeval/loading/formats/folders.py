@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
-from trackeval.loading.formats.markers import ADAPTER_CONFIG, has_weights_file
+from trackeval.loading.formats.markers import has_weights_file
+from trackeval.predict.building.names import ADAPTER_CONFIG
 
 _TRAINING_STATE = (
     *("trainer_state.json", "trainer_log.jsonl", "training_args.*", "*_results.json"),

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.formats.markers import INDEX, tokenizer_files
-from trackeval.loading.formats.single_file import read_file
-from trackeval.loading.weights import StateDict
 from trackeval.predict.text_files import read_json
+from trackeval.predict.weights.single_file import Reading, read_file
+from trackeval.predict.weights.state_dicts import StateDict
 
 
 def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:

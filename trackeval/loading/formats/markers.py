@@ -8,13 +8,6 @@ from trackeval.errors import TrackevalError
 from trackeval.predict.text_files import read_text
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
-ADAPTER_CONFIG = "adapter_config.json"
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-TOWER_FOLDERS = (
-    ("query_encoder", "passage_encoder"),
-    ("question_encoder", "ctx_encoder"),
-    ("query_model", "passage_model"),
-)
 FSDP_MODEL = "pytorch_model_fsdp_0"
 """In a folder of accelerate's `save_state`, the model's shards."""
 INDEX = "*.safetensors.index.json"

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.loading.checkpoint import Checkpoint, Reading
-from trackeval.loading.formats.single_file import read_file
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.predict.card import MLMODEL, ModelCard, VersionCard
 from trackeval.predict.digests import file_sha256
+from trackeval.predict.weights.single_file import Reading, read_file
 
 
 def apply_card(checkpoint: Checkpoint, card: VersionCard, reading: Reading) -> Checkpoint:

@@ -8,16 +8,16 @@ from torch import Tensor
 
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint
-from trackeval.loading.formats.preprocessing import timm_preprocess, torchvision_preprocess
-from trackeval.loading.io.lazy_tensor import read
-from trackeval.loading.io.unpickle import plain
+from trackeval.predict.building.lightning import trainer_state
+from trackeval.predict.building.preprocessing import timm_preprocess, torchvision_preprocess
+from trackeval.predict.weights.lazy_tensor import read
+from trackeval.predict.weights.unpickle import plain
 
 _CLASS_KEYS = ("classes", "class_names", "CLASSES", "label_names", "id2label", "idx_to_class")
 _INDEX_KEYS = ("class_to_idx", "label2id")
 _SECTIONS = ("meta", "hyper_parameters", "args", "config")
 _STEPS = ("global_step", "global_steps", "step", "iteration", "iter", "epoch")
 _PROGRESS = ("meta", "train_state", "app")
-_LARGE_STATE = ("state_dict", "optimizer_states", "current_model_state", "loops")
 _TIMM_ARGS = {
     "num_classes": "num_classes",
     "in_chans": "in_chans",
@@ -36,7 +36,7 @@ def describe_file(path: Path, tree: Any, kind: str) -> Checkpoint:
     args = _section(tree, "args")
     if "pytorch-lightning_version" in tree:
         checkpoint.format = "Lightning"
-        checkpoint.trainer_state = {k: v for k, v in tree.items() if k not in _LARGE_STATE}
+        checkpoint.trainer_state = trainer_state(tree)
     elif isinstance(tree.get("arch"), str) and tree.get("version") == 2:
         _describe_timm(checkpoint, tree["arch"], args)
     elif isinstance(args.get("model"), str) and "val_crop_size" in args:

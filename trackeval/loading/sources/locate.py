@@ -8,14 +8,10 @@ from pathlib import Path
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.formats.folders import TEMPLATES
-from trackeval.loading.formats.markers import (
-    ADAPTER_CONFIG,
-    WEIGHT_FILES,
-    has_weights_file,
-    tokenizer_files,
-)
+from trackeval.loading.formats.markers import WEIGHT_FILES, has_weights_file, tokenizer_files
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.sources import hub
+from trackeval.predict.building.names import ADAPTER_CONFIG
 from trackeval.predict.card import CARD
 from trackeval.registry import references
 from trackeval.registry.stores import MlflowUris, open_registry

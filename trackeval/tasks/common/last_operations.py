@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from trackeval.loading.formats.onnx import OnnxModel
 from trackeval.predict.torch_internals import TorchDispatchMode
+from trackeval.predict.weights.onnx import OnnxModel
 
 _LINEAR = re.compile(r"(?i).*(mm|mv|matmul.*|linear.*|conv.*|attention.*)")
 SIGMOID = {"sigmoid", "hardsigmoid"}

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.formats import markers
 from trackeval.loading.formats.megatron.merge import QkvOrder, flatten, merge
 from trackeval.loading.formats.megatron.settings import Settings, resizing
-from trackeval.loading.formats.megatron.wordpiece import VOCABULARY, read_vocabulary
-from trackeval.loading.io.contents import list_torch
-from trackeval.loading.io.spans import INCOMPLETE, Span
-from trackeval.loading.io.unpickle import plain
-from trackeval.loading.weights import StateDict
+from trackeval.predict.building.megatron.wordpiece import VOCABULARY, read_vocabulary
 from trackeval.predict.card import CARD
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.weights.contents import list_torch
+from trackeval.predict.weights.single_file import Reading
+from trackeval.predict.weights.spans import INCOMPLETE, Span
+from trackeval.predict.weights.state_dicts import StateDict
+from trackeval.predict.weights.unpickle import plain
 
 _FILES = ("model_optim_rng.pt", "model_rng.pt")
 _ORDERS: dict[Any, QkvOrder] = {

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.loading.io.lazy_tensor import Box, lazy_tensor, read, tiled
-from trackeval.loading.io.unpickle import plain
-from trackeval.loading.weights import StateDict
+from trackeval.predict.weights.lazy_tensor import Box, lazy_tensor, read, tiled
+from trackeval.predict.weights.state_dicts import StateDict
+from trackeval.predict.weights.unpickle import plain
 
 QkvOrder = Literal["part, head, channel", "head, channel, part", "head, part, channel"]
 """The axes of one shard's rows, slowest first. The parts are query, key and value."""

@@ -6,15 +6,17 @@ from typing import Any
 
 from trackeval.config.yaml import parse_value
 from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.loading.checkpoint import Checkpoint, Reading
+from trackeval.loading import archives
+from trackeval.loading.checkpoint import Checkpoint
 from trackeval.loading.formats.markers import NEMO_CONFIG, RANK_FOLDER, is_nemo
 from trackeval.loading.formats.megatron.merge import QkvOrder, flatten, merge
-from trackeval.loading.formats.megatron.settings import IMAGENET, Settings, resizing
-from trackeval.loading.io import archives
-from trackeval.loading.io.contents import list_torch
-from trackeval.loading.io.spans import Span
-from trackeval.loading.io.unpickle import plain
+from trackeval.loading.formats.megatron.settings import Settings, resizing
+from trackeval.predict.building.preprocessing import IMAGENET
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.weights.contents import list_torch
+from trackeval.predict.weights.single_file import Reading
+from trackeval.predict.weights.spans import Span
+from trackeval.predict.weights.unpickle import plain
 from trackeval.utils.files import natural_key
 
 _WEIGHTS = "model_weights.ckpt"

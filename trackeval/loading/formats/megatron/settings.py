@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trackeval.errors import TrackevalError
-from trackeval.loading.weights import StateDict
+from trackeval.predict.weights.state_dicts import StateDict
 
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _MOST = 1 << 20
 
 

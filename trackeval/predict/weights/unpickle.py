@@ -119,6 +119,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class InertUnpickler(pickle.Unpickler):
+    """Rebuilds tensors and plain containers, and makes a stand-in of everything else."""
+
     def find_class(self, module: str, name: str) -> Any:
         origin = f"{module}.{name}"
         if origin == "collections.OrderedDict":

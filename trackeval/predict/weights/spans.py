@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from trackeval.errors import TrackevalError, brief
+from ..errors import TrackevalError, brief
 
 INCOMPLETE = "If it is still being written or copied, wait; otherwise fetch it again."
 

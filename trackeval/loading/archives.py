@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.loading.io.spans import Span, damaged
+from trackeval.predict.weights.spans import Span, damaged
 from trackeval.utils.cache import cache_root
 
 MAX_WEIGHTS_EXPANSION = 20

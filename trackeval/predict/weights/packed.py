@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.io.lazy_tensor import read
-from trackeval.loading.io.unpickle import StandIn
-from trackeval.predict.torch_internals import MarkedTensor, script_attributes
+from ..errors import TrackevalError
+from ..torch_internals import MarkedTensor, script_attributes
+from .lazy_tensor import read
+from .unpickle import StandIn
 
 _EXTRA_STATE = "_extra_state"
 

@@ -7,35 +7,12 @@ from typing import Any
 
 from torch import nn
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.checkpoint import Reading
-from trackeval.loading.formats.markers import ADAPTER_CONFIG, ADAPTER_FILES
-from trackeval.loading.formats.single_file import read_file
-from trackeval.loading.weights import StateDict, describe_mismatch
-from trackeval.predict.errors import blamed_on
-from trackeval.predict.text_files import read_json
+from ..errors import TrackevalError, blamed_on
+from ..text_files import read_json
+from ..weights.state_dicts import StateDict, describe_mismatch
+from .names import ADAPTER_CONFIG
 
-GROUP = "peft_adapter"
-"""In a checkpoint's weights, the adapter's stand under this name beside the base model's."""
 _HEAD = re.compile(r"(classifier|score)(\.out_proj)?\.weight")
-
-
-def read_adapter(folder: Path) -> tuple[Path, StateDict]:
-    if not (found := [folder / name for name in ADAPTER_FILES if (folder / name).is_file()]):
-        raise TrackevalError(
-            f"{folder}: has an {ADAPTER_CONFIG} but no {ADAPTER_FILES[0]}. Copy it there; if the "
-            f"adapter was merged into the model, remove {ADAPTER_CONFIG}."
-        )
-    weights = read_file(found[0], Reading())
-    return found[0], {f"{GROUP}.{name}": tensor for name, tensor in weights.items()}
-
-
-def lacks_base(folder: Path) -> TrackevalError:
-    base = read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
-    return TrackevalError(
-        f"{folder}: holds only a PEFT adapter, which says that its base model is {base!r:.200}. "
-        "Name that model's folder or its hf:// address in load.base."
-    )
 
 
 def replaced_weights(adapter: StateDict) -> set[str]:

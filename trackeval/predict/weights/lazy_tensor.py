@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trackeval.loading.io.spans import Span, damaged
-from trackeval.predict.torch_internals import MarkedTensor
+from ..torch_internals import MarkedTensor
+from .spans import Span, damaged
 
 Box = tuple[slice, ...]
 """A start and a stop for every axis."""

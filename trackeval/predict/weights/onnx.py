@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError
-from trackeval.predict.digests import file_sha256
-from trackeval.predict.errors import blamed_on
+from ..digests import file_sha256
+from ..errors import TrackevalError, blamed_on
 
 _TYPES = {
     "tensor(float)": torch.float32,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _TIMM_PREPROCESS = ("crop_pct", "mean", "std", "interpolation", "crop_mode")
 
 
@@ -28,6 +29,5 @@ def torchvision_preprocess(crop: int, resize: int, interpolation: str) -> dict[s
         # A hair under the ratio, so that floor(size / crop_pct) is never one pixel short.
         "crop_pct": math.floor(crop / resize * 1e6 - 1e-3) / 1e6 if crop != resize else 1.0,
         "interpolation": interpolation,
-        "mean": [0.485, 0.456, 0.406],
-        "std": [0.229, 0.224, 0.225],
+        **IMAGENET,
     }

@@ -16,9 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError
-from trackeval.predict.errors import blamed_on
-from trackeval.predict.torch_internals import pytree
+from ..errors import TrackevalError, blamed_on
+from ..torch_internals import pytree
 
 _AS_THEY_ARE = re.compile(
     r"archive_format|archive_version|byteorder|\.data/(version|serialization_id)"

@@ -8,17 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 from torch import nn
 
-from trackeval.errors import UsageError, suggestion
-from trackeval.loading.formats.megatron.models import (
-    Biencoder,
-    BiencoderConfig,
-    MegatronVit,
-    VitConfig,
-)
-from trackeval.loading.formats.megatron.settings import IMAGENET
-from trackeval.loading.formats.megatron.wordpiece import WordPiece
-from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.towers import DualEncoder, Tower
+from ...documents import ResolvedSetting
+from ...errors import UsageError, suggestion
+from ...towers import DualEncoder, Tower
+from ..preprocessing import IMAGENET
+from .models import Biencoder, BiencoderConfig, MegatronVit, VitConfig
+from .wordpiece import WordPiece
 
 
 def build(name: str, args: Mapping[str, Any]) -> tuple[nn.Module, dict[str, Any]]:

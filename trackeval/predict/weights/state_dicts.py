@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError, listing
-from trackeval.loading.io.lazy_tensor import read
-from trackeval.loading.io.unpickle import StandIn, plain
-from trackeval.loading.packed import Packed, is_packed_name, packed_tensors, state_entries
-from trackeval.predict.documents import ResolvedSetting
+from ..documents import ResolvedSetting
+from ..errors import TrackevalError, listing
+from .lazy_tensor import read
+from .packed import Packed, is_packed_name, packed_tensors, state_entries
+from .unpickle import StandIn, plain
 
 StateDict = dict[str, Tensor]
 Weights = StateDict | nn.Module

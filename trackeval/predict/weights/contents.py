@@ -15,11 +15,11 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.io.lazy_tensor import stored_at
-from trackeval.loading.io.spans import Span, damaged
-from trackeval.loading.io.unpickle import InertUnpickler, load_inert
-from trackeval.predict.text_files import refuse_lfs_pointer
+from ..errors import TrackevalError
+from ..text_files import refuse_lfs_pointer
+from .lazy_tensor import stored_at
+from .spans import Span, damaged
+from .unpickle import InertUnpickler, load_inert
 
 ZIP = b"PK\x03\x04"
 _SAFETENSORS_TYPES = {

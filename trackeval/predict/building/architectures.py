@@ -3,17 +3,14 @@
 import re
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from trackeval.errors import TrackevalError, UsageError, suggestion
-from trackeval.loading.formats.megatron import building
-from trackeval.loading.formats.preprocessing import timm_preprocess, torchvision_preprocess
-from trackeval.loading.meta_init import ZeroInit
-from trackeval.predict.errors import blamed_on
-from trackeval.utils.usercode import is_code_reference, is_file_reference, load_object
+from ..errors import TrackevalError, UsageError, blamed_on, suggestion
+from .megatron import building
+from .meta_init import ZeroInit
+from .preprocessing import timm_preprocess, torchvision_preprocess
 
 LOADS_SOMETHING = re.compile(r"pretrained|weights|checkpoint|cache|file|url|hub")
 
@@ -24,27 +21,16 @@ def is_library(architecture: str) -> bool:
     return architecture.startswith(("timm:", "torchvision:", "megatron:"))
 
 
-def portable_name(architecture: str) -> str:
-    """Drop the folder from `…/net.py:build`, which differs from machine to machine."""
-    return Path(architecture).name if is_file_reference(architecture) else architecture
-
-
 def is_storable(name: str, value: Any) -> bool:
     return _is_plain(value) and not (value and LOADS_SOMETHING.search(str(name)))
 
 
-def check_stored_args(args: Mapping[str, Any], path: Path) -> None:
-    """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
-    for name, value in args.items():
-        if not is_storable(name, value):
-            raise TrackevalError(
-                f"{path}: asks for the model argument {name}={value!r:.80}, and only plain sizes "
-                f"and switches are taken from a checkpoint. Set load.args.{name} yourself."
-            )
+def build(architecture: str, args: Mapping[str, Any], size: Any = None, own: Any = None) -> Built:
+    """Return the model and its usual preprocessing.
 
-
-def build(architecture: str, args: Mapping[str, Any], size: Any = None) -> Built:
-    """Return the model and its usual preprocessing. `size` is the input size it was trained at."""
+    `size` is the input size that it was trained at. `own` is the user's class, function or module,
+    if that is what the architecture names.
+    """
     library, _, name = architecture.partition(":")
     with blamed_on(f"Building {architecture}", "Check load.architecture and load.args."):
         if library == "timm":
@@ -53,13 +39,12 @@ def build(architecture: str, args: Mapping[str, Any], size: Any = None) -> Built
             return _torchvision(name, args)
         if library == "megatron":
             return building.build(name, args)
-        if not is_code_reference(architecture):
+        if own is None:
             raise UsageError(
                 f"load.architecture: {architecture!r} is none of timm:NAME, torchvision:NAME or "
                 f"file.py:name. For a timm model, write timm:{architecture}."
             )
-        made = load_object(architecture)
-        model = made if isinstance(made, nn.Module) else made(**args)
+        model = own if isinstance(own, nn.Module) else own(**args)
     if not isinstance(model, nn.Module):
         raise TrackevalError(
             f"{architecture} returned {type(model).__name__}. It must return a torch.nn.Module."
@@ -132,16 +117,3 @@ def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
     if hasattr(preset, "resize_size"):
         usual |= {"size": preset.resize_size[0], "mean": preset.mean, "std": preset.std}
     return model, usual
-
-
-def implied_args(architecture: str, weights: Mapping[str, Any]) -> dict[str, Any]:
-    """What the weights of torchvision's detectors and segmenters say about their arguments."""
-    if not architecture.startswith("torchvision:"):
-        return {}
-    implied: dict[str, Any] = {}
-    for name, tensor in weights.items():
-        if name.endswith("box_predictor.cls_score.weight"):
-            implied["num_classes"] = len(tensor)
-        elif "aux_classifier." in name:
-            implied["aux_loss"] = True
-    return implied

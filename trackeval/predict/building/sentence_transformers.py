@@ -10,10 +10,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.io.lazy_tensor import read_all
-from trackeval.loading.weights import StateDict, mismatch, under
-from trackeval.predict.text_files import read_json, read_json_value
+from ..errors import TrackevalError
+from ..text_files import read_json, read_json_value
+from ..weights.lazy_tensor import read_all
+from ..weights.state_dicts import StateDict, mismatch, under
 
 MODULES = "modules.json"
 _ACTIVATIONS = {

@@ -3,6 +3,7 @@
 import pickle
 import warnings
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,17 +12,27 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.checkpoint import Reading
-from trackeval.loading.formats.exported import read_exported
-from trackeval.loading.formats.onnx import OnnxModel, is_onnx
-from trackeval.loading.io.contents import ZIP, check_sums, list_safetensors, list_torch
-from trackeval.loading.io.spans import INCOMPLETE, Span, damaged
-from trackeval.loading.io.unpickle import is_module, load_inert, pickle_module
-from trackeval.loading.weights import weight_sets
-from trackeval.predict.errors import blamed_on
-from trackeval.predict.text_files import check_expansion, refuse_lfs_pointer
-from trackeval.utils.user_modules import search_also
+from ..errors import TrackevalError, blamed_on
+from ..text_files import check_expansion, refuse_lfs_pointer
+from .contents import ZIP, check_sums, list_safetensors, list_torch
+from .exported import read_exported
+from .onnx import OnnxModel, is_onnx
+from .spans import INCOMPLETE, Span, damaged
+from .state_dicts import weight_sets
+from .unpickle import is_module, load_inert, pickle_module
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a checkpoint's files are to be read."""
+
+    allow_pickle: bool = False
+    code: ModuleType | None = None
+    """Supplies the classes of a whole pickled module."""
+    lazy: bool = False
+    """Leave the tensors on disk, as `LazyTensor`. The readers of shards always do."""
+    verify: bool = True
+    """Read whole files to check their checksums."""
 
 
 def file_kind(path: Path) -> str | None:
@@ -130,7 +141,6 @@ def _read_trusted(path: Path, code: ModuleType | None) -> Any:
                 return getattr(code, name)
             return super().find_class(module, name)
 
-    search_also(Path.cwd())
     remedy = "Name the file that defines its classes, as in load.architecture=net.py:Net."
     with blamed_on(f"Unpickling {path}", remedy):
         return torch.load(

@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.formats.megatron.models import MegatronBert
-from trackeval.predict.quiet import quiet_transformers
-from trackeval.predict.text_files import read_text
-from trackeval.predict.tokenizers import Text, Tokenizer
+from ...errors import TrackevalError
+from ...quiet import quiet_transformers
+from ...text_files import read_text
+from ...tokenizers import Text, Tokenizer
+from .models import MegatronBert
 
 VOCABULARY = "vocab.txt"
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from trackeval.errors import TrackevalError
-from trackeval.loading.io.lazy_tensor import read
+from ..errors import TrackevalError
+from ..weights.lazy_tensor import read
 
 _STORED = "_trackeval_stored"
 

@@ -1,0 +1,89 @@
+"""The draft of a recipe: the architecture and its arguments, from the pipeline and the files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trackeval.config.pipeline import Load
+from trackeval.errors import TrackevalError
+from trackeval.loading.checkpoint import Checkpoint
+from trackeval.loading.formats import markers
+from trackeval.loading.lightning import saved_arguments
+from trackeval.predict.building.architectures import is_library, is_storable
+from trackeval.predict.building.model import SavedModel
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.recipe import Recipe
+from trackeval.predict.weights.state_dicts import tensors_of
+from trackeval.utils.usercode import is_code_reference, is_file_reference
+
+
+def draft_recipe(
+    checkpoint: Checkpoint, saved: SavedModel, settings: Load
+) -> tuple[Recipe, list[ResolvedSetting]]:
+    """Return what is needed to build the model, and the account of where it came from."""
+    architecture = portable_name(settings.architecture or _stored_architecture(checkpoint))
+    source = "load.architecture" if settings.architecture else "the checkpoint"
+    stored = checkpoint.args if architecture == checkpoint.architecture else {}
+    stored = {name: value for name, value in stored.items() if name not in settings.args}
+    trained, shown = saved_arguments(checkpoint, saved.own_architecture, settings.args)
+    _check_stored_args({n: value for n, value in stored.items() if n not in trained}, saved.path)
+    args = _implied_args(architecture, tensors_of(saved.weights)) | stored | trained | settings.args
+    recipe = Recipe(architecture=architecture, args=args, preprocess=checkpoint.preprocess)
+    return recipe, [ResolvedSetting("architecture", architecture, source), *shown]
+
+
+def is_users_code(architecture: str) -> bool:
+    is_ours = is_library(architecture) or architecture.startswith("transformers:")
+    return is_code_reference(architecture) and not is_ours
+
+
+def portable_name(architecture: str) -> str:
+    """Drop the folder from `…/net.py:build`, which differs from machine to machine."""
+    return Path(architecture).name if is_file_reference(architecture) else architecture
+
+
+def _check_stored_args(args: Mapping[str, Any], path: Path) -> None:
+    """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
+    for name, value in args.items():
+        if not is_storable(name, value):
+            raise TrackevalError(
+                f"{path}: asks for the model argument {name}={value!r:.80}, and only plain sizes "
+                f"and switches are taken from a checkpoint. Set load.args.{name} yourself."
+            )
+
+
+def _implied_args(architecture: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """What the weights of torchvision's detectors and segmenters say about their arguments."""
+    if not architecture.startswith("torchvision:"):
+        return {}
+    implied: dict[str, Any] = {}
+    for name, tensor in weights.items():
+        if name.endswith("box_predictor.cls_score.weight"):
+            implied["num_classes"] = len(tensor)
+        elif "aux_classifier." in name:
+            implied["aux_loss"] = True
+    return implied
+
+
+def _stored_architecture(checkpoint: Checkpoint) -> str:
+    stored = checkpoint.architecture
+    if stored and is_library(stored):
+        return stored
+    if stored and stored.startswith("transformers:") and checkpoint.path.is_dir():
+        return stored
+    if markers.RANK_FOLDER.fullmatch(checkpoint.path.parent.name):
+        raise TrackevalError(
+            f"{checkpoint.path}: is one rank's file. For Megatron-LM or an unpacked .nemo, name "
+            f"the folder that holds all ranks, {checkpoint.path.parent.parent}."
+        )
+    said = (
+        f"was made with {stored!r}, but code that a checkpoint names is never run"
+        if stored
+        else "holds weights but does not say which architecture they belong to"
+    )
+    if checkpoint.card and (code := checkpoint.card.user_code) and code.uploaded:
+        said += " unasked. If you trust the version's own files, set load.allow_code=true"
+    raise TrackevalError(
+        f"{checkpoint.path}: {said}. Set load.architecture to timm:NAME, torchvision:NAME or "
+        "your own file.py:name."
+    )

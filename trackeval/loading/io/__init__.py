@@ -1,1 +1,0 @@
-"""Reading tensors and pickles from files without running any code that they name."""

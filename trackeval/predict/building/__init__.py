@@ -1,0 +1,1 @@
+"""Building a model from its weights and its recipe, as the model's own library does."""

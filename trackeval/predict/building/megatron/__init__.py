@@ -1,0 +1,1 @@
+"""Megatron's ViT and biencoder in plain PyTorch."""

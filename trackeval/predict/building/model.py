@@ -1,0 +1,144 @@
+"""From weights and a recipe to a module in eval mode. Evaluation and serving both come here."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..documents import ResolvedSetting
+from ..errors import TrackevalError, UsageError, blamed_on
+from ..recipe import Recipe
+from ..weights.packed import Packed, unpacked
+from ..weights.state_dicts import StateDict, Weights, fit_names, is_quantized, mismatch
+from . import architectures, encoders, huggingface, meta_init
+from .lightning import run_load_hook
+from .megatron.building import as_dual_encoder
+from .megatron.models import Biencoder
+
+
+@dataclass
+class SavedModel:
+    """What has been read of a checkpoint to build its model."""
+
+    path: Path
+    """The checkpoint's file or folder, where a configuration is looked for."""
+    weights: Weights
+    trainer_state: Mapping[str, Any] = field(default_factory=dict)
+    """What Lightning saved besides the weights."""
+    own_architecture: Any = None
+    """The user's class or function, if the recipe names one."""
+
+
+@dataclass
+class BuiltModel:
+    """A module with its weights, and what building it showed."""
+
+    module: nn.Module
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    """The architecture's usual image preprocessing."""
+    settings: list[ResolvedSetting] = field(default_factory=list)
+    used_trainer_state: bool = False
+
+
+class MismatchError(TrackevalError):
+    """The weights do not fit the architecture."""
+
+    outputs: int | None = None
+    """The number of classes that the weights have, if that is the only difference."""
+
+
+def build_model(
+    saved: SavedModel, recipe: Recipe, auto_class: str | None, *, lazy: bool = False
+) -> BuiltModel:
+    """Build the recipe's architecture with its arguments, and give it exactly these weights.
+
+    `auto_class` names the task's `AutoModel…` class of transformers. A `lazy` model's parameters
+    stay on the meta device, for the processes of a split model to fill.
+    """
+    path, weights = saved.path, saved.weights
+    if isinstance(weights, nn.Module):
+        built = BuiltModel(weights.float())
+    elif not str(recipe.architecture).startswith("transformers:"):
+        built = _build_and_fill(saved, weights, recipe, lazy)
+    elif auto_class == "AutoModel":
+        built = BuiltModel(encoders.build(path, weights, recipe.args, lazy))
+    else:
+        built = BuiltModel(
+            huggingface.build_transformer(path, weights, auto_class, recipe.args, lazy)
+        )
+    if isinstance(built.module, Biencoder):
+        if auto_class not in ("AutoModel", None):
+            raise UsageError(f"{path}: is a biencoder. Set `task` to retrieval.")
+        built.module, setting = as_dual_encoder(built.module, path)
+        built.settings.append(setting)
+    built.module.eval()
+    return built
+
+
+def _build_and_fill(
+    saved: SavedModel, weights: StateDict, recipe: Recipe, lazy: bool
+) -> BuiltModel:
+    architecture = str(recipe.architecture)
+    # Our own networks have nothing but parameters, so they take the weights without a copy.
+    is_ours = architecture.startswith("megatron:")
+    built = BuiltModel(*_untrained(saved, recipe, lazy or is_ours))
+    module = built.module
+    if (changed := run_load_hook(saved.trainer_state, module, weights)) is not None:
+        weights, built.used_trainer_state = changed, True
+    fitted, prefixes = fit_names(weights, module)
+    if problem := mismatch(fitted, module):
+        error = MismatchError(
+            f"{saved.path}: the weights do not fit {architecture} ({problem}). "
+            f"Check load.architecture, load.args and load.weights.{_advice(architecture, fitted)}"
+        )
+        error.outputs = _other_output_count(fitted, module)
+        raise error
+    if prefixes:
+        removed = ResolvedSetting("prefix removed", " ".join(prefixes), "matching the keys")
+        built.settings.append(removed)
+    with blamed_on(f"Loading {saved.path} into {architecture}"):
+        if lazy:
+            meta_init.link(module.float(), fitted)
+        elif is_ours:
+            module.load_state_dict({n: t.float() for n, t in fitted.items()}, assign=True)
+        elif is_quantized(fitted) or any(isinstance(each, Packed) for each in fitted.values()):
+            state = module.float().state_dict()  # It has the versions that torch asks for.
+            state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
+            module.load_state_dict(state, strict=False)
+        else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
+            module.float().load_state_dict(fitted, strict=False)
+    return built
+
+
+def _untrained(saved: SavedModel, recipe: Recipe, lazy: bool) -> architectures.Built:
+    size, own = recipe.preprocess.get("size"), saved.own_architecture
+    if lazy:
+        # Code that looks at its parameters' values, or moves them, fails here and is run again.
+        with suppress(TrackevalError), meta_init.without_values():
+            return architectures.build(str(recipe.architecture), recipe.args, size, own)
+    return architectures.build(str(recipe.architecture), recipe.args, size, own)
+
+
+def _advice(architecture: str, weights: StateDict) -> str:
+    if is_quantized(weights):
+        return " They are quantized, so your net.py:build must return the model quantized alike."
+    if architectures.is_library(architecture):
+        return " If you changed the model, such as its head, build it as trained in a net.py:build."
+    return ""
+
+
+def _other_output_count(weights: StateDict, model: nn.Module) -> int | None:
+    """Return n if the weights differ from the model only in having a head of n classes."""
+    expected: dict[str, Any] = model.state_dict()
+    changes = {
+        (tensor.shape[:1], expected[name].shape[:1], tensor.shape[1:] == expected[name].shape[1:])
+        for name, tensor in weights.items()
+        if name in expected and tensor.shape != expected[name].shape
+    }
+    if len(changes) != 1:
+        return None
+    outputs, _, rest_agrees = changes.pop()
+    return int(outputs[0]) if outputs and rest_agrees else None

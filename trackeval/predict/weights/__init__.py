@@ -1,0 +1,1 @@
+"""Reading weights from a file, without running any code that the file names unless allowed."""
