@@ -103,7 +103,7 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         step=model.checkpoint.step,
         digest=model.digest,
         recipe=recipe.model_copy(update={"args": model.args | written["args"]}),
-        code=model.user_code and model.user_code.main_hash,
+        code=model.user_code.main_hash if model.user_code else None,
         recipe_digest=recipe.digest(),
         bytes=model.stored_bytes,
         source=reference if as_written or model.is_live else config.mask(model.source),

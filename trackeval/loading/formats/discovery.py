@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from trackeval.loading.formats import markers
-from trackeval.predict.building.names import ADAPTER_CONFIG
+from trackeval.predict.building.names import ADAPTER_CONFIG, TOWER_FOLDERS
 from trackeval.predict.card import CARD
 from trackeval.utils.files import natural_key
 
@@ -85,7 +85,7 @@ def _is_checkpoint(folder: Path) -> bool:
     return (
         (configured and markers.has_weights_file(folder))
         or any((folder / name).is_file() for name in _DESCRIPTIONS)
-        or any(all((folder / name).is_dir() for name in pair) for pair in markers.TOWER_FOLDERS)
+        or any(all((folder / name).is_dir() for name in pair) for pair in TOWER_FOLDERS)
         or any(folder.glob(markers.INDEX))
         or markers.has_rank_folders(folder)
         or markers.is_deepspeed_tag(folder)
