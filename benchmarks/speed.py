@@ -249,11 +249,11 @@ CASES = {
 def machine(device: str) -> str:
     import torch
 
-    from trackeval.evaluation.device import Runtime
+    from trackeval.evaluation.device import JobRuntime
     from trackeval.evaluation.latency import hardware
 
     versions = [f"{name} {version(name)}" for name in ("torch", "onnxruntime", "timm")]
-    found = hardware(Runtime(torch.device(device)))
+    found = hardware(JobRuntime(torch.device(device)))
     processor = f"{found['cores']} cores of {found['cpu']}"
     return f"On {found['device']}, with {processor}; {', '.join(versions)}."
 

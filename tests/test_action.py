@@ -16,7 +16,7 @@ from trackeval.actions import outputs as account
 from trackeval.actions.changes import changed_checkpoints
 from trackeval.actions.comments import Comments
 from trackeval.actions.results import JobResult
-from trackeval.data.preprocess import Transform
+from trackeval.predict.transforms import Transform
 
 ODD_NAME = 'checkpoints/it\'s "new" $(touch pwned) `touch pwned` ##[error]<b>@team\n::error::x.pt'
 NO_COMMIT = "0" * 40

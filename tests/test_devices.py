@@ -13,8 +13,8 @@ from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
 from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
-from trackeval.data.preprocess import Transform
 from trackeval.loading.placement import choose_device
+from trackeval.predict.transforms import Transform
 from trackeval.utils import files
 
 CPU, STEPS = torch.device("cpu"), Transform(size=224, crop_pct=0.875)

@@ -153,7 +153,7 @@ def test_a_collapsed_model_is_pointed_out(project):
 
 @pytest.mark.parametrize("trainer", ["highest", "high"])
 def test_exact_kernels_cover_rnns_keep_the_switches_readable_and_are_undone(trainer):
-    from trackeval.predict.cuda import exact_kernels
+    from trackeval.predict.cuda import _exact_switches, exact_kernels
 
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
@@ -161,7 +161,7 @@ def test_exact_kernels_cover_rnns_keep_the_switches_readable_and_are_undone(trai
         precisions = [each.fp32_precision for each in (cudnn.conv, cudnn.rnn, matmul)]
         return cudnn.allow_tf32, matmul.allow_tf32, precisions
 
-    with exact_kernels():  # It undoes this test's own change.
+    with _exact_switches():  # It undoes this test's own change.
         cudnn.allow_tf32 = True
         torch.set_float32_matmul_precision(trainer)
         before = switches()

@@ -16,9 +16,9 @@ from tests.kit.project import cli_json, manifest_of, write_policy
 from trackeval import TrackevalError
 from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
-from trackeval.data.preprocess import Transform
-from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.device import JobRuntime
 from trackeval.evaluation.optimize import fast_path as path
+from trackeval.predict.transforms import Transform
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OFF = "evaluate.optimize=off"
@@ -138,7 +138,7 @@ def test_compile_is_checked_like_the_rest(monkeypatch):
 def test_results_that_are_awaited_a_step_late_stay_with_their_batch(monkeypatch):
     noise_project(samples=50)
     plain = noise()
-    monkeypatch.setattr(Runtime, "lag", 1)
+    monkeypatch.setattr(JobRuntime, "lag", 1)
     assert_same_run(noise(), plain)
 
 

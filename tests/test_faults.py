@@ -17,7 +17,7 @@ from tests.kit import transformers as tiny
 from tests.kit.backends import only
 from tests.kit.project import cli_json, imported, journal_steps, manifest_of, weights
 from trackeval import Metric, TrackevalError
-from trackeval.evaluation.device import Runtime
+from trackeval.predict.runtime import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

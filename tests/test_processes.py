@@ -32,7 +32,7 @@ from tests.kit.processes import (
 from tests.kit.project import cli, journal_steps, manifest_of
 from tests.kit.servers import wait_until
 from trackeval import TrackevalError
-from trackeval.evaluation.device import Runtime
+from trackeval.predict.runtime import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TWO, THREE = (f"evaluate.parallel.processes={n}" for n in (2, 3))
@@ -154,17 +154,17 @@ def test_text_and_both_kinds_of_retrieval():
 
 @pytest.mark.slow
 def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus(monkeypatch):
-    from trackeval.tasks.common.encoder import Encoder
+    from trackeval.predict.encoder import Encoder
 
     corpus_project()
-    alone, encode = trackeval.run("corpus.yaml"), Encoder._encode
+    alone, encode = trackeval.run("corpus.yaml"), Encoder.encode
 
-    def cramped(self, tower, prompt, texts, notes):
-        if os.environ["RANK"] == "0" and len(texts) > 2:
+    def cramped(self, group):
+        if os.environ["RANK"] == "0" and len(group.rows) > 2:
             raise MemoryError
-        return encode(self, tower, prompt, texts, notes)
+        return encode(self, group)
 
-    monkeypatch.setattr(Encoder, "_encode", cramped)
+    monkeypatch.setattr(Encoder, "encode", cramped)
     start_workers_by("fork", monkeypatch)
     run = trackeval.run("corpus.yaml", [TWO])
 
@@ -222,14 +222,14 @@ def test_tensor_and_pipeline_layouts_match_one_process():
 @pytest.mark.parametrize("axis", ["tensor", "pipeline"])
 def test_a_stall_inside_a_split_model_ends_the_job_too(axis, monkeypatch):
     """The mesh's groups have timeouts of their own, by default of half an hour."""
-    vit, forward = vit_project(), Runtime._forward
+    vit, forward = vit_project(), Runtime.call
 
-    def stalling(self, *arguments):
+    def stalling(self, *arguments, **named):
         if self.group.rank:
             time.sleep(3600)
-        return forward(self, *arguments)
+        return forward(self, *arguments, **named)
 
-    monkeypatch.setattr(Runtime, "_forward", stalling)
+    monkeypatch.setattr(Runtime, "call", stalling)
     start_workers_by("fork", monkeypatch)
     with pytest.raises(TrackevalError, match=r"process 0.*(?i:timed out|timeout)"):
         noise(*vit, f"evaluate.parallel={{{axis}: 2, timeout: 8}}")

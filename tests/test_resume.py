@@ -30,8 +30,8 @@ from tests.kit.servers import wait_until
 from tests.test_processes import DATA
 from tests.test_tracker_contract import assert_equals_the_journal
 from trackeval import TrackevalError
+from trackeval.predict import encoder as embedding
 from trackeval.runs import journal, records
-from trackeval.tasks.common import encoder as embedding
 from trackeval.tasks.retrieval import corpus_pass
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -209,11 +209,11 @@ def test_a_corpus_pass_resumes_from_where_it_was(monkeypatch):
     arguments = ("run", "corpus.yaml", "--out", "out", "--resume")
     monkeypatch.setattr(corpus_pass, "PART_SECONDS", 0)
 
-    def counted(self, inputs, *ids):
+    def counted(self, inputs, *notes):
         encoded.extend(each for each in inputs if not isinstance(each, str))
         if len(encoded) > 60:
             os.kill(os.getpid(), signal.SIGKILL)
-        return encode(self, inputs, *ids)
+        return encode(self, inputs, *notes)
 
     monkeypatch.setattr(embedding.Encoder, "predict", counted)
     killed(*arguments)

@@ -22,8 +22,8 @@ from tests.kit.processes import NET, corpus_project, losses_of, noise, noise_pro
 from tests.kit.project import cli, cli_json
 from trackeval import TrackevalError
 from trackeval.data.pixels import PixelDecoder
-from trackeval.data.preprocess import Transform
 from trackeval.predict.tokenizers import Tokenizer
+from trackeval.predict.transforms import Transform
 from trackeval.utils.cache import samples_folder
 from trackeval.utils.disk_cache import DiskCache, stored_entries
 

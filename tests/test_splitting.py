@@ -20,8 +20,7 @@ from tests.kit.project import wrong_usage
 from trackeval import TrackevalError
 from trackeval.distributed.parallel.layouts import check_layout
 from trackeval.distributed.parallel.split import split
-from trackeval.evaluation.device import Runtime
-from trackeval.predict.runtime import is_out_of_memory
+from trackeval.predict.runtime import Runtime, is_out_of_memory
 from trackeval.predict.tokenizers import Tokenizer
 from trackeval.predict.towers import DualEncoder
 

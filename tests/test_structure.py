@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from trackeval.tasks import TASKS
+
 PACKAGE = Path(__file__).parents[1] / "trackeval"
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
@@ -63,3 +65,22 @@ def test_a_class_that_another_package_uses_says_what_it_is():
         for alias in node.names
     }
     assert [n.name for _, n in CLASSES if n.name in used and not ast.get_docstring(n)] == []
+
+
+def test_a_predictor_imports_only_what_a_version_carries():
+    waiting = [
+        task.predictor_path.partition(":")[0].removeprefix("trackeval.").replace(".", "/") + ".py"
+        for name, task in TASKS.items()
+        if name != "scores"
+    ]
+    carried = {name for name in TREES if name.startswith("predict/")}
+    while waiting:
+        carried.add(name := waiting.pop())
+        for _, node in nodes(ast.ImportFrom, (name,)):
+            if node.level == 1:
+                waiting.append(f"{name.rpartition('/')[0]}/{node.module}.py")
+            elif node.level:
+                assert (node.level, node.module.partition(".")[0]) == (3, "predict"), name
+    absolute = {n.module for _, n in nodes(ast.ImportFrom, tuple(carried)) if not n.level}
+    absolute |= {alias.name for _, n in nodes(ast.Import, tuple(carried)) for alias in n.names}
+    assert not {"trackeval", "pyarrow", "scipy"} & {name.partition(".")[0] for name in absolute}

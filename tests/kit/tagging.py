@@ -1,16 +1,22 @@
 """A whole task in one module: a tag for each token. docs/development.md walks through it."""
 
+import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from trackeval import Metric
 from trackeval.config.pipeline import DataOptions
-from trackeval.data.fingerprints import Fingerprint
+from trackeval.data.composed import ComposedDataset, SampleInputs, Targets
+from trackeval.data.samples import Samples
+from trackeval.data.schema import DataSchema, OpenedData
+from trackeval.data.sources import ListedSource
 from trackeval.data.tables import read_table
-from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
-from trackeval.evaluation.predictor import Predictions, Predictor
+from trackeval.predict.predictor import Outputs, Predictor
+from trackeval.recipes.draft import first_draft
 from trackeval.runs.panels import Table
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks.spec import TaskSpec
@@ -21,33 +27,30 @@ class TaggingOptions(DataOptions):
 
 
 class Tagger(Predictor):
-    def predict(self, inputs):
-        tokens = self.runtime.move(torch.tensor([token for each in inputs for token in each]))
-        tags = self.runtime.call(self.model.module, tokens).argmax(1)
-        return Predictions({"tags": [each.tolist() for each in tags.split(list(map(len, inputs)))]})
+    def collate(self, prepared, notes):
+        return torch.tensor([token for each in prepared for token in each]), list(
+            map(len, prepared)
+        )
+
+    def forward(self, batch):
+        tokens, lengths = batch
+        scores = self.runtime.call(self.model.module, self.runtime.move(tokens))
+        return Outputs({"tags": list(scores.argmax(1).split(lengths))})
+
+    def postprocess(self, columns):
+        return {"tags": [each.tolist() for each in columns["tags"]]}
 
 
-class Sentences(Dataset):
-    def __init__(self, options):
-        lists = read_table(Path(options.source), ["tokens", "tags"]).lists
-        self.sentences = list(zip(lists["tokens"], lists["tags"], strict=True))
-        self.tags = options.tags
-        self.info = DataInfo(len(self.sentences), {"kind": "tagging"})
+class Tags(Targets):
+    kind = "tagging"
 
-    def batches(self, batch_size, shard):
-        return shard.of(in_batches(range(len(self.sentences)), batch_size))
-
-    def read(self, part):
-        rows = [{"id": str(n), "label_name": str(self.sentences[n][1])} for n in part]
-        return Batch([self.sentences[n][0] for n in part], rows)
-
-    def fingerprint(self):
-        return Fingerprint().add(self.sentences)
+    def __init__(self, count):
+        self.count = count
 
     def score(self, batch, predictions):
-        counts = np.zeros((len(batch.rows), self.tags, self.tags), np.int64)
-        for row, (name, tags) in enumerate(zip(batch.ids, predictions["tags"], strict=True)):
-            np.add.at(counts[row], (self.sentences[int(name)][1], tags), 1)
+        counts = np.zeros((len(batch.samples), self.count, self.count), np.int64)
+        for cells, row, said in zip(counts, batch.rows, predictions["tags"], strict=True):
+            np.add.at(cells, (json.loads(row["label_name"]), said), 1)
         return {"prediction": predictions["tags"], "counts": counts}
 
 
@@ -69,9 +72,16 @@ class TaggingScoring(Scoring):
 class Tagging(TaskSpec):
     Options = TaggingOptions
     scorings = {"tagging": TaggingScoring}
+    predictor_path = f"{__name__}:Tagger"
 
-    def predictor(self, model, options, runtime):
-        return Tagger(model, runtime)
+    def open_data(self, model, options, items):
+        path = Path(options.source)
+        lists = read_table(path, ["tokens", "tags"]).lists
+        ids, labels = map(str, range(len(lists["tags"]))), map(str, lists["tags"])
+        table = pa.table({"id": list(ids), "label_name": list(labels), "input": lists["tokens"]})
+        source = ListedSource(Samples(path, table, path.parent), options.limit)
+        dataset = partial(ComposedDataset, source, SampleInputs(), Tags(options.tags))
+        return OpenedData(DataSchema("tokens"), dataset)
 
-    def dataset(self, options, predictor):
-        return Sentences(options)
+    def resolve_recipe(self, model, options, schema):
+        return first_draft(model)

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
-from trackeval.predict.doubts import (
-    Doubt,
-    Remark,
-)
+from trackeval.predict.doubts import Doubt, Remark
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.samples import describe_sample, thumbnail
@@ -73,8 +70,8 @@ def fit_threshold(
     scoring = scoring_for(writer.manifest)
     value, table, miss = scoring.fit_threshold(writer.stored_records(), rate, target)
     writer.replace_records(with_values(table, custom), position)
-    threshold.value = model.recipe.threshold = value
-    model.recipe_digest = model.recipe.model_copy(update={"args": args}).digest()
+    threshold.value, model.recipe = value, model.recipe.changed(threshold=value)
+    model.recipe_digest = model.recipe.changed(args=args).digest()
     fitted = (
         f"The threshold, {value:.6g}, was fitted for {rate} {target:g} on these very samples, so "
         "their scores at it are optimistic."

@@ -74,7 +74,7 @@ class Job:
     """With `--stop-early`: makes the rule for a run that is about to start."""
 
     @property
-    def task(self) -> TaskSpec:
+    def task(self) -> TaskSpec[Any]:
         return find_task(self.config.settings.task, self.live.task)
 
     @property

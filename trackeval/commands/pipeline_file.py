@@ -150,7 +150,8 @@ def _resolve(document: Document, set_name: str | None) -> ResolvedConfig[Pipelin
 
 def pipeline_schema() -> type[Pipeline]:
     """The pipeline with the keys of all tasks."""
-    return _with_options(tuple(task.Options for task in all_tasks()))
+    options: tuple[type, ...] = tuple(task.Options for task in all_tasks())
+    return _with_options(options)
 
 
 @cache

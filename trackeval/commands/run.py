@@ -45,8 +45,8 @@ def run(job: Job, group: ProcessGroup, progress: Progress) -> Stored:
     with tracking(job.config, progress) as trackers:
         from trackeval.commands.stages import load, open_data
 
-        predictor = load(job, group, progress)
-        open_set = partial(open_data, job, predictor, group, progress)
+        model = load(job, group, progress)
+        open_set = partial(open_data, job, model, group, progress)
         record = partial(_record, job, trackers, group, progress)
         done: Stored
         if job.config.sets:
@@ -93,10 +93,10 @@ def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]
         if target := registration_target(job):
             with open_registry(target, job.uris, create=True) as registry:
                 registry.versions()
-        predictor, names, reports = load(job, group, progress), in_running_order(job.config), []
+        model, names, reports = load(job, group, progress), in_running_order(job.config), []
         turns = [SetTurn(SuitePlace(id="dry", set=name, sets=names)) for name in names]
         for turn in turns or (None,):
-            evaluation = open_data(job, predictor, group, progress, turn)
+            evaluation = open_data(job, model, group, progress, turn)
             reports.append(_dry_report(evaluation, try_one_batch(evaluation, group)))
         trackers.require_contact()
     report = reports[0] | {"dry_run": True, "trackers": trackers.trackers}

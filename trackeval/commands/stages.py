@@ -17,16 +17,16 @@ from trackeval.commands.finish import finish_run, fit_threshold
 from trackeval.commands.job import Job, SetTurn
 from trackeval.commands.prepare import prepare, prepare_set
 from trackeval.data.cache import SampleCache
+from trackeval.data.image_reader import Decoding
 from trackeval.distributed.consistency import assert_same_files, assert_same_identity
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.sharing import broadcast_buffers
 from trackeval.errors import listing
-from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.device import JobModel, JobRuntime
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.evaluation.latency import hardware, time_in_turns
 from trackeval.evaluation.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_batch
-from trackeval.evaluation.predictor import Predictor
 from trackeval.evaluation.preserve_state import device_of, sharded_modules
 from trackeval.evaluation.resume import (
     check_samples_unchanged,
@@ -60,11 +60,11 @@ _LOAD, _OPEN_DATA = "load", "open data"
 
 def load(
     job: Job, group: ProcessGroup, progress: Progress, checkpoint: str | None = None
-) -> Predictor:
-    """Stage 1: the task's predictor, on its device. `checkpoint` replaces the pipeline's."""
+) -> JobModel:
+    """Stage 1: the model, on its device. `checkpoint` replaces the pipeline's."""
     if checkpoint:
         job.switch_checkpoint(checkpoint)
-    task, pipeline = job.task, job.config.settings
+    pipeline = job.config.settings
     with group.stage(_LOAD, checkpoint):
         if job.live.model is None:
             located = group.with_heartbeat(
@@ -74,21 +74,21 @@ def load(
                 model, runtime = _load_checkpoint(job, located, group)
         else:
             model, runtime = _borrow_model(job, job.live.model, group)
-        return group.on_all(lambda: task.predictor(model, pipeline.data, runtime))
+        return JobModel.of(model, runtime)
 
 
 def open_data(
     job: Job,
-    predictor: Predictor,
+    model: JobModel,
     group: ProcessGroup,
     progress: Progress,
     turn: SetTurn | None = None,
 ) -> Evaluation:
-    """Open the data, try the predictor on it, and make sure that all processes have the same."""
-    is_live, runtime = predictor.model.is_live, predictor.runtime
+    """Open the data, settle the recipe, and make sure that all processes have the same."""
+    is_live, runtime = model.loaded.is_live, model.runtime
     with group.stage(_OPEN_DATA, turn), progress.phase("loading"):
         evaluation = group.on_all(
-            lambda: prepare_set(job, predictor, turn) if turn else prepare(job, predictor)
+            lambda: prepare_set(job, model, turn) if turn else prepare(job, model)
         )
         if not is_live or group.layout.processes > 1:
             evaluation.manifest.identity = group.on_all(lambda: identity_of(evaluation))
@@ -143,8 +143,8 @@ def open_writer(
                 check_samples_unchanged(writer, evaluation)
             if not writer.finished:
                 writer.resume()
-        writer.add_code(evaluation.predictor.model.code_files)
-        if not evaluation.predictor.model.is_live:
+        writer.add_code(evaluation.model.loaded.code_files)
+        if not evaluation.model.loaded.is_live:
             trust.remember(evaluation.manifest.model)
         try:
             yield writer
@@ -190,7 +190,7 @@ def summarize(
         args = evaluation.predictor.recipe.args
         facts.add_remarks(fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict()))
         evaluation.data.write_files(writer.path)
-        record_answer(evaluation.predictor, writer.manifest)
+        record_answer(evaluation.model, writer.manifest)
         finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)
 
 
@@ -200,19 +200,17 @@ class Follower:
 
     job: Job
     group: ProcessGroup
-    _predictor: Any = None
+    _model: Any = None
     _evaluation: Any = None
 
     def __call__(self, stage: str, argument: Any) -> None:
         if stage == _LOAD:
-            if self._predictor is not None:
-                self._predictor = self._evaluation = None
+            if self._model is not None:
+                self._model = self._evaluation = None
                 gc.collect()  # A model's modules refer to each other, and the next needs the room.
-            self._predictor = load(self.job, self.group, Progress(), argument)
+            self._model = load(self.job, self.group, Progress(), argument)
         elif stage == _OPEN_DATA:
-            self._evaluation = open_data(
-                self.job, self._predictor, self.group, Progress(), argument
-            )
+            self._evaluation = open_data(self.job, self._model, self.group, Progress(), argument)
         elif stage == EVALUATE:
             evaluate(self._evaluation, None, self.group, Progress())
         elif stage == TRY_ONE_BATCH:
@@ -221,7 +219,7 @@ class Follower:
 
 def _load_checkpoint(
     job: Job, located: Located, group: ProcessGroup
-) -> tuple[LoadedModel, Runtime]:
+) -> tuple[LoadedModel, JobRuntime]:
     pipeline, split = job.config.settings, group.mesh is not None
     settings = pipeline.evaluate
 
@@ -244,7 +242,9 @@ def _load_checkpoint(
     return model, _runtime(job, device, group)
 
 
-def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[LoadedModel, Runtime]:
+def _borrow_model(
+    job: Job, module: nn.Module, group: ProcessGroup
+) -> tuple[LoadedModel, JobRuntime]:
     runtime = _runtime(job, device_of(module), group)
     if sharded_modules(module) and group.layout.processes > 1:
         runtime.join = FsdpJoin(group)
@@ -255,18 +255,19 @@ def _borrow_model(job: Job, module: nn.Module, group: ProcessGroup) -> tuple[Loa
     return model, runtime
 
 
-def _runtime(job: Job, device: torch.device, group: ProcessGroup) -> Runtime:
+def _runtime(job: Job, device: torch.device, group: ProcessGroup) -> JobRuntime:
     settings = job.config.settings.evaluate
-    return Runtime(device, settings.precision, group, job.cache, settings.gpu_decode, job.disk)
+    decoding = Decoding(job.cache, device if settings.gpu_decode else None, job.disk)
+    return JobRuntime(device, settings.precision, job.disk, group, decoding)
 
 
 def _add_latency(evaluation: Evaluation, facts: Summary) -> None:
     (times,) = time_in_turns([evaluation])
     facts.metrics = {name: metric({"ms": times}) for name, metric in LATENCIES.items()}
-    facts.latency = Latency(calls=len(times), hardware=hardware(evaluation.predictor.runtime))
+    facts.latency = Latency(calls=len(times), hardware=hardware(evaluation.model.runtime))
 
 
 def _rehearse(evaluation: Evaluation) -> None:
     """Every rank of a sharded model needs a pass that it can repeat."""
-    with evaluation.predictor.runtime.in_step(), blamed_on("Running the model on the first sample"):
-        evaluation.data.predict(evaluation.predictor, evaluation.data.first_batch())
+    with evaluation.model.runtime.in_step(), blamed_on("Running the model on the first sample"):
+        evaluation.data.start(evaluation.data.first_batch())

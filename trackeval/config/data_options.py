@@ -10,12 +10,12 @@ from trackeval.config.pipeline import (
     DataOptions,
     ImagePreprocess,
     NonEmpty,
-    Side,
     Size,
     expecting,
     listed,
 )
 from trackeval.predict.documents import Section
+from trackeval.predict.recipe import Side
 
 
 def _labels(value: Any) -> Any:

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from trackeval.predict.documents import Section
+from trackeval.predict.recipe import Interpolation, Side
 from trackeval.utils.usercode import is_code_reference
 
 
@@ -51,9 +52,7 @@ def _names(value: Any) -> Any:
 NonEmpty = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[NonEmpty], BeforeValidator(_names)]
 Count = Annotated[PositiveInt | Literal["auto"], expecting("a positive whole number or `auto`")]
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Share = Annotated[float, Field(ge=0, le=1)]
-Side = Annotated[int, Field(gt=0, le=16384)]
 Size = Annotated[Side | tuple[Side, Side] | None, expecting("pixels, or [height, width]")]
 Channels = Annotated[Literal[1, 3] | None, BeforeValidator(_digit), expecting("1 or 3")]
 

@@ -12,12 +12,12 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from trackeval.data.images import MAX_PIXELS
-from trackeval.data.preprocess import ImageInput, Transform
 from trackeval.errors import UsageError
+from trackeval.predict.decoding import MAX_PIXELS
+from trackeval.predict.transforms import ImageSteps, Transform
 
 
-def check_supported(steps: ImageInput) -> Transform:
+def check_supported(steps: ImageSteps) -> Transform:
     if (
         isinstance(steps, Transform)
         and steps.channels == 3

@@ -8,14 +8,23 @@ import torch
 
 from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
-from trackeval.data.images import UnreadableSampleError
 from trackeval.data.pixels import PixelDecoder
-from trackeval.data.preprocess import ImageInput
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import content_hash, json_digest
+from trackeval.predict.errors import UnreadableSampleError
+from trackeval.predict.transforms import ImageSteps
 from trackeval.utils.disk_cache import DiskCache
 
 _BY_PILLOW = "nvJPEG failed on {} image(s), which Pillow decoded instead."
+
+
+class Decoding(NamedTuple):
+    """Where a job decodes its images, and where it keeps them."""
+
+    cache: SampleCache | None = None
+    device: torch.device | None = None
+    """Where ordinary JPEG files are decoded, if not by Pillow."""
+    disk: DiskCache | None = None
 
 
 class DecodedImage(NamedTuple):
@@ -34,7 +43,7 @@ class ImageReader:
 
     def __init__(
         self,
-        steps: ImageInput,
+        steps: ImageSteps,
         cache: SampleCache | None,
         device: torch.device | None,
         disk: DiskCache | None = None,

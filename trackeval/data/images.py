@@ -1,31 +1,17 @@
-"""Decoding an image file as timm does, except that 16-bit pixels are scaled, not clipped."""
+"""Telling which files are images, and reading one as Hugging Face's `datasets` does."""
 
 import io
-from collections import Counter
 from contextlib import suppress
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ImageOps
 
-from trackeval.errors import brief
-from trackeval.predict.text_files import LFS_POINTER
+from trackeval.predict.decoding import MAX_PIXELS, opened, orientation
 
-MAX_PIXELS = 170_000_000
-# Pillow also reads formats such as EPS, by starting another program. Those are left out.
-_FORMATS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "TGA")
-
-SCALED = "{} 16-bit image(s) were scaled to 8 bits; timm and torchvision would clip them to white."
-NOT_ROTATED = "{} image(s) have an EXIF rotation that was not applied; see data.preprocess.exif."
-ROTATED = "{} image(s) were rotated as their EXIF data says."
 # Kinds that need a plugin are listed too: they must fail aloud, not be left out.
 _EXTENSIONS = {
     *("jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff", "webp"),
     *("ppm", "pgm", "pbm", "pnm", "avif", "jp2", "j2k", "tga", "heic", "heif", "jxl"),
 }
-
-
-class UnreadableSampleError(Exception):
-    """One sample cannot be used. `data.on_error` decides what follows."""
 
 
 def is_image_name(name: str) -> bool:
@@ -34,89 +20,18 @@ def is_image_name(name: str) -> bool:
 
 def is_image(content: bytes) -> bool:
     with suppress(Exception):  # Pillow's readers raise many kinds.
-        return bool(_opened(content))
+        return bool(opened(content))
     return False
 
 
 def as_datasets_decodes(content: bytes, mode: str | None = None) -> bytes:
     """Hugging Face's `datasets` turns an image as its EXIF data says, and may convert it."""
     with suppress(Exception):  # What is wrong with it shows when it is decoded.
-        image = _opened(content)
-        is_changed = _orientation(image) in range(2, 9) or mode not in (None, image.mode)
+        image = opened(content)
+        is_changed = orientation(image) in range(2, 9) or mode not in (None, image.mode)
         if is_changed and image.width * image.height <= MAX_PIXELS:
             upright = ImageOps.exif_transpose(image).convert(mode or image.mode)
             upright.info = {}
             upright.save(file := io.BytesIO(), "TIFF")  # It takes every mode, and loses nothing.
             return file.getvalue()
     return content
-
-
-def _opened(content: bytes) -> Image.Image:
-    Image.init()
-    return Image.open(io.BytesIO(content), formats=[n for n in _FORMATS if n in Image.OPEN])
-
-
-def decode(
-    content: bytes, channels: int, exif: bool, notes: Counter[str], preview: int | None = None
-) -> Image.Image:
-    """For a `preview` of that many pixels, a JPEG is decoded at a smaller scale."""
-    try:
-        image = _opened(content)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if preview:
-            image.draft(None, (preview, preview))
-        image.load()
-        return to_channels(image, channels, exif, notes)
-    except UnidentifiedImageError:
-        if content.startswith(LFS_POINTER):
-            raise UnreadableSampleError("a Git LFS pointer; run `git lfs pull`") from None
-        raise UnreadableSampleError("not an image" if content else "an empty file") from None
-    except Image.DecompressionBombError:
-        raise UnreadableSampleError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnreadableSampleError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
-        raise UnreadableSampleError(f"a damaged image ({brief(error, 120)})") from None
-
-
-def to_channels(image: Image.Image, channels: int, exif: bool, notes: Counter[str]) -> Image.Image:
-    """Return an opened image as 8-bit RGB or grey."""
-    deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-    if _orientation(image) in range(2, 9):
-        notes[ROTATED if exif else NOT_ROTATED] += 1
-        image = ImageOps.exif_transpose(image) if exif else image
-    if deep:
-        notes[SCALED] += 1
-        image = Image.fromarray(((np.asarray(image, np.uint32) + 128) // 257).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise UnreadableSampleError("32-bit pixels have no known range; save it in 8 or 16")
-    if "transparency" in image.info:  # Dropped either way; this spares Pillow's warning.
-        image = image.copy()
-        del image.info["transparency"]
-    return image.convert("RGB" if channels == 3 else "L")
-
-
-def example_image(height: int, width: int) -> bytes:
-    """A PNG file of a gradient in colour. Runs store their answers to it, so it never changes."""
-    file = io.BytesIO()
-    down, rings = Image.linear_gradient("L"), Image.radial_gradient("L")
-    colours = Image.merge("RGB", (down, rings, down.point(lambda value: value // 4)))
-    colours.resize((width, height), Image.Resampling.NEAREST).save(file, "PNG")
-    return file.getvalue()
-
-
-def check_resize(width: int, height: int, pixels: float) -> None:
-    """Scaling a sliver's short side makes its long one enormous. `pixels` is the new count."""
-    if pixels > MAX_PIXELS:
-        raise UnreadableSampleError(
-            f"{height}x{width} pixels, which resizing would take past the limit of "
-            f"{MAX_PIXELS:,}; crop it, or set data.preprocess.resize=squash"
-        )
-
-
-def _orientation(image: Image.Image) -> object:
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, OSError):
-        return None  # Damaged metadata does not spoil the pixels.

@@ -1,4 +1,4 @@
-"""From an image file's bytes to its pixels, through the disk cache. Nothing here needs torch."""
+"""From an image file's bytes to its pixels, through the disk cache."""
 
 import platform
 from collections import Counter
@@ -9,11 +9,11 @@ from typing import Any
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, features
 
-from trackeval.data import images, preprocess
-from trackeval.data.images import decode
-from trackeval.data.preprocess import ImageInput
+from trackeval.predict import decoding, transforms
 from trackeval.predict.cache import Arrays, with_notes, without_notes
+from trackeval.predict.decoding import decode
 from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.predict.transforms import ImageSteps
 from trackeval.utils.disk_cache import DiskCache
 
 SMALL_FILE = 8192
@@ -23,7 +23,7 @@ SMALL_FILE = 8192
 class PixelDecoder:
     """Decodes and resizes with Pillow, unless an earlier run has."""
 
-    def __init__(self, steps: ImageInput, disk: DiskCache | None) -> None:
+    def __init__(self, steps: ImageSteps, disk: DiskCache | None) -> None:
         self._steps, self._disk = steps, disk
         # A training script may have set these, and they decide which files can be read.
         switches = [ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS]
@@ -47,5 +47,5 @@ def _decoder() -> list[str | None]:
     """The versions of Pillow, of its codecs and of our own code around it."""
     codecs = ("pil", "jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "jpg_2000", "avif")
     versions = [features.version(name) for name in features.get_supported() if name in codecs]
-    code = [file_sha256(Path(str(module.__file__))) for module in (images, preprocess)]
+    code = [file_sha256(Path(str(module.__file__))) for module in (decoding, transforms)]
     return [*versions, *code, platform.machine()]

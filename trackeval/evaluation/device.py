@@ -1,51 +1,53 @@
-"""Where and how a model runs: its device, precision, processes and fast path."""
+"""How a job runs its model: in which processes, on which fast path, and with which caches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from trackeval.config.pipeline import Evaluate
-from trackeval.data.cache import SampleCache
+from trackeval.data.image_reader import Decoding
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import ProcessError, TrackevalError
 from trackeval.evaluation.optimize.fast_path import FastPath
-from trackeval.predict import cuda
+from trackeval.loading.checkpoint import Checkpoint, LoadedModel
+from trackeval.loading.formats.markers import tokenizer_files
+from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import blamed_on
+from trackeval.predict.model import Model
+from trackeval.predict.runtime import Runtime
+from trackeval.predict.tokenizers import Tokenizer
+from trackeval.predict.towers import Tower
 from trackeval.runs.provenance import cores
-from trackeval.utils.disk_cache import DiskCache
 
 _STREAM = 10_000  # How long a stream is taken to be, in choosing a fast path.
-_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_BATCH_VALUES = {"cpu": 32 * 3 * 224 * 224, "cuda": 128 * 3 * 224 * 224, "mps": 64 * 3 * 224 * 224}
 
 
 @dataclass
-class Runtime:
-    """Runs a model's forward passes, and moves tensors to and from its device."""
+class JobRuntime(Runtime):
+    """A runtime that shares the work with other processes, and may take a fast path."""
 
-    device: torch.device
-    precision: str = "fp32"
     group: ProcessGroup = field(default_factory=ProcessGroup)
-    cache: SampleCache | None = None
-    gpu_decode: bool = False
-    disk: DiskCache | None = None
+    decoding: Decoding = field(default_factory=Decoding)
     join: FsdpJoin | None = None
     """For a model that is sharded over all the processes."""
     fast: FastPath | None = None
 
-    def call(self, model: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
-        """Run a forward pass. Half precision is autocast, so the weights stay as they are."""
+    @property
+    def is_whole(self) -> bool:
+        return self.join is None and self.group.mesh is None
+
+    def call(self, model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Any:
         if self.fast and isinstance(model, nn.Module):
             model = partial(self.fast.call, model)
-        forward = partial(self._forward, model, inputs, named)
-        if self.join is None and self.group.mesh is None:
-            return forward()
+        if self.is_whole:
+            return super().call(model, *inputs, **named)
+        forward = partial(super().call, model, *inputs, **named)
         try:
             with blamed_on(f"Running the model in process {self.group.rank}"):
                 return self.join.forward(forward) if self.join else forward()
@@ -59,9 +61,9 @@ class Runtime:
     def optimize(self, settings: Evaluate, inputs: int | None) -> None:
         """Allow the fast path from now on. `inputs` is how many the model will get, if known."""
         if self.group.mesh is None and (settings.optimize or settings.compile):
-            each = (inputs or _STREAM) / self.group.layout.replicas
+            each, disk = (inputs or _STREAM) / self.group.layout.replicas, self.decoding.disk
             self.fast = FastPath(
-                self.device, self.precision, each, settings.optimize, settings.compile, self.disk
+                self.device, self.precision, each, settings.optimize, settings.compile, disk
             )
 
     @property
@@ -73,46 +75,6 @@ class Runtime:
         """Threads that mostly run Python would only take turns at the interpreter's lock."""
         return 0 if light else max(1, min(cores() // self.group.local_size, 12))
 
-    def move(self, value: Any) -> Any:
-        """Put the tensors in nested mappings, tuples and lists on the device."""
-        if isinstance(value, Mapping):
-            return {name: self.move(item) for name, item in value.items()}
-        if type(value) in (tuple, list):
-            return type(value)(map(self.move, value))
-        if self.device.type == "cuda" and cuda.can_pin(value):
-            return cuda.upload(value, self.device)
-        return value.to(self.device) if hasattr(value, "to") else value
-
-    def stack(self, samples: Sequence[Tensor]) -> Tensor:
-        if self.device.type == "cuda" and all(each.is_cpu for each in samples):
-            return cuda.upload(cuda.stack_pinned(samples), self.device)
-        if self.device.type == "cuda":
-            samples = [self.move(each) for each in samples]
-        return torch.stack(list(samples)).to(self.device)
-
-    def fetch(self, columns: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
-        """Start copying the tensors to the host. The function that is returned waits for them."""
-        tensors = {name: each for name, each in columns.items() if isinstance(each, Tensor)}
-        copies = {name: cuda.download(t) if t.is_cuda else t.cpu for name, t in tensors.items()}
-        return lambda: dict(columns) | {name: wait() for name, wait in copies.items()}
-
-    def batch_size_for(self, values_per_sample: int) -> int:
-        fitting = _BATCH_VALUES.get(self.device.type, _BATCH_VALUES["cpu"]) // values_per_sample
-        return max(1, min(256, fitting))
-
-    def require_finite(self, outputs: Tensor, ids: Sequence[str]) -> None:
-        finite = torch.isfinite(outputs).reshape(len(ids), -1).all(1)
-        if not finite.all():
-            remedy = (
-                "Check the weights: training may have diverged."
-                if self.precision == "fp32"
-                else "Try evaluate.precision=fp32."
-            )
-            raise TrackevalError(
-                f"The model's output is not finite (NaN or infinity) for sample "
-                f"{ids[int(finite.int().argmin())]} in {self.precision}. {remedy}"
-            )
-
     def release_memory(self) -> None:
         if self.device.type != "cpu":
             torch.get_device_module(self.device).empty_cache()
@@ -122,9 +84,27 @@ class Runtime:
             return torch.cuda.get_device_name(self.device)
         return self.device.type
 
-    def _forward(self, model: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        half = _HALF.get(self.precision)
-        autocast = torch.autocast(self.device.type, half, enabled=half is not None)
-        exact = cuda.exact_kernels() if self.device.type == "cuda" else nullcontext()
-        with torch.no_grad(), autocast, exact:
-            return model(*inputs, **named)
+
+@dataclass
+class JobModel(Model):
+    """A model on its device, with its identity and what its checkpoint says of its use."""
+
+    runtime: JobRuntime
+    loaded: LoadedModel
+
+    @classmethod
+    def of(cls, loaded: LoadedModel, runtime: JobRuntime) -> "JobModel":
+        path = None if loaded.is_live else loaded.checkpoint.path
+        return cls(loaded.module, path, runtime, loaded)
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.loaded.checkpoint
+
+    def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
+        """A tokenizer beside a single file of weights becomes a part of that checkpoint."""
+        found = super()._read_tokenizer(max_length, tower)
+        if not tower and self.path and self.path.is_file():
+            files = tokenizer_files(self.path.parent)
+            self.loaded.hashes |= {each.name: file_sha256(each) for each in files}
+        return found

@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
+from trackeval.data.dataset import Dataset
 from trackeval.evaluation.callbacks import Callback
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.doubts import (
-    Remark,
-)
+from trackeval.evaluation.device import JobModel
+from trackeval.predict.doubts import Remark
+from trackeval.predict.predictor import Predictor
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records, joined
 from trackeval.stats.metric import Metric
@@ -24,7 +23,7 @@ class Evaluation:
     """All that the loop and the summary need besides a run folder."""
 
     config: ResolvedConfig[Pipeline]
-    predictor: Predictor
+    model: JobModel
     data: Dataset
     manifest: Manifest
     metrics: list[Metric]
@@ -34,13 +33,17 @@ class Evaluation:
     callbacks: list[Callback]
 
     @property
+    def predictor(self) -> Predictor:
+        return self.data.predictor
+
+    @property
     def batch_size(self) -> int:
         assert self.manifest.evaluate is not None
         return self.manifest.evaluate.batch_size
 
     @property
     def warnings(self) -> list[Remark]:
-        return [*self.data.info.warnings, *self.predictor.warnings, *self.config.warnings]
+        return [*self.data.info.warnings, *self.predictor.recipe.remarks, *self.config.warnings]
 
     @cached_property
     def listed(self) -> Records:

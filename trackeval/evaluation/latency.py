@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 
 from trackeval.errors import UsageError
-from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.device import JobRuntime
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.predict.errors import blamed_on
 from trackeval.runs.provenance import cores
@@ -25,7 +26,7 @@ _CALLS = (40, 400)  # The fewest and the most; between them, time decides.
 _SECONDS = 3
 
 
-def require_timeable(runtime: Runtime) -> None:
+def require_timeable(runtime: JobRuntime) -> None:
     if runtime.group.mesh is not None or runtime.join is not None:
         raise UsageError(
             "evaluate.latency times a whole model in one process, but this one is split over "
@@ -40,7 +41,7 @@ def time_in_turns(evaluations: Sequence[Evaluation]) -> list[Floats]:
     """
     with ExitStack() as stack, blamed_on("Timing the model"):
         for evaluation in evaluations:
-            stack.enter_context(_as_served(evaluation.predictor.runtime))
+            stack.enter_context(_as_served(evaluation.model.runtime))
         calls = [itertools.cycle(_calls(evaluation)) for evaluation in evaluations]
         for _ in range(_WARM_UP):
             for each in calls:
@@ -57,7 +58,7 @@ def time_in_turns(evaluations: Sequence[Evaluation]) -> list[Floats]:
     return [np.array(each) for each in times]
 
 
-def hardware(runtime: Runtime) -> dict[str, Any]:
+def hardware(runtime: JobRuntime) -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.is_file() else None
     return {
@@ -69,17 +70,12 @@ def hardware(runtime: Runtime) -> dict[str, Any]:
 
 
 def _calls(evaluation: Evaluation) -> list[Callable[[], object]]:
-    """Each waits for its result, which a GPU would otherwise still be working on."""
-    fetch = evaluation.predictor.runtime.fetch
-
-    def waiting(request: Callable[[], Any]) -> Callable[[], object]:
-        return lambda: fetch(request().columns)()
-
-    return list(map(waiting, evaluation.data.requests(evaluation.predictor, _SAMPLES)))
+    predict = evaluation.predictor.predict
+    return [partial(predict, [each]) for each in evaluation.data.requests(_SAMPLES)]
 
 
 @contextmanager
-def _as_served(runtime: Runtime) -> Iterator[None]:
+def _as_served(runtime: JobRuntime) -> Iterator[None]:
     before = runtime.fast, runtime.precision
     runtime.fast, runtime.precision = None, "fp32"
     try:

@@ -9,11 +9,11 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from trackeval.data.dataset import FirstPass
 from trackeval.data.shards import Shard
 from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.dataset import FirstPass
-from trackeval.evaluation.device import Runtime
+from trackeval.evaluation.device import JobRuntime
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.evaluation.optimize.fast_path import merge_uses
 from trackeval.evaluation.prefetch import lagging, prefetched
@@ -39,13 +39,11 @@ def evaluate(
     stop_rule: StopRule | None = None,
 ) -> RunningTotals:
     """Stage 2: score what the writer's run still lacks. Only rank 0 has a writer and a rule."""
-    data, runtime = evaluation.data, evaluation.predictor.runtime
+    data, runtime = evaluation.data, evaluation.model.runtime
     with group.stage(EVALUATE):
         totals, batch_size, data.shuffled = group.broadcast(lambda: _starting_point(writer))
         recorder = _Recorder(evaluation, totals, writer, progress, stop_rule)
-        first_pass = data.first_pass(
-            evaluation.predictor, batch_size, writer.scratch if writer else None
-        )
+        first_pass = data.first_pass(batch_size, writer.scratch if writer else None)
         if first_pass:
             _run_first_pass(first_pass, group, progress)
             parts = data.batches(batch_size, Shard(totals.parts)) if group.is_main else ()
@@ -78,7 +76,7 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
     """Read and score the first batch, keep nothing, and return its size."""
     data, size = evaluation.data, evaluation.batch_size
     with group.stage(TRY_ONE_BATCH):
-        if first_pass := data.first_pass(evaluation.predictor, size, None, dry_run=True):
+        if first_pass := data.first_pass(size, None, dry_run=True):
             _run_first_pass(first_pass, group, Progress())
 
         def score() -> int:
@@ -86,7 +84,7 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
                 return 0
             batch = data.read(next(iter(data.batches(size, Shard()))))
             Scorer(replace(evaluation, callbacks=[])).start(batch)()
-            return len(batch.rows)
+            return len(batch.samples)
 
         return group.gather(score, lambda sizes: sizes[0])
 
@@ -120,7 +118,7 @@ def _run_first_pass(first_pass: FirstPass, group: ProcessGroup, progress: Progre
             pass
 
 
-def _next_outcome(started: Iterator[Callable[[], Outcome]], runtime: Runtime) -> Outcome | None:
+def _next_outcome(started: Iterator[Callable[[], Outcome]], runtime: JobRuntime) -> Outcome | None:
     with runtime.in_step():
         finish = next(started, None)
         outcome = finish() if finish else None

@@ -5,12 +5,13 @@ from dataclasses import asdict
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import flow
+from trackeval.data.dataset import DataInfo
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.dataset import DataInfo
-from trackeval.evaluation.predictor import Predictor
+from trackeval.evaluation.device import JobModel
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.predict.digests import json_digest
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.recipe import HANDLING, Recipe
 from trackeval.runs.configuration import configuration_digest
 from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, Threshold
 from trackeval.utils.secret_scan import secret_arguments
@@ -18,10 +19,10 @@ from trackeval.utils.secrets import ENV_REFERENCE
 
 
 def describe_run(
-    config: ResolvedConfig[Pipeline], predictor: Predictor, info: DataInfo
+    config: ResolvedConfig[Pipeline], placed: JobModel, recipe: Recipe, info: DataInfo
 ) -> Manifest:
-    pipeline, stored, runtime = config.settings, config.stored(), predictor.runtime
-    _refuse_unused_settings(pipeline, predictor, info)
+    pipeline, stored, runtime = config.settings, config.stored(), placed.runtime
+    _refuse_unused_settings(pipeline, recipe, runtime.device.type, info)
     asked, layout = pipeline.evaluate.batch_size, runtime.group.layout
     execution = Execution(
         batch_size=info.batch_size if asked == "auto" else asked,
@@ -33,19 +34,19 @@ def describe_run(
         data.group = pipeline.data.group
     if info.image_root:
         data.root = config.mask(str(info.image_root))
-        execution.decoder = "nvJPEG" if runtime.gpu_decode else "Pillow"
+        execution.decoder = "nvJPEG" if runtime.decoding.device else "Pillow"
     how = f"{execution.device}, {execution.precision}, batches of {execution.batch_size}"
     device = ResolvedSetting(
         "device", f"{how}, {layout}" if layout.processes > 1 else how, "evaluate"
     )
-    model = _describe_model(config, predictor)
+    model = _describe_model(config, placed.loaded, recipe)
     manifest = Manifest(
         name=stored["name"],
         task=stored["task"].rpartition(":")[2],
         pipeline=stored,
         pipeline_file=config.file and config.mask(config.file),
-        command=[] if predictor.model.is_live else _command(config, model.source),
-        guesses=[*predictor.model.settings, *predictor.settings, *info.settings, device],
+        command=[] if placed.loaded.is_live else _command(config, model.source),
+        guesses=[*placed.loaded.settings, *recipe.guesses, *info.settings, device],
         model=model,
         data=data,
         protocol=info.protocol,
@@ -66,26 +67,30 @@ def checkpoint_name(config: ResolvedConfig[Pipeline]) -> str:
     return reference.rstrip("/").replace("\\", "/").rpartition("/")[2]
 
 
-def _refuse_unused_settings(pipeline: Pipeline, predictor: Predictor, info: DataInfo) -> None:
+def _refuse_unused_settings(
+    pipeline: Pipeline, recipe: Recipe, device: str, info: DataInfo
+) -> None:
     given = pipeline.data.model_dump(exclude_defaults=True).get("preprocess", {})
-    if unused := [name for name in given if name not in predictor.recipe.preprocess]:
+    if unused := [name for name in given if name not in recipe.preprocess]:
         raise UsageError(
             f"data.preprocess.{unused[0]} would have no effect on this task and data. Remove it; "
             "a data set of tensors must prepare them itself."
         )
-    if pipeline.load.outputs and not predictor.recipe.outputs:
+    if pipeline.load.outputs and not recipe.outputs:
         raise UsageError(
             "load.outputs would have no effect, since it is for classifiers. Remove it."
         )
     if getattr(pipeline.data, "images", None) and not info.image_root:
         raise UsageError("data.images would have no effect on this task and data. Remove it.")
-    can_decode = predictor.runtime.device.type == "cuda" and info.image_root
+    can_decode = device == "cuda" and info.image_root
     if pipeline.evaluate.gpu_decode and not can_decode:
         raise UsageError("evaluate.gpu_decode needs image files and a CUDA device. Remove it.")
 
 
-def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> ModelInfo:
-    model, recipe, written = predictor.model, predictor.recipe, config.stored()["load"]
+def _describe_model(
+    config: ResolvedConfig[Pipeline], model: LoadedModel, recipe: Recipe
+) -> ModelInfo:
+    written = config.stored()["load"]
     for name, *_ in secret_arguments(model.args | written["args"]):
         raise TrackevalError(
             f"{model.checkpoint.path}: its argument {name} holds a secret, which would be stored "
@@ -93,8 +98,9 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
             f"value and set load.args.{name} to '${{env:NAME}}'."
         )
     reference = written["checkpoint"]
+    stored = recipe.to_dict() | {"args": model.args | written["args"]}
     if configuration := _configuration(model):
-        recipe.configuration = configuration
+        stored["configuration"] = configuration
     as_written = ENV_REFERENCE.search(reference) and model.source == config.settings.load.checkpoint
     info = ModelInfo(
         name=checkpoint_name(config),
@@ -102,7 +108,7 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         weights=model.weights_key,
         step=model.checkpoint.step,
         digest=model.digest,
-        recipe=recipe.model_copy(update={"args": model.args | written["args"]}),
+        recipe=Recipe(**stored),
         code=model.user_code.main_hash if model.user_code else None,
         recipe_digest=recipe.digest(),
         bytes=model.stored_bytes,
@@ -111,7 +117,7 @@ def _describe_model(config: ResolvedConfig[Pipeline], predictor: Predictor) -> M
         files=model.hashes,
         other_files=None if model.is_live else model.other_hashes,
         parameters=model.parameters,
-        **predictor.card.to_dict(),
+        **{name: getattr(recipe, name) for name in HANDLING if name in recipe.model_fields_set},
     )
     if model.user_code:
         info.user_code = model.user_code

@@ -29,7 +29,7 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
     metrics = pipeline.summarize.metrics or []
     named = (pipeline.task, pipeline.load.architecture, pipeline.data.source, *metrics)
     code = [file for name in named if name and _is_code(name) for file in source_files(name)]
-    files = evaluation.predictor.model.checkpoint.files
+    files = evaluation.model.checkpoint.files
     described = [p for p in files if p.suffix in _DESCRIPTIONS and not p.match("*.index.json")]
     facts = {
         WEIGHTS: manifest.model.digest,

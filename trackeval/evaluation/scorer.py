@@ -3,19 +3,20 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from PIL import Image
 from torch import Tensor
 
+from trackeval.data.dataset import Batch
 from trackeval.errors import TrackevalError
 from trackeval.evaluation.callbacks import Step
-from trackeval.evaluation.dataset import Batch
 from trackeval.evaluation.evaluation import Evaluation
 from trackeval.predict.errors import blamed_on
+from trackeval.predict.predictor import Pending, Predictions
 from trackeval.predict.runtime import is_out_of_memory
 from trackeval.runs.records import Records, joined, to_column
 from trackeval.summary.custom_metrics import with_values
@@ -39,18 +40,12 @@ class Outcome:
         self.images.append((str(name), image.convert(mode)))
 
 
-class _Pending(NamedTuple):
-    batch: Batch
-    outputs: Any
-    wait: Callable[[], Mapping[str, Any]]
-
-
 class Scorer:
     """Scores one process's batches."""
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._evaluation, self._data = evaluation, evaluation.data
-        self._runtime = evaluation.predictor.runtime
+        self._runtime = evaluation.model.runtime
         self._fits = math.inf
         self.step = 0
         """The step that the next outcome will be."""
@@ -62,61 +57,59 @@ class Scorer:
                 f"{batch.unreadable[0]['reason']}. Fix or remove it, or set data.on_error=skip "
                 "to leave such samples out and count them."
             )
-        pieces = list(self._predict_in_pieces(batch)) if batch.rows else []
+        pieces = list(self._predict_in_pieces(batch)) if batch.samples else []
         return lambda: self._finish(batch, pieces)
 
-    def _finish(self, batch: Batch, pieces: list[_Pending]) -> Outcome:
+    def _finish(self, batch: Batch, pieces: list[tuple[Batch, Pending]]) -> Outcome:
         outcome, tables = Outcome(batch.unreadable, batch.notes), []
-        for piece in pieces:
+        for piece, pending in pieces:
             with blamed_on(f"Running the model at step {self.step}"):
-                table = self._records(piece.batch, piece.wait())
+                table = self._records(piece, pending.wait())
             tables.append(with_values(table, self._evaluation.custom_metrics))
             if self._evaluation.callbacks:
-                self._call_back(piece, Records(tables[-1]), outcome)
+                self._call_back(piece, pending.raw, Records(tables[-1]), outcome)
         if tables:
             outcome.table = joined(tables)
         return outcome
 
-    def _records(self, batch: Batch, predictions: Mapping[str, Any]) -> pa.Table:
-        for values in predictions.values():
-            if isinstance(values, Tensor) and values.is_floating_point():
-                self._runtime.require_finite(values, batch.ids)
-        columns = {name: [row[name] for row in batch.rows] for name in batch.rows[0]}
+    def _records(self, batch: Batch, predictions: Predictions) -> pa.Table:
+        self._runtime.require_finite(predictions, batch.ids)
+        rows = batch.rows
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
         for name, values in self._data.score(batch, predictions).items():
             columns[name] = to_column(values.numpy() if isinstance(values, Tensor) else values)
-        return pa.table(columns | {"step": [self.step] * len(batch.rows)})
+        return pa.table(columns | {"step": [self.step] * len(batch.samples)})
 
-    def _call_back(self, piece: _Pending, records: Records, outcome: Outcome) -> None:
-        inputs = piece.batch.inputs
-        if self._runtime.cache:  # A callback may draw on what a sweep's next checkpoint gets too.
+    def _call_back(self, piece: Batch, outputs: Any, records: Records, outcome: Outcome) -> None:
+        inputs = piece.inputs
+        # A callback may draw on what a sweep's next checkpoint gets too.
+        if self._runtime.decoding.cache:
             inputs = copy.deepcopy(inputs)
-        step = Step(self.step, inputs, piece.outputs, records, outcome.attach)
+        step = Step(self.step, inputs, outputs, records, outcome.attach)
         for callback in self._evaluation.callbacks:
             with blamed_on(f"A callback at step {self.step}"):
                 callback(step)
 
-    def _predict_in_pieces(self, batch: Batch) -> Iterator[_Pending]:
+    def _predict_in_pieces(self, batch: Batch) -> Iterator[tuple[Batch, Pending]]:
         """The batch is split if memory is short. The step stays one step."""
-        if len(batch.rows) <= self._fits or self._data.info.whole_steps:
+        if len(batch.samples) <= self._fits or self._data.info.whole_steps:
             if pending := self._predict(batch):
-                yield pending
+                yield batch, pending
                 return
             self._runtime.release_memory()
-            self._fits = (len(batch.rows) + 1) // 2
+            self._fits = (len(batch.samples) + 1) // 2
             batch.notes[_SPLIT] += 1
         for half in batch.halves():
             yield from self._predict_in_pieces(half)
 
-    def _predict(self, batch: Batch) -> _Pending | None:
+    def _predict(self, batch: Batch) -> Pending | None:
         with blamed_on(f"Running the model at step {self.step}"):
             try:
-                found = self._data.predict(self._evaluation.predictor, batch)
-                batch.notes.update(found.notes)
-                return _Pending(batch, found.outputs, self._runtime.fetch(found.columns))
+                return self._data.start(batch)
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-        if len(batch.rows) == 1 or self._data.info.whole_steps:
+        if len(batch.samples) == 1 or self._data.info.whole_steps:
             raise TrackevalError(
                 f"Out of memory on {self._runtime.device} at step {self.step}, which cannot be "
                 "split further. Use a lower evaluate.precision, a larger device, or "

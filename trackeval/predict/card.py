@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr
 from .digests import file_sha256
 from .documents import JsonModel
 from .errors import TrackevalError
-from .recipe import Recipe, TensorInput
+from .recipe import HANDLING, Recipe, TensorInput
 from .text_files import read_json
 
 CARD = "trackeval.json"  # Beside the weights of a registered version.
@@ -71,6 +71,10 @@ class ModelCard(JsonModel):
     def is_whole_module(self) -> bool:
         """Whether the checkpoint holds the module itself, such as a pickle or an ONNX graph."""
         return str(self.recipe.architecture).startswith("saved:")
+
+    def whole_recipe(self) -> Recipe:
+        """Return the recipe as a predictor needs it, with the fields that are stored beside it."""
+        return self.recipe.changed(**{name: getattr(self, name) for name in HANDLING})
 
 
 class VersionCard(ModelCard):

@@ -1,5 +1,6 @@
 """Copies that overlap a GPU's work, and kernels that give the same result each time."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -41,12 +42,37 @@ def download(tensor: Tensor) -> Callable[[], Tensor]:
     return wait
 
 
-@contextmanager
-def exact_kernels() -> Iterator[None]:
-    """cuDNN would otherwise pick kernels by timing, and run fp32 convolutions and RNNs in TF32.
+class _ExactKernels:
+    """Keeps cuDNN from picking kernels by timing, and from running fp32 work in TF32.
 
-    Torch has an older and a newer set of switches, and refuses to read them while they disagree.
+    The switches belong to the whole process, so of passes that overlap in threads the first sets
+    them and the last restores them.
     """
+
+    def __init__(self) -> None:
+        self._lock, self._passes, self._switches = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._passes:
+                self._switches.enter_context(_exact_switches())
+            self._passes += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._passes -= 1
+                if not self._passes:
+                    self._switches.close()
+
+
+exact_kernels = _ExactKernels()
+
+
+@contextmanager
+def _exact_switches() -> Iterator[None]:
+    """Torch has an older and a newer set, and refuses to read them while they disagree."""
     backends: Any = torch.backends
     cudnn, restore = backends.cudnn, ExitStack()
     exact = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)

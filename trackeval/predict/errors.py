@@ -24,6 +24,10 @@ class NotServableError(TrackevalError):
     """A model cannot be loaded from what is stored of it. The message says why, as a clause."""
 
 
+class UnreadableSampleError(Exception):
+    """One sample cannot be used. `data.on_error` decides what follows."""
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """Join names for a message, cutting a long list short."""
     items = [str(name) for name in names]

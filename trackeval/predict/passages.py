@@ -14,3 +14,6 @@ class Passage:
     text: str
     entry: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Everything that its line holds."""
+
+    def __str__(self) -> str:
+        return f"{self.title} {self.text}".strip()

@@ -1,13 +1,34 @@
 """The recipe: what decides a model's answers besides its weights."""
 
-from typing import Any
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field
 
 from .digests import json_digest
-from .documents import JsonModel
+from .documents import JsonModel, ResolvedSetting
+from .doubts import Remark
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Side = Annotated[int, Field(gt=0, le=16384)]
+
+HANDLING = ("tensors", "image_size", "raw_texts", "one_at_a_time", "hides_scores")
+"""The fields that say how samples reach the model. A card stores them beside its recipe."""
+
+
+class TensorInput(JsonModel):
+    """One array of a sample that the user's data set prepared."""
+
+    dtype: str
+    shape: list[int]
 
 
 class Recipe(JsonModel):
-    """All that decides a model's answers besides its weights. A task may add fields."""
+    """All that decides a model's answers besides its weights.
+
+    It is settled before the first sample is scored, and a predictor only ever reads it.
+    """
+
+    model_config = ConfigDict(frozen=True)
 
     architecture: str | None = None
     args: dict[str, Any] = {}
@@ -19,16 +40,41 @@ class Recipe(JsonModel):
     preprocess: dict[str, Any] = {}
     threshold: float | None = None
     """The probability from which the model says yes, if it does not take the most probable."""
+    positive: str | None = None
+    """The class of a binary classifier that the threshold is for."""
     outputs: str | None = None
     """`load.outputs`, if it was set or found not to be logits."""
 
+    # The fields below are no part of the model's identity, and are not written with the rest.
+    tensors: dict[str, TensorInput] = Field(default={}, exclude=True)
+    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
+    image_size: list[int] | None = Field(default=None, exclude=True)
+    """One image's height and width, if images are not resized. The input example has this size."""
+    raw_texts: bool = Field(default=False, exclude=True)
+    """True if texts keep the white space around them, as a table's cells do not."""
+    one_at_a_time: bool = Field(default=False, exclude=True)
+    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
+    hides_scores: bool = Field(default=False, exclude=True)
+    """True if the model returns only its own loss and accuracy."""
+    guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)
+    """What was worked out, and from what, to show and to store with the run."""
+    remarks: tuple[Remark, ...] = Field(default=(), exclude=True)
+    """The warnings and doubts that came up meanwhile."""
+
+    @property
+    def takes(self) -> str:
+        """The kind of input: `texts`, `images`, or `tensors` that a data set has prepared."""
+        if "max_length" in self.preprocess:
+            return "texts"
+        return "images" if self.preprocess else "tensors"
+
+    def changed(self, *guesses: ResolvedSetting, **fields: Any) -> Self:
+        """Return a copy with other values, and with the account of where they came from."""
+        return self.model_copy(update={"guesses": (*self.guesses, *guesses), **fields})
+
+    def remarking(self, *remarks: Remark) -> Self:
+        return self.changed(remarks=tuple(dict.fromkeys((*self.remarks, *remarks))))
+
     def digest(self) -> str:
-        """Without the configuration, so that a model keeps the digest that 0.1.0 gave it."""
+        """Identify the recipe. The configuration is compared separately, and does not count."""
         return json_digest({k: v for k, v in self.to_dict().items() if k != "configuration"})
-
-
-class TensorInput(JsonModel):
-    """One array of a sample that the user's data set prepared."""
-
-    dtype: str
-    shape: list[int]

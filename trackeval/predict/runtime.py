@@ -1,7 +1,21 @@
 """Where and how a model runs: its device and its precision."""
 
-import torch
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
 
+import torch
+from torch import Tensor
+
+from . import cuda
+from .cache import ArrayCache
+from .errors import TrackevalError
+
+TOLERANCE = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 5e-3}
+"""The largest difference that is accepted, as a share of the largest output."""
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -10,7 +24,85 @@ _OUT_OF_MEMORY = (
 )
 
 
+@dataclass
+class Runtime:
+    """Runs a model's forward passes, and moves tensors to and from its device."""
+
+    device: torch.device
+    precision: str = "fp32"
+    disk: ArrayCache | None = None
+    """Where prepared inputs are kept between runs."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all of the model is in this process, so that a layer can be called alone."""
+        return True
+
+    def call(self, model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Any:
+        """Run a forward pass. Half precision is autocast, so the weights stay as they are."""
+        half = _HALF.get(self.precision)
+        autocast = torch.autocast(self.device.type, half, enabled=half is not None)
+        exact = cuda.exact_kernels() if self.device.type == "cuda" else nullcontext()
+        with torch.no_grad(), autocast, exact:
+            return model(*inputs, **named)
+
+    def move(self, value: Any) -> Any:
+        """Put the tensors in nested mappings, tuples and lists on the device."""
+        if isinstance(value, Mapping):
+            return {name: self.move(item) for name, item in value.items()}
+        if type(value) in (tuple, list):
+            return type(value)(map(self.move, value))
+        if self.device.type == "cuda" and cuda.can_pin(value):
+            return cuda.upload(value, self.device)
+        return value.to(self.device) if hasattr(value, "to") else value
+
+    def stack(self, samples: Sequence[Tensor]) -> Tensor:
+        if self.device.type == "cuda" and all(each.is_cpu for each in samples):
+            return cuda.upload(cuda.stack_pinned(samples), self.device)
+        if self.device.type == "cuda":
+            samples = [self.move(each) for each in samples]
+        return torch.stack(list(samples)).to(self.device)
+
+    def fetch(self, columns: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
+        """Start copying the tensors to the host. The function that is returned waits for them."""
+        copies = {name: _fetching(column) for name, column in columns.items()}
+        return lambda: {name: wait() for name, wait in copies.items()}
+
+    def require_finite(self, columns: Mapping[str, Any], ids: Sequence[str]) -> None:
+        """Refuse NaN and infinity in a column that is a tensor, or has one for each sample."""
+        for column in columns.values():
+            if isinstance(column, Tensor):
+                finite = column.isfinite().reshape(len(ids), -1).all(1).tolist()
+            elif _is_ragged(column):
+                finite = [bool(each.isfinite().all()) for each in column]
+            else:
+                continue
+            if not all(finite):
+                remedy = (
+                    "Check the weights: training may have diverged."
+                    if self.precision == "fp32"
+                    else "Try evaluate.precision=fp32."
+                )
+                raise TrackevalError(
+                    f"The model's output is not finite (NaN or infinity) for sample "
+                    f"{ids[finite.index(False)]} in {self.precision}. {remedy}"
+                )
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
     )
+
+
+def _is_ragged(column: Any) -> bool:
+    return isinstance(column, list) and bool(column) and isinstance(column[0], Tensor)
+
+
+def _fetching(column: Any) -> Callable[[], Any]:
+    if isinstance(column, Tensor):
+        return cuda.download(column) if column.is_cuda else column.cpu
+    if _is_ragged(column):
+        copies = list(map(_fetching, column))
+        return lambda: [wait() for wait in copies]
+    return lambda: column

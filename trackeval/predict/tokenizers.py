@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer, checked against its model, and turning texts into a batch."""
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +22,7 @@ from .token_cache import TokenCache
 Text = str | tuple[str, str]
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
-
+_ENCODING = threading.Lock()
 _NO_LIMIT = 1 << 20  # A tokenizer with no limit of its own reports 1e30.
 _REMEDY = "Save the model's own there: `tokenizer.save_pretrained(folder)`."
 
@@ -68,6 +69,11 @@ class Tokenizer:
         self._cache = TokenCache(self.inner, disk)
         return self
 
+    def encode(self, texts: Any, **options: Any) -> Any:
+        """Call transformers' tokenizer. It keeps a call's options, so threads must take turns."""
+        with _ENCODING, quiet_transformers():
+            return self.inner(texts, **options)
+
     def require_offsets(self) -> None:
         if not self.inner.is_fast:
             raise TrackevalError(
@@ -87,19 +93,18 @@ class Tokenizer:
         return {name: torch.from_numpy(batch[name]) for name in names if name in batch}
 
     def _batch(self, texts: Sequence[Text]) -> Arrays:
-        with quiet_transformers():
-            batch = self.inner(
-                list(texts),
-                padding=len(texts) > 1,
-                padding_side="right",
-                truncation=True,
-                max_length=self.max_length,
-                return_attention_mask=True,
-                return_tensors="np",
-            )
-            lengths = batch["attention_mask"].sum(1)
-            full = [text for text, n in zip(texts, lengths, strict=True) if n >= self.max_length]
-            uncut = self.inner(full)["input_ids"] if full else []
+        batch = self.encode(
+            list(texts),
+            padding=len(texts) > 1,
+            padding_side="right",
+            truncation=True,
+            max_length=self.max_length,
+            return_attention_mask=True,
+            return_tensors="np",
+        )
+        lengths = batch["attention_mask"].sum(1)
+        full = [text for text, n in zip(texts, lengths, strict=True) if n >= self.max_length]
+        uncut = self.encode(full)["input_ids"] if full else []
         notes = Counter(self._truncated for ids in uncut if len(ids) > self.max_length)
         self._count_unknown(batch, notes)
         return with_notes(dict(batch), notes)
@@ -133,7 +138,7 @@ class Tokenizer:
     @cached_property
     def has_own_types(self) -> bool:
         """Whether even a single text has tokens of several types, as for XLNet."""
-        return bool(np.any(self.inner(".").get("token_type_ids", 0)))
+        return bool(np.any(self.encode(".").get("token_type_ids", 0)))
 
     def prompt_length(self, prompt: str) -> int:
         """Its tokens, without a last special one that follows the whole text."""
@@ -153,16 +158,14 @@ class Tokenizer:
         """Its tokens' `ids`, with no special ones, and the characters at which they `end`."""
 
         def make() -> Arrays:
-            with quiet_transformers():
-                tokens = self.inner(text, add_special_tokens=False, return_offsets_mapping=True)
+            tokens = self.encode(text, add_special_tokens=False, return_offsets_mapping=True)
             ends = [end for _, end in tokens["offset_mapping"]]
             return {"ids": np.array(tokens["input_ids"], np.int64), "end": np.array(ends, np.int64)}
 
         return self._cache.get_or_make("long text", [text], make)
 
     def _lengths(self, texts: list[Text]) -> Arrays:
-        with quiet_transformers():
-            tokens = self.inner(texts, truncation=True, max_length=self.max_length)
+        tokens = self.encode(texts, truncation=True, max_length=self.max_length)
         return {"lengths": np.array(list(map(len, tokens["input_ids"])))}
 
 

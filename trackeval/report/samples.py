@@ -10,9 +10,10 @@ from typing import Any
 from PIL import Image
 
 from trackeval.data.image_files import as_evaluated
-from trackeval.data.images import UnreadableSampleError, decode
 from trackeval.errors import TrackevalError
 from trackeval.gating.loaded_run import LoadedRun
+from trackeval.predict.decoding import decode
+from trackeval.predict.errors import UnreadableSampleError
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.run import MEDIA
 from trackeval.summary.scoring import Scoring

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trackeval.errors import brief, listing
-from trackeval.evaluation.interface import Interface
 from trackeval.predict.card import MLMODEL, VersionCard
 from trackeval.predict.documents import JsonModel
+from trackeval.predict.interface import Interface
 from trackeval.runs.run import StoredRun
 from trackeval.serving.example import TOLERANCE, as_stored, differences, example_input
 from trackeval.serving.requirements import requirements

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
+from trackeval.evaluation.device import JobModel
+from trackeval.predict.interface import Interface
+from trackeval.predict.served import Served
 from trackeval.runs.manifest import Manifest
 from trackeval.serving.servable import interface_of
 from trackeval.tasks import TASKS
@@ -28,16 +29,18 @@ def example_input(interface: Interface) -> dict[str, Any]:
     return row
 
 
-def record_answer(predictor: Predictor, manifest: Manifest) -> None:
+def record_answer(model: JobModel, manifest: Manifest) -> None:
     """Put the answer into the run's model card, computed as it will be served: plainly, in fp32."""
-    runtime, card = predictor.runtime, manifest.model
+    runtime, card = model.runtime, manifest.model
     if runtime.group.mesh is not None:  # A split model cannot answer in one process.
         return
     precision, runtime.precision, runtime.fast = runtime.precision, "fp32", None
     # A model that cannot be served, or cannot take the example, has been evaluated all the same.
     with suppress(Exception):
-        row = example_input(interface_of(manifest.task, card, may_lack_code=True)) | {"id": "0"}
-        (answer,) = TASKS[manifest.task].serving().answer(predictor, card, [row])
+        interface = interface_of(manifest.task, card, may_lack_code=True)
+        # The card has the threshold, which may have been fitted since the run began.
+        predictor = TASKS[manifest.task].predictor(model, card.whole_recipe())
+        (answer,) = Served(predictor, interface).predict([example_input(interface)])
         card.example_answer = as_stored(answer)
     runtime.precision = precision
 

@@ -16,8 +16,8 @@ import pandas as pd
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, Schema, TensorSpec
 
-from trackeval.evaluation.interface import Interface
 from trackeval.predict.digests import json_digest
+from trackeval.predict.interface import Interface
 from trackeval.serving import loader
 from trackeval.serving.example import example_input
 from trackeval.utils.environment import environment

@@ -1,8 +1,8 @@
 """Whether what is stored of a model is enough to serve it. Nothing here needs torch."""
 
-from trackeval.evaluation.interface import Interface
 from trackeval.predict.card import ModelCard
 from trackeval.predict.errors import NotServableError
+from trackeval.predict.interface import Interface
 from trackeval.tasks import TASKS
 
 _NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:")
@@ -26,7 +26,7 @@ def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> 
         )
     if card.user_code and not card.user_code.uploaded and not may_lack_code:
         raise NotServableError("its code was kept back by load.upload_code")
-    return TASKS[task].interface(card)
+    return TASKS[task].interface(card.whole_recipe())
 
 
 def why_not_servable(task: str, card: ModelCard) -> str | None:

@@ -12,10 +12,6 @@ from trackeval.stats.metric import Floats
 _NUDGE = 3e-6  # Of the log-odds: more than fp32's noise between batch sizes, and too little to see.
 
 
-def sigmoid(log_odds: Floats) -> Floats:
-    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
-
-
 class RatesByScore(NamedTuple):
     """Each distinct score from the highest down, and the weight of the samples that reach it."""
 

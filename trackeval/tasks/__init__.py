@@ -1,5 +1,7 @@
 """The tasks that a pipeline can name. Each is a folder with its data, predictor and scoring."""
 
+from typing import Any
+
 from trackeval.errors import TrackevalError, UsageError, suggestion
 from trackeval.runs.manifest import Manifest
 from trackeval.summary.scoring import Scoring
@@ -17,7 +19,7 @@ from trackeval.tasks.spec import TaskSpec
 from trackeval.tasks.token_classification import TokenClassification
 from trackeval.utils.usercode import is_code_reference
 
-TASKS: dict[str, TaskSpec] = {
+TASKS: dict[str, TaskSpec[Any]] = {
     "image-classification": Classification("images"),
     "text-classification": Classification("texts"),
     "classification": Classification("tensors"),
@@ -33,11 +35,11 @@ TASKS: dict[str, TaskSpec] = {
 }
 
 
-def all_tasks() -> list[TaskSpec]:
+def all_tasks() -> list[TaskSpec[Any]]:
     return [*TASKS.values(), CustomTask(None)]
 
 
-def find_task(name: str, custom: object = None) -> TaskSpec:
+def find_task(name: str, custom: object = None) -> TaskSpec[Any]:
     """`custom` is the user's task as an object, where the name only stands in for it."""
     if is_code_reference(name):
         return CustomTask(name if custom is None else custom)

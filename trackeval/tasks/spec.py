@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pyarrow as pa
 
 from trackeval.config.pipeline import DataOptions
 from trackeval.errors import UsageError
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface, Reproduction
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
-from trackeval.predict.doubts import (
-    Remark,
-)
+from trackeval.predict.doubts import Remark
 from trackeval.predict.errors import NotServableError
+from trackeval.predict.interface import Interface
+from trackeval.predict.recipe import Recipe
 from trackeval.runs.run import StoredRun
 from trackeval.summary.scoring import Scoring
+from trackeval.tasks.reproduction import Reproduction
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.model import Model
+    from trackeval.predict.predictor import Predictor
+
+TaskOptions = TypeVar("TaskOptions", bound=DataOptions)
 
 
 @dataclass
@@ -59,44 +61,40 @@ class TaskHints:
         return self.architecture.endswith(tuple(f"For{head}" for head in heads))
 
 
-class Serving(Protocol):
-    """How a task's predictor answers requests, and is checked against a run."""
+class TaskSpec(ABC, Generic[TaskOptions]):
+    """One kind of evaluation: its options, its data, its recipe, its predictor and its scoring."""
 
-    def answer(
-        self, predictor: Any, card: ModelCard, rows: Sequence[Mapping[str, Any]], /
-    ) -> list[dict[str, Any]]:
-        """Return the interface's outputs for each row of its inputs. A row also has an `id`."""
-
-    def reproduce(
-        self, predictor: Any, card: ModelCard, run: StoredRun, tolerance: float, /
-    ) -> Reproduction:
-        """Predict a few of the run's samples again, if they are at hand, and compare."""
-
-
-class TaskSpec(ABC):
-    """One kind of evaluation: its options, its predictor, its data and its scoring."""
-
-    Options: type[DataOptions] = DataOptions
+    Options: type[TaskOptions]
     """The keys of `data` that the task takes. Another task's key is an error."""
     scorings: Mapping[str, type[Scoring]]
     """How its records are scored and shown, by the `kind` that its data sets give them."""
+    predictor_path: str
+    """Where its predictor is, as `module:name`. A version carries a copy of that module."""
     auto_class: str | None = None
     """The transformers `AutoModel…` class; None for the class that a checkpoint was saved as."""
     import_keys: Sequence[str] = ()
     """The keys of `data` that `import` takes, besides `group`."""
 
     @abstractmethod
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor: ...
+    def open_data(self, model: JobModel, options: TaskOptions, items: Items | None) -> OpenedData:
+        """List the folder or file that `data.source` names, or else the user's own `items`."""
 
     @abstractmethod
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        """Open the folder or file that `data.source` names."""
+    def resolve_recipe(self, model: JobModel, options: TaskOptions, schema: DataSchema) -> Recipe:
+        """Settle how the model is to be used, by its checkpoint, the pipeline and a short trial."""
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        """Wrap a data set that the user's code has made."""
-        raise UsageError("This task takes a path for its data, not a data set. Check `task`.")
+    def with_threshold(
+        self, recipe: Recipe, value: float | None, options: TaskOptions, schema: DataSchema
+    ) -> Recipe:
+        """Add `evaluate.threshold`. None says that it is about to be fitted."""
+        raise UsageError("evaluate.threshold would have no effect on this task. Remove it.")
 
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def predictor(self, model: Model, recipe: Recipe) -> Predictor:
+        """Make the predictor, for an evaluation and for serving alike."""
+        predictor: Predictor = pkgutil.resolve_name(self.predictor_path)(model, recipe)
+        return predictor
+
+    def import_predictions(self, path: Path, options: TaskOptions) -> Imported:
         """Unless it is given, the options' `source` is the path itself."""
         raise UsageError("This task's predictions cannot be imported.")
 
@@ -108,10 +106,10 @@ class TaskSpec(ABC):
         """Whether a pipeline that names no task means this one."""
         return False
 
-    def interface(self, card: ModelCard) -> Interface:
+    def interface(self, recipe: Recipe) -> Interface:
         """Say what the model takes and returns when it is served, or why it cannot be."""
         raise NotServableError("its task does not serve models")
 
-    def serving(self) -> Serving:
-        """The task's module `serving`, which may import torch."""
-        raise NotImplementedError
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        """Predict a few of the run's samples again, if they are at hand, and compare."""
+        return Reproduction()

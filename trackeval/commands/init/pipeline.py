@@ -46,7 +46,7 @@ def write_pipeline(
     notes: dict[str, list[str]] = {"load": [], "data": []}
     for setting in manifest.guesses:
         if setting.name != "device":
-            section = "load" if setting in evaluation.predictor.model.settings else "data"
+            section = "load" if setting in evaluation.model.loaded.settings else "data"
             mark = f"{GUESS} " if setting.guessed else ""
             notes[section].append(f"{mark}{setting.name}: {setting.value} ({setting.source})")
         if (

@@ -135,8 +135,8 @@ class CheckpointScorer:
 
     def _score_suite(self, target: Target) -> tuple[Stored, bool] | None:
         """An earlier suite of this checkpoint's name is taken up, unless anything has changed."""
-        predictor = load(self.job, self.group, self.progress, target.reference)
-        open_set = partial(open_data, self.job, predictor, self.group, self.progress)
+        model = load(self.job, self.group, self.progress, target.reference)
+        open_set = partial(open_data, self.job, model, self.group, self.progress)
         names = list(self.job.config.sets)
         turns = (SetTurn(SuitePlace(id="listed", set=name, sets=names)) for name in names)
         if target.results and all(self._has_results(target, open_set(turn)) for turn in turns):
@@ -155,8 +155,8 @@ class CheckpointScorer:
         return run_suite(job, open_set, evaluate_set, self.progress), False
 
     def _load(self, target: Target) -> Evaluation:
-        predictor = load(self.job, self.group, self.progress, target.reference)
-        return open_data(self.job, predictor, self.group, self.progress)
+        model = load(self.job, self.group, self.progress, target.reference)
+        return open_data(self.job, model, self.group, self.progress)
 
     def _evaluate(self, evaluation: Evaluation, out: Path, earlier: StoredRun | None) -> StoredRun:
         return evaluate_and_summarize(

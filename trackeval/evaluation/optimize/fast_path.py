@@ -20,13 +20,12 @@ from trackeval.evaluation.optimize.micro_batches import (
 )
 from trackeval.evaluation.optimize.onnx_runtime import exported
 from trackeval.evaluation.optimize.workload import Workload, measured
+from trackeval.predict.runtime import TOLERANCE
 from trackeval.predict.torch_internals import has_forward_hooks
 from trackeval.runs.summary import FastPathUse
 from trackeval.utils.disk_cache import DiskCache
 
 CHECKED_SAMPLES = 4
-TOLERANCE = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 5e-3}
-"""The largest difference that is accepted, as a share of the largest output."""
 
 # Multiply-adds. A core does about 3e10 a second, and an export takes two seconds or more.
 WORTH_MICRO_BATCHES = 1e11

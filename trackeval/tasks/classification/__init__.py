@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trackeval.errors import UsageError
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
 from trackeval.predict.errors import NotServableError
+from trackeval.predict.interface import Interface, interface_for
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.classification.imported import read_predictions
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.scoring import ClassificationScoring
-from trackeval.tasks.common.interface import interface_for
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+from trackeval.tasks.reproduction import Reproduction, samples_at_hand
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 _AUTO_CLASSES = {
     "images": "AutoModelForImageClassification",
@@ -28,36 +27,43 @@ _AUTO_CLASSES = {
 }
 
 
-class Classification(TaskSpec):
+class Classification(TaskSpec[ClassificationOptions]):
     """The three built-in tasks differ in what they expect as input."""
 
     Options = ClassificationOptions
     scorings = {"classification": ClassificationScoring}
+    predictor_path = f"{__name__}.predictor:Classifier"
     import_keys = ("positive",)
 
     def __init__(self, takes: str) -> None:
         self._takes, self.auto_class = takes, _AUTO_CLASSES.get(takes)
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.classification.predictor import Classifier
+    def open_data(
+        self, model: JobModel, options: ClassificationOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.classification.data import open_data
 
-        return Classifier(model, options, runtime, self._takes)
+        return open_data(model, options, items, self._takes)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.classification.files import LabelledImages, LabelledTexts
+    def resolve_recipe(
+        self, model: JobModel, options: ClassificationOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.classification.recipe import resolve_recipe
 
-        if self._takes == "tensors":
-            raise UsageError(
-                "The task classification takes a data set, as file.py:name. Check `task`."
-            )
-        return (LabelledImages if self._takes == "images" else LabelledTexts)(options, predictor)
+        return resolve_recipe(model, options, schema)
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.classification.items import LabelledItems
+    def with_threshold(
+        self,
+        recipe: Recipe,
+        value: float | None,
+        options: ClassificationOptions,
+        schema: DataSchema,
+    ) -> Recipe:
+        from trackeval.tasks.classification.recipe import with_threshold
 
-        return LabelledItems(items, options, predictor)
+        return with_threshold(recipe, value, options.positive, schema.labels)
 
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: ClassificationOptions) -> Imported:
         imported = read_predictions(path)
         imported.manifest |= options.model_dump(include={"positive"}, exclude_none=True)
         return imported
@@ -66,12 +72,26 @@ class Classification(TaskSpec):
         is_choice = hints.problem_type in (None, "single_label_classification")
         return is_choice and self._takes == "texts" and hints.has_head("SequenceClassification")
 
-    def interface(self, card: ModelCard) -> Interface:
-        if card.hides_scores or not card.recipe.classes:
+    def interface(self, recipe: Recipe) -> Interface:
+        if recipe.hides_scores or not recipe.classes:
             raise NotServableError("it returns a loss and an accuracy, and no class scores")
-        return interface_for(card, {"label": "string", "confidence": "double"})
+        return interface_for(recipe, {"label": "string", "confidence": "double"})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.classification import serving
-
-        return serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        found, recipe = Reproduction(), predictor.recipe
+        names = recipe.classes or []
+        for record, request in samples_at_hand(run, "confidence"):  # The unsure change soonest.
+            answer, recorded = predictor.answer([request]), record["prediction"]
+            now, chosen = answer["logits"].softmax(1)[0].tolist(), int(answer["prediction"][0])
+            # Another answer is no fault where the two are as good as tied.
+            lead = now[chosen] - now[recorded]
+            if recipe.threshold is not None and chosen != recorded:
+                lead = now[names.index(str(recipe.positive))] - recipe.threshold
+            found.samples += 1
+            drift = now[recorded] - record["confidence"]
+            if not (abs(drift) <= tolerance and abs(lead) <= tolerance):
+                found.differences.append(
+                    f"sample {record['id']} gets {names[chosen]} at {now[chosen]:.4f}, but the run "
+                    f"has {names[recorded]} at {record['confidence']:.4f}"
+                )
+        return found

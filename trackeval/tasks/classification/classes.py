@@ -3,12 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from trackeval.data.class_lists import loose, read_class_list
-from trackeval.data.samples import Samples
+from trackeval.data.schema import DataLabels
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.utils.files import natural_key
@@ -16,28 +16,6 @@ from trackeval.utils.files import natural_key
 _WORDNET_ID = re.compile(r"n\d{8}")
 _INDEX = re.compile(r"[0-9]{1,9}(?:\.0+)?")
 _REMEDY = "Set data.classes to the class names in the model's output order."
-
-
-@dataclass
-class DataLabels:
-    """The labels that the data has."""
-
-    source: object
-    first_samples: dict[str, str]
-    """The id of each label's first sample."""
-    folders: list[str] | None = None
-    """The names of the class folders, empty ones included, if the labels came from folders."""
-    numbered: list[str] | None = None
-    """All labels in the order of their numbers, if the data has both."""
-    unknown_order: str | None = None
-    """What ordered the model's classes, if sorting did not."""
-
-    @classmethod
-    def of(cls, samples: Samples) -> "DataLabels":
-        first: dict[str, str] = {}
-        for label, sample in zip(samples.column("label_name"), samples.column("id"), strict=True):
-            first.setdefault(label, sample)
-        return cls(samples.source, first, samples.folders, samples.label_names)
 
 
 @dataclass
@@ -49,18 +27,56 @@ class Classes:
     index: dict[str, int]
     """The output for each label of the data."""
     settings: list[ResolvedSetting]
-    titles: list[str] | None = None
-    """Readable names, where `names` are ImageNet ids."""
     warnings: list[str] = field(default_factory=list)
 
 
-def match_classes(
-    found: DataLabels, outputs: int | None, given: str | list[str] | None, stored: list[str] | None
+def classes_of(
+    found: DataLabels,
+    outputs: int | None,
+    given: str | list[str] | None,
+    stored: list[str] | None,
+    unknown_order: str | None,
 ) -> Classes:
-    """`given` is `data.classes`; `stored` are the checkpoint's own names.
+    """Name a model's outputs. `given` is `data.classes`; `stored` are the checkpoint's own names.
 
     `outputs` is None for a model that does not show them; the names then go unchecked.
+    `unknown_order` says what ordered the model's classes, if sorting did not.
     """
+    if found.complete:
+        return _matched(found, outputs, given, stored, unknown_order)
+    # Only the first label is known yet, unless the data set names its classes.
+    (label,), names, found = found.first_samples, found.numbered, replace(found, numbered=None)
+    if given is not None or stored is not None:
+        return _matched(found, outputs, given, stored)
+    if not names and not label.lstrip("-").isdecimal():
+        raise TrackevalError(
+            f"The labels are names, such as {label!r}. List all of them in the model's "
+            "output order, as data.classes or as `classes=`."
+        )
+    if not names:
+        return _matched(found, outputs)
+    found = replace(found, first_samples=dict.fromkeys(names, "0"))
+    if unknown_order or outputs not in (None, len(names)):
+        return _matched(found, outputs, unknown_order=unknown_order)
+    classes = _matched(found, outputs, stored=names)
+    classes.settings = [replace(classes.settings[0], source="the data set", guessed=True)]
+    return classes
+
+
+def outputs_by_label(found: DataLabels, names: list[str]) -> dict[str, int]:
+    """Return the output that each label means, once the outputs have their names."""
+    return _matched(
+        found if found.complete else replace(found, numbered=None), None, None, names
+    ).index
+
+
+def _matched(
+    found: DataLabels,
+    outputs: int | None,
+    given: str | list[str] | None = None,
+    stored: list[str] | None = None,
+    unknown_order: str | None = None,
+) -> Classes:
     labels = sorted(found.first_samples, key=natural_key)
     if given is not None:
         names = read_class_list(Path(given)) if isinstance(given, str) else given
@@ -72,7 +88,7 @@ def match_classes(
     elif stored is not None:
         names, source, guessed = stored, "the checkpoint", False
     else:
-        names, source = _guess_names(found, labels, outputs)
+        names, source = _guess_names(found, labels, outputs, unknown_order)
         guessed = True
     outputs = outputs or len(names)
     if len(names) != outputs:
@@ -81,9 +97,9 @@ def match_classes(
             f"({listing(names, 3)}). {_REMEDY}"
         )
     names = _imagenet_ids_for(names) or names
-    titles = imagenet()[1] if outputs == 1000 and names == imagenet()[0] else None
+    titles = titles_of(names)
     settings = [ResolvedSetting("classes", f"{outputs}: {listing(names, 4)}", source, guessed)]
-    classes = Classes(names, _by_name(labels, names, titles), settings, titles)
+    classes = Classes(names, _by_name(labels, names, titles), settings)
     if not classes.index and _are_indices(found, labels, names):
         classes.index = {label: int(float(label)) for label in labels}
         if names != [str(index) for index in range(outputs)]:
@@ -109,6 +125,11 @@ def match_classes(
     return classes
 
 
+def titles_of(names: list[str]) -> list[str] | None:
+    """Return readable names, where `names` are ImageNet's ids."""
+    return imagenet()[1] if len(names) == 1000 and names == imagenet()[0] else None
+
+
 @cache
 def imagenet() -> tuple[list[str], list[str]]:
     """Return ImageNet-1k's WordNet ids and their descriptions, in the usual output order."""
@@ -130,20 +151,18 @@ def _imagenet_ids_for(names: list[str]) -> list[str] | None:
 
 
 def _guess_names(
-    found: DataLabels, labels: list[str], outputs: int | None
+    found: DataLabels, labels: list[str], outputs: int | None, unknown_order: str | None
 ) -> tuple[list[str], str]:
     if found.folders is None and all(re.fullmatch(r"-?[0-9.]+", label) for label in labels):
         if outputs is None:
             raise TrackevalError(f"The model does not show how many classes it has. {_REMEDY}")
         return [str(index) for index in range(outputs)], "the labels, read as output indices"
     if found.numbered and outputs in (None, len(found.numbered)):
-        return found.numbered, "the data's own order"
-    if found.unknown_order:
-        file = (
-            found.unknown_order.partition(", ")[2] if "class_map" in found.unknown_order else "FILE"
-        )
+        return found.numbered, found.numbered_by
+    if unknown_order:
+        file = unknown_order.partition(", ")[2] if "class_map" in unknown_order else "FILE"
         raise TrackevalError(
-            f"The checkpoint took the order of its classes from {found.unknown_order}, and does "
+            f"The checkpoint took the order of its classes from {unknown_order}, and does "
             f"not store it. Name a list of them, as in data.classes={file}."
         )
     names = found.folders or labels

@@ -1,80 +1,80 @@
-"""A classifier's logits, whatever kind of outputs it has, and its decision threshold."""
+"""A classifier's answer, whatever kind of outputs it has, at its decision threshold."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from trackeval.errors import UsageError
-from trackeval.evaluation.device import Runtime
-from trackeval.evaluation.predictor import Predictions
-from trackeval.loading.checkpoint import LoadedModel
-from trackeval.predict.documents import ResolvedSetting
-from trackeval.tasks.classification.logits import loss_and_accuracy
-from trackeval.tasks.classification.options import ClassificationOptions
-from trackeval.tasks.classification.outputs import as_logits, find_outputs, refuse_other_problems
-from trackeval.tasks.common.head import HeadPredictor
+from ...predict.errors import TrackevalError
+from ...predict.head import SET_OUTPUTS, HeadPredictor, Piece
+from ...predict.predictor import Outputs, Predictions
+from ...predict.thresholds import decide
+
+_SUM_TOLERANCE = 2e-2  # Of half precision.
+_LEAST = 2.0**-126  # fp32's least normal number.
 
 
 class Classifier(HeadPredictor):
-    """Predicts `logits`. A model that hides them gives each sample's `loss` and `accuracy`."""
+    """Predicts a `label` with its `confidence`, its index as `prediction`, and all `logits`.
 
-    def __init__(
-        self, model: LoadedModel, options: ClassificationOptions, runtime: Runtime, takes: str
-    ) -> None:
-        super().__init__(model, options.preprocess, runtime, takes)
-        self.positive = options.positive
-        """The class that the binary metrics are of, if it is not the second."""
-        if (recorded := model.checkpoint.recorded) and recorded.threshold is not None:
-            self._decide_at(recorded.threshold, recorded.extra("positive"))
-            self.positive = self.positive or recorded.extra("positive")
-        if model.checkpoint.outputs:
-            self.recipe.outputs = model.checkpoint.outputs
+    A model that hides its scores gives each sample's `loss` and `accuracy` instead.
+    """
 
-    def set_threshold(self, value: float | None) -> None:
-        classes = self.recipe.classes or []
-        if len(classes) != 2 or self.card.hides_scores:
-            raise UsageError(
-                "evaluate.threshold is for a classifier that gives scores for two classes, but "
-                f"this one has {len(classes)}. Remove it."
+    def forward(self, batch: list[Piece]) -> Outputs:
+        if not self.recipe.hides_scores:
+            return super().forward(batch)
+        outputs = list(map(self.call, batch))
+        pairs = [loss_and_accuracy(output) or (math.nan, math.nan) for output in outputs]
+        loss, accuracy = torch.tensor(pairs, dtype=torch.float64).unbind(1)
+        return Outputs({"loss": loss, "accuracy": accuracy}, outputs)
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        """A tie goes to the lower index."""
+        recipe, names = self.recipe, self.recipe.classes or []
+        if recipe.hides_scores:
+            return columns
+        logits = as_logits(columns["scores"], recipe.outputs or "logits").double()
+        if recipe.threshold is None:
+            confidence = logits.log_softmax(1).amax(1).exp()
+            found = {"prediction": logits.argmax(1).numpy(), "confidence": confidence.numpy()}
+        else:
+            log_odds = (logits[:, 1] - logits[:, 0]).numpy()
+            found = decide(log_odds, names.index(str(recipe.positive)), recipe.threshold)
+        labels = [names[index] for index in found["prediction"].tolist()]
+        return {"label": labels, "logits": logits, **found}
+
+
+def loss_and_accuracy(output: Any) -> tuple[float, float] | None:
+    """Some models return these two numbers for a batch, and no class scores."""
+    if isinstance(output, Mapping) and "logits" not in output:
+        output = (output.get("loss"), output.get("accuracy", output.get("acc")))
+    if not isinstance(output, tuple | list) or len(output) != 2:
+        return None
+    single = all(
+        isinstance(x, int | float) or (isinstance(x, Tensor) and x.ndim < 2 and x.numel() == 1)
+        for x in output
+    )
+    return (float(output[0]), float(output[1])) if single else None
+
+
+def as_logits(scores: Tensor, outputs: str) -> Tensor:
+    """One score for each sample is that of the second of two classes."""
+    if outputs != "logits":
+        probabilities = scores.float() if outputs == "probabilities" else scores.float().exp()
+        is_valid = not ((probabilities < 0) | (probabilities > 1 + 1e-6)).any()
+        if not is_valid or (scores.shape[1] > 1 and not sum_to_one(probabilities)):
+            raise TrackevalError(
+                f"The model's outputs are not {outputs}: they would lie outside 0 to 1, or not "
+                f"sum to 1. {SET_OUTPUTS}"
             )
-        self._decide_at(value, self.positive or classes[1])
+        scores = probabilities.clamp(min=_LEAST).log() if outputs == "probabilities" else scores
+        if scores.shape[1] == 1:  # Above 1 - 2**-25, fp32 rounds a probability to 1.
+            return torch.cat([(1 - probabilities).clamp(min=2.0**-25).log(), scores.float()], 1)
+    return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
 
-    def _decide_at(self, threshold: float | None, positive: str) -> None:
-        self.recipe.threshold, self.recipe.positive = threshold, positive  # type: ignore[attr-defined]
 
-    def probe(self, examples: Sequence[Any]) -> int | None:
-        """Find out what the outputs are, and whether the first input's depend on the others.
-
-        Returns the number of classes, if the model shows it.
-        """
-        checkpoint = self.model.checkpoint
-        if not checkpoint.outputs:
-            refuse_other_problems(checkpoint)
-        piece = self._first_piece(examples)
-        if loss_and_accuracy(piece[0]) is not None:
-            self.card.hides_scores = True
-            return None
-        scores = self._probed_scores(examples, piece)
-        if checkpoint.outputs:
-            self.settings.append(ResolvedSetting("outputs", checkpoint.outputs, "load.outputs"))
-        elif (
-            found := find_outputs(scores, lambda: self._last_operations(examples[0]))
-        ) != "logits":
-            self.recipe.outputs = found
-            self.settings.append(ResolvedSetting("outputs", found, "the model's last operation"))
-        return max(2, scores.shape[1])
-
-    def predict(self, inputs: Sequence[Any], labels: Sequence[int] | None = None) -> Predictions:
-        if self.card.hides_scores:
-            outputs, _ = self._outputs(inputs, labels, notes := Counter[str]())
-            pairs = [loss_and_accuracy(output) or (math.nan, math.nan) for output in outputs]
-            loss, accuracy = torch.tensor(pairs, dtype=torch.float64).unbind(1)
-            return Predictions({"loss": loss, "accuracy": accuracy}, outputs, notes)
-        found = super().predict(inputs, labels)
-        found.columns = {
-            "logits": as_logits(found.columns["scores"], self.recipe.outputs or "logits")
-        }
-        return found
+def sum_to_one(probabilities: Tensor) -> bool:
+    """NaN is left for the check that names its sample."""
+    return not ((probabilities.sum(1) - 1).abs() > _SUM_TOLERANCE).any()

@@ -14,6 +14,7 @@ from trackeval.predict.doubts import (
     Remark,
 )
 from trackeval.predict.text_files import composed
+from trackeval.predict.thresholds import decide, probability
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Matrix, Panel, Table
 from trackeval.runs.records import Records
@@ -34,7 +35,7 @@ from trackeval.tasks.classification.metrics import (
     class_counts,
     top_k_accuracy,
 )
-from trackeval.tasks.classification.thresholds import decide, positive_class, probability
+from trackeval.tasks.classification.thresholds import positive_class
 
 
 class ClassificationScoring(Scoring):

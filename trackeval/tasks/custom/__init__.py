@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.predictor import Predictor
+from trackeval.predict.recipe import Recipe
+from trackeval.tasks.custom.interface import Task
 from trackeval.tasks.custom.options import CustomOptions
 from trackeval.tasks.custom.scoring import CustomScoring
 from trackeval.tasks.spec import TaskSpec
@@ -13,31 +14,37 @@ from trackeval.utils.usercode import make_object
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.model import Model
+    from trackeval.predict.predictor import Predictor
 
 
-class CustomTask(TaskSpec):
+class CustomTask(TaskSpec[CustomOptions]):
     """Runs the user's `Task`, given as an object or as a reference to their code."""
 
     Options = CustomOptions
     scorings = {"own": CustomScoring}
 
     def __init__(self, task: Any) -> None:
-        self._task = task
+        self._given = task
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
+    def open_data(self, model: JobModel, options: CustomOptions, items: Items | None) -> OpenedData:
+        from trackeval.tasks.custom.data import open_data
+
+        return open_data(model, options, items, self._task)
+
+    def resolve_recipe(self, model: JobModel, options: CustomOptions, schema: DataSchema) -> Recipe:
+        from trackeval.tasks.custom.recipe import resolve_recipe
+
+        return resolve_recipe(model, options, schema, self._task)
+
+    def predictor(self, model: Model, recipe: Recipe) -> Predictor:
         from trackeval.tasks.custom.predictor import CustomPredictor
 
-        task = make_object(self._task) if isinstance(self._task, str) else self._task
-        return CustomPredictor(model, task, runtime)
+        return CustomPredictor(model, recipe, self._task)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.custom.data import open_files
-
-        return open_files(options, predictor)
-
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.custom.data import CustomItems
-
-        return CustomItems(items, options, predictor)
+    @cached_property
+    def _task(self) -> Task:
+        task: Task = make_object(self._given) if isinstance(self._given, str) else self._given
+        return task

@@ -1,6 +1,8 @@
 """The data of a custom task: the user's data set, a table's rows, or image files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,101 +12,147 @@ import pyarrow.compute as pc
 import torch
 from PIL import Image
 
+from trackeval.data.composed import ComposedDataset, Targets
 from trackeval.data.content import sample_hash
+from trackeval.data.dataset import Batch, DataInfo, Sample
+from trackeval.data.image_inputs import ImageFiles
 from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import list_images
-from trackeval.data.items import (
-    ID_KEYS,
-    Items,
-    SampleParts,
-    scalar_text,
-    shortest_first,
-    take_apart,
-)
+from trackeval.data.item_inputs import ItemInputs
+from trackeval.data.items import ID_KEYS, Items, scalar_text, take_apart
 from trackeval.data.samples import LABEL_HEADERS, TableReading
+from trackeval.data.schema import OpenedData
 from trackeval.data.shard_files import find_shards
+from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.data.tables import read_table
 from trackeval.data.texts import TEXT_HEADERS
-from trackeval.evaluation.dataset import Batch, Dataset
-from trackeval.evaluation.predictor import Predictions
+from trackeval.errors import UsageError
+from trackeval.evaluation.device import JobModel
+from trackeval.predict.predictor import Predictions, Predictor
+from trackeval.predict.runtime import Runtime
 from trackeval.runs.records import Records
-from trackeval.stats.metric import Floats
-from trackeval.tasks.common.images import ImageFiles
-from trackeval.tasks.common.items import ItemDataset
+from trackeval.stats.metric import Floats, Metric
+from trackeval.tasks.custom.interface import Task
 from trackeval.tasks.custom.options import CustomOptions
-from trackeval.tasks.custom.predictor import CustomPredictor
+from trackeval.tasks.custom.predictor import WholeSample
 from trackeval.tasks.custom.scoring import SAMPLE_SCORE
+from trackeval.utils.code_digest import code_digest
 
 
-def open_files(options: CustomOptions, predictor: CustomPredictor) -> Dataset:
-    """A table holds images if the pipeline says how to prepare them, or names their column."""
+def open_data(
+    model: JobModel, options: CustomOptions, items: Items | None, task: Task
+) -> OpenedData:
+    targets = OwnScores(task, model.runtime)
+    if not items and (rows := _table_rows(options)) is not None:
+        items = Items(rows, options.limit, shared=model.runtime.group.layout.processes > 1)
+    if items:
+        samples = WholeItems(items, options)
+        return OpenedData(
+            samples.schema(), partial(ComposedDataset, ItemSource(items), samples, targets)
+        )
+    reading = TableReading(options.columns, labelled=False)
+    source = ListedSource(list_images(Path(options.source), reading, options.images), options.limit)
+    images = ImagesWithCells(source, options, model.runtime.decoding)
+    return OpenedData(images.schema(), partial(ComposedDataset, source, images, targets))
+
+
+def _table_rows(options: CustomOptions) -> list[dict[str, str]] | None:
+    """Return None for images: the pipeline says how to prepare them, or names their column."""
     path, named = Path(options.source), options.columns.input
     is_folder = path.is_dir() and not find_shards(path)
     if is_folder or options.images or options.preprocess.model_dump(exclude_defaults=True):
-        return CustomImages(options, predictor)
+        return None
     table = read_table(path, [*TEXT_HEADERS, *LABEL_HEADERS, *ID_KEYS])
     column = table.find([named]) if isinstance(named, str) else None
     if table.images or (column and is_image_name(table.columns[column][0].strip())):
-        return CustomImages(options, predictor)
+        return None
     cells = zip(*table.columns.values(), strict=True)
-    rows = [dict(zip(table.columns, row, strict=True)) for row in cells]
-    shared = predictor.runtime.group.layout.processes > 1
-    return CustomItems(Items(rows, options.limit, shared=shared), options, predictor)
+    return [dict(zip(table.columns, row, strict=True)) for row in cells]
 
 
-class CustomItems(ItemDataset):
+class WholeItems(ItemInputs):
     """A sample's first PIL image is preprocessed, unless a collate function sees to that."""
 
-    def __init__(self, items: Items, options: CustomOptions, predictor: CustomPredictor) -> None:
-        super().__init__(items, "own")
-        self._labelled = bool(scalar_text(take_apart(items.first).label))
-        if self._labelled:
-            self.info.columns.append("label_name")
-        self.info.custom_metrics = predictor.metrics
-        key = _image_key(items.first)
+    def __init__(self, items: Items, options: CustomOptions) -> None:
+        super().__init__(items)
         asked = options.preprocess.model_dump(exclude_defaults=True)
-        if key is not None and (asked or not items.collate):
-            predictor.expect_images(key, options.preprocess)
-        self.info.protocol["code"] = predictor.code
-        predictor.probe(shortest_first([items.first, *items.neighbours]), items.collate)
+        self._image = _image_key(items.first) if asked or not items.collate else None
+        self._labelled = bool(scalar_text(take_apart(items.first).label))
+        self.takes = "tensors" if self._image is None else "images"
 
-    def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any]:
-        columns = {"label_name": scalar_text(parts.label) or ""} if self._labelled else {}
-        if "data.text" in self.columns:
-            columns["text"] = parts.columns.get("data.text", "")
+    def examples(self) -> list[Any]:
+        return [WholeSample(item, self._image, self._items.collate) for item in super().examples()]
+
+    def begin(self, predictor: Predictor, info: DataInfo) -> None:
+        if self._labelled:
+            info.columns.append("label_name")
+
+    def given(self, sample: Sample) -> WholeSample:
+        return WholeSample(sample.input, self._image, self._items.collate)
+
+    def columns(self, sample: Sample) -> Mapping[str, Any]:
+        columns = dict(super().columns(sample))
+        if self._labelled:
+            columns["label_name"] = scalar_text(sample.target) or ""
+        if "data.text" in sample.row:
+            columns["text"] = sample.row["data.text"]
         return columns
 
-    def predict(self, predictor: CustomPredictor, batch: Batch) -> Predictions:
-        return _completed(predictor.predict(batch.inputs, self.items.collate), predictor, batch)
 
-
-class CustomImages(ImageFiles):
+class ImagesWithCells(ImageFiles):
     """A sample is a mapping with the `image`, and its `id`, `label` and other cells as text."""
 
-    def __init__(self, options: CustomOptions, predictor: CustomPredictor) -> None:
-        reading = TableReading(options.columns, labelled=False)
-        everything = list_images(Path(options.source), reading, options.images)
-        images = predictor.expect_images("image", options.preprocess)
-        super().__init__(everything, options, "own", images, predictor.runtime)
-        self.info.custom_metrics, self.info.protocol["code"] = predictor.metrics, predictor.code
-        if others := [name for name in self.samples.sliceable if name != "label_name"]:
-            cells = self.samples.table.select(["id", *others]).sort_by("id").to_pydict()
-            self.info.data["context"] = sample_hash(cells)
-        predictor.probe(
-            self._samples(self.read([0, len(self.samples) // 2, len(self.samples) - 1]))
-        )
+    @contextmanager
+    def trial(self, predictor: Predictor) -> Iterator[list[Any]]:
+        self._start_reading(predictor)
+        count = len(self._source.listing)
+        self.load(batch := Batch(self._source.samples([0, count // 2, count - 1])))
+        yield [predictor.preprocess(self.given(sample)) for sample in batch.samples]
 
-    def predict(self, predictor: CustomPredictor, batch: Batch) -> Predictions:
-        return _completed(predictor.predict(self._samples(batch)), predictor, batch)
+    def begin(self, predictor: Predictor, info: DataInfo) -> None:
+        super().begin(predictor, info)
+        listing = self._source.listing
+        if others := [name for name in listing.sliceable if name != "label_name"]:
+            cells = listing.table.select(["id", *others]).sort_by("id").to_pydict()
+            info.data["context"] = sample_hash(cells)
 
-    def _samples(self, batch: Batch) -> list[dict[str, Any]]:
-        keys = {name: name.removeprefix("data.") for name in ("id", *self.samples.sliceable)}
-        if "label_name" in keys:
-            keys["label_name"] = "label"
-        return [
-            {key: row[name] for name, key in keys.items()} | {"image": pixels}
-            for row, pixels in zip(batch.rows, batch.inputs, strict=True)
-        ]
+    def given(self, sample: Sample) -> WholeSample:
+        cells = {
+            "label" if name == "label_name" else name.removeprefix("data."): cell
+            for name, cell in sample.row.items()
+            if name not in ("image", "hash")
+        }
+        return WholeSample(cells | {"image": sample.input}, "image")
+
+
+class OwnScores(Targets):
+    """The task has compared each prediction with its target itself."""
+
+    kind = "own"
+
+    def __init__(self, task: Task, runtime: Runtime) -> None:
+        self._metrics, self._runtime = list(getattr(task, "metrics", ())), runtime
+        if not self._metrics or not all(isinstance(each, Metric) for each in self._metrics):
+            raise UsageError(
+                f"{type(task).__name__}.metrics must list at least one trackeval.Metric, such as "
+                "Metric.mean('error', higher_is_better=False)."
+            )
+        self._code = code_digest(task, without=["metrics"])
+
+    def describe(self, info: DataInfo) -> None:
+        info.custom_metrics, info.protocol["code"] = self._metrics, self._code
+
+    def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
+        """Refuse NaN and infinity. If no metric is a mean, add what ranks the samples."""
+        totals = {n: torch.tensor(_totals(x.combine_chunks())) for n, x in predictions.items()}
+        self._runtime.require_finite(totals, batch.ids)
+        records = Records(pa.table(predictions))
+        has_mean = any(metric.per_sample for metric in self._metrics)
+        first = next((metric for metric in self._metrics if metric.of_sums), None)
+        if has_mean or not first or not first.applies_to(records):
+            return predictions
+        values = first.sample_values(records)
+        return {**predictions, SAMPLE_SCORE: values if first.higher_is_better else -values}
 
 
 def _image_key(sample: Any) -> str | int | None:
@@ -112,20 +160,6 @@ def _image_key(sample: Any) -> str | int | None:
         return None
     entries: Any = sample.items() if isinstance(sample, Mapping) else enumerate(sample)
     return next((key for key, value in entries if isinstance(value, Image.Image)), None)
-
-
-def _completed(predictions: Predictions, predictor: CustomPredictor, batch: Batch) -> Predictions:
-    """Refuse NaN and infinity. If no metric is a mean, add what ranks the samples."""
-    records = Records(pa.table(predictions.columns))
-    for column in predictions.columns.values():
-        predictor.runtime.require_finite(torch.tensor(_totals(column.combine_chunks())), batch.ids)
-    has_mean = any(metric.per_sample for metric in predictor.metrics)
-    first = next((metric for metric in predictor.metrics if metric.of_sums), None)
-    if first and not has_mean and first.applies_to(records):
-        values = first.sample_values(records)
-        score = values if first.higher_is_better else -values
-        predictions.columns = {**predictions.columns, SAMPLE_SCORE: score}
-    return predictions
 
 
 def _totals(column: pa.Array) -> Floats:

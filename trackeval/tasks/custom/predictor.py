@@ -1,92 +1,68 @@
 """Running the user's `score` method, and making record columns of what it returns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from trackeval.config.pipeline import ImagePreprocess
 from trackeval.data.collating import Collator
-from trackeval.data.fingerprints import same_randomness
-from trackeval.errors import ProcessError, TrackevalError, UsageError
-from trackeval.evaluation.device import Runtime
-from trackeval.evaluation.predictor import Predictions, Predictor
-from trackeval.evaluation.repeatability import check_independence
-from trackeval.loading.checkpoint import LoadedModel
+from trackeval.errors import TrackevalError
+from trackeval.predict.inputs import ImageKind, image_steps
+from trackeval.predict.model import Model
+from trackeval.predict.predictor import Notes, Outputs, Predictor
+from trackeval.predict.recipe import Recipe
 from trackeval.runs.records import Records, joined, to_column
-from trackeval.stats.metric import Metric
-from trackeval.tasks.common.images import ImagePreprocessor
 from trackeval.tasks.custom.interface import Task
-from trackeval.utils.code_digest import code_digest
+
+
+class WholeSample(NamedTuple):
+    """A custom task's input. It has its label, since the task scores the model itself."""
+
+    sample: Any
+    image: str | int | None = None
+    """The key or the position of an image in it that is to be preprocessed."""
+    collate: Collator | None = None
 
 
 class CustomPredictor(Predictor):
     """Its inputs are whole samples, and its predictions the task's own columns."""
 
-    def __init__(self, model: LoadedModel, task: Task, runtime: Runtime) -> None:
-        super().__init__(model, runtime)
+    def __init__(self, model: Model, recipe: Recipe, task: Task) -> None:
+        super().__init__(model, recipe)
         self._task, self._name = task, type(task).__name__
-        self.metrics = list(getattr(task, "metrics", ()))
-        if not self.metrics or not all(isinstance(each, Metric) for each in self.metrics):
-            raise UsageError(
-                f"{self._name}.metrics must list at least one trackeval.Metric, such as "
-                "Metric.mean('error', higher_is_better=False)."
-            )
-        self.code = code_digest(task, without=["metrics"])
-        self._images: ImagePreprocessor | None = None
+        self._images = ImageKind(model, image_steps(model, recipe)) if recipe.preprocess else None
+        self.image_steps = self._images.steps if self._images else None
 
-    def expect_images(self, key: str | int, given: ImagePreprocess) -> ImagePreprocessor:
-        """From now on, preprocess what each sample has under the key, or at that position."""
-        self._image_key, self._images = key, ImagePreprocessor(self, given)
-        return self._images
+    def preprocess(self, given: WholeSample) -> WholeSample:
+        if self._images is None:
+            return given
+        changed: Any = (
+            dict(given.sample) if isinstance(given.sample, Mapping) else list(given.sample)
+        )
+        pixels = self._images.preprocess(changed[given.image])
+        changed[given.image] = self._images.steps.finish(pixels[None])[0]
+        return given._replace(sample=changed)
 
-    def predict(self, inputs: Sequence[Any], collate: Collator | None = None) -> Predictions:
-        alike = True
-        if self._images:
-            inputs = [self._with_pixels(sample, self._images) for sample in inputs]
-            alike = len({sample[self._image_key].shape for sample in inputs}) == 1
-        if self.card.one_at_a_time:
-            pieces = [(collate or default_collate)([each]) for each in inputs]
-        elif collate:
-            pieces = collate.pieces(inputs)
+    def collate(self, prepared: Sequence[WholeSample], notes: Notes) -> tuple[list[Any], int]:
+        """Return the pieces, and how many samples each has."""
+        samples, (_, image, own) = [each.sample for each in prepared], prepared[0]
+        alike = own or image is None or len({each[image].shape for each in samples}) == 1
+        if self.recipe.one_at_a_time or not alike:
+            pieces = [(own or default_collate)([each]) for each in samples]
         else:
-            pieces = (
-                [default_collate(list(inputs))] if alike else [default_collate([x]) for x in inputs]
-            )
-        tables = [self._score(piece, len(inputs) // len(pieces)) for piece in pieces]
+            pieces = own.pieces(samples) if own else [default_collate(samples)]
+        return pieces, len(samples) // len(pieces)
+
+    def forward(self, batch: tuple[list[Any], int]) -> Outputs:
+        pieces, size = batch
+        tables = [self._score(piece, size) for piece in pieces]
         outputs, table = [dict(Records(each)) for each in tables], joined(tables)
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        return Predictions(columns, outputs[0] if len(outputs) == 1 else outputs)
-
-    def probe(self, samples: Sequence[Any], collate: Collator | None = None) -> None:
-        """A task that cannot score these few, or one alone, goes unchecked."""
-
-        def numbers(count: int) -> Tensor:
-            columns = self.predict(samples[:count], collate).columns.values()
-            firsts = [each[0].as_py() for each in columns if pa.types.is_primitive(each.type)]
-            return torch.tensor(
-                [float(each) for each in firsts if isinstance(each, int | float)] or [0.0]
-            )
-
-        try:
-            with same_randomness():
-                check_independence(self, numbers(len(samples)), lambda: numbers(1))
-        except ProcessError:
-            raise
-        except Exception:  # If it is a real fault, the first step reports it with its sample.
-            return
-
-    def _with_pixels(self, sample: Any, images: ImagePreprocessor) -> Any:
-        changed: Any = dict(sample) if isinstance(sample, Mapping) else list(sample)
-        changed[self._image_key] = images.steps.finish(
-            images.pixels(sample[self._image_key])[None]
-        )[0]
-        return changed
+        return Outputs(columns, outputs[0] if len(outputs) == 1 else outputs)
 
     def _score(self, batch: Any, samples: int) -> pa.Table:
         columns = self.runtime.call(self._task.score, self.model.module, self.runtime.move(batch))

@@ -5,49 +5,52 @@ from __future__ import annotations
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
-from trackeval.tasks.common.interface import interface_for
+import numpy as np
+
+from trackeval.data.class_lists import loose
+from trackeval.predict.interface import Interface, interface_for
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.scoring import KIND, DetectionScoring
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 _TORCHVISION = re.compile(r"torchvision:(\w+rcnn|retinanet|ssd|fcos)\w*")
 
 
-class Detection(TaskSpec):
+class Detection(TaskSpec[DetectionOptions]):
     """A file is COCO's JSON, and a folder holds VOC's or YOLO's files."""
 
     Options = DetectionOptions
     scorings = {KIND: DetectionScoring}
+    predictor_path = f"{__name__}.predictor:Detector"
     auto_class = "AutoModelForObjectDetection"
     import_keys = ("source", "images", "classes", "ignore")
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.detection.predictor import Detector
+    def open_data(
+        self, model: JobModel, options: DetectionOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.detection.data import open_data
 
-        return Detector(model, options.preprocess, runtime)
+        return open_data(model, options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.detection.data import AnnotatedImages
+    def resolve_recipe(
+        self, model: JobModel, options: DetectionOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.detection.recipe import resolve_recipe
 
-        return AnnotatedImages(options, predictor)
+        return resolve_recipe(model, options, schema)
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.detection.data import AnnotatedItems
-
-        return AnnotatedItems(items, options, predictor)
-
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: DetectionOptions) -> Imported:
         from trackeval.tasks.detection.imported import read_results
 
         return read_results(path, options)
@@ -58,10 +61,24 @@ class Detection(TaskSpec):
     def recognises(self, hints: TaskHints) -> bool:
         return hints.has_head("ObjectDetection") or bool(_TORCHVISION.fullmatch(hints.architecture))
 
-    def interface(self, card: ModelCard) -> Interface:
-        return interface_for(card, {"boxes": "matrix", "labels": "strings", "scores": "vector"})
+    def interface(self, recipe: Recipe) -> Interface:
+        return interface_for(recipe, {"boxes": "matrix", "labels": "strings", "scores": "vector"})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.detection import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        def both(record: Row, request: Row) -> tuple[float, float]:
+            """The score of the run's best detection, if one of its class is found in its place."""
+            now = predictor.answer([request])
+            if not record["scores"]:
+                return 0, 0
+            name = loose(run.classes[record["classes"][0]])
+            x, y, width, height = record["boxes"][:4]
+            near = 0.05 * max(record["width"], record["height"])
+            found = zip(now["boxes"][0], now["labels"][0], now["scores"][0].tolist(), strict=True)
+            scores = (
+                score
+                for box, label, score in found
+                if loose(label) == name and np.allclose(box, [x, y, x + width, y + height], 0, near)
+            )
+            return max(scores, default=0), record["scores"][0]
 
-        return serving
+        return reproduce_number(run, "the best detection's score", both, tolerance)

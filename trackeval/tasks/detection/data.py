@@ -1,140 +1,177 @@
 """Annotated image files, and the user's own data set of images and boxes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
+from trackeval.data.class_lists import loose
+from trackeval.data.composed import ComposedDataset, Targets
+from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
+from trackeval.data.image_inputs import ImageFiles
 from trackeval.data.imagesets import spelling_on_disk
-from trackeval.data.items import Items, SampleParts
+from trackeval.data.item_inputs import PairedImages, image_and_target
+from trackeval.data.items import Items
 from trackeval.data.samples import Samples
-from trackeval.errors import TrackevalError
-from trackeval.evaluation.dataset import Batch, Dataset
-from trackeval.evaluation.predictor import Predictions
+from trackeval.data.schema import DataLabels, OpenedData
+from trackeval.data.sources import ItemSource, ListedSource
+from trackeval.errors import TrackevalError, listing
+from trackeval.evaluation.device import JobModel
 from trackeval.predict.digests import json_digest
-from trackeval.predict.errors import blamed_on
-from trackeval.tasks.common.image_items import image_and_target
-from trackeval.tasks.common.images import ImageFiles
-from trackeval.tasks.common.items import ItemDataset
+from trackeval.predict.errors import UnreadableSampleError, blamed_on
+from trackeval.predict.predictor import Predictions, Predictor
+from trackeval.predict.recipe import Recipe
+from trackeval.stats.metric import Floats
 from trackeval.tasks.detection.annotations import read_annotations
-from trackeval.tasks.detection.boxes import Annotations, Truth
-from trackeval.tasks.detection.classes import ClassMap, model_classes
+from trackeval.tasks.detection.boxes import Annotations, Detections, Truth
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.predictor import Detector
 from trackeval.tasks.detection.scoring import KIND
 
 _BATCH_SIZE = 8
+_MOST_IDS = 100_000
+_OTHER_CLASS = "{} detection(s) are of classes that the annotations lack, and were left out."
 
 
-class _Annotated(Dataset):
-    """Its batches have each image's `Truth` as their targets."""
+def open_data(model: JobModel, options: DetectionOptions, items: Items | None) -> OpenedData:
+    if items:
+        return _open_items(items, options)
+    truth = read_annotations(options)
+    source = ListedSource(_listed(truth), options.limit)
+    inputs = ImageFiles(source, options, model.runtime.decoding)
 
-    def set_classes(
-        self, options: DetectionOptions, predictor: Detector, truth: Annotations | None
-    ) -> list[str]:
-        names, setting = model_classes(options, predictor.model, truth)
-        classes = truth.classes if truth else sorted(set(names) - set(options.ignore))
-        self._map, predictor.recipe.classes = ClassMap(names, classes), names
-        if truth:
-            self._map.require(truth)
-        self.info.manifest = {"classes": classes}
-        self.info.data["context"] = truth.context if truth else json_digest(classes)
-        self.info.settings.append(setting)
-        self.info.batch_size = min(self.info.batch_size, _BATCH_SIZE)
-        return names
+    def read_for(predictor: Predictor) -> Dataset:
+        return ComposedDataset(source, inputs, AnnotatedBoxes(truth, predictor.recipe), predictor)
 
-    def score(self, batch: Batch, predictions: Mapping[str, Any]) -> Mapping[str, Any]:
-        for name, each in zip(batch.ids, predictions["detections"], strict=True):
-            if not (np.isfinite(each.boxes).all() and np.isfinite(each.scores).all()):
-                raise TrackevalError(
-                    f"The model's output is not finite (NaN or infinity) for sample {name}. Check "
-                    "the weights and evaluate.precision."
-                )
-        found = [self._map.apply(each, batch.notes) for each in predictions["detections"]]
+    return OpenedData(replace(inputs.schema(), labels=_numbered_classes(truth)), read_for)
+
+
+def _open_items(items: Items, options: DetectionOptions) -> OpenedData:
+    source, inputs = ItemSource(items), PairedImages(items)
+
+    def read_for(predictor: Predictor) -> Dataset:
+        return ComposedDataset(source, inputs, ItemBoxes(options.ignore, predictor), predictor)
+
+    return OpenedData(inputs.schema(), read_for)
+
+
+def _listed(truth: Annotations) -> Samples:
+    if truth.root is None:
+        raise TrackevalError(
+            f"{truth.source}: its first image, {truth.images[0].file}, is in none of the usual "
+            "folders. Name the images' folder in data.images."
+        )
+    files = [os.fsencode(spelling_on_disk(truth.root, image.file)) for image in truth.images]
+    table = pa.Table.from_pylist(list(map(truth.row, truth.images)))
+    table = table.append_column("input", pa.array(files, pa.large_binary()))
+    return Samples(truth.source, table, truth.root, warnings=truth.warnings)
+
+
+def _numbered_classes(truth: Annotations) -> DataLabels:
+    """Number the classes as a model that was trained on such annotations usually does."""
+    ids = truth.category_ids
+    names, words = ["background", *truth.listed], "the annotations' classes, counted from 1"
+    if ids and all(each.isdecimal() and int(each) < _MOST_IDS for each in ids):
+        names = [ids.get(str(n), f"unused {n}") for n in range(1 + max(map(int, ids)))]
+        words = "the annotations' category ids"
+    return DataLabels(truth.source, {}, numbered=names, numbered_by=words)
+
+
+class _Boxes(Targets):
+    """Each image's target is its `Truth`. A detection's class is matched to the data's by name."""
+
+    kind = KIND
+
+    def __init__(self, classes: list[str], context: str) -> None:
+        self._classes, self._context = classes, context
+        self._exact = {name: number for number, name in enumerate(classes)}
+        self._similar = {loose(name): number for number, name in enumerate(classes)}
+        self._number = cache(self._find)
+
+    def describe(self, info: DataInfo) -> None:
+        info.manifest, info.data["context"] = {"classes": self._classes}, self._context
+        info.batch_size = min(info.batch_size, _BATCH_SIZE)
+
+    def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
+        images = zip(*(predictions[name] for name in ("labels", "boxes", "scores")), strict=True)
+        found = [self._detections(batch.notes, *image) for image in images]
         return detection_columns(batch.targets, found)
 
+    def _find(self, name: str) -> int:
+        return self._exact.get(name, self._similar.get(loose(name), -1))
 
-class AnnotatedImages(_Annotated, ImageFiles):
-    """The images that COCO's, VOC's or YOLO's files describe."""
+    def _detections(
+        self, notes: Counter[str], labels: list[str], corners: Tensor, scores: Tensor
+    ) -> Detections:
+        classes = np.array(list(map(self._number, labels)), np.intp)
+        if others := int((classes < 0).sum()):
+            notes[_OTHER_CLASS] += others
+        return Detections(classes, _with_sizes(corners.numpy()), scores.numpy()).take(classes >= 0)
 
-    def __init__(self, options: DetectionOptions, predictor: Detector) -> None:
-        self._truth = truth = read_annotations(options)
-        if truth.root is None:
+
+class AnnotatedBoxes(_Boxes):
+    """The boxes that COCO's, VOC's or YOLO's files describe."""
+
+    def __init__(self, truth: Annotations, recipe: Recipe) -> None:
+        super().__init__(truth.classes, truth.context)
+        self._truths, self._images = truth.truths, {image.id: image for image in truth.images}
+        names = recipe.classes or []
+        known = {truth.classes[number] for number in map(self._number, names) if number >= 0}
+        if lacking := [name for name in truth.counts if name not in known]:
+            first = next(i for i in truth.images if any(box.name == lacking[0] for box in i.boxes))
             raise TrackevalError(
-                f"{truth.source}: its first image, {truth.images[0].file}, is in none of the usual "
-                "folders. Name the images' folder in data.images."
+                f"{first.origin}: has boxes of {listing(lacking)}, which the model does not know "
+                f"(first in {first.file}); its classes are {listing(names)}. Give it the "
+                "annotations' names in data.classes, or leave those out with data.ignore."
             )
-        self._images = {image.id: image for image in truth.images}
-        files = [os.fsencode(spelling_on_disk(truth.root, image.file)) for image in truth.images]
-        table = pa.Table.from_pylist(list(map(truth.row, truth.images)))
-        table = table.append_column("input", pa.array(files, pa.large_binary()))
-        samples = Samples(truth.source, table, truth.root, warnings=truth.warnings)
-        ImageFiles.__init__(self, samples, options, KIND, predictor.images, predictor.runtime)
-        self.set_classes(options, predictor, truth)
 
-    def read(self, part: Sequence[int]) -> Batch:
-        read = super().read(part)
-        batch = Batch(unreadable=read.unreadable, notes=read.notes)
-        for pixels, row in zip(read.inputs, read.rows, strict=True):
-            image, (height, width) = self._images[row["id"]], pixels.shape[-2:]
-            if image.width and image.height and (image.width, image.height) != (width, height):
-                reason = (
-                    f"{image.file} is {width}x{height} pixels, but {image.origin} says "
-                    f"{image.width}x{image.height} (if it has an EXIF rotation, set "
-                    "data.preprocess.exif)"
-                )
-                batch.unreadable.append({"id": row["id"], "reason": reason})
-                continue
-            batch.inputs.append(pixels)
-            batch.rows.append(row | {"width": width, "height": height})
-            batch.targets.append(self._truth.truths[row["id"]])
-        return batch
+    def read(self, sample: Sample) -> None:
+        image, (height, width) = self._images[sample.id], sample.input.shape[-2:]
+        if image.width and image.height and (image.width, image.height) != (width, height):
+            raise UnreadableSampleError(
+                f"{image.file} is {width}x{height} pixels, but {image.origin} says "
+                f"{image.width}x{image.height} (if it has an EXIF rotation, set "
+                "data.preprocess.exif)"
+            )
+        sample.row |= {"width": width, "height": height}
+        sample.target = self._truths[sample.id]
 
 
-class AnnotatedItems(_Annotated, ItemDataset):
+class ItemBoxes(_Boxes):
     """Pairs of an image and a mapping with `boxes` and `labels`, as torchvision trains on."""
 
-    def __init__(self, items: Items, options: DetectionOptions, predictor: Detector) -> None:
-        ItemDataset.__init__(self, items, KIND)
-        self._pixels = predictor.images.pixels
-        self._known = self.set_classes(options, predictor, None)
-        self._index = {name: n for n, name in enumerate(self.info.manifest["classes"])}
+    def __init__(self, ignore: list[str], predictor: Predictor) -> None:
+        self._names, self._pixels = predictor.recipe.classes or [], predictor.preprocess
+        classes = sorted(set(self._names) - set(ignore))
+        super().__init__(classes, json_digest(classes))
 
-    def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any]:
-        height, width = self._pixels(image_and_target(item)[0]).shape[-2:]
-        return {
-            "label_name": self._truth(item, sample_id).label(),
-            "width": width,
-            "height": height,
-        }
-
-    def content(self, item: Any) -> Any:
-        return image_and_target(item)[0]
-
-    def read(self, part: Any) -> Batch:
-        batch = super().read(part)
-        batch.targets = list(map(self._truth, batch.inputs, batch.ids))
-        return batch
-
-    def predict(self, predictor: Detector, batch: Batch) -> Predictions:
-        return super().predict(predictor, replace(batch, inputs=[*map(self.content, batch.inputs)]))
-
-    def _truth(self, item: Any, sample_id: str) -> Truth:
+    def read(self, sample: Sample) -> None:
+        image, target = image_and_target(sample.input)
         remedy = (
             "Give (image, target), with `boxes` as x1, y1, x2, y2 and `labels` of data.classes."
         )
-        with blamed_on(f"Reading the boxes of sample {sample_id}", remedy):
-            target = image_and_target(item)[1]
-            corners = np.asarray(target["boxes"], np.float64).reshape(-1, 4)
-            boxes = np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-            if (boxes[:, 2:] < 0).any():
-                raise ValueError("a box ends before it starts")
-            names = [self._known[number] for number in np.asarray(target["labels"], np.intp)]
-            classes = np.array([self._index.get(name, -1) for name in names], np.intp)
-            areas = np.asarray(target.get("area", boxes[:, 2] * boxes[:, 3]), np.float64)
-            crowds = np.asarray(target.get("iscrowd", np.zeros(len(boxes)))).astype(bool)
-            return Truth(classes, boxes, areas, crowds).take(classes >= 0)
+        with blamed_on(f"Reading the boxes of sample {sample.id}", remedy):
+            sample.target = self._truth(target)
+        height, width = self._pixels(image).shape[-2:]
+        sample.row |= {"label_name": sample.target.label(), "width": width, "height": height}
+
+    def _truth(self, target: Any) -> Truth:
+        boxes = _with_sizes(np.asarray(target["boxes"], np.float64).reshape(-1, 4))
+        if (boxes[:, 2:] < 0).any():
+            raise ValueError("a box ends before it starts")
+        names = [self._names[number] for number in np.asarray(target["labels"], np.intp)]
+        classes = np.array([self._exact.get(name, -1) for name in names], np.intp)
+        areas = np.asarray(target.get("area", boxes[:, 2] * boxes[:, 3]), np.float64)
+        crowds = np.asarray(target.get("iscrowd", np.zeros(len(boxes)))).astype(bool)
+        return Truth(classes, boxes, areas, crowds).take(classes >= 0)
+
+
+def _with_sizes(corners: Floats) -> Floats:
+    """Turn x1, y1, x2 and y2 into x, y, width and height."""
+    return np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

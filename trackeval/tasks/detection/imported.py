@@ -8,14 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes
+from trackeval.data.dataset import in_batches
 from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.evaluation.dataset import in_batches
-from trackeval.predict.doubts import (
-    UNSCORED_OUTPUTS,
-    Doubt,
-    Remark,
-    counted,
-)
+from trackeval.predict.doubts import UNSCORED_OUTPUTS, Doubt, Remark, counted
 from trackeval.predict.text_files import read_json_value
 from trackeval.runs.records import Records, joined
 from trackeval.tasks.detection.annotations import read_annotations

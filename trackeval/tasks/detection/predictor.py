@@ -1,93 +1,94 @@
 """Calling a detector: transformers', torchvision's, or one that behaves as torchvision's do."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from trackeval.config.data_options import WholeImagePreprocess
-from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import Runtime
-from trackeval.evaluation.predictor import Predictions, Predictor
-from trackeval.loading.checkpoint import LoadedModel
-from trackeval.predict.doubts import (
-    UNSCORED_OUTPUTS,
-)
-from trackeval.tasks.common.whole_images import WholeImages
-from trackeval.tasks.detection.boxes import Detections
+from ...predict.doubts import UNSCORED_OUTPUTS
+from ...predict.errors import TrackevalError, UsageError
+from ...predict.model import Model
+from ...predict.predictor import Notes, Outputs, Predictions
+from ...predict.recipe import Recipe
+from ...predict.whole_images import WholeImage, WholeImagePredictor
 
+NAME_CLASSES = "Set data.classes to the model's names from number 0 on, its background included."
 _KEYS = ("labels", "boxes", "scores")
 
 
-class Detector(Predictor):
-    """Predicts each image's `detections`, at the image's own size and with no score threshold.
+class Detector(WholeImagePredictor):
+    """Predicts every detection, the best first, with no score threshold.
 
-    Images go one at a time, since padding them to one size changes the answers.
+    A box is x1, y1, x2 and y2, at the image's own size.
     """
 
-    has_fast_path = False
-
-    def __init__(self, model: LoadedModel, given: WholeImagePreprocess, runtime: Runtime) -> None:
-        super().__init__(model, runtime)
-        self.images = WholeImages(self, given, is_normalised=False)
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
         self._is_transformers = type(model.module).__module__.startswith("transformers.")
-        if self._is_transformers and self.images.processor is None:
+        if self._is_transformers and self.processor is None:
             raise TrackevalError(
-                f"{model.checkpoint.path}: a transformers detector needs its image processor. Save "
-                "both in one folder, with `save_pretrained`, and evaluate that."
+                f"{model.name}: a transformers detector needs its image processor. Save both in "
+                "one folder, with `save_pretrained`, and evaluate that."
             )
-        self._resizes_itself = type(getattr(model.module, "transform", None)).__module__.startswith(
-            "torchvision."
-        )
-        if self._resizes_itself:
-            self._set_sizes(model)
+        transform = getattr(model.module, "transform", None)
+        self.resizes_itself = type(transform).__module__.startswith("torchvision.")
+        if self.resizes_itself:
+            self._set_sizes(transform)
 
-    def predict(self, inputs: Sequence[Any]) -> Predictions:
-        outputs, found = zip(
-            *(self._detect(self.images.pixels(each)) for each in inputs), strict=True
-        )
-        notes = Counter(UNSCORED_OUTPUTS for output in outputs if _has_more_than_boxes(output))
-        return Predictions({"detections": list(found)}, list(outputs), notes=notes)
+    def forward(self, batch: list[WholeImage]) -> Outputs:
+        outputs, results = zip(*map(self._detect, batch), strict=True)
+        columns = {name: [each[name] for each in results] for name in results[0]}
+        notes = Notes(UNSCORED_OUTPUTS for output in outputs if _has_more_than_boxes(output))
+        return Outputs(columns, list(outputs), notes)
 
-    def _set_sizes(self, model: LoadedModel) -> None:
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        found: dict[str, list[Any]] = {"boxes": [], "labels": [], "scores": []}
+        for labels, boxes, scores, scale in zip(*map(columns.get, (*_KEYS, "scale")), strict=True):
+            order = scores.argsort(descending=True, stable=True)
+            corners = boxes.double()[order] * scale
+            corners[:, 2:] = corners[:, 2:].maximum(corners[:, :2])
+            found["boxes"].append(corners)
+            found["labels"].append(self._named(labels[order].long().tolist()))
+            found["scores"].append(scores.double()[order])
+        return found | {"peak": columns.get("peak")}
+
+    def _set_sizes(self, transform: Any) -> None:
         """torchvision's detectors resize and normalise their images themselves."""
-        settings, transform = self.images.settings, getattr(model.module, "transform")  # noqa: B009
-        changes = settings.model_dump(exclude_defaults=True, exclude={"exif"})
-        if changes and (
-            model.is_live
-            or changes.keys() - {"size", "max_size"}
-            or isinstance(settings.size, tuple)
-        ):
+        changes = {n: value for n, value in self.recipe.preprocess.items() if value and n != "exif"}
+        is_refused = changes.keys() - {"size", "max_size"} or isinstance(changes.get("size"), list)
+        if is_refused or (changes and self.model.path is None):
             raise UsageError(
                 "A torchvision detector prepares its images itself. For a checkpoint, "
                 "data.preprocess takes only `size`, the shorter side, and `max_size`."
             )
-        if changes:
-            transform.min_size = (settings.size,) if settings.size else transform.min_size
-            transform.max_size = settings.max_size or transform.max_size
+        if "size" in changes:
+            transform.min_size = (changes["size"],)
+        if "max_size" in changes:
+            transform.max_size = changes["max_size"]
 
-    def _detect(self, pixels: Tensor) -> tuple[Any, Detections]:
-        height, width = pixels.shape[-2:]
-        inputs = self.images.model_input(pixels, resize=not self._resizes_itself)
-        scale = np.ones(4)
+    def _detect(self, image: WholeImage) -> tuple[Any, dict[str, Any]]:
         if self._is_transformers:
-            output = self.runtime.call(self.model.module, **inputs)
+            output = self.runtime.call(self.model.module, **image.inputs)
             output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
-            self.runtime.require_finite(output.logits, ["in this batch"])
-            post_process = self.images.processor.post_process_object_detection
-            (result,) = post_process(output, threshold=-1.0, target_sizes=[(height, width)])
-        else:
-            image = inputs["pixel_values"][0]
-            output = self.runtime.call(self.model.module, [image])
-            result = output[0] if isinstance(output, list | tuple) and output else output
-            scale = np.tile([width / image.shape[-1], height / image.shape[-2]], 2)
-        labels, corners, scores = _arrays(result)
-        corners = corners * scale
-        boxes = np.column_stack([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clip(min=0)])
-        return output, Detections(labels.astype(np.intp), boxes, scores)
+            post_process = self.processor.post_process_object_detection
+            (result,) = post_process(output, threshold=-1.0, target_sizes=[image.size])
+            # A NaN drops its detection without a trace, but shows in the peak.
+            return output, _tensors(result) | {"scale": 1.0, "peak": output.logits.abs().max()}
+        pixels, (height, width) = image.inputs["pixel_values"][0], image.size
+        output = self.runtime.call(self.model.module, [pixels])
+        result = output[0] if isinstance(output, list | tuple) and output else output
+        scale = [width / pixels.shape[-1], height / pixels.shape[-2]] * 2
+        return output, _tensors(result) | {"scale": torch.tensor(scale, dtype=torch.float64)}
+
+    def _named(self, numbers: list[int]) -> list[str]:
+        names = self.recipe.classes or []
+        if numbers and not 0 <= min(numbers) <= max(numbers) < len(names):
+            raise TrackevalError(
+                f"The detector gave the class {max(numbers)}, but there are names for "
+                f"{len(names)}. {NAME_CLASSES}"
+            )
+        return [names[number] for number in numbers]
 
 
 def _has_more_than_boxes(output: Any) -> bool:
@@ -95,13 +96,13 @@ def _has_more_than_boxes(output: Any) -> bool:
     return any(name in result for name in ("masks", "pred_masks", "keypoints"))
 
 
-def _arrays(result: Any) -> list[Any]:
+def _tensors(result: Any) -> dict[str, Tensor]:
     if not isinstance(result, Mapping) or not all(name in result for name in _KEYS):
         raise TrackevalError(
             "A detector must take a list of images, and return a mapping for each with `boxes` "
             "(x1, y1, x2, y2 in pixels), `labels` and `scores`, as torchvision's do."
         )
-    labels, boxes, scores = (torch.as_tensor(result[n]).cpu().double().numpy() for n in _KEYS)
-    if not boxes.size == 4 * labels.size == 4 * scores.size:
+    labels, boxes, scores = (torch.as_tensor(result[name]).reshape(-1) for name in _KEYS)
+    if not len(boxes) == 4 * len(labels) == 4 * len(scores):
         raise TrackevalError("The detector's boxes, labels and scores differ in their number.")
-    return [labels.reshape(-1), boxes.reshape(-1, 4), scores.reshape(-1)]
+    return {"labels": labels, "boxes": boxes.reshape(-1, 4), "scores": scores}

@@ -4,51 +4,60 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
+from trackeval.predict.interface import Interface
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.scoring import KIND, LanguageScoring
-from trackeval.tasks.spec import Serving, TaskHints, TaskSpec
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
+from trackeval.tasks.spec import TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 
-class LanguageModeling(TaskSpec):
+class LanguageModeling(TaskSpec[LanguageOptions]):
     """A text file in strided windows, or a table of documents."""
 
     Options = LanguageOptions
     scorings = {KIND: LanguageScoring}
+    predictor_path = f"{__name__}.predictor:LanguageModel"
     auto_class = "AutoModelForCausalLM"
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.language_modeling.predictor import LanguageModel
+    def open_data(
+        self, model: JobModel, options: LanguageOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.language_modeling.data import open_data
 
-        return LanguageModel(model, options.preprocess, runtime)
+        return open_data(options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.language_modeling.data import open_file
+    def resolve_recipe(
+        self, model: JobModel, options: LanguageOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.language_modeling.recipe import resolve_recipe
 
-        return open_file(options, predictor)
-
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.language_modeling.data import open_items
-
-        return open_items(items, options, predictor)
+        return resolve_recipe(model, options, schema)
 
     def recognises(self, hints: TaskHints) -> bool:
         is_causal = hints.has_head("CausalLM") or hints.architecture.endswith("LMHeadModel")
         return is_causal and not hints.is_sentence_encoder
 
-    def interface(self, card: ModelCard) -> Interface:
+    def interface(self, recipe: Recipe) -> Interface:
         inputs: Any = {"text": "string", "text_pair": "string"}
         return Interface(inputs, {"loss": "double", "tokens": "double"}, {"text": "A short text."})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.language_modeling import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        if run.manifest.protocol["samples"] == "windows":
+            from trackeval.tasks.language_modeling.data import reproduce_first_window
 
-        return serving
+            return reproduce_first_window(predictor, run, tolerance)
+
+        def both(record: Row, request: Row) -> tuple[float, float]:
+            if not record["tokens"]:
+                return 0, 0
+            return float(predictor.answer([request])["loss"][0]), record["nll"] / record["tokens"]
+
+        return reproduce_number(run, "the loss", both, tolerance)

@@ -1,32 +1,38 @@
 """A long text in windows, a table of documents, and samples that are tokenized already."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
+from trackeval.data.composed import ComposedDataset, SampleInputs, Targets
 from trackeval.data.content import sample_hash
-from trackeval.data.fingerprints import Fingerprint
+from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
+from trackeval.data.item_inputs import ItemInputs
 from trackeval.data.item_tables import table_of
-from trackeval.data.items import Items, SampleParts
+from trackeval.data.items import Items
 from trackeval.data.samples import Samples, TableReading, from_table
+from trackeval.data.schema import DataSchema, OpenedData
+from trackeval.data.sources import ItemSource, ListedSource, Source
 from trackeval.data.tables import DataTable
+from trackeval.data.text_inputs import TableTexts
 from trackeval.data.texts import is_table, read_text_table, text_columns, text_keys
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.dataset import Batch, Dataset
-from trackeval.evaluation.predictor import Predictions
 from trackeval.predict.digests import json_digest
-from trackeval.predict.errors import blamed_on
+from trackeval.predict.errors import UnreadableSampleError, blamed_on
+from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.text_files import read_text
-from trackeval.tasks.common.items import ItemDataset
-from trackeval.tasks.common.samples import SampleDataset
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
 from trackeval.tasks.language_modeling.scoring import KIND
-from trackeval.tasks.language_modeling.windows import Window, cut, extents, windows_of
+from trackeval.tasks.language_modeling.windows import Window, cut, extents
+from trackeval.tasks.reproduction import Reproduction
+from trackeval.utils.secrets import expand_known
 
 MAX_FILE_BYTES = 16 << 20  # A tokenizer takes about 200 bytes for each character of one text.
 _STEP_TOKENS = 4096
@@ -34,42 +40,60 @@ _PAIRS = (("prompt", "completion"), ("prompt", "response"), ("context", "continu
 _NOT_SCORED = -100
 
 
-def open_file(options: LanguageOptions, model: LanguageModel) -> Dataset:
-    if not is_table(path := Path(options.source)):
-        return _probed(TextWindows(path, options.limit, model), model)
+def open_data(options: LanguageOptions, items: Items | None) -> OpenedData:
+    path = Path(options.source)
+    if items and (hasattr(items.first, "shape") or _has_tokens(items.first)):
+        return _opened(ItemSource(items), TokenizedItems(items))
+    if not items and not is_table(path):
+        return OpenedData(DataSchema("windows"), partial(_in_windows, path, options.limit))
     reading = TableReading(options.columns, headers=[name for pair in _PAIRS for name in pair])
-    return _probed(Documents(read_text_table(path, reading), options, model), model)
+    table = table_of(items, ("text",)) if items else read_text_table(path, reading)
+    source = ListedSource(_documents_in(table, options), options.limit, items)
+    return _opened(source, Documents(source))
 
 
-def open_items(items: Items, options: LanguageOptions, model: LanguageModel) -> Dataset:
-    first = items.first
-    if not (hasattr(first, "shape") or (isinstance(first, Mapping) and "input_ids" in first)):
-        data = Documents(table_of(items, ("text",)), options, model)
-        data.info.partial |= items.partial
-        return _probed(data, model)
-    return _probed(TokenizedItems(items, model), model)
+def _has_tokens(item: Any) -> bool:
+    return isinstance(item, Mapping) and "input_ids" in item
 
 
-def _probed(data: Dataset, model: LanguageModel) -> Dataset:
-    with blamed_on("Running the model on a few tokens", "Check `task` and load.checkpoint."):
-        model.probe()
-    return data
+def _opened(source: Source, inputs: SampleInputs) -> OpenedData:
+    def read_for(predictor: Predictor) -> Dataset:
+        return ComposedDataset(source, inputs, NextTokens(predictor, inputs.takes), predictor)
+
+    return OpenedData(inputs.schema(), read_for)
 
 
-class TextWindows(SampleDataset):
+def _in_windows(path: Path, limit: int | None, predictor: Predictor) -> Dataset:
+    """A long text has no samples until the recipe has said how it is cut."""
+    inputs = TextWindows(path, cast("LanguageModel", predictor))
+    return _opened(ListedSource(inputs.listing, limit), inputs).read_for(predictor)
+
+
+class NextTokens(Targets):
+    """A text is its own target, so the predictor's counts are the record."""
+
+    kind = KIND
+
+    def __init__(self, predictor: Predictor, samples: str) -> None:
+        self._protocol = predictor.recipe.preprocess | {"samples": samples}
+
+    def describe(self, info: DataInfo) -> None:
+        info.protocol |= self._protocol
+
+    def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
+        return {name: predictions[name] for name in ("nll", "correct", "tokens")}
+
+
+class TextWindows(SampleInputs):
     """Each window is a sample, whose `text` is what no earlier window covered."""
 
-    def __init__(
-        self, path: Path, limit: int | None, model: LanguageModel, bos: bool | None = None
-    ) -> None:
-        """Unless it is set, a BOS token is added if the tokenizer adds one itself."""
+    takes = "windows"
+
+    def __init__(self, path: Path, model: LanguageModel) -> None:
         text = read_text(path, MAX_FILE_BYTES).replace("\r\n", "\n").replace("\r", "\n")
         model.tokenizer.require_offsets()
-        inner = model.tokenizer.inner
-        adds_bos = inner("a")["input_ids"][0] == inner.bos_token_id
-        protocol = model.set_protocol(adds_bos if bos is None else bos)
         encoded = model.tokenizer.long_text(text)
-        self._whole = model.sequence(encoded["ids"].tolist())
+        self._model, self._whole = model, model.sequence(encoded["ids"].tolist())
         if (count := len(self._whole.tokens)) < 2 or not text.strip():
             raise TrackevalError(f"{path}, line 1: has no text to score. Check data.source.")
         ends = [0] * (1 + count - len(encoded["ids"])) + encoded["end"].tolist()
@@ -80,79 +104,86 @@ class TextWindows(SampleDataset):
             {"id": str(n), "input": n, "bytes": len(each.encode()), **text_columns(each)}
             for n, each in enumerate(passages)
         ]
-        super().__init__(Samples(path, pa.Table.from_pylist(rows), path.parent), limit, KIND)
-        vocabulary = json_digest(sorted(inner.get_vocab().items()))[:12]
-        self.info.protocol |= protocol | {"samples": "windows", "tokenizer": vocabulary}
-        self.info.columns, self.info.batch_size = [], max(1, _STEP_TOKENS // model.length)
+        self.listing = Samples(path, pa.Table.from_pylist(rows), path.parent)
 
-    def read(self, part: Sequence[int]) -> Batch:
-        batch = super().read(part)
-        windows = (cut(self._whole, *self._extents[number]) for number in batch.inputs)
-        batch.inputs = [[window] if window.scored.any() else [] for window in windows]
-        return batch
+    def begin(self, predictor: Predictor, info: DataInfo) -> None:
+        vocabulary = self._model.tokenizer.inner.get_vocab()
+        info.protocol["tokenizer"] = json_digest(sorted(vocabulary.items()))[:12]
+        info.columns, info.batch_size = [], max(1, _STEP_TOKENS // self._model.length)
 
-    def fingerprint(self) -> Fingerprint:
-        return super().fingerprint().add(self._whole.tokens)
+    def load(self, batch: Batch) -> None:
+        for sample in batch.samples:
+            window = cut(self._whole, *self._extents[sample.input])
+            sample.input = [window] if window.scored.any() else []
+
+    def facts(self) -> Iterable[Any]:
+        return [self._whole.tokens]
 
 
-class Documents(SampleDataset):
+def reproduce_first_window(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+    """A window's record lacks the text before it, so the file must be at hand."""
+    record = run.records().slice(0, 1).to_pylist()[0]
+    try:
+        data = _in_windows(Path(expand_known(run.manifest.data.source)), None, predictor)
+        batch = data.read([int(record["id"])])
+    except (TrackevalError, OSError, IndexError):
+        return Reproduction()
+    if batch.rows[0]["hash"] != record["hash"]:
+        return Reproduction()
+    now, then = float(data.start(batch).wait()["nll"][0]), record["nll"]
+    difference = f"window {record['id']} has the summed loss {now:.4f}, but the run has {then:.4f}"
+    return Reproduction(1, [] if abs(now - then) <= tolerance * max(1, then) else [difference])
+
+
+def _documents_in(table: DataTable, options: LanguageOptions) -> Samples:
+    named = options.columns
+    pair = next((found for p in _PAIRS if all(found := [table.find([n]) for n in p])), None)
+    if named.input or not pair:
+        pair = [*text_keys(list(table.columns), named, table.path)]
+    headers = list(map(str, pair))
+    sides = [[cell.replace("\r\n", "\n") for cell in table.columns[n]] for n in headers]
+    empty = [row for row, text in enumerate(sides[-1]) if not text.strip()]
+    if empty and (options.on_error != "skip" or len(empty) == len(table.lines)):
+        raise TrackevalError(
+            f"{table.where(empty[0])}: its {headers[-1]} is empty ({len(empty)} such row(s)). "
+            "Remove them, or set data.on_error=skip to leave them out and count them."
+        )
+    texts = sides[0] if len(sides) == 1 else list(zip(*sides, strict=True))
+    return from_table(table, TableReading(named, labelled=False), pa.array(texts), headers)
+
+
+class Documents(TableTexts):
     """Each document is a sample, with its white space as it is. The longest come first."""
 
-    def __init__(self, table: DataTable, options: LanguageOptions, model: LanguageModel) -> None:
-        named = options.columns
-        pair = next((found for p in _PAIRS if all(found := [table.find([n]) for n in p])), None)
-        if named.input or not pair:
-            pair = [*text_keys(list(table.columns), named, table.path)]
-        headers = list(map(str, pair))
-        sides = [[cell.replace("\r\n", "\n") for cell in table.columns[n]] for n in headers]
-        empty = [row for row, text in enumerate(sides[-1]) if not text.strip()]
-        if empty and (options.on_error != "skip" or len(empty) == len(table.lines)):
-            raise TrackevalError(
-                f"{table.where(empty[0])}: its {headers[-1]} is empty ({len(empty)} such row(s)). "
-                "Remove them, or set data.on_error=skip to leave them out and count them."
-            )
-        texts = sides[0] if len(sides) == 1 else list(zip(*sides, strict=True))
-        samples = from_table(table, TableReading(named, labelled=False), pa.array(texts), headers)
-        super().__init__(samples, options.limit, KIND)
-        self.info.protocol |= model.set_protocol(True) | {"samples": "documents"}
-        self._lengths = np.array([len("".join(each)) for each in self.samples.column("input")])
-        model.tokenizer.require_embedding(0)  # A tokenizer that is missing shows now.
+    takes = "documents"
 
-    def order(self) -> list[int]:
-        return list(np.argsort(-self._lengths, kind="stable").tolist())
+    def begin(self, predictor: Predictor, info: DataInfo) -> None:
+        self._source.put_longest_first(predictor.lengths(self._texts()))
 
-    def read(self, part: Sequence[int]) -> Batch:
-        read, batch = super().read(part), Batch()
-        for row, text in zip(read.rows, read.inputs, strict=True):
-            if (scored := text if isinstance(text, str) else text[1]).strip():
-                batch.inputs.append(text)
-                batch.rows.append(row | text_columns(text) | {"bytes": len(scored.encode())})
-            else:
-                batch.unreadable.append({"id": row["id"], "reason": "its text is empty"})
-        return batch
-
-    def predict(self, predictor: LanguageModel, batch: Batch) -> Predictions:
-        return predictor.predict(list(map(predictor.document, batch.inputs)))
+    def load(self, batch: Batch) -> None:
+        super().load(batch)
+        batch.complete(_count_bytes)
 
 
-class TokenizedItems(ItemDataset):
+def _count_bytes(sample: Sample) -> None:
+    scored = sample.input if isinstance(sample.input, str) else sample.input[1]
+    if not scored.strip():
+        raise UnreadableSampleError("its text is empty")
+    sample.row["bytes"] = len(scored.encode())
+
+
+class TokenizedItems(ItemInputs):
     """Samples with `input_ids`, and perhaps `attention_mask` and `labels`, as a Trainer takes."""
 
-    def __init__(self, items: Items, model: LanguageModel) -> None:
-        super().__init__(items, KIND)
-        self.info.protocol |= model.set_protocol(False) | {"samples": "tokens"}
+    takes = "tokens"
 
-    def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any]:
-        return {"hash": sample_hash(list(self._sequence(item)))}
+    def columns(self, sample: Sample) -> Mapping[str, Any]:
+        return {"hash": sample_hash(list(self.pick(sample.input)))}
 
-    def predict(self, predictor: LanguageModel, batch: Batch) -> Predictions:
-        sizes = predictor.length, predictor.stride
-        return predictor.predict([windows_of(self._sequence(x), *sizes) for x in batch.inputs])
-
-    def _sequence(self, item: Any) -> Window:
+    def pick(self, item: Any) -> Window:
         """A collate function may be what makes the labels, so its word counts."""
         with blamed_on("Reading a sample's tokens"):
-            item = self.items.collate([item]) if self.items.collate else item
+            item = self._items.collate([item]) if self._items.collate else item
             named = item if isinstance(item, Mapping) else {"input_ids": item}
             tokens = np.asarray(named["input_ids"], np.int64).ravel()
             labels = np.asarray(named.get("labels", tokens)).ravel()

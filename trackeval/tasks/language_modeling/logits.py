@@ -5,15 +5,15 @@ with Gemma's. So the model's last layer is kept from the whole window, and given
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import Runtime
-from trackeval.evaluation.optimize.fast_path import TOLERANCE
+from ...predict.errors import TrackevalError
+from ...predict.runtime import TOLERANCE, Runtime
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 23}
 _LOGITS_ON_ACCELERATORS = 1 << 27
@@ -27,28 +27,18 @@ class PiecewiseLogits:
         parameters = inspect.signature(module.forward).parameters
         is_transformers = hasattr(module, "get_output_embeddings")
         self._named = {"use_cache": False} if is_transformers or "use_cache" in parameters else {}
-        is_whole = runtime.join is None and runtime.group.mesh is None
-        self._head: Any = module.get_output_embeddings() if is_transformers and is_whole else None  # type: ignore[operator]
-        self._finish: Callable[[Tensor], Tensor] | None = None
-        self.vocabulary = 0
+        has_head = is_transformers and runtime.is_whole
+        self._head: Any = module.get_output_embeddings() if has_head else None  # type: ignore[operator]
+        tokens = runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6]]))
+        own = self.whole(tokens).float()
+        if own.shape[1] != tokens.shape[1]:
+            raise TrackevalError("The model must return logits for every token, not only the last.")
+        self.vocabulary = own.shape[-1]
+        self._finish = self._cheapest_way(tokens, own)
 
     @property
     def is_piecewise(self) -> bool:
         return self._finish is not None
-
-    def probe(self, tokens: Tensor) -> Tensor:
-        """Choose the way, and return the model's own logits."""
-        own = self.whole(tokens).float()
-        self.vocabulary = own.shape[-1]
-        hidden = self._hidden(tokens) if self._head is not None else None
-        tolerance = TOLERANCE[self._runtime.precision] * own.abs().max() / 10
-        for finish in (self._by_head, self._by_model):
-            if hidden is not None and hidden.shape[:2] == tokens.shape:
-                found = finish(hidden[0])
-                if found.shape == own[0].shape and (found - own[0]).abs().max() <= tolerance:
-                    self._finish = finish
-                    break
-        return own
 
     def at(self, tokens: Tensor, places: Tensor) -> Iterator[Tensor]:
         """Yield the logits where `places` is true, in order."""
@@ -71,15 +61,26 @@ class PiecewiseLogits:
             )
         return found
 
+    def _cheapest_way(self, tokens: Tensor, own: Tensor) -> Callable[[Tensor], Tensor] | None:
+        hidden = self._hidden(tokens) if self._head is not None else None
+        if hidden is None or hidden.shape[:2] != tokens.shape:
+            return None
+        tolerance = TOLERANCE[self._runtime.precision] * own.abs().max() / 10
+        for finish in (self._by_head, self._by_model):
+            found = finish(hidden[0])
+            if found.shape == own[0].shape and (found - own[0]).abs().max() <= tolerance:
+                return finish
+        return None
+
     def _hidden(self, tokens: Tensor) -> Tensor | None:
         """What the last layer would get. It gets one token of that."""
         seen: list[Tensor] = []
 
-        def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
-            seen.append(inputs[0])
-            return (inputs[0][:, :1],)
+        def keep(hidden: Tensor) -> Tensor:
+            seen.append(hidden)
+            return hidden[:, :1]
 
-        with self._head.register_forward_pre_hook(keep):
+        with self._head_given(keep):
             self.whole(tokens)
         return seen[0] if len(seen) == 1 else None
 
@@ -89,5 +90,14 @@ class PiecewiseLogits:
 
     def _by_model(self, hidden: Tensor) -> Tensor:
         """For a model that scales or caps its logits after the last layer, as Gemma 2 does."""
-        with self._head.register_forward_pre_hook(lambda *_: (hidden[None],)):
+        with self._head_given(lambda _: hidden[None]):
             return self.whole(torch.zeros(1, 1, dtype=torch.long, device=hidden.device))[0]
+
+    def _head_given(self, change: Callable[[Tensor], Tensor]) -> Any:
+        """Change what the last layer gets, in this thread's passes and in no other's."""
+        thread = threading.get_ident()
+
+        def hook(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
+            return (change(inputs[0]),) if threading.get_ident() == thread else None
+
+        return self._head.register_forward_pre_hook(hook)

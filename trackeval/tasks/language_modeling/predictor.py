@@ -1,151 +1,141 @@
 """The loss of a causal language model on windows of tokens."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import Runtime
-from trackeval.evaluation.optimize.fast_path import TOLERANCE
-from trackeval.evaluation.predictor import Predictions, Predictor
-from trackeval.evaluation.repeatability import check_independence
-from trackeval.loading.checkpoint import LoadedModel
-from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.quiet import quiet_transformers
-from trackeval.predict.token_batches import by_length
-from trackeval.predict.tokenizers import Tokenizer, positions
-from trackeval.tasks.common.inputs import tokenizer_for
-from trackeval.tasks.language_modeling.logits import PiecewiseLogits
-from trackeval.tasks.language_modeling.options import WindowPreprocess
-from trackeval.tasks.language_modeling.windows import Window, windows_of
+from ...predict.errors import TrackevalError, UnreadableSampleError, UsageError
+from ...predict.inputs import text_of
+from ...predict.model import Model
+from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
+from ...predict.recipe import Recipe
+from ...predict.token_batches import by_length
+from ...predict.tokenizers import Text, Tokenizer
+from .logits import PiecewiseLogits
+from .windows import Window, windows_of
 
-_USUAL_LENGTH = 1024
+
+class _Group(NamedTuple):
+    """Windows that are padded to one length."""
+
+    tokens: NDArray[np.int64]
+    scored: NDArray[np.bool_]
+    owners: NDArray[np.intp]
+    """For each scored token, the input that it belongs to."""
+
+
+class _Windows(NamedTuple):
+    inputs: int
+    groups: list[_Group]
 
 
 class LanguageModel(Predictor):
-    """An input is a list of windows. Predicts its summed loss `nll`, and its `correct` tokens."""
+    """Predicts the mean `loss` of an input's `tokens`, their sum `nll`, and how many are `correct`.
+
+    An input is a text, a prompt with its completion, a sequence of tokens, or a list of windows.
+    """
 
     has_fast_path = False
 
-    def __init__(self, model: LoadedModel, given: WindowPreprocess, runtime: Runtime) -> None:
-        super().__init__(model, runtime)
-        stated = given.model_dump(exclude_none=True)
-        stored = {} if "max_length" in stated else model.checkpoint.preprocess
-        settings, limit = stored | stated, positions(model.module)
-        self.length = int(settings.get("max_length") or min(limit, _USUAL_LENGTH))
-        self.stride = int(settings.get("stride") or self.length // 2)
-        if self.length < 2 or not self.stride <= self.length <= limit:
-            raise UsageError(
-                f"data.preprocess needs stride ({self.stride}) ≤ max_length ({self.length}) ≤ the "
-                f"model's {limit} positions, and max_length ≥ 2. Correct them."
-            )
-        self._stated, self._bos = stated, settings.get("bos")
-        self._logits = PiecewiseLogits(model.module, runtime)
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        self.length, self.stride = recipe.preprocess["max_length"], recipe.preprocess["stride"]
+        self.logits = PiecewiseLogits(model.module, model.runtime)
 
-    @cached_property
+    @property
     def tokenizer(self) -> Tokenizer:
-        return tokenizer_for(self.model, self.length).cached_in(self.runtime.disk)
+        """It is read when a text first needs it, since a model that gets tokens may have none."""
+        return self.model.tokenizer(self.length)
 
-    def set_protocol(self, usual_bos: bool) -> dict[str, Any]:
-        """`usual_bos` suits the data, and holds unless `bos` is set. Returns the settings."""
-        self._bos = self._stated.get("bos", usual_bos)
-        self.recipe.preprocess = {
-            "max_length": self.length,
-            "stride": self.stride,
-            "bos": self._bos,
+    def input_of(self, request: Request) -> list[Window]:
+        """With a `text_pair`, that is scored as the completion of `text`."""
+        if not (windows := self.preprocess(text_of(request, raw=True))):
+            raise UnreadableSampleError("it has no token to score. Give a longer text")
+        return windows
+
+    def preprocess(self, given: Text | Window | list[Window]) -> list[Window]:
+        if isinstance(given, list):
+            return given
+        whole = given if isinstance(given, Window) else self._document(given)
+        return windows_of(whole, self.length, self.stride)
+
+    def collate(self, prepared: Sequence[list[Window]], notes: Notes) -> _Windows:
+        windows = [window for each in prepared for window in each]
+        owners = np.repeat(np.arange(len(prepared)), list(map(len, prepared)))
+        alone = self.recipe.one_at_a_time or not self.logits.is_piecewise
+        groups = by_length([len(w.tokens) for w in windows], self.runtime.device, alone=alone)
+        padded = [self._padded([windows[row] for row in rows], owners[rows]) for rows in groups]
+        return _Windows(len(prepared), padded)
+
+    def forward(self, batch: _Windows) -> Outputs:
+        scores = list(map(self._score, batch.groups))
+        losses, hits = [each[0] for each in scores], [each[1] for each in scores]
+        return Outputs({"losses": losses, "hits": hits, "batch": batch})
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        inputs, groups = columns["batch"]
+        nll, correct, tokens = np.zeros((3, inputs))
+        for group, losses, hits in zip(groups, columns["losses"], columns["hits"], strict=True):
+            nll += np.bincount(group.owners, losses.numpy(), inputs)
+            correct += np.bincount(group.owners, hits.numpy(), inputs)
+            tokens += np.bincount(group.owners, minlength=inputs)
+        return {
+            "loss": nll / np.maximum(tokens, 1),
+            "nll": torch.from_numpy(nll),
+            "correct": correct.astype(np.int64),
+            "tokens": tokens.astype(np.int64),
         }
-        first = "a BOS token first" if self._bos else "no BOS token added"
-        shown = f"{self.length} tokens every {self.stride}, {first}"
-        source = "data.preprocess" if self._stated else "defaults"
-        self.settings.append(ResolvedSetting("windows", shown, source))
-        return dict(self.recipe.preprocess)
-
-    def encode(self, text: str) -> Any:
-        with quiet_transformers():
-            return self.tokenizer.inner(text, add_special_tokens=False)
 
     def sequence(self, tokens: list[int], skipped: int = 0) -> Window:
-        """All of a text's tokens, of which the first `skipped` are only read."""
+        """Return all of a text's tokens, of which the first `skipped` are only read."""
         self.tokenizer.require_embedding(max(tokens, default=0))
         start = self._start(tokens)
         whole = np.array(start + tokens, np.int64)
         return Window(whole, np.arange(len(whole)) >= len(start) + skipped)
 
-    def document(self, text: str | Sequence[str]) -> list[Window]:
+    def _document(self, text: Text) -> Window:
         """Of a prompt and its completion, a token that spans both is scored."""
-        tokens = self.encode("".join(text))["input_ids"]
-        prompt = [] if isinstance(text, str) else self.encode(text[0])["input_ids"]
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
+        tokens = encode("".join(text))["input_ids"]
+        prompt = [] if isinstance(text, str) else encode(text[0])["input_ids"]
         differing = (n for n, own in enumerate(prompt) if tokens[n : n + 1] != [own])
-        whole = self.sequence(tokens, next(differing, len(prompt)))
-        return windows_of(whole, self.length, self.stride)
-
-    def probe(self) -> None:
-        """No token may see a later one: the loss would mean nothing, and padding need a mask."""
-        tokens = self.runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 3, 7, 7, 7]]))
-        own = self._logits.probe(tokens[:1])[0]
-        if len(own) != tokens.shape[1]:
-            raise TrackevalError("The model must return logits for every token, not only the last.")
-        other, shared = self._logits.whole(tokens[1:])[0], int((tokens[0] == tokens[1]).sum())
-        tolerance = TOLERANCE[self.runtime.precision] * own.abs().max()
-        is_steady = (self._logits.whole(tokens[:1])[0] - own).abs().max() <= tolerance
-        if is_steady and (own - other)[:shared].abs().max() > tolerance:
-            raise TrackevalError(
-                "The model's prediction of a token changes with the tokens after it, so it is not "
-                "causal, and its perplexity would mean nothing. Check the model and `task`."
-            )
-        check_independence(
-            self,
-            self._logits.whole(tokens)[0].float(),
-            lambda: self._logits.whole(tokens[:1])[0].float(),
-        )
-
-    def predict(self, inputs: Sequence[Sequence[Window]]) -> Predictions:
-        if not self._logits.vocabulary:
-            self.probe()
-        windows = [window for each in inputs for window in each]
-        owners = np.repeat(np.arange(len(inputs)), list(map(len, inputs)))
-        alone = self.card.one_at_a_time or not self._logits.is_piecewise
-        nll, correct = np.zeros((2, len(inputs)))
-        for rows in by_length([len(w.tokens) for w in windows], self.runtime.device, alone=alone):
-            losses, hits = self._score([windows[row] for row in rows])
-            owner = np.repeat(owners[rows], [windows[row].scored.sum() for row in rows])
-            nll += np.bincount(owner, losses.numpy(), len(inputs))
-            correct += np.bincount(owner, hits.numpy(), len(inputs))
-        tokens = np.array([sum(int(w.scored.sum()) for w in each) for each in inputs])
-        return Predictions(
-            {"nll": torch.from_numpy(nll), "correct": correct.astype(np.int64), "tokens": tokens}
-        )
+        return self.sequence(tokens, next(differing, len(prompt)))
 
     def _start(self, tokens: list[int]) -> list[int]:
         """A text that a chat template has begun with the token keeps that one."""
-        inner = self.tokenizer.inner
+        inner, bos = self.tokenizer.inner, self.recipe.preprocess["bos"]
         token = inner.eos_token_id if inner.bos_token_id is None else inner.bos_token_id
-        if self._bos and token is None:
+        if bos and token is None:
             raise UsageError(
                 "The tokenizer has no BOS or EOS token. Set data.preprocess.bos=false."
             )
-        return [token] if self._bos and tokens[:1] != [token] else []
+        return [token] if bos and tokens[:1] != [token] else []
 
-    def _score(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
-        """Return each scored token's loss, and whether it was the most probable."""
+    def _padded(self, windows: Sequence[Window], owners: NDArray[np.intp]) -> _Group:
         width = max(len(each.tokens) for each in windows)
         tokens = np.stack([np.pad(w.tokens, (0, width - len(w.tokens)), "edge") for w in windows])
         scored = np.stack([np.pad(w.scored, (0, width - len(w.tokens))) for w in windows])
-        if tokens.max() >= self._logits.vocabulary or tokens.min() < 0:
+        if tokens.max() >= self.logits.vocabulary or tokens.min() < 0:
             raise TrackevalError(f"The model has no token {tokens.max()}. Use its own tokenizer.")
+        return _Group(tokens, scored, np.repeat(owners, scored.sum(1)))
+
+    def _score(self, group: _Group) -> tuple[Tensor, Tensor]:
+        """Return each scored token's loss, and whether it was the most probable."""
+        tokens, scored, _ = group
         inputs, places, targets = self.runtime.move(
             [torch.from_numpy(x) for x in (tokens, np.roll(scored, -1, 1), tokens[scored])]
         )
         losses, hits, done = [], [], 0
-        for piece in self._logits.at(inputs, places):
+        for piece in self.logits.at(inputs, places):
             logits, own = piece.float(), targets[done : (done := done + len(piece))]
             top, best = logits.max(1)
             chosen = logits.sub_(top[:, None]).gather(1, own[:, None])[:, 0]
             # Not `cross_entropy`: on a CPU, its sum over 50,000 tokens comes out 1e-5 too low.
             losses.append(logits.exp_().sum(1).log() - chosen)
             hits.append(best == own)
-        return torch.cat(losses).cpu(), torch.cat(hits).cpu()
+        return torch.cat(losses), torch.cat(hits)

@@ -3,58 +3,70 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
-from trackeval.tasks.common.interface import interface_for
+import numpy as np
+
+from trackeval.predict.interface import Interface, interface_for
+from trackeval.predict.recipe import Recipe
+from trackeval.predict.thresholds import sigmoid
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.multi_label.imported import read_predictions
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 from trackeval.tasks.multi_label.scoring import KIND, MultiLabelScoring
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 
-class MultiLabel(TaskSpec):
+class MultiLabel(TaskSpec[MultiLabelOptions]):
     """A model that takes `input_ids` gets a table's texts, and any other its images."""
 
     Options = MultiLabelOptions
     scorings = {KIND: MultiLabelScoring}
+    predictor_path = f"{__name__}.predictor:Labeller"
     import_keys = ("columns", "classes")
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.multi_label.predictor import Labeller
+    def open_data(
+        self, model: JobModel, options: MultiLabelOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.multi_label.data import open_data
 
-        return Labeller(model, options.preprocess, runtime)
+        return open_data(model, options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.common.targets import open_table
-        from trackeval.tasks.multi_label.data import LabelSets
+    def resolve_recipe(
+        self, model: JobModel, options: MultiLabelOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.multi_label.recipe import resolve_recipe
 
-        return open_table(options, predictor, LabelSets(options, predictor))
+        return resolve_recipe(model, options, schema)
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.common.targets import open_items
-        from trackeval.tasks.multi_label.data import LabelSets
+    def with_threshold(
+        self, recipe: Recipe, value: float | None, options: MultiLabelOptions, schema: DataSchema
+    ) -> Recipe:
+        return recipe.changed(threshold=value)
 
-        return open_items(items, options, predictor, LabelSets(options, predictor))
-
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: MultiLabelOptions) -> Imported:
         return read_predictions(path, options)
 
     def recognises(self, hints: TaskHints) -> bool:
         return hints.problem_type == "multi_label_classification"
 
-    def interface(self, card: ModelCard) -> Interface:
-        return interface_for(card, {"labels": "strings", "probabilities": "vector"})
+    def interface(self, recipe: Recipe) -> Interface:
+        return interface_for(recipe, {"labels": "strings", "probabilities": "vector"})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.multi_label import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        order = [(predictor.recipe.classes or []).index(name) for name in run.classes]
 
-        return serving
+        def both(record: Row, request: Row) -> tuple[float, float]:
+            now = sigmoid(predictor.answer([request])["logits"].double().numpy()[0, order])
+            then = sigmoid(np.array(record["logits"]))
+            furthest = np.abs(now - then).argmax()
+            return now[furthest], then[furthest]
+
+        return reproduce_number(run, "a label's probability", both, tolerance)

@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from trackeval.predict.thresholds import labels_chosen, sigmoid
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared
-from trackeval.stats.thresholds import RatesByScore, fit, sigmoid
+from trackeval.stats.thresholds import RatesByScore, fit
 from trackeval.summary.scoring import Scoring
 
 KIND = "multi-label"
@@ -34,11 +35,6 @@ def indicators(label_sets: Sequence[Sequence[str]], classes: Sequence[str]) -> _
     return flags
 
 
-def decide(logits: NDArray[Any], threshold: float | None) -> _Flags:
-    chosen = logits > 0 if threshold is None else sigmoid(logits.astype(np.float64)) >= threshold
-    return chosen.astype(np.int8)
-
-
 def decided_columns(truth: _Flags, said: _Flags) -> dict[str, Any]:
     exact = (truth == said).all(1).astype(np.int8)
     return {"labelled": truth, "predicted": said, "hits": truth & said, "exact_match": exact}
@@ -46,7 +42,10 @@ def decided_columns(truth: _Flags, said: _Flags) -> dict[str, Any]:
 
 def scored_columns(truth: _Flags, logits: NDArray[Any], threshold: float | None) -> dict[str, Any]:
     loss = np.logaddexp(0, np.where(truth, -logits, logits).astype(np.float64)).mean(1)
-    return decided_columns(truth, decide(logits, threshold)) | {"logits": logits, "loss": loss}
+    return decided_columns(truth, labels_chosen(logits, threshold)) | {
+        "logits": logits,
+        "loss": loss,
+    }
 
 
 def _ranked(name: str, labels: slice, records: Columns) -> Callable[[Floats], float]:
@@ -185,4 +184,8 @@ class MultiLabelScoring(Scoring):
         logits, truth = records["logits"], records["labelled"]
         chances = sigmoid(logits.astype(np.float64)).ravel()
         value, warning = fit(chances, truth.ravel() > 0, rate, target)
-        return value, records.replaced(decided_columns(truth, decide(logits, value))), warning
+        return (
+            value,
+            records.replaced(decided_columns(truth, labels_chosen(logits, value))),
+            warning,
+        )

@@ -3,58 +3,61 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trackeval.config.data_options import HeadOptions
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
-from trackeval.tasks.common.interface import interface_for
+from trackeval.errors import TrackevalError
+from trackeval.predict.interface import Interface, interface_for
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
 from trackeval.tasks.regression.imported import read_predictions
 from trackeval.tasks.regression.scoring import RegressionScoring
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 
-class Regression(TaskSpec):
+class Regression(TaskSpec[HeadOptions]):
     """A model that takes `input_ids` gets a table's texts, and any other its images."""
 
     Options = HeadOptions
     scorings = {"regression": RegressionScoring}
+    predictor_path = f"{__name__}.predictor:Regressor"
     import_keys = ("columns",)
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.regression.predictor import Regressor
+    def open_data(self, model: JobModel, options: HeadOptions, items: Items | None) -> OpenedData:
+        from trackeval.tasks.regression.data import open_data
 
-        return Regressor(model, options.preprocess, runtime, None)
+        return open_data(model, options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.common.targets import open_table
-        from trackeval.tasks.regression.data import Numbers
+    def resolve_recipe(self, model: JobModel, options: HeadOptions, schema: DataSchema) -> Recipe:
+        from trackeval.recipes.heads import head_trial
 
-        return open_table(options, predictor, Numbers(options.columns))
+        with head_trial(model, options.preprocess, schema) as trial:
+            recipe, scores = trial.checked()
+        if scores.shape[1] != 1:
+            raise TrackevalError(
+                f"{model.name}: the model has {scores.shape[1]} outputs, but regression takes one. "
+                "Check `task`; for several targets, use a custom task."
+            )
+        return recipe
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.common.targets import open_items
-        from trackeval.tasks.regression.data import Numbers
-
-        return open_items(items, options, predictor, Numbers(options.columns))
-
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: HeadOptions) -> Imported:
         return read_predictions(path, options.columns)
 
     def recognises(self, hints: TaskHints) -> bool:
         return hints.problem_type == "regression"
 
-    def interface(self, card: ModelCard) -> Interface:
-        return interface_for(card, {"prediction": "double"})
+    def interface(self, recipe: Recipe) -> Interface:
+        return interface_for(recipe, {"prediction": "double"})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.regression import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        def both(record: Row, request: Row) -> tuple[float, float]:
+            return float(predictor.answer([request])["prediction"][0]), record["prediction"]
 
-        return serving
+        return reproduce_number(run, "the prediction", both, tolerance)

@@ -1,19 +1,14 @@
 """A model whose one output is the prediction itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from trackeval.errors import TrackevalError
-from trackeval.tasks.common.head import HeadPredictor
+from ...predict.head import HeadPredictor
+from ...predict.predictor import Predictions
 
 
 class Regressor(HeadPredictor):
-    """Predicts `scores`, with one column."""
+    """Predicts a number for each input."""
 
-    def probe(self, examples: Sequence[Any]) -> int | None:
-        if (outputs := super().probe(examples)) != 1:
-            raise TrackevalError(
-                f"{self.model.checkpoint.path}: the model has {outputs} outputs, but regression "
-                "takes one. Check `task`; for several targets, use a custom task."
-            )
-        return outputs
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        return {"prediction": columns["scores"][:, 0].double()}

@@ -3,45 +3,49 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
+from trackeval.errors import UsageError
+from trackeval.predict.interface import Interface
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
+from trackeval.tasks.reproduction import Reproduction
 from trackeval.tasks.retrieval.imported import read_rankings
 from trackeval.tasks.retrieval.metrics import CandidateScoring, CorpusScoring
 from trackeval.tasks.retrieval.options import RetrievalOptions
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.items import Items
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 
-class Retrieval(TaskSpec):
+class Retrieval(TaskSpec[RetrievalOptions]):
     """A folder is a corpus with its queries and judgments; a file is DPR's list of questions."""
 
     Options = RetrievalOptions
     scorings = {"retrieval": CorpusScoring, "candidates": CandidateScoring}
+    predictor_path = f"{__name__}.predictor:text_encoder"
     auto_class = "AutoModel"
     import_keys = ("qrels",)
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.common.live_encoder import encoder_for
+    def open_data(
+        self, model: JobModel, options: RetrievalOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.retrieval.data import open_data
 
-        return encoder_for(model, options.preprocess, runtime, symmetric=False)
+        return open_data(options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.retrieval.candidates import CandidatePools
-        from trackeval.tasks.retrieval.full_corpus import FullCorpus
+    def resolve_recipe(
+        self, model: JobModel, options: RetrievalOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.recipes.encoders import encoder_recipe
 
-        if not (source := Path(options.source)).exists():
-            raise TrackevalError(f"{source}: no such folder or file. Check data.source or --data.")
-        return (FullCorpus if source.is_dir() else CandidatePools)(options, predictor)
+        return encoder_recipe(model, options.preprocess, schema, symmetric=False)
 
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: RetrievalOptions) -> Imported:
         if options.qrels is None:
             raise UsageError("A TREC run needs its judgments. Name them with --qrels.")
         return read_rankings(path, Path(options.qrels))
@@ -52,14 +56,14 @@ class Retrieval(TaskSpec):
         )
         return hints.is_sentence_encoder and is_retrieval_set
 
-    def interface(self, card: ModelCard) -> Interface:
+    def interface(self, recipe: Recipe) -> Interface:
         return Interface(
             {"text": "string", "kind": "string", "title": "string"},
             {"embedding": "vector"},
             {"text": "A question?", "kind": "query"},
         )
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.retrieval import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        from trackeval.tasks.retrieval.reproduction import reproduce
 
-        return serving
+        return reproduce(predictor, run, tolerance)

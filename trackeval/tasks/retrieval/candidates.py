@@ -1,23 +1,23 @@
 """Ranking each question's positive passage among a pool's candidates. A step is one pool."""
 
 import json
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample, in_batches
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.data.samples import seeded_sample
 from trackeval.data.shards import Shard
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
-from trackeval.evaluation.predictor import Predictions
 from trackeval.predict.digests import content_hash
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.passages import Passage
-from trackeval.tasks.common.encoder import Encoder
+from trackeval.predict.predictor import Pending
+from trackeval.tasks.retrieval.embedding import Embedder
 from trackeval.tasks.retrieval.options import RetrievalOptions
 from trackeval.tasks.retrieval.questions import Question, read_questions
 
@@ -27,7 +27,7 @@ _TIED = "{} positive passage(s) tied with another candidate; a tie counts agains
 class CandidatePools(Dataset):
     """DPR's questions, in pools whose passages are each other's negatives."""
 
-    def __init__(self, settings: RetrievalOptions, encoder: Encoder) -> None:
+    def __init__(self, settings: RetrievalOptions) -> None:
         self._path = Path(settings.source)
         everything = read_questions(self._path, settings.negatives, settings.hard_negatives)
         ids = [question.id for question in everything]
@@ -43,7 +43,6 @@ class CandidatePools(Dataset):
             raise TrackevalError(
                 f"{self._path}: has no negatives to rank against. Raise data.pool."
             )
-        encoder.probe(kept[0].text)
         protocol = settings.model_dump(include={"pool", "negatives", "hard_negatives"})
         protocol |= settings.model_dump(include={"order"}, exclude_defaults=True)
         pools = f"pools of {settings.pool} question(s), up to {most} passages"
@@ -58,13 +57,15 @@ class CandidatePools(Dataset):
             whole_steps=True,
         )
 
-    def first_pass(
-        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, dry_run: bool = False
-    ) -> None:
-        predictor.batch_size = batch_size
+    def first_pass(self, batch_size: int, scratch: Path | None, *, dry_run: bool = False) -> None:
+        self._embedder = Embedder(self.predictor, batch_size)
 
-    def requests(self, predictor: Encoder, count: int) -> list[Callable[[], Predictions]]:
-        return [partial(predictor.predict, [pool[0].text]) for pool in self._pools[:count]]
+    @cached_property
+    def _embedder(self) -> Embedder:
+        return Embedder(self.predictor)
+
+    def requests(self, count: int) -> list[str]:
+        return [pool[0].text for pool in self._pools[:count]]
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:
         """The batch size only divides the encoding; it never changes who competes with whom."""
@@ -86,29 +87,25 @@ class CandidatePools(Dataset):
                 batch.unreadable.append({"id": question.id, "reason": reason})
                 continue
             content = json.dumps([question.text, positive.title, positive.text, context])
-            batch.inputs.append(question)
-            batch.rows.append(
-                {"id": question.id, "label_name": _label(positive), "text": question.text}
-                | {"hash": content_hash(content.encode()), **question.columns}
-            )
+            row = {"id": question.id, "label_name": _label(positive), "text": question.text}
+            row |= {"hash": content_hash(content.encode()), **question.columns}
+            batch.samples.append(Sample(row, question))
         return batch
 
-    def predict(self, predictor: Encoder, batch: Batch) -> Predictions:
+    def start(self, batch: Batch) -> Pending:
         questions, pool = batch.inputs, _candidates(batch.inputs)
         distinct = {passage: place for place, passage in enumerate(dict.fromkeys(pool))}
-        embedded = (
-            predictor.predict(list(distinct)),
-            predictor.predict([each.text for each in questions], batch.ids),
-        )
-        passages, queries = (each.columns["embedding"].cpu().double() for each in embedded)
+        passages = self._embedder.passages(list(distinct), batch.notes).double()
+        texts = [each.text for each in questions]
+        queries = self._embedder.queries(texts, batch.ids, batch.notes).double()
         # Rounded to fp32, so that equal vectors tie whatever order their sums were taken in.
-        scores = (queries @ passages.T * predictor.scale).float().double()
+        scores = (queries @ passages.T * getattr(self.predictor, "scale", 1.0)).float().double()
         own = torch.tensor([distinct[each.positive] for each in questions])[:, None]
         # A second copy of a question's own positive is no rival to it.
         copies = torch.bincount(torch.tensor([distinct[each] for each in pool]))
         counts = copies.repeat(len(questions), 1).scatter(1, own, 1)
-        positive, notes = scores.gather(1, own), embedded[0].notes + embedded[1].notes
-        notes.update(_TIED for tied in (scores == positive).sum(1) > 1 if tied)
+        positive = scores.gather(1, own)
+        batch.notes.update(_TIED for tied in (scores == positive).sum(1) > 1 if tied)
         names = [_label(passage) for passage in distinct]
         columns = {
             "rank": (counts * (scores >= positive)).sum(1).numpy(),
@@ -116,7 +113,7 @@ class CandidatePools(Dataset):
             "candidates": counts.sum(1).numpy(),
             "top": [names[place] for place in scores.argmax(1).tolist()],
         }
-        return Predictions(columns, scores, notes)
+        return Pending(scores, lambda: columns)
 
 
 def _candidates(pool: Iterable[Question]) -> list[Passage]:

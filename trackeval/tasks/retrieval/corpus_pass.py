@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from trackeval.evaluation.dataset import in_batches
+from trackeval.data.dataset import in_batches
 from trackeval.predict.passages import Passage
+from trackeval.predict.predictor import Predictor
 from trackeval.runs.records import PART_SECONDS
-from trackeval.tasks.common.encoder import Encoder
+from trackeval.tasks.retrieval.embedding import Embedder
 from trackeval.tasks.retrieval.search import BestDocuments
 from trackeval.utils.files import replacing
 
@@ -30,23 +31,17 @@ class CorpusPass:
 
     def __init__(
         self,
-        encoder: Encoder,
+        predictor: Predictor,
+        batch_size: int,
         queries: Mapping[str, str],
         passages: Iterable[Passage],
         total: int,
         depth: int,
         scratch: Path | None,
     ) -> None:
-        self._encoder, self._queries, self._passages, self._depth = (
-            encoder,
-            queries,
-            passages,
-            depth,
-        )
-        self._size = (
-            encoder.batch_size
-        )  # Its own shrinks where memory is short; the parts must not.
-        self._device, self._file = encoder.runtime.device, scratch and scratch / _STATE
+        self._embedder, self._size = Embedder(predictor, batch_size), batch_size
+        self._queries, self._passages, self._depth = queries, passages, depth
+        self._device, self._file = predictor.runtime.device, scratch and scratch / _STATE
         self._waiting: list[_Embedded] = []
         self._parts = self._documents = 0
         self._due = time.monotonic() + PART_SECONDS
@@ -69,11 +64,9 @@ class CorpusPass:
         return int(self._parts)
 
     def start(self) -> None:
-        queries = self._encoder.predict(list(self._queries.values()), list(self._queries))
-        self.best, self.notes = (
-            BestDocuments(queries.columns["embedding"], self._depth),
-            queries.notes,
-        )
+        texts, ids = list(self._queries.values()), list(self._queries)
+        vectors = self._embedder.queries(texts, ids, self.notes)
+        self.best = BestDocuments(vectors.to(self._device), self._depth)
 
     def parts(self) -> Iterator[list[Passage]]:
         stream = iter(self._passages)
@@ -82,8 +75,8 @@ class CorpusPass:
             yield from map(list, in_batches(window, self._size))
 
     def compute(self, part: list[Passage]) -> _Embedded:
-        found = self._encoder.predict(part)
-        return [passage.id for passage in part], found.columns["embedding"].cpu(), found.notes
+        vectors = self._embedder.passages(part, notes := Counter[str]())
+        return [passage.id for passage in part], vectors, notes
 
     def collect(self, results: list[_Embedded]) -> None:
         self._waiting += results

@@ -1,26 +1,19 @@
 """Retrieval over a whole corpus: one pass over the documents, then a step for each few queries."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample, in_batches
 from trackeval.data.fingerprints import Fingerprint
 from trackeval.data.samples import seeded_sample
 from trackeval.data.shards import Shard
 from trackeval.data.texts import text_columns
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.dataset import Batch, DataInfo, Dataset, in_batches
-from trackeval.evaluation.predictor import Predictions
-from trackeval.predict.doubts import (
-    TIED_QUERIES,
-    Doubt,
-    Remark,
-)
+from trackeval.predict.doubts import TIED_QUERIES, Doubt, Remark
 from trackeval.predict.passages import Passage
-from trackeval.tasks.common.encoder import Encoder
+from trackeval.predict.predictor import Pending, Predictions
 from trackeval.tasks.retrieval import corpora
 from trackeval.tasks.retrieval.corpus_pass import CorpusPass
 from trackeval.tasks.retrieval.metrics import CUTOFF, judgments_text, ranking_columns
@@ -41,7 +34,7 @@ _ITSELF = (
 class FullCorpus(Dataset):
     """Judged queries, and the corpus that they search."""
 
-    def __init__(self, settings: RetrievalOptions, encoder: Encoder) -> None:
+    def __init__(self, settings: RetrievalOptions) -> None:
         folder = Path(settings.source)
         self._corpus = corpora.find_corpus(folder)
         qrels = (
@@ -61,7 +54,6 @@ class FullCorpus(Dataset):
         self._said_of_itself = "ignore_identical_ids" in settings.model_fields_set
         self._order = Fingerprint()
         self._digest, warnings = self._inspect_corpus()
-        encoder.probe(self._texts[self._ids[0]])
         self.info = DataInfo(
             len(self._ids),
             {"kind": "retrieval"} | ({"ignore_identical_ids": True} if self._skip_itself else {}),
@@ -77,18 +69,19 @@ class FullCorpus(Dataset):
         self._depth = max([DEPTH, *cutoffs])
         self.info.manifest["depth"] = self._depth if self._depth < self._digest.count else None
 
-    def requests(self, predictor: Encoder, count: int) -> list[Callable[[], Predictions]]:
-        return [partial(predictor.predict, [self._texts[name]]) for name in self._ids[:count]]
+    def requests(self, count: int) -> list[str]:
+        return [self._texts[name] for name in self._ids[:count]]
 
     def first_pass(
-        self, predictor: Encoder, batch_size: int, scratch: Path | None, *, dry_run: bool = False
+        self, batch_size: int, scratch: Path | None, *, dry_run: bool = False
     ) -> CorpusPass:
-        predictor.batch_size = batch_size
         self._ids = self._ids[:batch_size] if dry_run else self._ids
         passages = itertools.islice(self._passages(), batch_size if dry_run else None)
         queries = {name: self._texts[name] for name in self._ids}
         depth = self._depth + 1 if self._skip_itself else self._depth
-        self._pass = CorpusPass(predictor, queries, passages, self._digest.count, depth, scratch)
+        self._pass = CorpusPass(
+            self.predictor, batch_size, queries, passages, self._digest.count, depth, scratch
+        )
         return self._pass
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:
@@ -107,16 +100,17 @@ class FullCorpus(Dataset):
             | self._columns[name]
             for name in (self._ids[query] for query in part)
         ]
-        return Batch(list(part), rows)
+        return Batch(list(map(Sample, rows, part)))
 
-    def predict(self, predictor: Encoder, batch: Batch) -> Predictions:
+    def start(self, batch: Batch) -> Pending:
         rankings = [self._ranking(query) for query in batch.inputs]
-        notes = Counter(TIED_QUERIES for r in rankings if len(r) > 1 and r[0][1] == r[:10][-1][1])
-        return Predictions(
-            {"ids": [[name for name, _ in each] for each in rankings]}, rankings, notes
+        batch.notes.update(
+            TIED_QUERIES for r in rankings if len(r) > 1 and r[0][1] == r[:10][-1][1]
         )
+        ids = [[name for name, _ in each] for each in rankings]
+        return Pending(rankings, lambda: {"ids": ids})
 
-    def score(self, batch: Batch, predictions: Mapping[str, Any]) -> Mapping[str, Any]:
+    def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
         return ranking_columns(predictions["ids"], [self._judged[name] for name in batch.ids])
 
     def write_files(self, folder: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from trackeval.errors import UsageError
 from trackeval.tasks.scores.imported import read_scores
@@ -14,18 +14,18 @@ from trackeval.tasks.spec import Imported, TaskSpec
 _ONLY_IMPORTED = "The task `scores` runs no model. Use `trackeval import FILE task=scores`."
 
 
-class ImportedScores(TaskSpec):
+class ImportedScores(TaskSpec[ScoresOptions]):
     """Any table of scores, or lm-evaluation-harness's logged samples."""
 
     Options = ScoresOptions
     scorings = {KIND: ScoresScoring}
     import_keys = ("columns", "scores", "lower_is_better")
 
-    def predictor(self, model: Any, options: Any, runtime: Any) -> NoReturn:
+    def open_data(self, model: object, options: ScoresOptions, items: object) -> NoReturn:
         raise UsageError(_ONLY_IMPORTED)
 
-    def dataset(self, options: Any, predictor: Any) -> NoReturn:
+    def resolve_recipe(self, model: object, options: ScoresOptions, schema: object) -> NoReturn:
         raise UsageError(_ONLY_IMPORTED)
 
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: ScoresOptions) -> Imported:
         return read_scores(path, options)

@@ -2,62 +2,71 @@
 
 from __future__ import annotations
 
+import io
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
-from trackeval.tasks.common.interface import interface_for
+import numpy as np
+from PIL import Image
+
+from trackeval.predict.interface import Interface, interface_for
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
 from trackeval.tasks.segmentation.imported import read_predicted_masks
 from trackeval.tasks.segmentation.options import SegmentationOptions
-from trackeval.tasks.segmentation.scoring import KIND, SegmentationScoring
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+from trackeval.tasks.segmentation.scoring import KIND, SegmentationScoring, preview
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 _TORCHVISION = re.compile(r"torchvision:(fcn|deeplabv3|lraspp)_\w+")
 
 
-class Segmentation(TaskSpec):
+class Segmentation(TaskSpec[SegmentationOptions]):
     """Images in one folder, and masks of the same names in another."""
 
     Options = SegmentationOptions
     scorings = {KIND: SegmentationScoring}
+    predictor_path = f"{__name__}.predictor:Segmenter"
     auto_class = "AutoModelForSemanticSegmentation"
     import_keys = ("masks", "classes", "ignore", "reduce_labels")
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.segmentation.predictor import Segmenter
+    def open_data(
+        self, model: JobModel, options: SegmentationOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.segmentation.data import open_data
 
-        return Segmenter(model, options.preprocess, runtime)
+        return open_data(model, options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.segmentation.data import MaskedImages
+    def resolve_recipe(
+        self, model: JobModel, options: SegmentationOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.segmentation.recipe import resolve_recipe
 
-        return MaskedImages(options, predictor)
+        return resolve_recipe(model, options, schema)
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.segmentation.data import MaskedItems
-
-        return MaskedItems(items, options, predictor)
-
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: SegmentationOptions) -> Imported:
         return read_predicted_masks(path, options)
 
     def recognises(self, hints: TaskHints) -> bool:
         is_torchvision = bool(_TORCHVISION.fullmatch(hints.architecture))
         return hints.has_head("SemanticSegmentation") or is_torchvision
 
-    def interface(self, card: ModelCard) -> Interface:
-        return interface_for(card, {"mask": "binary", "labels": "strings"})
+    def interface(self, recipe: Recipe) -> Interface:
+        return interface_for(recipe, {"mask": "binary", "labels": "strings"})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.segmentation import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        numbers = np.array(run.manifest.extra("output_classes"))
 
-        return serving
+        def both(record: Row, request: Row) -> tuple[float, float]:
+            files = (preview(numbers[predictor.answer([request])["mask"][0]]), record["mask"])
+            now, then = (np.asarray(Image.open(io.BytesIO(each))) for each in files)
+            return float((now == then).mean()) if now.shape == then.shape else 0, 1
+
+        return reproduce_number(run, "the share of pixels as in the run", both, 5 * tolerance)

@@ -1,7 +1,7 @@
 """Image files with their masks, and the user's own data set of images and masks."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes, loose
-from trackeval.data.fingerprints import Fingerprint, file_size
-from trackeval.data.images import UnreadableSampleError, is_image_name
+from trackeval.data.composed import ComposedDataset, Targets
+from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
+from trackeval.data.fingerprints import file_size
+from trackeval.data.image_inputs import ImageFiles
+from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import by_stem, files_in
-from trackeval.data.items import Items, SampleParts
+from trackeval.data.item_inputs import PairedImages, image_and_target
+from trackeval.data.items import Items
 from trackeval.data.samples import Samples
+from trackeval.data.schema import OpenedData
+from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.dataset import Batch, Dataset
-from trackeval.evaluation.predictor import Predictions
-from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.errors import blamed_on
-from trackeval.tasks.common.image_items import image_and_target
-from trackeval.tasks.common.images import ImageFiles
-from trackeval.tasks.common.items import ItemDataset
+from trackeval.evaluation.device import JobModel
+from trackeval.predict.errors import UnreadableSampleError, blamed_on
+from trackeval.predict.predictor import Predictions, Predictor
+from trackeval.recipes.draft import classes_setting
 from trackeval.tasks.segmentation.masks import (
     VOID,
     Mask,
@@ -33,44 +36,77 @@ from trackeval.tasks.segmentation.masks import (
     readable,
 )
 from trackeval.tasks.segmentation.options import SegmentationOptions
-from trackeval.tasks.segmentation.predictor import Segmenter
+from trackeval.tasks.segmentation.predictor import AtSize
 from trackeval.tasks.segmentation.scoring import KIND, mask_columns
 
 _BATCH_SIZE = 8
 
 
-class _Masked(Dataset):
-    """Its batches have each image's mask as their targets."""
+def open_data(model: JobModel, options: SegmentationOptions, items: Items | None) -> OpenedData:
+    if items:
+        return _open_items(items, options, model.checkpoint.classes)
+    masks = list_masks(options.masks)
+    source = ListedSource(_listed(Path(options.source), masks), options.limit)
+    inputs = ImageFiles(source, options, model.runtime.decoding)
 
-    def set_classes(
+    def read_for(predictor: Predictor) -> Dataset:
+        used = (masks[stem] for stem in source.everything.column("id") if stem in masks)
+        classes = MaskClasses(options, model.checkpoint.classes, predictor, readable(used))
+        return ComposedDataset(source, inputs, MaskFiles(classes, masks, options), predictor)
+
+    return OpenedData(inputs.schema(), read_for)
+
+
+def _open_items(items: Items, options: SegmentationOptions, stored: list[str] | None) -> OpenedData:
+    source, inputs = ItemSource(items), PairedImages(items)
+    options = options.model_copy(update={"ignore": [*options.ignore, "-100", "-1"]})
+
+    def read_for(predictor: Predictor) -> Dataset:
+        masks = (_values_of(item, "at the start") for item in (items.first, *items.neighbours))
+        targets = ItemMasks(MaskClasses(options, stored, predictor, masks))
+        return ComposedDataset(source, inputs, targets, predictor)
+
+    return OpenedData(inputs.schema(), read_for)
+
+
+def _listed(root: Path, masks: Mapping[str, Path]) -> Samples:
+    if not root.is_dir():
+        raise TrackevalError(f"{root}: no such folder of images. Check data.source.")
+    if not (images := by_stem(root, filter(is_image_name, files_in(root)))):
+        raise TrackevalError(f"{root}: has no images. Check data.source.")
+    files = pa.array(map(os.fsencode, images.values()), pa.large_binary())
+    columns = {"id": list(images), "input": files}
+    if any("/" in stem for stem in images):
+        columns["data.folder"] = [stem.rpartition("/")[0] for stem in images]
+    samples = Samples(root, pa.table(columns), root)
+    if spare := [path.name for stem, path in masks.items() if stem not in images]:
+        samples.warnings.append(
+            f"Left out {len(spare)} mask(s) with no image: {listing(spare, 3)}."
+        )
+    return samples
+
+
+class MaskClasses:
+    """What the masks' values mean, and which of their classes each of the model's outputs is."""
+
+    def __init__(
         self,
         options: SegmentationOptions,
-        predictor: Segmenter,
-        example: Any,
+        stored: list[str] | None,
+        predictor: Predictor,
         masks: Iterable[Mask],
     ) -> None:
-        with blamed_on("Running the model on the first image", "Check data.preprocess."):
-            outputs = predictor.probe(example)
-        given, stored = given_classes(options.classes), predictor.model.checkpoint.classes
-        own = stored if stored and len(stored) == outputs else None
-        names = given or own or [str(number) for number in range(outputs)]
-        shifted = bool(getattr(predictor.images.processor, "do_reduce_labels", False))
-        self._coding = choose_coding(options, names, masks, shifted)
-        self._numbers = _numbers(
-            own, names, outputs, [v - self._coding.shift for v in self._coding.void]
-        )
-        predictor.recipe.classes = (
-            own or (names + [str(n) for n in range(len(names), outputs)])[:outputs]
-        )
+        """`stored` are the checkpoint's own names, and `masks` a few to look at."""
+        outputs, given = predictor.recipe.classes or [], given_classes(options.classes)
+        own = stored if stored == outputs else None
+        self.names = given or outputs
+        processor = getattr(predictor, "processor", None)
+        shifted = bool(getattr(processor, "do_reduce_labels", False))
+        self.coding = choose_coding(options, self.names, masks, shifted)
+        void = [value - self.coding.shift for value in self.coding.void]
+        self.of_outputs = _numbers(own, self.names, len(outputs), void)
         source = "data.classes" if given else "the checkpoint" if own else "the masks' values"
-        classes = ResolvedSetting("classes", f"{len(names)}: {listing(names, 4)}", source)
-        self.info.settings += [classes, self._coding.setting()]
-        self.info.manifest = {"classes": names, "output_classes": self._numbers.tolist()}
-        self.info.batch_size = min(self.info.batch_size, _BATCH_SIZE)
-
-    def score(self, batch: Batch, predictions: Mapping[str, Any]) -> Mapping[str, Any]:
-        found = [self._numbers[mask] for mask in predictions["masks"]]
-        return mask_columns(batch.targets, found, self._coding.classes or 0)
+        self.settings = [classes_setting(self.names, source), self.coding.setting()]
 
 
 def _numbers(own: list[str] | None, names: list[str], outputs: int, void: list[int]) -> Any:
@@ -88,96 +124,69 @@ def _numbers(own: list[str] | None, names: list[str], outputs: int, void: list[i
     return np.where(np.isin(numbers, void), VOID, numbers).astype(np.int32)
 
 
-class MaskedImages(_Masked, ImageFiles):
-    """A folder's images, each with the mask of its name."""
+class _Masks(Targets):
+    """Each image's target is its mask."""
 
-    def __init__(self, options: SegmentationOptions, predictor: Segmenter) -> None:
-        self._masks, root = list_masks(options.masks), Path(options.source)
-        if not root.is_dir():
-            raise TrackevalError(f"{root}: no such folder of images. Check data.source.")
-        if not (images := by_stem(root, filter(is_image_name, files_in(root)))):
-            raise TrackevalError(f"{root}: has no images. Check data.source.")
-        files = pa.array(map(os.fsencode, images.values()), pa.large_binary())
-        columns = {"id": list(images), "input": files}
-        if any("/" in stem for stem in images):
-            columns["data.folder"] = [stem.rpartition("/")[0] for stem in images]
-        samples = Samples(root, pa.table(columns), root)
-        if spare := [path.name for stem, path in self._masks.items() if stem not in images]:
-            samples.warnings.append(
-                f"Left out {len(spare)} mask(s) with no image: {listing(spare, 3)}."
-            )
-        ImageFiles.__init__(self, samples, options, KIND, predictor.images, predictor.runtime)
-        self._folder = options.masks
-        masks = readable(self._masks[stem] for stem in images if stem in self._masks)
-        self.set_classes(options, predictor, self.example, masks)
+    kind, are_listed = KIND, False
 
-    def read(self, part: Sequence[int]) -> Batch:
-        read = super().read(part)
-        batch = Batch(unreadable=read.unreadable, notes=read.notes)
-        for pixels, row in zip(read.inputs, read.rows, strict=True):
-            try:
-                mask = self._mask(row, tuple(pixels.shape[-2:]))
-            except UnreadableSampleError as error:
-                batch.unreadable.append({"id": row["id"], "reason": str(error)})
-                continue
-            batch.inputs.append(pixels)
-            batch.rows.append(row | {"label_name": label_of(mask)})
-            batch.targets.append(mask)
-        return batch
+    def __init__(self, classes: MaskClasses) -> None:
+        self._classes, self._coding = classes, classes.coding
 
-    def scan(self, batch_size: int, parts: int | None) -> Iterator[list[dict[str, Any]]]:
-        return Dataset.scan(self, batch_size, parts)
+    def describe(self, info: DataInfo) -> None:
+        classes = self._classes
+        info.settings += classes.settings
+        info.manifest = {"classes": classes.names, "output_classes": classes.of_outputs.tolist()}
+        info.batch_size = min(info.batch_size, _BATCH_SIZE)
 
-    def fingerprint(self) -> Fingerprint:
-        sizes = (file_size(str(path)) for path in self._masks.values())
-        return super().fingerprint().add(str(self._coding)).add_all(sizes)
+    def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
+        found = [self._classes.of_outputs[mask] for mask in predictions["mask"]]
+        return mask_columns(batch.targets, found, self._coding.classes or 0)
 
-    def files(self) -> Iterable[str]:
-        return [*super().files(), *map(str, self._masks.values())]
 
-    def _mask(self, row: dict[str, Any], size: tuple[int, ...]) -> Mask:
-        if (path := self._masks.get(row["id"])) is None:
+class MaskFiles(_Masks):
+    """Each image has the mask of its name."""
+
+    def __init__(
+        self, classes: MaskClasses, paths: Mapping[str, Path], options: SegmentationOptions
+    ) -> None:
+        super().__init__(classes)
+        self._paths, self._folder = paths, options.masks
+
+    def read(self, sample: Sample) -> None:
+        if (path := self._paths.get(sample.id)) is None:
             raise UnreadableSampleError(
-                f"{row['image']}: has no mask of its name in {self._folder}"
+                f"{sample.row['image']}: has no mask of its name in {self._folder}"
             )
-        if (values := read_mask(path)).shape != size:
+        if (values := read_mask(path)).shape != (size := tuple(sample.input.shape[-2:])):
             raise UnreadableSampleError(
                 f"{path}: is {values.shape[1]}x{values.shape[0]} pixels, but its image is "
                 f"{size[1]}x{size[0]}, and masks are never resized"
             )
-        return self._coding.decode(values, path)
+        sample.target = self._coding.decode(values, path)
+        sample.row["label_name"] = label_of(sample.target)
+
+    def facts(self) -> Iterable[Any]:
+        return [str(self._coding), *map(file_size, self.files())]
+
+    def files(self) -> Iterable[str]:
+        return map(str, self._paths.values())
 
 
-class MaskedItems(_Masked, ItemDataset):
+class ItemMasks(_Masks):
     """Pairs of an image and a mask. The scores are scaled to the mask's size."""
 
-    def __init__(self, items: Items, options: SegmentationOptions, predictor: Segmenter) -> None:
-        ItemDataset.__init__(self, items, KIND)
-        masks = (self._values(item, "at the start") for item in (items.first, *items.neighbours))
-        options = options.model_copy(update={"ignore": [*options.ignore, "-100", "-1"]})
-        self.set_classes(options, predictor, self.content(items.first), masks)
-
-    def describe(self, item: Any, parts: SampleParts, sample_id: str) -> dict[str, Any]:
-        return {"label_name": label_of(self._mask(item, sample_id))}
-
-    def content(self, item: Any) -> Any:
-        return image_and_target(item)[0]
-
-    def read(self, part: Any) -> Batch:
-        batch = super().read(part)
-        batch.targets = list(map(self._mask, batch.inputs, batch.ids))
-        return batch
-
-    def predict(self, predictor: Segmenter, batch: Batch) -> Predictions:
-        sizes = [mask.shape for mask in batch.targets]
-        return predictor.predict(list(map(self.content, batch.inputs)), sizes)
-
-    def _mask(self, item: Any, sample_id: str) -> Mask:
+    def read(self, sample: Sample) -> None:
+        values = _values_of(sample.input, sample.id)
         try:
-            return self._coding.decode(self._values(item, sample_id), f"Sample {sample_id}")
+            sample.target = self._coding.decode(values, f"Sample {sample.id}")
         except UnreadableSampleError as error:
             raise TrackevalError(f"{error}.") from None
+        sample.row["label_name"] = label_of(sample.target)
 
-    def _values(self, item: Any, sample_id: str) -> Mask:
-        with blamed_on(f"Reading the mask of sample {sample_id}", "Give (image, mask)."):
-            return as_mask(image_and_target(item)[1])
+    def ask(self, given: Any, sample: Sample) -> AtSize:
+        return AtSize(given, sample.target.shape)
+
+
+def _values_of(item: Any, sample_id: str) -> Mask:
+    with blamed_on(f"Reading the mask of sample {sample_id}", "Give (image, mask)."):
+        return as_mask(image_and_target(item)[1])

@@ -6,12 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes
-from trackeval.data.images import UnreadableSampleError
 from trackeval.errors import TrackevalError
-from trackeval.predict.doubts import (
-    Doubt,
-    Remark,
-)
+from trackeval.predict.doubts import Doubt, Remark
+from trackeval.predict.errors import UnreadableSampleError
 from trackeval.runs.records import joined, to_column
 from trackeval.tasks.segmentation.masks import (
     Mask,

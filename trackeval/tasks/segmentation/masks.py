@@ -1,6 +1,5 @@
 """Reading masks, whose values are classes and are never interpolated."""
 
-import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -11,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trackeval.data.images import MAX_PIXELS, UnreadableSampleError, is_image_name
+from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import by_stem, files_in
 from trackeval.errors import TrackevalError, UsageError, brief, listing, suggestion
+from trackeval.predict.decoding import MAX_PIXELS
 from trackeval.predict.digests import content_hash
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.errors import UnreadableSampleError
 from trackeval.tasks.segmentation.options import SegmentationOptions
 
 VOID = -1
@@ -152,9 +153,3 @@ def readable(paths: Iterable[Path]) -> Iterable[Mask]:
 def label_of(mask: Mask) -> str:
     """The record's `label_name`."""
     return f"{mask.shape[1]}x{mask.shape[0]} {content_hash(mask.tobytes())[:16]}"
-
-
-def as_png(mask: NDArray[Any]) -> bytes:
-    values = mask.astype(np.uint8 if mask.max(initial=0) < 256 else np.uint16)
-    Image.fromarray(values).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()

@@ -2,74 +2,55 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
-from trackeval.config.data_options import WholeImagePreprocess
-from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import Runtime
-from trackeval.evaluation.predictor import Predictions, Predictor
-from trackeval.loading.checkpoint import LoadedModel
-from trackeval.predict.documents import ResolvedSetting
-from trackeval.tasks.common.last_operations import SIGMOID, operations_after_last_layer
-from trackeval.tasks.common.whole_images import WholeImages
+from ...predict.errors import TrackevalError
+from ...predict.predictor import Notes, Outputs, Predictions
+from ...predict.whole_images import WholeImage, WholeImagePredictor
 
 
-class Segmenter(Predictor):
-    """Predicts each image's `masks`. Its scores are scaled to the image's size, never the mask."""
+class AtSize(NamedTuple):
+    """An image whose mask is wanted at another size, since a data set has resized the image."""
 
-    has_fast_path = False
+    image: Any
+    size: tuple[int, ...]
 
-    def __init__(self, model: LoadedModel, given: WholeImagePreprocess, runtime: Runtime) -> None:
-        super().__init__(model, runtime)
-        self.images = WholeImages(self, given, is_normalised=True)
-        if model.checkpoint.outputs:
-            self.recipe.outputs = model.checkpoint.outputs
 
-    def probe(self, example: Any) -> int:
-        """Return the number of classes. One output is the second class's logit or probability."""
-        pixels = self.images.pixels(example)
-        self.card.image_size = list(pixels.shape[-2:])
-        scores = self._scores(pixels)[1]
-        if len(scores) == 1 and not self.recipe.outputs and 0 <= scores.min() <= scores.max() <= 1:
-            if (
-                not operations_after_last_layer(self.model.module, lambda: self._scores(pixels))
-                & SIGMOID
-            ):
-                raise TrackevalError(
-                    "The model's one output lies between 0 and 1, and could be a logit or a "
-                    "probability. Set load.outputs to logits or probabilities."
-                )
-            self.recipe.outputs = "probabilities"
-            self.settings.append(ResolvedSetting("outputs", "probabilities", "its last sigmoid"))
-        return max(2, len(scores))
+class Segmenter(WholeImagePredictor):
+    """Predicts a `mask` of places in `labels`. The scores are scaled to its size, never a mask."""
 
-    def predict(self, inputs: Sequence[Any], sizes: Sequence[Any] = ()) -> Predictions:
-        """`sizes` are the masks' heights and widths, if a data set has resized the images."""
+    def preprocess(self, given: Any) -> AtSize:
+        if isinstance(given, AtSize):
+            return AtSize(super().preprocess(given.image), given.size)
+        pixels = super().preprocess(given)
+        return AtSize(pixels, tuple(pixels.shape[-2:]))
+
+    def collate(self, prepared: Sequence[Any], notes: Notes) -> list[WholeImage]:
+        images = super().collate([each.image for each in prepared], notes)
+        return [WholeImage(x.inputs, each.size) for x, each in zip(images, prepared, strict=True)]
+
+    def forward(self, batch: list[WholeImage]) -> Outputs:
         outputs, masks, peaks = [], [], []
-        for place, pixels in enumerate(map(self.images.pixels, inputs)):
-            output, scores = self._scores(pixels)
-            size = tuple(sizes[place] if sizes else pixels.shape[-2:])
-            peaks.append(scores.abs().max())
-            if scores.shape[1:] != size:
-                scores = torch.nn.functional.interpolate(scores[None], size, mode="bilinear")[0]
+        for image in batch:
+            output, scores = self.scores(image)
+            peaks.append(scores.abs().max())  # A NaN does not show in a mask, but does here.
+            if scores.shape[1:] != image.size:
+                scores = interpolate(scores[None], image.size, mode="bilinear")[0]
             outputs.append(output)
-            masks.append(self._classes(scores).int().cpu().numpy())
-        # A NaN does not show in a mask, but does in the peak.
-        return Predictions({"masks": masks, "peak": torch.stack(peaks)}, outputs)
+            masks.append(self._classes(scores).int())
+        return Outputs({"mask": masks, "peak": torch.stack(peaks)}, outputs)
 
-    def _classes(self, scores: Tensor) -> Tensor:
-        if len(scores) > 1:
-            return scores.max(0).indices  # On a CPU, `argmax` takes ten times as long.
-        half = {"probabilities": 0.5, "log_probabilities": math.log(0.5)}
-        return scores[0] > half.get(self.recipe.outputs or "logits", 0)
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        masks = [mask.numpy() for mask in columns["mask"]]
+        return {**columns, "mask": masks, "labels": [self.recipe.classes] * len(masks)}
 
-    def _scores(self, pixels: Tensor) -> tuple[Any, Tensor]:
-        found = output = self.runtime.call(
-            self.model.module, self.images.model_input(pixels)["pixel_values"]
-        )
+    def scores(self, image: WholeImage) -> tuple[Any, Tensor]:
+        """Return what the model gives for an image, and each class's scores in that."""
+        found = output = self.runtime.call(self.model.module, image.inputs["pixel_values"])
         if isinstance(found, Mapping):
             found = next((found[key] for key in ("logits", "out") if key in found), None)
         found = found[0] if isinstance(found, tuple | list) and found else found
@@ -80,3 +61,9 @@ class Segmenter(Predictor):
                 "alone or in a mapping as `out` or `logits`. Check the model and `task`."
             )
         return output, found[0].float()
+
+    def _classes(self, scores: Tensor) -> Tensor:
+        if len(scores) > 1:
+            return scores.max(0).indices  # On a CPU, `argmax` takes ten times as long.
+        half = {"probabilities": 0.5, "log_probabilities": math.log(0.5)}
+        return scores[0] > half.get(self.recipe.outputs or "logits", 0)

@@ -10,11 +10,12 @@ import numpy as np
 from PIL import Image
 
 from trackeval.errors import UsageError
+from trackeval.predict.decoding import as_png
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Metric, finite
 from trackeval.summary.scoring import Scoring
-from trackeval.tasks.segmentation.masks import VOID, Mask, as_png
+from trackeval.tasks.segmentation.masks import VOID, Mask
 
 KIND = "segmentation"
 _COUNTS = ("hits", "labelled", "predicted")

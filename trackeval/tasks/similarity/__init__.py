@@ -2,53 +2,55 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
+from trackeval.predict.interface import Interface
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
 from trackeval.tasks.similarity.options import SimilarityOptions
 from trackeval.tasks.similarity.scoring import KIND, SimilarityScoring
-from trackeval.tasks.spec import Serving, TaskHints, TaskSpec
+from trackeval.tasks.spec import TaskHints, TaskSpec
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 
-class Similarity(TaskSpec):
+class Similarity(TaskSpec[SimilarityOptions]):
     """A table of pairs of texts, each with a score."""
 
     Options = SimilarityOptions
     scorings = {KIND: SimilarityScoring}
+    predictor_path = f"{__name__}.predictor:PairScorer"
     auto_class = "AutoModel"
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.common.live_encoder import encoder_for
+    def open_data(
+        self, model: JobModel, options: SimilarityOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.similarity.data import open_data
 
-        return encoder_for(model, options.preprocess, runtime, symmetric=True)
+        return open_data(options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.similarity.data import ScoredPairs
+    def resolve_recipe(
+        self, model: JobModel, options: SimilarityOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.recipes.encoders import encoder_recipe
 
-        return ScoredPairs(options, predictor)
-
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.similarity.data import ScoredPairs
-
-        return ScoredPairs(options, predictor, items)
+        return encoder_recipe(model, options.preprocess, schema, symmetric=True)
 
     def recognises(self, hints: TaskHints) -> bool:
         """Retrieval has been asked first, and takes folders and DPR's files."""
         return hints.is_sentence_encoder
 
-    def interface(self, card: ModelCard) -> Interface:
+    def interface(self, recipe: Recipe) -> Interface:
         example = {"text": "A text.", "text_pair": "Another."}
         return Interface(dict.fromkeys(example, "string"), {"similarity": "double"}, example)
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.similarity import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        def both(record: Row, request: Row) -> tuple[float, float]:
+            return float(predictor.answer([request])["similarity"][0]), record["prediction"]
 
-        return serving
+        return reproduce_number(run, "the similarity", both, tolerance)

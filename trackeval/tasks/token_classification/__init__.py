@@ -5,55 +5,64 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trackeval.evaluation.dataset import Dataset
-from trackeval.evaluation.interface import Interface
-from trackeval.evaluation.predictor import Predictor
-from trackeval.predict.card import ModelCard
-from trackeval.tasks.spec import Imported, Serving, TaskHints, TaskSpec
+import numpy as np
+
+from trackeval.predict.interface import Interface
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
+from trackeval.tasks.reproduction import Reproduction, Row, reproduce_number
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 from trackeval.tasks.token_classification.imported import read_predictions
 from trackeval.tasks.token_classification.options import TaggingOptions
 from trackeval.tasks.token_classification.scoring import KIND, EntityScoring
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items
-    from trackeval.evaluation.device import Runtime
-    from trackeval.loading.checkpoint import LoadedModel
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.evaluation.device import JobModel
+    from trackeval.predict.predictor import Predictor
 
 
-class TokenClassification(TaskSpec):
+class TokenClassification(TaskSpec[TaggingOptions]):
     """CoNLL's columns, or a table with lists of tokens and tags."""
 
     Options = TaggingOptions
     scorings = {KIND: EntityScoring}
+    predictor_path = f"{__name__}.predictor:Tagger"
     auto_class = "AutoModelForTokenClassification"
     import_keys = ("columns", "classes", "strict")
 
-    def predictor(self, model: LoadedModel, options: Any, runtime: Runtime) -> Predictor:
-        from trackeval.tasks.token_classification.predictor import Tagger
+    def open_data(
+        self, model: JobModel, options: TaggingOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.token_classification.data import open_data
 
-        return Tagger(model, options.preprocess.max_length, runtime)
+        return open_data(options, items)
 
-    def dataset(self, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.token_classification.data import TaggedSentences
+    def resolve_recipe(
+        self, model: JobModel, options: TaggingOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.token_classification.recipe import resolve_recipe
 
-        return TaggedSentences(options, predictor)
+        return resolve_recipe(model, options, schema)
 
-    def python_dataset(self, items: Items, options: Any, predictor: Any) -> Dataset:
-        from trackeval.tasks.token_classification.data import TaggedSentences
-
-        return TaggedSentences(options, predictor, items)
-
-    def import_predictions(self, path: Path, options: Any) -> Imported:
+    def import_predictions(self, path: Path, options: TaggingOptions) -> Imported:
         return read_predictions(path, options)
 
     def recognises(self, hints: TaskHints) -> bool:
         return hints.has_head("TokenClassification")
 
-    def interface(self, card: ModelCard) -> Interface:
+    def interface(self, recipe: Recipe) -> Interface:
         outputs: Any = {"words": "strings", "tags": "strings", "confidences": "vector"}
         return Interface({"text": "string"}, outputs, {"text": "Words with spaces between ."})
 
-    def serving(self) -> Serving:
-        from trackeval.tasks.token_classification import serving
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        def both(record: Row, _: Row) -> tuple[float, float]:
+            """A tag that has lost to another can have no more than the winner, or than the rest."""
+            now = predictor.predict([record["words"]])
+            chances = np.array(now["confidences"][0].tolist())
+            same = np.array(now["tags"][0]) == record["tags"]
+            mean = np.where(same, chances, np.minimum(chances, 1 - chances)).mean()
+            return float(mean), record["confidence"]
 
-        return serving
+        return reproduce_number(run, "the mean probability of its tags", both, tolerance)

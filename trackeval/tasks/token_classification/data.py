@@ -1,23 +1,25 @@
 """Tagged sentences, matched with a model's tags by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import torch
 
-from trackeval.data.class_lists import given_classes, output_names
+from trackeval.data.class_lists import given_classes
+from trackeval.data.composed import ComposedDataset, SampleInputs, Targets
+from trackeval.data.dataset import Batch, DataInfo, Dataset
 from trackeval.data.item_tables import table_of
 from trackeval.data.items import Items
 from trackeval.data.samples import Samples
+from trackeval.data.schema import OpenedData
+from trackeval.data.sources import ListedSource
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.dataset import Batch
-from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
-from trackeval.tasks.common.samples import SampleDataset
+from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.tasks.token_classification.options import TaggingOptions
-from trackeval.tasks.token_classification.predictor import Tagger
 from trackeval.tasks.token_classification.scoring import KIND, entity_columns, protocol_of
 from trackeval.tasks.token_classification.sentences import Corpus, corpus_of, read_corpus
 from trackeval.tasks.token_classification.spans import parse
@@ -25,55 +27,63 @@ from trackeval.tasks.token_classification.spans import parse
 _BATCH_SIZE = 128
 
 
-class TaggedSentences(SampleDataset):
-    """Those of like length go together, the longest first."""
+def open_data(options: TaggingOptions, items: Items | None) -> OpenedData:
+    given, named = given_classes(options.classes), options.columns
+    corpus = (
+        corpus_of(table_of(items, ("tokens", "tags")), named, given, predicted=False)
+        if items
+        else read_corpus(Path(options.source), named, given, predicted=False)
+    )
+    table = pa.Table.from_pylist([each.row() | {"input": each.words} for each in corpus.sentences])
+    source = ListedSource(Samples(corpus.source, table, corpus.source.parent), options.limit, items)
+    inputs = Words(source)
 
-    def __init__(self, options: TaggingOptions, tagger: Tagger, items: Items | None = None) -> None:
-        given, named = given_classes(options.classes), options.columns
-        corpus = (
-            corpus_of(table_of(items, ("tokens", "tags")), named, given, predicted=False)
-            if items
-            else read_corpus(Path(options.source), named, given, predicted=False)
-        )
-        table = pa.Table.from_pylist(
-            [each.row() | {"input": each.words} for each in corpus.sentences]
-        )
-        super().__init__(Samples(corpus.source, table, corpus.source.parent), options.limit, KIND)
-        self._types, self._strict = corpus.types, options.strict
-        self._names = tagger.recipe.classes = self._match(tagger, given, corpus)
-        self._lengths = np.array(tagger.lengths(list(self.samples.column("input"))))
-        self.info.partial |= bool(items and items.partial)
-        self.info.columns = [name for name in self.info.columns if name.startswith("data.")]
-        self.info.protocol, self.info.batch_size = protocol_of(options.strict), _BATCH_SIZE
-        self.info.manifest, self.info.data = {"classes": self._types}, dict(corpus.grouping)
+    def read_for(predictor: Predictor) -> Dataset:
+        targets = WordTags(corpus, predictor.recipe.classes or [], options.strict)
+        return ComposedDataset(source, inputs, targets, predictor)
 
-    def order(self) -> list[int]:
-        return list(np.argsort(-self._lengths, kind="stable").tolist())
+    return OpenedData(inputs.schema(), read_for)
 
-    def score(self, batch: Batch, predictions: Mapping[str, Any]) -> Mapping[str, Any]:
-        said = [
-            [self._names[n] for n in each.argmax(1).tolist()]
-            for each in predictions["probabilities"]
-        ]
-        labels = [row["label_name"] for row in batch.rows]
-        columns = entity_columns(batch.inputs, labels, said, self._types, self._names, self._strict)
-        return columns | {"confidence": predictions["confidence"]}
 
-    def _match(self, tagger: Tagger, given: list[str] | None, corpus: Corpus) -> list[str]:
+class Words(SampleInputs):
+    """Each sentence as a list of words. Those of like length go together, the longest first."""
+
+    takes = "words"
+
+    def __init__(self, source: ListedSource) -> None:
+        self._source = source
+
+    @contextmanager
+    def trial(self, predictor: Predictor) -> Iterator[list[Any]]:
+        words = next(self._source.everything.column("input"))
         with blamed_on("Running the model on the first sentence", "Check `task`."):
-            outputs = tagger.probe(corpus.sentences[0].words)
-        names = output_names(own := tagger.model.checkpoint.classes, given) or []
-        if len(names) != outputs:
-            raise TrackevalError(
-                f"The model has {outputs} outputs, and there are names for {len(names)}. List its "
-                "tags in data.classes."
-            )
+            yield [words[:2], [*words[:8], *"....."]]
+
+    def begin(self, predictor: Predictor, info: DataInfo) -> None:
+        sentences = list(self._source.listing.column("input"))
+        self._source.put_longest_first(predictor.lengths(sentences))
+        info.batch_size = _BATCH_SIZE
+
+
+class WordTags(Targets):
+    """A tag for each word, scored by whole entities."""
+
+    kind = KIND
+
+    def __init__(self, corpus: Corpus, names: list[str], strict: bool) -> None:
         _require_types(corpus, names)
-        source = "the checkpoint" if names is own else "data.classes"
-        self.info.settings.append(
-            ResolvedSetting("tags", f"{outputs}: {listing(names, 5)}", source)
-        )
-        return names
+        self._types, self._grouping = corpus.types, corpus.grouping
+        self._names, self._strict = names, strict
+
+    def describe(self, info: DataInfo) -> None:
+        info.columns = [name for name in info.columns if name.startswith("data.")]
+        info.protocol = protocol_of(self._strict)
+        info.manifest, info.data = {"classes": self._types}, dict(self._grouping)
+
+    def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
+        labels, said = [row["label_name"] for row in batch.rows], predictions["tags"]
+        columns = entity_columns(batch.inputs, labels, said, self._types, self._names, self._strict)
+        return columns | {"confidence": torch.stack([x.mean() for x in predictions["confidences"]])}
 
 
 def _require_types(corpus: Corpus, names: Sequence[str]) -> None:

@@ -1,0 +1,57 @@
+"""All that a predictor needs of a model that has been loaded."""
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from .errors import blamed_on
+from .quiet import quiet_transformers
+from .runtime import Runtime
+from .tokenizers import Tokenizer, live_tokenizer
+from .towers import Tower
+
+
+@dataclass
+class Model:
+    """A module on its device, with the tokenizer or image processor that was saved beside it."""
+
+    module: nn.Module
+    path: Path | None
+    """The checkpoint's folder or file. A model that was passed in memory has none."""
+    runtime: Runtime
+    _tokenizers: dict[object, Tokenizer] = field(default_factory=dict, init=False)
+
+    @property
+    def name(self) -> str:
+        return str(self.path or "the live model")
+
+    def tokenizer(self, max_length: int | None, tower: Tower | None = None) -> Tokenizer:
+        """Return the model's tokenizer, or that of one of its towers. Each is read only once."""
+        module = tower.transformer if tower else self.module
+        if (module, max_length) not in self._tokenizers:
+            found = self._read_tokenizer(max_length, tower).cached_in(self.runtime.disk)
+            self._tokenizers |= {(module, max_length): found, (module, found.max_length): found}
+        return self._tokenizers[module, max_length]
+
+    def image_processor(self) -> Any:
+        """Return a copy of the checkpoint's transformers processor, for the caller to configure."""
+        return copy.deepcopy(self._image_processor)
+
+    def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
+        if tower and tower.tokenizer:
+            return tower.tokenizer(max_length)
+        if tower:
+            return Tokenizer.of(tower.folder, tower.transformer, max_length)
+        if self.path is None:
+            return Tokenizer(live_tokenizer(self.module), self.module, max_length)
+        return Tokenizer.of(self.path, self.module, max_length)
+
+    @cached_property
+    def _image_processor(self) -> Any:
+        reading = blamed_on(f"Reading the image processor in {self.path}")
+        with quiet_transformers() as library, reading:
+            return library.AutoImageProcessor.from_pretrained(self.path, trust_remote_code=False)

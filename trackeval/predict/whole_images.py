@@ -1,0 +1,98 @@
+"""Preparing an image for a detector or a segmenter, which see all of it and one at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from .decoding import check_resize
+from .errors import TrackevalError
+from .inputs import ImageKind
+from .model import Model
+from .predictor import Notes, Predictor, Request
+from .recipe import Recipe
+from .transforms import Transform
+
+
+class WholeImage(NamedTuple):
+    """One image of a batch."""
+
+    inputs: dict[str, Any]
+    """What the model takes of it, as a batch of one on the device."""
+    size: tuple[int, ...]
+    """The height and width that its answer is scaled to."""
+
+
+class WholeImagePredictor(Predictor):
+    """Images go one at a time, since padding them to one size changes the answers."""
+
+    has_fast_path = False
+    resizes_itself = False
+
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        self._settings = settings = recipe.preprocess
+        decoding = {name: settings[name] for name in ("channels", "exif") if settings.get(name)}
+        self.image_steps = Transform(resize="none", **decoding)
+        self.inputs = ImageKind(model, self.image_steps)
+        self.processor: Any = None
+        if "processor" in settings:
+            self.processor = _configured(model.image_processor(), settings)
+
+    def input_of(self, request: Request) -> Any:
+        return self.inputs.of_request(request)
+
+    def preprocess(self, given: Any) -> Any:
+        """Decode the image at its own size."""
+        return self.inputs.preprocess(given)
+
+    def collate(self, prepared: Sequence[Tensor], notes: Notes) -> list[WholeImage]:
+        return [
+            WholeImage(self.runtime.move(self._model_input(pixels)), tuple(pixels.shape[-2:]))
+            for pixels in prepared
+        ]
+
+    def _model_input(self, pixels: Tensor) -> dict[str, Any]:
+        if pixels.is_floating_point():  # A data set has prepared them.
+            return {"pixel_values": pixels[None]}
+        image = Image.fromarray(pixels.cpu().permute(1, 2, 0).squeeze(2).numpy())
+        if self.processor is not None:
+            return dict(self.processor(image, return_tensors="pt"))
+        if not self.resizes_itself and (size := self._scaled_size(*image.size)) != image.size:
+            image = image.resize(size, Image.Resampling.BILINEAR)
+        scaled = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1) / 255
+        mean = torch.tensor(self._settings.get("mean") or [0.0]).view(-1, 1, 1)
+        std = torch.tensor(self._settings.get("std") or [1.0]).view(-1, 1, 1)
+        return {"pixel_values": ((scaled - mean) / std)[None]}
+
+    def _scaled_size(self, width: int, height: int) -> tuple[int, int]:
+        size, most = self._settings.get("size"), self._settings.get("max_size")
+        if isinstance(size, list):
+            return size[1], size[0]
+        scale = size / min(width, height) if size else 1
+        scale = min(scale, most / max(width, height)) if most else scale
+        check_resize(width, height, width * height * scale**2)
+        return max(1, int(width * scale + 1e-9)), max(1, int(height * scale + 1e-9))
+
+
+def _configured(processor: Any, settings: Mapping[str, Any]) -> Any:
+    """Lay the settings over a transformers processor's own."""
+    size, most, own = settings.get("size"), settings.get("max_size"), processor.size
+    processor.do_resize = processor.do_resize and settings.get("resize") != "none"
+    if isinstance(size, list) or (size and not own.get("shortest_edge")):
+        if most:
+            raise TrackevalError(
+                "data.preprocess.max_size has no effect on a fixed size. Remove it."
+            )
+        height, width = size if isinstance(size, list) else (size, size)
+        processor.size = type(own)(height=height, width=width)
+    elif size or most:
+        sides = {"shortest_edge": size, "longest_edge": most}
+        processor.size = type(own)(**{key: side or own.get(key) for key, side in sides.items()})
+    for name in ("mean", "std"):
+        if values := settings.get(name):
+            setattr(processor, f"image_{name}", tuple((values * 3)[:3]))
+    return processor

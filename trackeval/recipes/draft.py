@@ -1,0 +1,35 @@
+"""The first draft of a recipe, and the account that it gives of its classes."""
+
+from collections.abc import Sequence
+
+from trackeval.errors import listing
+from trackeval.evaluation.device import JobModel
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.recipe import Recipe
+
+
+def first_draft(model: JobModel) -> Recipe:
+    """Return what every task's recipe starts from. A field that is not set is not stored."""
+    recipe = Recipe(architecture=model.loaded.architecture, args=model.loaded.args)
+    if model.loaded.program:
+        recipe = recipe.changed(program=model.loaded.program)
+    return recipe.changed(one_at_a_time=True) if model.checkpoint.one_at_a_time else recipe
+
+
+def with_stated_outputs(recipe: Recipe, model: JobModel) -> Recipe:
+    """Add `load.outputs`, or what the outputs were found to be in an earlier run."""
+    return recipe.changed(outputs=model.checkpoint.outputs) if model.checkpoint.outputs else recipe
+
+
+def with_length(
+    recipe: Recipe, model: JobModel, stated: int | None, shown: str = "at most {} tokens"
+) -> Recipe:
+    """Add the most tokens that the model is given at once."""
+    most = model.tokenizer(stated or model.checkpoint.preprocess.get("max_length")).max_length
+    source = "data.preprocess" if stated else "the checkpoint"
+    setting = ResolvedSetting("length", shown.format(most), source)
+    return recipe.changed(setting, preprocess={"max_length": most})
+
+
+def classes_setting(names: Sequence[str], source: str, *, guessed: bool = False) -> ResolvedSetting:
+    return ResolvedSetting("classes", f"{len(names)}: {listing(names, 4)}", source, guessed)

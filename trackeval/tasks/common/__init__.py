@@ -1,1 +1,0 @@
-"""Data sets and preprocessing that several tasks build on."""

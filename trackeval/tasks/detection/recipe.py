@@ -1,0 +1,26 @@
+"""A detector's recipe: how its images are prepared, and the name for each of its numbers."""
+
+from trackeval.data.class_lists import given_classes
+from trackeval.data.schema import DataSchema
+from trackeval.errors import TrackevalError
+from trackeval.evaluation.device import JobModel
+from trackeval.predict.recipe import Recipe
+from trackeval.recipes.draft import classes_setting, first_draft
+from trackeval.recipes.images import with_whole_images
+from trackeval.tasks.detection.options import DetectionOptions
+from trackeval.tasks.detection.predictor import NAME_CLASSES
+
+
+def resolve_recipe(model: JobModel, options: DetectionOptions, schema: DataSchema) -> Recipe:
+    recipe = with_whole_images(first_draft(model), model, options.preprocess, is_normalised=False)
+    usual, guessed = model.loaded.preprocess.get("categories"), False
+    names, source = given_classes(options.classes), "data.classes"
+    if not names:
+        names, source = model.checkpoint.classes, "the checkpoint"
+    if not names and usual and recipe.args.get("num_classes", len(usual)) == len(usual):
+        names, source, guessed = usual, f"the published weights of {recipe.architecture}", True
+    if not names:
+        names, source, guessed = schema.labels.numbered, schema.labels.numbered_by, True
+    if not names:
+        raise TrackevalError(f"The detector does not name its classes. {NAME_CLASSES}")
+    return recipe.changed(classes_setting(names, source, guessed=guessed), classes=names)

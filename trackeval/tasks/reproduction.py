@@ -1,0 +1,63 @@
+"""Predicting a few of a run's samples again, to see that a loaded model is the one evaluated."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trackeval.data.image_files import as_evaluated
+from trackeval.data.texts import PAIR_SEPARATOR, text_columns
+from trackeval.runs.run import StoredRun
+from trackeval.utils.secrets import expand_known
+
+SAMPLES = 8
+"""How many the load check tries."""
+Row = Mapping[str, Any]
+
+
+@dataclass
+class Reproduction:
+    """How a predictor did on a few of a run's samples."""
+
+    samples: int = 0
+    differences: list[str] = field(default_factory=list)
+
+
+def reproduce_number(
+    run: StoredRun, what: str, both: Callable[[Row, Row], tuple[float, float]], tolerance: float
+) -> Reproduction:
+    """`both` gets a record and its request, and returns a number as it is now and as it was."""
+    found = Reproduction()
+    for record, row in samples_at_hand(run):
+        now, then = both(record, row)
+        found.samples += 1
+        if not abs(now - then) <= tolerance * max(1, abs(then)):
+            found.differences.append(
+                f"for sample {record['id']}, {what} is {now:.4f}, but should be {then:.4f}"
+            )
+    return found
+
+
+def samples_at_hand(run: StoredRun, by: str | None = None) -> Iterator[tuple[Row, Row]]:
+    """Yield a few records, each with the request for its sample, spread over a column's values."""
+    return islice(_at_hand(run, by), SAMPLES)
+
+
+def _at_hand(run: StoredRun, by: str | None) -> Iterator[tuple[Row, Row]]:
+    records = run.records()
+    order = np.argsort(records[by].to_numpy(), kind="stable") if by else np.arange(len(records))
+    spread = np.linspace(0, len(order) - 1, SAMPLES).astype(int)
+    chosen = list(dict.fromkeys(order[spread].tolist() + order[:100].tolist()))
+    root = expand_known(run.manifest.data.root or "")
+    for record in records.take(chosen).to_pylist():
+        if root and "image" in record:
+            if content := as_evaluated(Path(root, record["image"]), record["hash"]):
+                yield record, {"image": content}
+        elif (text := record.get("text")) is not None:
+            for whole in (text, text.split(PAIR_SEPARATOR)):
+                if text_columns(whole)["hash"] == record.get("hash"):
+                    texts = [whole] if isinstance(whole, str) else whole
+                    yield record, dict(zip(("text", "text_pair"), texts, strict=False))
