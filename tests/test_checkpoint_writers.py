@@ -224,6 +224,18 @@ def test_remote_code_is_never_run(photos, vit):
     assert not Path("ran").exists()
 
 
+def test_a_model_that_was_saved_with_code_of_its_own_is_doubted(photos, vit):
+    vit[0].config.auto_map = {"AutoModelForImageClassification": "custom.Net"}
+    vit[0].save_pretrained("hf")
+    vit[1].save_pretrained("hf")
+
+    def doubts(*overrides):
+        return [each["name"] for each in evaluate("hf", *overrides).to_dict()["doubts"]]
+
+    assert "remote-code" in doubts()
+    assert "remote-code" not in doubts("load.architecture=transformers:vit")
+
+
 def test_a_bare_state_dict_with_a_named_timm_architecture(photos):
     import timm
 

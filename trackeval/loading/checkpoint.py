@@ -8,6 +8,7 @@ from torch import nn
 
 from trackeval.predict.card import UserCode, VersionCard
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.doubts import Doubt
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.manifest import TrainingRun
 
@@ -39,6 +40,8 @@ class Checkpoint:
     recorded: Recipe | None = None
     """An earlier run's recipe, with the fields that its task added."""
     one_at_a_time: bool = False
+    remote_class: str | None = None
+    """The class in the checkpoint's own code that its `auto_map` names for the model."""
     trainer_state: dict[str, Any] = field(default_factory=dict)
     """What Lightning saved besides the weights and the optimizer."""
     digest: str | None = None
@@ -84,6 +87,7 @@ class LoadedModel:
     user_code: UserCode | None = None
     code_files: dict[str, bytes] = field(default_factory=dict)
     """The contents of those files, as they were when the model was built."""
+    doubts: list[Doubt] = field(default_factory=list)
     parameters: int = 0
     bytes_held: list[int] | None = None
     """For a split model, the bytes of weights in each process."""

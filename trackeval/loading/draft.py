@@ -12,6 +12,7 @@ from trackeval.loading.lightning import saved_arguments
 from trackeval.predict.building.architectures import is_library, is_storable
 from trackeval.predict.building.model import SavedModel
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.doubts import Doubt
 from trackeval.predict.recipe import Recipe
 from trackeval.predict.weights.state_dicts import tensors_of
 from trackeval.utils.usercode import is_code_reference, is_file_reference
@@ -30,6 +31,19 @@ def draft_recipe(
     args = _implied_args(architecture, tensors_of(saved.weights)) | stored | trained | settings.args
     recipe = Recipe(architecture=architecture, args=args, preprocess=checkpoint.preprocess)
     return recipe, [ResolvedSetting("architecture", architecture, source), *shown]
+
+
+def architecture_doubts(checkpoint: Checkpoint, settings: Load) -> list[Doubt]:
+    """Doubt a model that was saved with code of its own, and is built without it unasked."""
+    if not checkpoint.remote_class or settings.architecture or checkpoint.recorded:
+        return []
+    text = (
+        f"The checkpoint's auto_map names {checkpoint.remote_class!r:.100}, but such code is never "
+        "run, and transformers' own class may compute something else with the same weights. If "
+        f"they agree, set load.architecture={checkpoint.architecture}; otherwise name a function "
+        "of yours that builds the model."
+    )
+    return [Doubt("remote-code", text)]
 
 
 def is_users_code(architecture: str) -> bool:

@@ -11,7 +11,7 @@ from torch import nn
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel
-from trackeval.loading.draft import draft_recipe, is_users_code
+from trackeval.loading.draft import architecture_doubts, draft_recipe, is_users_code
 from trackeval.loading.formats import markers
 from trackeval.loading.formats.detect import read_checkpoint
 from trackeval.loading.formats.registered import apply_recipe
@@ -120,6 +120,7 @@ def _load(
             saved.own_architecture = custom_code and load_object(custom_code)
             recipe, shown = draft_recipe(checkpoint, saved, settings)
             loaded.settings += shown
+            loaded.doubts = architecture_doubts(checkpoint, settings)
         _build(loaded, saved, recipe, head, lazy)
         if hashing:
             hashing.result()

@@ -17,6 +17,7 @@ DoubtName = Literal[
     "load-check",
     "missing-data",
     "prompts",
+    "remote-code",
     "self-matches",
     "tag-scheme",
     "threshold",

@@ -11,6 +11,7 @@ from trackeval.predict.recipe import Recipe
 def first_draft(model: JobModel) -> Recipe:
     """Return what every task's recipe starts from. A field that is not set is not stored."""
     recipe = Recipe(architecture=model.loaded.architecture, args=model.loaded.args)
+    recipe = recipe.remarking(*model.loaded.doubts)
     if model.loaded.program:
         recipe = recipe.changed(program=model.loaded.program)
     return recipe.changed(one_at_a_time=True) if model.checkpoint.one_at_a_time else recipe

@@ -19,6 +19,7 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
             if (tower := tower or huggingface.read_folder(folder / name, reading)) is None:
                 raise TrackevalError(f"{folder / name}: not a transformers folder. Save it again.")
             checkpoint.files += tower.files
+            checkpoint.remote_class = checkpoint.remote_class or tower.remote_class
             checkpoint.tree |= {f"{name}.{key}": tensor for key, tensor in tower.tree.items()}
         return checkpoint
     if not (folder / sentence_transformers.MODULES).is_file():

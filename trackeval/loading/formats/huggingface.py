@@ -47,7 +47,9 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
     if has_adapter:
         kind = str(read_json(folder / ADAPTER_CONFIG).get("peft_type"))
         checkpoint.settings.append(ResolvedSetting("adapter", kind, ADAPTER_CONFIG))
-    if config.get("auto_map"):
+    if isinstance(remote := config.get("auto_map"), dict) and remote:
+        models = (str(name) for kind, name in remote.items() if kind.startswith("AutoModel"))
+        checkpoint.remote_class = next(models, None)
         why = "its auto_map names code, which is never run; your own goes in load.architecture"
         checkpoint.settings.append(ResolvedSetting("class", "transformers' own", why, True))
     if (state := folder / "trainer_state.json").is_file():
