@@ -14,7 +14,8 @@ from trackeval.summary.groups import group_column
 from trackeval.summary.scoring import choose_metrics, find_metric
 from trackeval.summary.slices import slice_column
 from trackeval.tasks import scoring_for
-from trackeval.utils.usercode import is_code_reference, load_object, make_object
+from trackeval.usercode.importing import load_object, make_object
+from trackeval.usercode.references import is_code_reference
 
 
 def prepare(job: Job, model: JobModel) -> Evaluation:

@@ -16,9 +16,9 @@ from trackeval.runs.manifest import SuitePlace
 from trackeval.runs.run import REPORT, StoredRun
 from trackeval.runs.suite import StoredSuite, read_suite, suites_in
 from trackeval.runs.suite_writer import open_suite
+from trackeval.usercode.references import is_code_reference
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress
-from trackeval.utils.usercode import is_code_reference
 
 if TYPE_CHECKING:
     from trackeval.evaluation.evaluation import Evaluation

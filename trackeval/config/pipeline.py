@@ -18,7 +18,7 @@ from pydantic import (
 
 from trackeval.predict.documents import Section
 from trackeval.predict.recipe import Interpolation, Side
-from trackeval.utils.usercode import is_code_reference
+from trackeval.usercode.references import is_code_reference
 
 
 def expecting(description: str) -> WrapValidator:

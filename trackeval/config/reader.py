@@ -12,9 +12,9 @@ from trackeval.config.documents import Document, Key, Place, Schema, dotted, lea
 from trackeval.config.pipeline import DataOptions, Pipeline
 from trackeval.config.yaml import parse_value, read_document
 from trackeval.errors import UsageError, suggestion
+from trackeval.usercode.references import is_code_reference, is_file_reference
 from trackeval.utils.secret_scan import secret_arguments
 from trackeval.utils.secrets import ENV_REFERENCE, redact, redact_tree
-from trackeval.utils.usercode import is_code_reference, is_file_reference
 
 TOP_LEVEL_KEYS = (*(spec.alias or name for name, spec in Pipeline.model_fields.items()), "sets")
 _OVERRIDE = re.compile(rf"((?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.[^.=/\\\s]+)*)=(.*)", re.DOTALL)

@@ -15,8 +15,8 @@ from trackeval.runs.masking import Originals
 from trackeval.runs.records import Records, data_digest, joined
 from trackeval.runs.run import StoredRun, runs_in
 from trackeval.runs.writer import ResumingWriter, is_vacant
-from trackeval.utils.imports import source_files
-from trackeval.utils.usercode import is_code_reference
+from trackeval.usercode.dependencies import source_files
+from trackeval.usercode.references import is_code_reference
 
 _DESCRIPTIONS = (".json", ".txt", ".model")
 _OPTIONAL_KEYS = ("ignore", "group", "positive")  # Runs of release 0.1.0 have none of them.

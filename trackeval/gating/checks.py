@@ -21,8 +21,8 @@ from trackeval.stats.paired import paired_difference
 from trackeval.stats.sampling import INDEPENDENT, Rows
 from trackeval.summary.custom_metrics import check_weighting
 from trackeval.summary.scoring import find_metric
+from trackeval.usercode.references import is_code_reference
 from trackeval.utils.numbers import number
-from trackeval.utils.usercode import is_code_reference
 
 SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "skipped": 3}
 _ALWAYS_THERE = dict.fromkeys(("candidate", "baseline", "difference", "interval"))

@@ -15,7 +15,9 @@ from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import Doubt
 from trackeval.predict.recipe import Recipe
 from trackeval.predict.weights.state_dicts import tensors_of
-from trackeval.utils.usercode import is_code_reference, is_file_reference
+from trackeval.usercode.references import is_code_reference, is_file_reference
+from trackeval.utils.credentials import MASK
+from trackeval.utils.secret_scan import secret_arguments
 
 
 def draft_recipe(
@@ -60,8 +62,9 @@ def _check_stored_args(args: Mapping[str, Any], path: Path) -> None:
     """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
     for name, value in args.items():
         if not is_storable(name, value):
+            shown = MASK if any(secret_arguments({name: value})) else value
             raise TrackevalError(
-                f"{path}: asks for the model argument {name}={value!r:.80}, and only plain sizes "
+                f"{path}: asks for the model argument {name}={shown!r:.80}, and only plain sizes "
                 f"and switches are taken from a checkpoint. Set load.args.{name} yourself."
             )
 

@@ -1,9 +1,11 @@
 """A local checkpoint in, a model in eval mode out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from torch import nn
@@ -16,16 +18,15 @@ from trackeval.loading.formats import markers
 from trackeval.loading.formats.detect import read_checkpoint
 from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
-from trackeval.loading.stored_code import StoredCode
-from trackeval.loading.user_code import collect, watching_imports
 from trackeval.predict.building import architectures
 from trackeval.predict.building.model import MismatchError, SavedModel, build_model
-from trackeval.predict.card import ModelCard, VersionCard
+from trackeval.predict.card import ModelCard, UserCode, VersionCard
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import is_documentation
 from trackeval.predict.recipe import Recipe
+from trackeval.predict.snapshot import Snapshot, named_in
 from trackeval.predict.weights.exported import Exported
 from trackeval.predict.weights.lazy_tensor import read_all
 from trackeval.predict.weights.onnx import OnnxModel
@@ -38,8 +39,9 @@ from trackeval.predict.weights.state_dicts import (
     weight_sets,
     weights_digest,
 )
-from trackeval.utils.user_modules import search_also
-from trackeval.utils.usercode import load_module, load_object
+from trackeval.usercode.collect import collect
+from trackeval.usercode.importing import importing, load_module
+from trackeval.usercode.references import search_also
 
 
 def load_model(
@@ -50,33 +52,44 @@ def load_model(
     *,
     lazy: bool = False,
     digest: bool = True,
+    stored: tuple[UserCode, Snapshot] | None = None,
 ) -> LoadedModel:
     """`head` names the task's `AutoModel…` class; `card` is an earlier run's recipe to follow.
 
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
+    `stored` is the code that a run folder or a version keeps, in place of the settings' own.
     """
-    stored = _allowed_code(path, settings)
-    if stored:
-        settings = settings.model_copy(update={"architecture": stored.architecture})
+    if stored := stored or _allowed_code(path, settings):
+        code, snapshot = stored
+        settings = settings.model_copy(update={"architecture": code.architecture})
+        with snapshot.building():
+            source = (code.architecture or "").rpartition(":")[0]
+            module = partial(snapshot.module, source) if source else None
+            loaded = _load(path, settings, head, card, module, lazy, digest)
+        loaded.user_code, loaded.code_files = code, snapshot.files
+        return loaded
     named = settings.architecture
     reference = named if named and is_users_code(named) else None
-    with stored.importable() if stored else nullcontext(), watching_imports(reference):
-        loaded = _load(path, settings, head, card, reference, lazy, digest)
-    if stored:
-        loaded.user_code = stored.code
-        loaded.code_files = {n: (stored.folder / n).read_bytes() for n in stored.code.files}
-    else:
-        pickled = loaded.module.modules() if loaded.architecture.startswith("saved:") else ()
-        modules = {type(each).__module__ for each in pickled}
-        loaded.user_code, loaded.code_files = collect(reference, modules, settings)
+    with importing(reference):
+        if settings.allow_pickle:
+            search_also(Path.cwd())  # For the modules that a pickle names.
+        module = partial(load_module, reference) if reference else None
+        loaded = _load(path, settings, head, card, module, lazy, digest)
+    pickled = loaded.module.modules() if loaded.architecture.startswith("saved:") else ()
+    loaded.user_code, loaded.code_files = collect(
+        reference,
+        {type(each).__module__ for each in pickled},
+        settings.extra_files,
+        settings.upload_code,
+    )
     return loaded
 
 
-def _allowed_code(path: Path, settings: Load) -> StoredCode | None:
+def _allowed_code(path: Path, settings: Load) -> tuple[UserCode, Snapshot] | None:
     card = VersionCard.find(path) if settings.allow_code else None
     if card and card.user_code and card.user_code.uploaded:
-        return StoredCode(card.user_code, card.code_folder)
+        return card.user_code, Snapshot(card.code_folder, card.user_code.files)
     return None
 
 
@@ -85,16 +98,18 @@ def _load(
     settings: Load,
     head: str | None,
     card: ModelCard | None,
-    custom_code: str | None,
+    code: Callable[[], ModuleType] | None,
     lazy: bool,
     digest: bool,
 ) -> LoadedModel:
     before = _stamps(path.rglob("*") if path.is_dir() else [path])
     named = settings.architecture
-    code = load_module(custom_code) if custom_code and settings.allow_pickle else None
-    if settings.allow_pickle:
-        search_also(Path.cwd())  # For the modules that a pickle names.
-    reading = Reading(settings.allow_pickle, code, lazy, verify=digest)
+    reading = Reading(
+        settings.allow_pickle,
+        code() if code and settings.allow_pickle else None,
+        lazy,
+        verify=digest,
+    )
     checkpoint = read_checkpoint(_as_evaluated(path, card), reading)
     checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
     checkpoint.outputs = settings.outputs or checkpoint.outputs
@@ -111,13 +126,13 @@ def _load(
     loaded = LoadedModel(nn.Module(), checkpoint, "", {}, key, "", size, resolved)
     with ThreadPoolExecutor(1) as pool:  # Hashing overlaps the import of the model's library.
         hashing = pool.submit(_hash, loaded, weights, settings) if digest else None
-        if hashing and (custom_code or checkpoint.digest or isinstance(weights, nn.Module)):
+        if hashing and (code or checkpoint.digest or isinstance(weights, nn.Module)):
             hashing.result()  # It may refuse the weights, or what follows may change them.
         saved = SavedModel(checkpoint.path, weights, checkpoint.trainer_state)
         if isinstance(weights, nn.Module):
             recipe = Recipe(architecture=f"saved:{type(weights).__name__}")
         else:
-            saved.own_architecture = custom_code and load_object(custom_code)
+            saved.own_architecture = named_in(code(), named) if code and named else None
             recipe, shown = draft_recipe(checkpoint, saved, settings)
             loaded.settings += shown
             loaded.doubts = architecture_doubts(checkpoint, settings)

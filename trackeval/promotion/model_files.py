@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.formats.folders import other_files
-from trackeval.loading.user_code import collect
 from trackeval.predict.card import CARD, CODE, inside
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.identity import is_documentation
@@ -21,10 +19,11 @@ from trackeval.runs.manifest import ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.serving import trust
 from trackeval.serving.package import ModelFiles
+from trackeval.usercode.collect import collect
+from trackeval.usercode.importing import importing
 from trackeval.utils.cache import folder_hashes
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
-from trackeval.utils.user_modules import search_also
 
 _NOT_KEPT = re.compile(r"[\x00-\x1f\x7f%#]")  # An MLflow server refuses or renames such files.
 
@@ -150,8 +149,8 @@ def with_recovered_code(run: StoredRun) -> tuple[ModelInfo, dict[str, bytes]]:
             break
     else:
         return model, {}
-    search_also(file.absolute().parent)  # For the files that it imports.
-    code, contents = collect(reference, (), Load(checkpoint=model.source))
+    with importing(reference):
+        code, contents = collect(reference)
     model = model.model_copy(update={"user_code": code})
     trust.remember(model)
     return model, contents

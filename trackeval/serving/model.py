@@ -1,7 +1,6 @@
 """Loading a predictor from a card and its files."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import torch
 from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError, listing
 from trackeval.loading.model import load_model
-from trackeval.loading.stored_code import StoredCode
 from trackeval.predict.building.architectures import is_storable
-from trackeval.predict.card import ModelCard, VersionCard
+from trackeval.predict.card import ModelCard, UserCode, VersionCard
 from trackeval.predict.errors import NotServableError, blamed_on
 from trackeval.predict.model import Model
 from trackeval.predict.runtime import Runtime
 from trackeval.predict.served import Served
+from trackeval.predict.snapshot import Snapshot
 from trackeval.predict.weights.onnx import OnnxModel
 from trackeval.runs.run import StoredRun
 from trackeval.serving.servable import interface_of
@@ -38,23 +37,21 @@ class ServedModel:
         if not allow_code:
             require_no_code(card)
         self._task = find_task(task)
-        self._code = _stored_code(card, card.code_folder)
+        stored = _stored_code(card, card.code_folder)
         settings = Load(
             checkpoint=str(checkpoint),
-            architecture=self._code.architecture if self._code else None,
             args={name: _expanded(card.recipe.args[name]) for name in _unusual_args(card)},
             allow_pickle=allow_code,
             upload_code=False,
         )
         if changed := card.changed_files(added=False):
             raise NotServableError(f"{listing(changed)} changed since it was evaluated")
-        with self._importing():
-            model = load_model(checkpoint, settings, self._task.auto_class, card)
-            on_gpu = torch.cuda.is_available() and not isinstance(model.module, OnnxModel)
-            device = torch.device("cuda" if on_gpu else "cpu")
-            model.module.to(device)
-            placed = Model(model.module, model.checkpoint.path, Runtime(device))
-            predictor = self._task.predictor(placed, card.whole_recipe())
+        model = load_model(checkpoint, settings, self._task.auto_class, card, stored=stored)
+        on_gpu = torch.cuda.is_available() and not isinstance(model.module, OnnxModel)
+        device = torch.device("cuda" if on_gpu else "cpu")
+        model.module.to(device)
+        placed = Model(model.module, model.checkpoint.path, Runtime(device))
+        predictor = self._task.predictor(placed, card.whole_recipe())
         self._served = Served(predictor, self.interface)
 
     def predict(self, inputs: Iterable[Any]) -> list[dict[str, Any]]:
@@ -63,15 +60,11 @@ class ServedModel:
         An input is an image (a path, a file's bytes or a PIL image), a text, a pair of texts, or a
         mapping with the model's input columns.
         """
-        with self._importing():
-            return self._served.predict(inputs)
+        return self._served.predict(inputs)
 
     def reproduce(self, run: StoredRun, tolerance: float) -> Reproduction:
-        with self._importing(), blamed_on("Running the model"):
+        with blamed_on("Running the model"):
             return self._task.reproduce(self._served.predictor, run, tolerance)
-
-    def _importing(self) -> AbstractContextManager[None]:
-        return self._code.importable() if self._code else nullcontext()
 
 
 def require_no_code(card: ModelCard) -> None:
@@ -99,13 +92,13 @@ def _expanded(value: Any) -> Any:
     return expand_known(value) if isinstance(value, str) else value
 
 
-def _stored_code(card: ModelCard, folder: Path) -> StoredCode | None:
+def _stored_code(card: ModelCard, folder: Path) -> tuple[UserCode, Snapshot] | None:
     if card.user_code is None:
         return None
     if card.user_code.uploaded:
-        return StoredCode(card.user_code, folder)
+        return card.user_code, Snapshot(folder, card.user_code.files)
     try:
-        return StoredCode(card.user_code, Path.cwd())
+        return card.user_code, Snapshot(Path.cwd(), card.user_code.files)
     except TrackevalError:
         raise NotServableError(
             "its code was kept back (load.upload_code), and the working directory does not have "

@@ -1,9 +1,7 @@
 """A version's model as MLflow calls it: a data frame in, a data frame out."""
 
 import base64
-import importlib
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,6 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.card import VersionCard
 from trackeval.predict.errors import NotServableError
 from trackeval.serving.model import ServedModel
-from trackeval.utils.imports import imported_packages
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n]{20,}={0,2}\s*")
 _FILE_NAME = re.compile(rb"[^\x00-\x1f]{1,500}\.\w{3,4}")
@@ -26,7 +23,6 @@ class Pyfunc:
     def __init__(self, folder: Path) -> None:
         if (card := VersionCard.find(folder)) is None:
             raise TrackevalError(f"{folder}: has no trackeval.json. Download the model again.")
-        _stand_in_for_trackeval(card.code_folder)
         try:
             self._model = ServedModel(card, allow_code=True)
         except NotServableError as error:
@@ -56,13 +52,3 @@ def _cells(row: dict[str, Any]) -> dict[str, Any]:
             raise UsageError("An image must be a file's bytes, or those in base64, not its path.")
         row["image"] = content
     return row
-
-
-def _stand_in_for_trackeval(code_folder: Path) -> None:
-    """An architecture's file may also define a metric, and so import trackeval."""
-    sources = (path.read_bytes() for path in code_folder.rglob("*.py"))
-    if any("trackeval" in imported_packages(source) for source in sources):
-        try:
-            importlib.import_module("trackeval")
-        except ImportError:
-            sys.modules["trackeval"] = sys.modules[__name__.partition(".")[0]]

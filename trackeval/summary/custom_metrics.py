@@ -22,8 +22,8 @@ from trackeval.runs.summary import Draws
 from trackeval.stats.intervals import DRAWS, resamples
 from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import Columns, Floats, Metric, finite
-from trackeval.utils.code_digest import code_digest
-from trackeval.utils.usercode import load_object
+from trackeval.usercode.digest import code_digest
+from trackeval.usercode.importing import load_object
 
 RESERVED = {
     "samples",

@@ -20,7 +20,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
 from trackeval.summary.slices import slices_of
-from trackeval.utils.usercode import is_code_reference
+from trackeval.usercode.references import is_code_reference
 
 
 class Scoring:

@@ -17,7 +17,7 @@ from trackeval.tasks.segmentation import Segmentation
 from trackeval.tasks.similarity import Similarity
 from trackeval.tasks.spec import TaskSpec
 from trackeval.tasks.token_classification import TokenClassification
-from trackeval.utils.usercode import is_code_reference
+from trackeval.usercode.references import is_code_reference
 
 TASKS: dict[str, TaskSpec[Any]] = {
     "image-classification": Classification("images"),

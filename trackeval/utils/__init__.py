@@ -1,1 +1,1 @@
-"""Plumbing that every stage shares: files, text, secrets and the user's code."""
+"""Plumbing that every stage shares: files, text, and secrets."""

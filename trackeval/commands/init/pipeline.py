@@ -16,9 +16,9 @@ from trackeval.config.yaml import flow
 from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import TrackevalError
 from trackeval.tasks import scoring_for
+from trackeval.usercode.references import is_file_reference
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress, log
-from trackeval.utils.usercode import is_file_reference
 
 _LISTED_CLASSES = 100
 

@@ -8,10 +8,13 @@ from typing import Any
 
 from trackeval.config.documents import leaves
 from trackeval.errors import listing
-from trackeval.utils.imports import files_of, import_root, imported_packages, with_imports
+from trackeval.usercode.dependencies import files_of, imported_packages, with_imports
+from trackeval.usercode.importing import importing
+from trackeval.usercode.references import (
+    is_code_reference,
+    is_file_reference,
+)
 from trackeval.utils.progress import log
-from trackeval.utils.user_modules import importing_from
-from trackeval.utils.usercode import is_code_reference, is_file_reference
 
 _CODE_KEYS = {"task", "architecture", "predictor", "source", "metrics", "metric", "callbacks"}
 _DRIVERS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
@@ -42,7 +45,7 @@ def needed_libraries(trees: Sequence[dict[str, Any]], root: Path, folder: Path) 
 
 def _imported_libraries(reference: str, root: Path) -> set[str]:
     """Follow the imports through the repository's own files, which the runner gets from Git."""
-    with importing_from(import_root(reference)):
+    with importing(reference):
         files = with_imports(files_of(reference))
     own = {
         name: path

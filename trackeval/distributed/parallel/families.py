@@ -8,7 +8,7 @@ from torch import nn
 from trackeval.errors import UsageError
 from trackeval.predict.torch_internals import has_forward_hooks
 from trackeval.predict.towers import DualEncoder
-from trackeval.utils import user_modules
+from trackeval.usercode import importing
 
 
 @dataclass(frozen=True)
@@ -193,5 +193,5 @@ def _kind(module: object) -> str | None:
     if module is None:
         return None
     kind = type(module)
-    is_users = kind.__module__.startswith(user_modules.__name__)
+    is_users = kind.__module__.startswith(importing.__name__)
     return f"{'your' if is_users else kind.__module__.partition('.')[0]}.{kind.__name__}"

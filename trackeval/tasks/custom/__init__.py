@@ -10,7 +10,7 @@ from trackeval.tasks.custom.interface import Task
 from trackeval.tasks.custom.options import CustomOptions
 from trackeval.tasks.custom.scoring import CustomScoring
 from trackeval.tasks.spec import TaskSpec
-from trackeval.utils.usercode import make_object
+from trackeval.usercode.importing import make_object
 
 if TYPE_CHECKING:
     from trackeval.data.items import Items

@@ -36,7 +36,7 @@ from trackeval.tasks.custom.interface import Task
 from trackeval.tasks.custom.options import CustomOptions
 from trackeval.tasks.custom.predictor import WholeSample
 from trackeval.tasks.custom.scoring import SAMPLE_SCORE
-from trackeval.utils.code_digest import code_digest
+from trackeval.usercode.digest import code_digest
 
 
 def open_data(

@@ -15,6 +15,7 @@ from trackeval.predict.predictor import Predictor
 from trackeval.runs.records import PART_SECONDS
 from trackeval.tasks.retrieval.embedding import Embedder
 from trackeval.tasks.retrieval.search import BestDocuments
+from trackeval.utils.credentials import credentials_in
 from trackeval.utils.files import replacing
 
 _WINDOW = 4096  # So many documents are sorted by length, which saves padding.
@@ -91,6 +92,8 @@ class CorpusPass:
         if self._waiting:
             ids, vectors, notes = zip(*self._waiting, strict=True)
             flat = [name for part in ids for name in part]
+            if credentials_in("\n".join(flat)):
+                self._file = None  # Such ids are never stored, so a resumed run embeds them again.
             self.best.add(flat, torch.cat(vectors).to(self._device))
             self._parts, self._documents = self._parts + len(ids), self._documents + len(flat)
             self.notes, self._waiting = sum(notes, self.notes), []

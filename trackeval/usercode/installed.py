@@ -3,9 +3,13 @@
 import csv
 import sys
 from functools import lru_cache
+from importlib import metadata
 from pathlib import Path
 
 from trackeval.predict.errors import is_library_file
+
+# Known without `packages_distributions`, which takes a second.
+_USUAL = {"torch", "numpy"}
 
 
 def is_installed(file: Path) -> bool:
@@ -23,6 +27,16 @@ def is_installed(file: Path) -> bool:
         if name.as_posix() in installed or name.parts[0].removesuffix(".py") in installed:
             return True
     return False
+
+
+def requirements(packages: set[str]) -> list[str]:
+    """Pin the packages' distributions. One that is absent must be optional, since the model ran."""
+    names, others = packages & _USUAL, packages - _USUAL - {"trackeval"}
+    known = metadata.packages_distributions() if others else {}
+    for package in others:  # A distribution that lists no files is known by its name alone.
+        named = (each.name for each in metadata.distributions(name=package))
+        names.update(known.get(package) or named)
+    return sorted(f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)
 
 
 @lru_cache(maxsize=64)

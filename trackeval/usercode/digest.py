@@ -20,7 +20,10 @@ _MAX_DEPTH = 12
 
 
 def code_digest(value: Any, without: Collection[str] = ()) -> str:
-    """`without` are attributes of the object that do not count."""
+    """Digest an object's code, apart from the attributes in `without`.
+
+    Stored runs are compared by it, so the same code must always give the same digest.
+    """
     first = _Walk(set(without))
     first.describe(value)
     return json_digest(_Walk(first.ignored).describe(value))[3:19]

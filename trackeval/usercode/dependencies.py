@@ -3,37 +3,44 @@
 import ast
 import importlib.util
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from trackeval.utils.installed import is_installed
-from trackeval.utils.user_modules import package_root
+from trackeval.usercode.installed import is_installed
+from trackeval.usercode.references import file_of, import_statements, package_root
 
 Files = dict[str, Path]
 """Source files, each under the relative path by which an import finds it: `models/blocks.py`."""
 
 
 def source_files(reference: str) -> list[Path]:
-    """A reference's own file, and whatever that imports apart from installed libraries."""
+    """Return a reference's own file, and whatever that imports apart from installed libraries."""
     found = with_imports(files_of(reference))
     return list(dict.fromkeys(path.resolve() for path in found.values()))
 
 
 def files_of(reference: str) -> Files:
-    source = reference.rpartition(":")[0]
-    if not source.endswith(".py"):
-        return dict(_module(source))
-    if root := package_root(path := Path(source)):
-        parts = path.absolute().relative_to(root).with_suffix("").parts
-        return dict(_under(PurePosixPath(), root, ".".join(parts)))
-    return {path.name: path}
+    """Return a reference's own file, with those of the packages that it is in."""
+    if (file := file_of(reference)) is None:
+        return dict(_module(reference.rpartition(":")[0]))
+    if root := package_root(file):
+        dotted = ".".join(file.relative_to(root).with_suffix("").parts)
+        return dict(_under(PurePosixPath(), root, dotted))
+    return {file.name: file}
 
 
-def import_root(reference: str) -> Path:
-    """The folder that the names of a reference's files start from."""
-    path = Path(reference.rpartition(":")[0]).absolute()
-    return (package_root(path) or path.parent) if path.suffix == ".py" else Path.cwd()
+def files_of_modules(names: Iterable[str]) -> Files:
+    """Return the source files of those imported modules that are the user's."""
+    files = Files()
+    for name in names:
+        if name == "__main__" or name.startswith("trackeval."):
+            continue
+        # Not `getattr`: a library's lazy module would import something for it.
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if file and Path(file).is_absolute() and not is_installed(Path(file)):
+            files |= _module(name)
+    return {name: path for name, path in files.items() if path.suffix == ".py" and path.is_file()}
 
 
 def with_imports(files: Mapping[str, Path]) -> Files:
@@ -50,9 +57,9 @@ def with_imports(files: Mapping[str, Path]) -> Files:
 
 
 def imported_packages(source: bytes) -> set[str]:
-    """The top-level names that the source imports, apart from the standard library."""
+    """Return the top-level names that the source imports, apart from the standard library."""
     names: set[str] = set()
-    for node in _imports(source):
+    for node in import_statements(source):
         if isinstance(node, ast.Import):
             names.update(each.name for each in node.names)
         elif node.module and not node.level:
@@ -60,16 +67,8 @@ def imported_packages(source: bytes) -> set[str]:
     return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
 
 
-def _imports(source: bytes) -> list[ast.Import | ast.ImportFrom]:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
-
-
 def _imported_by(name: str, path: Path) -> Iterator[tuple[str, Path]]:
-    for node in _imports(path.read_bytes()):
+    for node in import_statements(path.read_bytes()):
         for each in node.names:
             if isinstance(node, ast.Import):
                 yield from _module(each.name)
@@ -96,7 +95,7 @@ def _module(name: str) -> Iterator[tuple[str, Path]]:
 
 
 def _under(package: PurePosixPath, folder: Path, name: str) -> Iterator[tuple[str, Path]]:
-    """Every file that importing the dotted name might run; some will not exist."""
+    """Yield every file that importing the dotted name might run; some will not exist."""
     for part in filter(None, name.split(".")):
         yield f"{package / part}.py", folder / f"{part}.py"
         package, folder = package / part, folder / part
