@@ -65,7 +65,7 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _warm_processes(request, monkeypatch):
     if not request.node.get_closest_marker("cold_processes"):
-        for module in ("tracking.delivery", "serving.check"):
+        for module in ("tracking.delivery", "promotion.load_check"):
             monkeypatch.setattr(f"trackeval.{module}.subprocess", warm.SUBPROCESS)
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from trackeval.evaluation.callbacks import Step
-    from trackeval.serving.model import ServedModel
+    from trackeval.predict.served import Served
     from trackeval.stats.metric import Metric
     from trackeval.tasks.custom.interface import Task
 
@@ -92,7 +92,7 @@ def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run | S
 
 def load(
     reference: PathLike | Run | Suite, *, allow_code: bool = False, registry_uri: str | None = None
-) -> ServedModel:
+) -> Served:
     """Load the predictor that was evaluated, from a model version or a run folder.
 
     `predict(inputs)` takes paths, bytes, PIL images or texts, and returns one mapping for each.

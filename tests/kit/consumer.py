@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import venv
@@ -45,9 +46,12 @@ def needed(lines):
 
 
 class Consumer:
-    """Its environment is made of links to what is installed here, which spares the download."""
+    """Its environment is made of links to what is installed here, which spares the download.
 
-    def __init__(self, uri, reference):
+    With `install`, only torch is linked, and pip installs the rest from the index.
+    """
+
+    def __init__(self, uri, reference, install=False):
         from mlflow.artifacts import download_artifacts
 
         self.reference, self.folder = reference, Path(tempfile.mkdtemp(dir=Path.cwd()))
@@ -55,9 +59,10 @@ class Consumer:
             f"{reference}/requirements.txt", tracking_uri=uri, registry_uri=uri
         )
         self.distributions = needed(Path(listed).read_text().split())
+        linked = [self.distributions["torch"]] if install else self.distributions.values()
         venv.create(home := self.folder / "venv", symlinks=True)
         packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
-        for installed in self.distributions.values():
+        for installed in linked:
             for name in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
                 if not (packages / name).exists():
                     (packages / name).symlink_to(installed.locate_file(name))
@@ -65,6 +70,9 @@ class Consumer:
             (home / "bin" / program).write_text(f'#!/bin/sh\nexec python -m {program} "$@"\n')
             (home / "bin" / program).chmod(0o755)
         self.python = str(home / "bin/python")
+        if install:
+            pip = [sys.executable, "-m", "pip", "--python", self.python, "install", "--no-compile"]
+            subprocess.run([*pip, "--quiet", "--requirement", listed], check=True)
         self.environment = {
             "MLFLOW_TRACKING_URI": uri,
             "MLFLOW_REGISTRY_URI": uri,

@@ -15,7 +15,7 @@ _CONTEXT.set_forkserver_preload(
     [
         *(f"trackeval.tracking.{name}" for name in ("uploader", "mlflow_tracker", "wandb_tracker")),
         *(f"mlflow.store.{name}.sqlalchemy_store" for name in ("tracking", "model_registry")),
-        "trackeval.serving.model",
+        "trackeval.promotion.stored_model",
         "mlflow.pyfunc",
         __name__,
     ]

@@ -6,8 +6,11 @@ from trackeval.errors import TrackevalError
 from trackeval.predict.card import CARD, VersionCard
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import NotServableError
+from trackeval.predict.served import Served
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
+from trackeval.promotion.package import write_package
 from trackeval.promotion.register import one_model
+from trackeval.promotion.stored_model import CodeNotAllowedError, load_stored
 from trackeval.registry import references
 from trackeval.registry.results import open_result
 from trackeval.registry.stores import MlflowUris, open_registry
@@ -15,14 +18,12 @@ from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.listing import find_folder
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import open_folder
-from trackeval.serving.model import CodeNotAllowedError, ServedModel
-from trackeval.serving.package import write_package
-from trackeval.serving.servable import interface_of
+from trackeval.tasks.servable import interface_of
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 
 
-def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bool) -> ServedModel:
+def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bool) -> Served:
     try:
         if references.is_reference(reference):
             folder = _of_version(reference, uris, progress)
@@ -32,7 +33,7 @@ def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bo
             folder = _of_run(run, uris, progress)
         card = VersionCard.find(folder)
         assert card
-        return ServedModel(card, allow_code=allow_code)
+        return load_stored(card, allow_code=allow_code)
     except CodeNotAllowedError as error:
         raise TrackevalError(
             f"{reference}: {error}. If you trust it, pass allow_code=True."

@@ -18,6 +18,7 @@ from trackeval.promotion.baseline import Baselines, stage_note
 from trackeval.promotion.check_version import check_version
 from trackeval.promotion.first_holder import check_vacancy
 from trackeval.promotion.holders import with_former_holders
+from trackeval.promotion.load_check import LoadCheck
 from trackeval.promotion.model_files import ModelSources
 from trackeval.promotion.register import deliver_if_needed, one_model, register_loadable
 from trackeval.registry.base import Entry, Registry, Version
@@ -32,7 +33,6 @@ from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored
-from trackeval.serving.check import LoadCheck
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import log
 from trackeval.utils.secrets import redact

@@ -50,9 +50,9 @@ from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
 from trackeval.runs.summary import Latency, Summary
 from trackeval.runs.writer import ResumingWriter, RunWriter
-from trackeval.serving import trust
-from trackeval.serving.example import record_answer
 from trackeval.stats.latency import LATENCIES
+from trackeval.tasks.example import record_answer
+from trackeval.usercode import trust
 from trackeval.utils.progress import Progress, log
 
 _LOAD, _OPEN_DATA = "load", "open data"

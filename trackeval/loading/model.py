@@ -14,8 +14,7 @@ from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel
 from trackeval.loading.draft import architecture_doubts, draft_recipe, is_users_code
-from trackeval.loading.formats import markers
-from trackeval.loading.formats.detect import read_checkpoint
+from trackeval.loading.formats.detect import as_evaluated, read_checkpoint
 from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
 from trackeval.predict.building import architectures
@@ -110,7 +109,7 @@ def _load(
         lazy,
         verify=digest,
     )
-    checkpoint = read_checkpoint(_as_evaluated(path, card), reading)
+    checkpoint = read_checkpoint(as_evaluated(path, card), reading)
     checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
     checkpoint.outputs = settings.outputs or checkpoint.outputs
     wanted = checkpoint.weights if settings.weights == "auto" else settings.weights
@@ -201,13 +200,6 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:
             found = path.stat()
             stamps[path] = (found.st_ino, found.st_size, found.st_mtime_ns)
     return stamps
-
-
-def _as_evaluated(path: Path, card: ModelCard | None) -> Path:
-    """Of a Megatron folder, take the iteration that the run took, not what is the latest now."""
-    names = {name.partition("/")[0] for name in (card.files if card else ())}
-    inside = [path / name for name in names if markers.MEGATRON_ITERATION.fullmatch(name)]
-    return inside[0] if inside and inside[0].is_dir() else path
 
 
 def _build(

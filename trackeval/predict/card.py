@@ -13,6 +13,7 @@ from .text_files import read_json
 
 CARD = "trackeval.json"  # Beside the weights of a registered version.
 CODE = "user_code"  # In a run folder and in a version.
+CONVERTED = "converted_weights"
 MLMODEL = "MLmodel"
 CARD_FORMAT = 1
 
@@ -77,6 +78,15 @@ class ModelCard(JsonModel):
         return self.recipe.changed(**{name: getattr(self, name) for name in HANDLING})
 
 
+class Serving(JsonModel):
+    """What an MLflow model must know of its task, of which it carries only the predictor."""
+
+    inputs: dict[str, Any]
+    outputs: dict[str, Any]
+    """The type of each column, by name."""
+    auto_class: str | None
+
+
 class VersionCard(ModelCard):
     """A model card, as it lies in a version."""
 
@@ -87,6 +97,7 @@ class VersionCard(ModelCard):
     """The file or folder that was evaluated, from `root`. Without it, `root` is searched."""
     added: dict[str, str] = {}
     """The SHA-256 of each file besides the checkpoint: the user's code and MLflow's files."""
+    serving: Serving | None = None
     _folder: Path = PrivateAttr()
 
     @classmethod
@@ -121,10 +132,16 @@ class VersionCard(ModelCard):
     def added_paths(self) -> set[Path]:
         return {self._folder / name for name in self.added}
 
-    def changed_files(self, *, added: bool = True) -> list[str]:
-        """The files that are missing or no longer have their hashes, with or without the added."""
+    @property
+    def converted_paths(self) -> list[Path]:
+        """A plain copy of weights whose own format only trackeval itself can read."""
+        return [self._folder / name for name in self.added if name.startswith(f"{CONVERTED}/")]
+
+    def changed_files(self, *, only_model: bool = False) -> list[str]:
+        """Return the files that are missing, or no longer have their hashes."""
         expected = {self.checkpoint_folder / name: sha for name, sha in self.all_files.items()}
-        expected |= {self._folder / name: sha for name, sha in self.added.items() if added}
+        added = {self._folder / name: sha for name, sha in self.added.items()}
+        expected |= {path: added[path] for path in self.converted_paths} if only_model else added
         return [
             path.relative_to(self._folder).as_posix()
             for path, sha in expected.items()

@@ -5,12 +5,13 @@ from pathlib import Path
 from trackeval.errors import listing
 from trackeval.predict.card import CARD, MLMODEL, VersionCard
 from trackeval.predict.digests import file_sha256
+from trackeval.promotion.load_check import LoadCheck, check_in_new_process
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.versions import is_loadable
 from trackeval.runs.run import StoredRun
-from trackeval.serving import trust
-from trackeval.serving.check import LoadCheck, check_in_new_process
-from trackeval.serving.servable import why_not_servable
+from trackeval.tasks import TASKS
+from trackeval.tasks.servable import why_not_servable
+from trackeval.usercode import trust
 from trackeval.utils.cache import scratch
 
 
@@ -33,7 +34,7 @@ def check_version(
             return LoadCheck(result="not_loadable", reason=why)
         if not run.manifest.model.digest or run.task != card.task:
             return LoadCheck(result="not_tried", reason="its predictor did not make these records")
-        if MLMODEL in card.added and not allow_code and not _carries_known_code(folder):
+        if MLMODEL in card.added and not allow_code and not _carries_known_code(folder, card):
             reason = "it carries the code of another trackeval than this; --allow-code runs it"
             return LoadCheck(result="not_tried", reason=reason)
         return check_in_new_process(folder, run, allow_code=allow_code or trust.was_run_here(card))
@@ -45,10 +46,10 @@ def why_not_loadable(registry: Registry, version: Version) -> str | None:
     return version.identity.get("not_loadable") or "it is a bare checkpoint, without MLmodel"
 
 
-def _carries_known_code(folder: Path) -> bool:
-    from trackeval.serving.mlflow_model import carries_known_code  # It imports MLflow.
+def _carries_known_code(folder: Path, card: VersionCard) -> bool:
+    from trackeval.promotion.mlflow_model import carries_known_code  # It imports MLflow.
 
-    return carries_known_code(folder)
+    return carries_known_code(folder, TASKS[card.task].predictor_path)
 
 
 def _changed_files(folder: Path, version: Version) -> list[str]:

@@ -11,14 +11,14 @@ from trackeval.loading.formats.folders import other_files
 from trackeval.predict.card import CARD, CODE, inside
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.identity import is_documentation
+from trackeval.promotion.package import ModelFiles
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.manifest import ModelInfo
 from trackeval.runs.run import StoredRun
-from trackeval.serving import trust
-from trackeval.serving.package import ModelFiles
+from trackeval.usercode import trust
 from trackeval.usercode.collect import collect
 from trackeval.usercode.importing import importing
 from trackeval.utils.cache import folder_hashes

@@ -18,8 +18,8 @@ from trackeval.predict.card import CODE, ModelCard
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, runs_of
-from trackeval.serving import trust
 from trackeval.tasks import TASKS
+from trackeval.usercode import trust
 from trackeval.utils.progress import Progress, log
 from trackeval.utils.secrets import expand_known
 

@@ -9,6 +9,7 @@ from trackeval.predict.card import CARD
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.identity import ModelIdentity
 from trackeval.promotion.model_files import ModelSources, with_recovered_code
+from trackeval.promotion.package import write_package
 from trackeval.promotion.same_model import (
     check_same_model,
     existing_version,
@@ -25,8 +26,7 @@ from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, runs_of
-from trackeval.serving.package import write_package
-from trackeval.serving.servable import why_not_servable
+from trackeval.tasks.servable import why_not_servable
 from trackeval.tracking.sync import deliver_to_store
 from trackeval.utils.cache import scratch
 from trackeval.utils.progress import Progress, log

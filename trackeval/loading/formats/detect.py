@@ -20,7 +20,7 @@ from trackeval.loading.formats.megatron import iterations, nemo
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.formats.trainers import class_names, describe_file
 from trackeval.predict.building.names import ADAPTER_CONFIG, ADAPTER_FILES
-from trackeval.predict.card import VersionCard
+from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.predict.text_files import read_json
 from trackeval.predict.weights.onnx import OnnxModel
 from trackeval.predict.weights.single_file import Reading, file_kind, read_file
@@ -56,6 +56,13 @@ def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
     read = checkpoint.named_files()
     checkpoint.other_files = other_files(checkpoint.root, checkpoint.format, read)
     return checkpoint
+
+
+def as_evaluated(path: Path, card: ModelCard | None) -> Path:
+    """Of a Megatron folder, take the iteration that the run took, not what is the latest now."""
+    names = {name.partition("/")[0] for name in (card.files if card else ())}
+    inside = [path / name for name in names if markers.MEGATRON_ITERATION.fullmatch(name)]
+    return inside[0] if inside and inside[0].is_dir() else path
 
 
 def _read_files(path: Path, reading: Reading) -> Checkpoint:

@@ -5,6 +5,7 @@ import tarfile
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
+from trackeval.predict.card import ModelCard
 from trackeval.predict.text_files import read_text
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
@@ -17,6 +18,7 @@ RANK_FOLDER = re.compile(r"mp_rank_\d\d(_\d{3})*|tp_rank_\d\d_pp_rank_\d{3}")
 DEEPSPEED_LATEST = "latest"
 NEMO_CONFIG = "model_config.yaml"
 DCP_METADATA = ".metadata"
+_SHARDED = re.compile(r"(^|/)\.metadata$|[mt]p_rank_\d|\.nemo$|^model_config\.yaml$")
 _TOKENIZER = re.compile(
     r"(config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab)\.json"
     r"|(vocab|merges)\.txt|.+\.model"
@@ -42,6 +44,12 @@ def is_nemo(folder: Path) -> bool:
 
 def is_dcp(folder: Path) -> bool:
     return (folder / DCP_METADATA).is_file() or any(folder.glob("*.distcp"))
+
+
+def needs_our_readers(card: ModelCard) -> bool:
+    """Whether a model's files are a trainer's shards or NeMo's, and no plain weights files."""
+    is_sharded = any(_SHARDED.search(name) for name in card.files)
+    return is_sharded or str(card.recipe.architecture).startswith("megatron:")
 
 
 def tokenizer_files(folder: Path) -> list[Path]:

@@ -2,29 +2,36 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from trackeval.errors import TrackevalError, UsageError
-from trackeval.predict.card import VersionCard
-from trackeval.predict.errors import NotServableError
-from trackeval.serving.model import ServedModel
+from .card import VersionCard
+from .errors import NotServableError, TrackevalError, UsageError
+from .interface import Interface
+from .model import Model
+from .predictor import Predictor
+from .recipe import Recipe
+from .version import load_version
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n]{20,}={0,2}\s*")
 _FILE_NAME = re.compile(rb"[^\x00-\x1f]{1,500}\.\w{3,4}")
 
 
 class Pyfunc:
-    """Whoever loads an MLflow model has agreed to run its code."""
+    """What MLflow calls. Whoever loads an MLflow model has agreed to run its code."""
 
-    def __init__(self, folder: Path) -> None:
-        if (card := VersionCard.find(folder)) is None:
+    def __init__(self, folder: Path, predictor: Callable[[Model, Recipe], Predictor]) -> None:
+        card = VersionCard.find(folder)
+        if card is None or card.serving is None:
             raise TrackevalError(f"{folder}: has no trackeval.json. Download the model again.")
+        interface = Interface(card.serving.inputs, card.serving.outputs, {}, card.tensors)
         try:
-            self._model = ServedModel(card, allow_code=True)
+            self._model = load_version(
+                card, predictor, interface, card.serving.auto_class, allow_pickle=True
+            )
         except NotServableError as error:
             raise TrackevalError(f"{folder} cannot be loaded: {error}.") from None
 

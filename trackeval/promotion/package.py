@@ -5,12 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trackeval.errors import TrackevalError
-from trackeval.predict.card import CARD, CARD_FORMAT, CODE, ModelCard, VersionCard, inside
+from trackeval.loading.formats.markers import needs_our_readers
+from trackeval.predict.card import (
+    CARD,
+    CARD_FORMAT,
+    CODE,
+    CONVERTED,
+    ModelCard,
+    Serving,
+    VersionCard,
+    inside,
+)
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import NotServableError
+from trackeval.promotion.requirements import requirements
 from trackeval.runs.manifest import Manifest, ModelInfo
-from trackeval.serving.requirements import requirements
-from trackeval.serving.servable import interface_of
+from trackeval.tasks import TASKS
+from trackeval.tasks.servable import interface_of
 from trackeval.utils.cache import folder_hashes
 from trackeval.utils.files import write_json
 from trackeval.utils.secret_scan import refuse_secrets
@@ -30,23 +41,26 @@ class ModelFiles:
 
 
 def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_mlflow: bool) -> None:
-    """`folder` must not exist yet."""
+    """Write a version's files into `folder`, which must not exist yet."""
     card = files.card
     _refuse_secrets(files)
-    if for_mlflow:
-        _add_mlflow_files(folder, manifest, card)
+    serving = _add_mlflow_files(folder, manifest, card) if for_mlflow else None
     folder.mkdir(exist_ok=True)
     for name, content in files.code.items():
         (copy := inside(folder / CODE, name)).parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)
     added = folder_hashes(folder)
-    taken = {name.partition("/")[0].lower() for name in (*added, CARD)}
+    taken = {name.partition("/")[0].lower() for name in (*added, CARD, CONVERTED)}
     clashes = any(name.partition("/")[0].lower() in taken for name in files.checkpoint)
     root = "checkpoint" if clashes else "."
     for name, path in files.checkpoint.items():
         _copy(path, inside(folder / root, name), card.all_files[name])
+    if serving and needs_our_readers(card):
+        added |= _add_converted(folder, folder / root / (files.entry or "."), card)
     known = card.model_dump(include=set(ModelCard.model_fields), exclude_unset=True)
-    version = VersionCard(**known, task=manifest.task, root=root, entry=files.entry, added=added)
+    version = VersionCard(
+        **known, task=manifest.task, root=root, entry=files.entry, added=added, serving=serving
+    )
     write_json(folder / CARD, {"format": CARD_FORMAT} | version.to_dict())
 
 
@@ -65,14 +79,30 @@ def _refuse_secrets(files: ModelFiles) -> None:
             )
 
 
-def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> None:
-    from trackeval.serving.mlflow_model import save_mlflow_files
+def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> Serving | None:
+    from trackeval.promotion.mlflow_model import save_mlflow_files
 
     try:
         interface = interface_of(manifest.task, card, may_lack_code=True)
     except NotServableError:
-        return  # The version then only keeps the weights, and its page says why.
-    save_mlflow_files(folder, interface, requirements(manifest, card))
+        return None  # The version then only keeps the weights, and its page says why.
+    task = TASKS[manifest.task]
+    save_mlflow_files(folder, task.predictor_path, interface, requirements(manifest, card))
+    columns = {"inputs": dict(interface.inputs), "outputs": dict(interface.outputs)}
+    return Serving(**columns, auto_class=task.auto_class)
+
+
+def _add_converted(folder: Path, checkpoint: Path, card: ModelCard) -> dict[str, str]:
+    """Write a plain copy of the weights, and return the hashes of its files."""
+    try:
+        from trackeval.loading.conversion import write_converted
+    except ImportError:
+        raise TrackevalError(
+            "This checkpoint's shards are merged for serving when it is registered, which needs "
+            "torch. Install it, or register the run where it was evaluated."
+        ) from None
+    write_converted(checkpoint, card, folder / CONVERTED)
+    return {f"{CONVERTED}/{name}": sha for name, sha in folder_hashes(folder / CONVERTED).items()}
 
 
 def _copy(path: Path, copy: Path, sha: str) -> None:

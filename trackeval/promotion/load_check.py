@@ -18,11 +18,13 @@ from typing import Any, Literal
 from trackeval.errors import brief, listing
 from trackeval.predict.card import MLMODEL, VersionCard
 from trackeval.predict.documents import JsonModel
+from trackeval.predict.errors import blamed_on
 from trackeval.predict.interface import Interface
+from trackeval.promotion.requirements import requirements
 from trackeval.runs.run import StoredRun
-from trackeval.serving.example import TOLERANCE, as_stored, differences, example_input
-from trackeval.serving.requirements import requirements
-from trackeval.serving.servable import interface_of
+from trackeval.tasks import TASKS
+from trackeval.tasks.example import TOLERANCE, as_stored, differences, example_input
+from trackeval.tasks.servable import interface_of
 
 _SECONDS = 1800
 _ROUGH = 0.1  # The tolerance of a probability, for half precision and nvJPEG.
@@ -69,7 +71,7 @@ def _check(folder: Path, run: StoredRun, allow_code: bool) -> LoadCheck:
         for line in requirements(run.manifest, card):
             metadata.version(line.partition("==")[0])
         from trackeval.predict.runtime import is_out_of_memory
-        from trackeval.serving.model import CodeNotAllowedError
+        from trackeval.promotion.stored_model import CodeNotAllowedError
     except ImportError as error:
         return LoadCheck(result="not_tried", reason=f"{error.name or 'torch'} is not installed")
     try:
@@ -89,7 +91,7 @@ def _check(folder: Path, run: StoredRun, allow_code: bool) -> LoadCheck:
 def _load_and_compare(
     folder: Path, card: VersionCard, run: StoredRun, allow_code: bool
 ) -> LoadCheck:
-    from trackeval.serving.model import ServedModel, require_no_code
+    from trackeval.promotion.stored_model import load_stored, require_no_code
 
     if not allow_code:
         require_no_code(card)
@@ -97,10 +99,11 @@ def _load_and_compare(
     if MLMODEL in card.added:
         answers.append(_answer_through_mlflow(folder, interface))
         gc.collect()  # The next copy needs the memory.
-    model = ServedModel(card, allow_code=allow_code)
+    model = load_stored(card, allow_code=allow_code)
     how = run.manifest.evaluate
     exact = how and how.precision == "fp32" and how.decoder != "nvJPEG"
-    found = model.reproduce(run, TOLERANCE if exact else _ROUGH)
+    with blamed_on("Running the model"):
+        found = TASKS[card.task].reproduce(model.predictor, run, TOLERANCE if exact else _ROUGH)
     answers.append(_attempt(lambda: model.predict([example_input(interface)])[0]))
     recorded = card.example_answer or _recorded_in_run(run, card)
     # Without a record, production must answer as the predictor that reproduced the samples.
@@ -124,7 +127,7 @@ def _load_and_compare(
 def _answer_through_mlflow(folder: Path, interface: Interface) -> dict[str, Any] | Exception:
     import mlflow.pyfunc
 
-    from trackeval.serving.mlflow_model import example_request
+    from trackeval.promotion.mlflow_model import example_request
 
     model = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
     return _attempt(lambda: model.predict(example_request(interface)).to_dict("records")[0])

@@ -5,10 +5,7 @@ from importlib import metadata
 from trackeval.predict.card import ModelCard
 from trackeval.runs.manifest import Manifest
 
-_ALWAYS = (
-    *("filelock", "numpy", "pandas", "pillow", "platformdirs", "pyarrow", "pydantic"),
-    *("ruamel.yaml", "safetensors", "scipy", "torch"),
-)
+_ALWAYS = ("numpy", "pandas", "pillow", "pydantic", "safetensors", "torch")
 _BY_ARCHITECTURE = {
     "timm": ("timm", "torchvision"),
     "torchvision": ("torchvision",),

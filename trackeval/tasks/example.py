@@ -13,8 +13,8 @@ from trackeval.evaluation.device import JobModel
 from trackeval.predict.interface import Interface
 from trackeval.predict.served import Served
 from trackeval.runs.manifest import Manifest
-from trackeval.serving.servable import interface_of
 from trackeval.tasks import TASKS
+from trackeval.tasks.servable import interface_of
 
 TOLERANCE = 2e-3
 """Of a probability, between two machines that compute in fp32."""

@@ -1,0 +1,70 @@
+"""MLflow's files for a version: `MLmodel`, an input example, requirements and our own code."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+from mlflow.models import Model, ModelSignature
+from mlflow.types.schema import Array, ColSpec, DataType, Schema, TensorSpec
+
+from trackeval.predict.interface import Interface
+from trackeval.promotion import carried_code
+from trackeval.tasks.example import example_input
+from trackeval.utils.environment import environment
+
+
+def save_mlflow_files(
+    folder: Path, predictor_path: str, interface: Interface, requirements: list[str]
+) -> None:
+    """Write all that makes `folder`, which must not exist yet, an MLflow model."""
+    name, files = carried_code.package_for(predictor_path)
+    # Otherwise MLflow would add the working directory's pyproject.toml and lock file.
+    with tempfile.TemporaryDirectory() as scratch, environment(MLFLOW_UV_AUTO_DETECT="false"):
+        for path, content in files.items():
+            (copy := Path(scratch, name, path)).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module=name,
+            code_paths=[str(Path(scratch, name))],
+            signature=_signature(interface),
+            input_example=example_request(interface),
+            pip_requirements=requirements,
+        )
+
+
+def carries_known_code(folder: Path, predictor_path: str) -> bool:
+    """Whether MLflow would load the version with nothing but trackeval's own code."""
+    flavor = Model.load(str(folder)).flavors.get("python_function", {})
+    name = flavor.get("loader_module", "")
+    return flavor.get("code") == "code" and carried_code.is_known(
+        folder / "code", name, predictor_path
+    )
+
+
+def example_request(interface: Interface) -> Any:
+    """The input example as an MLflow model takes it: a data frame, an array or named arrays."""
+    row = example_input(interface)
+    if not interface.tensors:
+        return pd.DataFrame([row])
+    arrays = {name: array[None] for name, array in row.items()}
+    return arrays["input"] if list(arrays) == ["input"] else arrays
+
+
+def _signature(interface: Interface) -> Any:
+    outputs = Schema([ColSpec(_type(kind), name) for name, kind in interface.outputs.items()])
+    columns = enumerate(interface.inputs.items())
+    inputs = [ColSpec(_type(kind), name, required=not n) for n, (name, kind) in columns]
+    for name, each in interface.tensors.items():
+        label = None if list(interface.tensors) == ["input"] else name
+        inputs.append(TensorSpec(np.dtype(each.dtype), (-1,) * (1 + len(each.shape)), label))
+    return ModelSignature(Schema(inputs), outputs)
+
+
+def _type(kind: str) -> Any:
+    vector = Array(DataType.double)
+    arrays = {"vector": vector, "matrix": Array(vector), "strings": Array(DataType.string)}
+    return arrays.get(kind) or DataType[kind]

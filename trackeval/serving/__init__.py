@@ -1,1 +1,0 @@
-"""The evaluated predictor, packed into a model version and loaded from one."""
