@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import re
 import string
 import subprocess
 import sys
@@ -21,7 +22,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import trackeval
+from tests.kit import transformers as tiny
 from tests.kit.backends import only
+from tests.kit.processes import corpus_project
 from tests.kit.project import (
     NET,
     Project,
@@ -279,6 +282,38 @@ def test_a_run_with_masked_ids_resumes_stops_early_and_keeps_its_digest(project)
     }
     assert trackeval.open_run("shuffled").records()["id"] == whole.records()["id"]
     assert [each["samples"] for each in resumed["slices"]["origin"].values()] == [5, 5]
+
+
+@pytest.mark.slow
+def test_a_corpus_keeps_its_scores_and_none_of_its_signed_ids():
+    corpus_project(30)
+    plain = trackeval.run("corpus.yaml")
+    for path in filter(Path.is_file, Path("set").rglob("*")):
+        path.write_text(re.sub(r"\b([cq]\d+)\b", rf"https://h/\1?token={SECRET}", path.read_text()))
+    Path("stop.py").write_text(STOP)
+
+    cli("run", "corpus.yaml", INTERRUPTED, "--out", "run", code=130)
+    unfinished = everything_in("run")
+    resumed = cli_json("run", "corpus.yaml", "--out", "run", "--resume")
+
+    assert resumed["metrics"] == pytest.approx(plain.metrics)
+    assert "?token=***" in Path("run/run.trec").read_text()
+    assert SECRET not in unfinished + everything_in("run")
+
+
+@pytest.mark.slow
+@only("mlflow-sqlite")
+def test_a_text_is_masked_and_a_secret_beside_the_weights_is_not_uploaded(backend):
+    tiny.save("classifier", "BertForSequenceClassification", num_labels=2)
+    Path("classifier/train.yaml").write_text(f"epochs: 3\nwandb_api_key: {SECRET}\n")
+    Path("texts.csv").write_text(f"text,label\nw1 {IN_DATA[0].format(SECRET)},0\nw2 w3,1\n")
+    given = ("task=text-classification", "track=none")
+    run = trackeval.run(None, given, checkpoint="classifier", data="texts.csv")
+
+    said = cli("register", run.path, "--model", backend.model, code=1).output
+
+    assert "train.yaml, line 2 (" in said and backend.count_versions() == 0
+    assert SECRET not in said + everything_in(run.path)
 
 
 PIECES = st.sampled_from(

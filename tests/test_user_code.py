@@ -13,7 +13,7 @@ import pytest
 
 import trackeval
 from tests.kit.backends import only
-from tests.kit.project import cli, manifest_of
+from tests.kit.project import cli, manifest_of, weights
 from trackeval.usercode.importing import load_object
 
 NET = """
@@ -114,6 +114,21 @@ def test_extra_files_count_with_a_librarys_architecture(project):
     assert list(manifest_of(project.run(*settings, EXTRA))["model"]["user_code"]["files"]) == [
         "sign.txt"
     ]
+
+
+def test_stored_code_knows_its_own_class_among_a_checkpoints_hyperparameters(project):
+    Path("blocks.py").write_text("sign = 1\nclass Block: ...")
+    write_net("at the top")
+    source = Path("net.py").read_text().replace("import sign", "import Block, sign")
+    lightning = "load_from_checkpoint = None\n    def __init__(self, block=Block)"
+    Path("net.py").write_text(source.replace("def __init__(self)", lightning))
+    saved = {"block": load_object("blocks:Block")}
+    state = {"pytorch-lightning_version": "2.5.0", "hyper_parameters": saved}
+    project.save({"state_dict": weights(), **state})
+
+    served = trackeval.load(project.run(), allow_code=True)
+
+    assert served.predict(["val/red/0.png"])[0]["label"] == "red"
 
 
 def assert_overlap(predict_with, monkeypatch):

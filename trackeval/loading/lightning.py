@@ -9,6 +9,7 @@ from trackeval.loading.checkpoint import Checkpoint
 from trackeval.predict.building.architectures import LOADS_SOMETHING
 from trackeval.predict.building.lightning import as_data
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.snapshot import plain_name
 
 
 def saved_arguments(
@@ -61,5 +62,6 @@ def _is_same(value: Any, default: Any) -> bool:
 
 def _names(value: Any, default: Any) -> bool:
     """Whether a class or a function in the file is the default one."""
-    name = f"{getattr(default, '__module__', '')}.{getattr(default, '__qualname__', '')}"
+    module = plain_name(getattr(default, "__module__", None) or "")
+    name = f"{module}.{getattr(default, '__qualname__', '')}"
     return inspect.isclass(value) and getattr(value, "origin", None) == name

@@ -22,6 +22,7 @@ from typing import Any
 from .card import inside
 from .errors import TrackevalError, blamed_on, suggestion
 
+_PRIVATE = "your_code_"
 # Each version carries its own copy of this module, and all of them share one `sys.modules`.
 _BUILDING: threading.RLock = vars(sys).setdefault("_trackeval_import_lock", threading.RLock())
 
@@ -75,6 +76,11 @@ def module_name(file: str) -> str:
     return ".".join(part.replace(".", "-") for part in parts).removesuffix(".__init__")
 
 
+def plain_name(module: str) -> str:
+    """Return the name that a module has outside a snapshot, by which a checkpoint knows it."""
+    return module.partition(".")[2] if module.startswith(_PRIVATE) else module
+
+
 def named_in(module: ModuleType, reference: str) -> Any:
     """Return the module's object that a reference names after its colon."""
     source, _, name = reference.rpartition(":")
@@ -97,7 +103,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self, folder: Path, files: Mapping[str, bytes]) -> None:
         self._folder, self._files = folder, files
-        self._package, self._is_building = f"your_code_{uuid.uuid4().hex[:12]}", False
+        self._package, self._is_building = f"{_PRIVATE}{uuid.uuid4().hex[:12]}", False
         self._sources = {module_name(name): name for name in sorted(files) if name.endswith(".py")}
         code = (PurePosixPath(name) for name in files if name.endswith((".py", ".so", ".pyd")))
         self._names = {path.parts[0].partition(".")[0] for path in code} - sys.stdlib_module_names
