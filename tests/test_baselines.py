@@ -163,3 +163,27 @@ def test_a_stated_recipe_is_completed_by_the_candidates_and_never_by_a_guess(
     assert cli_json(*arguments, "data.preprocess.mean=0.5")["checks"][1]["baseline"] == 0.9
     partly = cli_json(*arguments, "data.preprocess={resize: none, std: 0.5}", code=1)
     assert "would be a guess that preprocessing" in partly["error"]
+
+
+@pytest.mark.slow
+@only("mlflow-server")
+def test_a_name_that_cannot_be_checked_against_the_others_needs_the_flag(team, backend):
+    backend.proxy.fault = lambda request: 403 if "registered-models/search" in request else None
+    assert "could not be listed" in team.promote(run := team.evaluate(1), code=1)["error"]
+    assert team.promote(run, "--allow-no-baseline")["promoted"]
+
+
+@pytest.mark.slow
+@only("wandb")
+def test_same_recipe_outranks_a_result_that_was_scored_on_a_guess(team, backend, project):
+    Path("theirs").mkdir()
+    project.save(weights(), "theirs/model.pt")
+    backend.register_by_hand("theirs")
+    backend.set_alias("champion", 0)
+    # In the order of the folders, only the greens and the blue image among the reds are right.
+    project.run("data.classes=null", f"register.model={backend.model}", checkpoint=team.alias)
+    gate = ("gate", project.run().path, "--baseline", team.alias, "--policy", team.policy)
+    gate += ("--reevaluate", project.pipeline)
+
+    assert cli_json(*gate, code=None)["checks"][1]["baseline"] == 0.4
+    assert cli_json(*gate, "--same-recipe")["checks"][1]["baseline"] == 0.9

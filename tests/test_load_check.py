@@ -11,7 +11,17 @@ import pytest
 
 import trackeval
 from tests.kit.backends import each_service, only
-from tests.kit.project import NET, cli, cli_json, empty_machine, imported, weights, whole_module
+from tests.kit.project import (
+    NET,
+    cli,
+    cli_json,
+    empty_machine,
+    imported,
+    weights,
+    whole_module,
+    write_policy,
+)
+from tests.kit.team import CHECKS
 
 pytestmark = pytest.mark.slow
 on_mlflow = only("mlflow-server")
@@ -34,8 +44,10 @@ def test_a_promotion_says_what_it_could_try(team, monkeypatch):
     assert team.promote(first)["load_check"] == {"result": "reproduced", "reason": "", "samples": 8}
 
     empty_machine(monkeypatch)  # Which has never run the code.
-    unasked = team.promote(second)
-    assert unasked["load_check"]["result"] == "not_tried" and "--allow-code" in unasked["notes"][-1]
+    unasked = team.promote(second, code=4)
+    (doubt,) = unasked["doubts"]
+    assert (unasked["load_check"]["result"], doubt["name"]) == ("not_tried", "load-check")
+    assert "--allow-code" in doubt["text"] and team.holder == 0
     assert team.promote(third, "--allow-code")["load_check"]["result"] == "reproduced"
 
     shutil.rmtree(team.project.root / "val")
@@ -123,6 +135,8 @@ def test_a_model_that_depends_on_what_was_not_stored_does_not_get_the_alias(team
 @on_mlflow
 def test_a_holder_that_loads_gives_way_to_one_that_cannot_only_by_force(team, backend):
     kept_back = [team.evaluate(scale, "load.upload_code=false") for scale in (1, 3)]
+    assert "cannot be served" in team.promote(kept_back[0], code=4)["doubts"][0]["text"]
+    write_policy(*CHECKS, allow={"doubts": ["load-check"]})
     assert "cannot be served" in team.promote(kept_back[0])["notes"][-1]
     team.promote(team.evaluate(2))
 

@@ -14,7 +14,7 @@ import trackeval
 from tests.kit import transformers as tiny
 from tests.kit import unity_catalog
 from tests.kit.backends import Mlflow, only
-from tests.kit.project import cli, cli_json, empty_machine, whole_module
+from tests.kit.project import cli, cli_json, empty_machine, imported, whole_module
 from tests.kit.team import PROMOTED, Team
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -199,3 +199,20 @@ def test_a_name_with_both_kinds_of_quote(team, backend):
     team.promote(team.evaluate(1))
     team.promote(team.evaluate(2))
     assert team.history() == [(PROMOTED, 0), (PROMOTED, 1)]
+
+
+@on_mlflow
+def test_another_tools_version_is_doubted_only_in_place_of_one_that_we_packed(
+    team, project, backend
+):
+    with mlflow_set_to(backend.uri) as mlflow:
+        log_pytorch_model(mlflow, backend.name)
+    table = imported("table", [(n, n % 2, n % 2) for n in range(4)])
+    cli("register", table.path, "--model", backend.version(0))
+    assert "only imported predictions" in team.promote(table, code=4)["doubts"][0]["text"]
+
+    first = team.promote(theirs := evaluate_theirs(project, backend.version(0)))
+    assert (first["load_check"]["result"], first["doubts"]) == ("external", [])
+
+    team.promote(team.evaluate(3))
+    assert "may not take the requests" in team.promote(theirs, code=4)["doubts"][0]["text"]

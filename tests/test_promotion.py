@@ -92,7 +92,8 @@ def test_force_inconclusive_and_moves_made_outside(team, backend):
     cli("rollback", team.alias)
     assert team.history()[2:] == [(OUTSIDE, 1), ("rollback", 2)]
     write_policy(*CHECKS)
-    assert team.promote(backend.version(1))["promoted"] and team.holder == 1
+    assert "was rolled back" in team.promote(backend.version(1), code=3)["objections"][0]
+    assert team.promote(backend.version(0))["promoted"] and team.holder == 0
 
 
 @remote_only

@@ -14,6 +14,7 @@ from tests.kit.project import cli, cli_json, empty_machine, spawn
 from tests.kit.team import PROMOTED
 from trackeval import TrackevalError
 from trackeval.registry import moves
+from trackeval.registry.entries import Grounds
 from trackeval.registry.history import read_history
 from trackeval.registry.references import parse
 from trackeval.registry.stores import MlflowUris, open_registry
@@ -136,7 +137,7 @@ def test_of_two_machines_that_move_an_alias_at_once_one_wins(team, backend, roun
         together.wait()
         time.sleep(pause)
         try:
-            return bool(moves.move_alias(registry, history, version, action="promote"))
+            return bool(moves.move_alias(registry, history, version, Grounds(action="promote")))
         except TrackevalError as error:
             assert "Someone else" in str(error)
             return False
@@ -154,16 +155,16 @@ def test_of_two_machines_that_move_an_alias_at_once_one_wins(team, backend, roun
 
 @on_mlflow
 def test_a_promotion_that_another_overtakes_leaves_the_alias_alone(team, backend, monkeypatch):
-    from trackeval.commands import promote
+    from trackeval.promotion import decision
 
     team.promote(team.evaluate(1))
-    slow, fast, check_version = team.evaluate(2), team.evaluate(3), promote.check_version
+    slow, fast, check_version = team.evaluate(2), team.evaluate(3), decision.check_version
 
     def overtaken(*arguments, **options):
         assert spawn("promote", fast.path, "--to", team.alias, "--policy", team.policy).wait() == 0
         return check_version(*arguments, **options)
 
-    monkeypatch.setattr(promote, "check_version", overtaken)
+    monkeypatch.setattr(decision, "check_version", overtaken)
     assert "Someone else moved" in team.promote(slow, code=1)["error"]
     assert team.history() == [(PROMOTED, 0), (PROMOTED, 2)]
 

@@ -155,7 +155,10 @@ def replay_wandb():
 def assert_promotes_the_second_model(folder, model):
     """Its version is a bare checkpoint, so it gets a new one, which can be loaded."""
     alias = f"{model}@champion"
-    outcome = cli_json("promote", folder, "--to", alias, "--policy", "project/policy.yaml")
+    promote = ("promote", folder, "--to", alias, "--policy", "project/policy.yaml")
+    (objection,) = cli_json(*promote, code=3)["objections"]
+    assert "was rolled back" in objection
+    outcome = cli_json(*promote, "--force", "--reason", "the drill is over")
 
     history = cli_json("history", alias)["history"]
     assert [event["action"] for event in history] == ["promote", "promote", "rollback", "promote"]

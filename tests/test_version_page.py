@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import trackeval
-from tests.kit.backends import each_service, only
+from tests.kit.backends import cheapest, each_service, only
 from tests.kit.project import cli, cli_json, paint, weights, whole_module
 from tests.kit.team import PROMOTED
 
@@ -89,3 +89,22 @@ def test_a_page_keeps_each_aliases_verdict_and_tells_of_a_rollback(team, backend
     assert second.index("promoted to staging") < second.index("not promoted to champion")
     assert "from version 3 back to 1" in first and "reproduced 8" in third
     assert third.index("too slow") < third.index("**PASS**")
+
+
+@cheapest
+def test_doubts_come_first_on_the_page_in_the_history_and_in_the_output(team, backend):
+    run = team.evaluate(1, "load.upload_code=false")
+    printed = cli("promote", run.path, "--to", team.alias, "--policy", team.policy, code=4).stdout
+    assert printed.partition("INCONCLUSIVE")[2].split()[:2] == ["Doubt", "(load-check):"]
+    description, shown, _ = backend.page(0)
+    assert shown["verdict"] == "inconclusive" and shown["reason"].startswith("Doubt (load-check)")
+    assert description.partition("\n- ")[2].startswith("Doubt (load-check)")
+
+    team.promote(run, "--force", "--reason", "served elsewhere")
+
+    assert backend.page(0)[0].partition("\n- ")[2].startswith("Doubt (load-check)")
+    history = cli_json("history", team.alias)
+    for event in (*history["history"], *history["refusals"]):
+        assert [doubt["name"] for doubt in event["doubts"]] == ["load-check"]
+    table = " ".join(cli("history", team.alias).stdout.split())
+    assert "promote (forced), doubt load-check" in table and "inconclusive: Doubt" in table

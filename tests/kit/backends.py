@@ -77,7 +77,8 @@ class Mlflow:
         files.delete_artifacts("evidence/run.zip")
 
     def register_by_hand(self, folder):
-        artifacts = None if self.proxy else tempfile.mkdtemp(dir=Path(self.uri[10:]).parent)
+        is_file = self.uri.startswith("sqlite")
+        artifacts = tempfile.mkdtemp(dir=Path(self.uri[10:]).parent) if is_file else None
         run = self.client.create_run(self.client.create_experiment(uuid.uuid4().hex, artifacts))
         self.client.log_artifacts(run.info.run_id, str(folder), "files")
         if not self.count_versions():
@@ -210,6 +211,8 @@ def only(*kinds):
     return pytest.mark.parametrize("backend", kinds, indirect=True)
 
 
+cheapest = only("mlflow-sqlite")
+"""For the rules of promotion, which are the same on every registry."""
 HOSTED = pytest.param("wandb-hosted", marks=pytest.mark.hosted)
 # The test server keeps its data in SQLite, so a direct store would show nothing more.
 each_service = only("mlflow-server", "wandb", HOSTED)

@@ -13,7 +13,10 @@ from types import SimpleNamespace
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *(f"trackeval.tracking.{name}" for name in ("uploader", "mlflow_tracker", "wandb_tracker")),
+        *(
+            f"trackeval.tracking.{name}"
+            for name in ("uploader", "mlflow_database", "mlflow_tracker", "wandb_tracker")
+        ),
         *(f"mlflow.store.{name}.sqlalchemy_store" for name in ("tracking", "model_registry")),
         "trackeval.promotion.stored_model",
         "mlflow.pyfunc",

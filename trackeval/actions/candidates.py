@@ -116,5 +116,5 @@ def _without_results(model: Reference, champion: Reference, uris: MlflowUris) ->
     return [
         Candidate(str(each.reference), str(each.reference), each.reference, each.number in older)
         for each in versions
-        if not each.of_kind("result")
+        if not each.results
     ]

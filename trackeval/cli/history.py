@@ -1,7 +1,7 @@
 """`trackeval history`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -13,6 +13,10 @@ from trackeval.errors import UsageError
 from trackeval.registry.references import is_whole_model, parse, parse_alias
 from trackeval.utils.files import write_text
 from trackeval.utils.numbers import number
+
+if TYPE_CHECKING:
+    from trackeval.commands.alias import AliasHistory
+    from trackeval.registry.entries import Event
 
 
 def history(
@@ -33,8 +37,8 @@ def history(
         if out and (out.suffix != ".html" or not is_whole_model(reference)):
             raise UsageError("--out writes a model's trend. Name models:/NAME, and a .html file.")
         if not is_whole_model(reference):
-            found = alias.alias_history(parse_alias(reference), MlflowUris(registry_uri))
-            terminal.result(found, lambda console: render_history(console, found))
+            moves = alias.alias_history(parse_alias(reference), MlflowUris(registry_uri))
+            terminal.result(moves.to_dict(), lambda console: render_history(console, moves))
             return
         found = trend.model_history(parse(reference), MlflowUris(registry_uri))
         if out:
@@ -63,36 +67,32 @@ def _headlines(version: dict[str, Any]) -> list[str]:
     ]
 
 
-def render_history(console: Console, history: dict[str, Any]) -> None:
-    line(console, "alias", f"{history['alias']} in {history['store']}")
-    line(console, "holder", history["holder"] or "none")
-    rows = [
-        (
-            _time(event),
-            f"{event['previous'] or 'none'} → {event['version'] or 'none'}",
-            event.get("by", ""),
-            _what_happened(event),
-        )
-        for event in history["history"]
+def render_history(console: Console, history: "AliasHistory") -> None:
+    line(console, "alias", f"{history.alias} in {history.store}")
+    line(console, "holder", history.holder or "none")
+    moves = [
+        (_time(e), f"{e.previous or 'none'} → {e.version or 'none'}", e.by, _what_happened(e))
+        for e in history.history
     ]
-    if rows:
-        console.print("", grid(("time (UTC)", "version", "by", "what"), rows, left=4))
+    if moves:
+        console.print("", grid(("time (UTC)", "version", "by", "what"), moves, left=4))
     refused = [
-        (_time(each), each["version"], each["by"], f"{each['verdict']}: {each['reasons'][0]}")
-        for each in history["refusals"]
+        (_time(each), each.version, each.by, f"{each.verdict}: {each.explanation()[0]}")
+        for each in history.refusals
     ]
     if refused:
         console.print("", grid(("refused (UTC)", "version", "by", "why"), refused, left=4))
 
 
-def _time(event: dict[str, Any]) -> str:
-    return str(event.get("time", "")[:19].replace("T", " "))
+def _time(event: "Event") -> str:
+    return event.time[:19].replace("T", " ")
 
 
-def _what_happened(event: dict[str, Any]) -> str:
-    parts = [f"{event['action']} (forced)" if event.get("forced") else event["action"]]
-    if "verdict" in event:
-        values = {c["metric"]: c.get("candidate") for c in event["checks"] if "slice" not in c}
-        parts += [event["verdict"], *(f"{name} {number(v)}" for name, v in values.items())]
-    parts += filter(None, [event.get("reason"), event.get("github", {}).get("job")])
+def _what_happened(event: "Event") -> str:
+    parts = [f"{event.action} (forced)" if event.forced else event.action]
+    parts += (f"doubt {name}" for name in dict.fromkeys(doubt.name for doubt in event.doubts))
+    if event.verdict:
+        values = {check.metric: check.candidate for check in event.checks if not check.slice}
+        parts += [event.verdict, *(f"{name} {number(v)}" for name, v in values.items())]
+    parts += filter(None, [event.reason, event.github.get("job")])
     return ", ".join(parts)

@@ -48,10 +48,10 @@ def _of_version(text: str, uris: MlflowUris, progress: Progress) -> Path:
         version = resolve(registry, reference)
         folder = download_version(registry, version, progress)
         if (folder / CARD).is_file():
-            if version.identity.get("card") not in (None, file_sha256(folder / CARD)):
+            if version.contents and version.contents.card not in (None, file_sha256(folder / CARD)):
                 raise NotServableError(f"its {CARD} was changed in the registry")
             return folder
-        if not (results := [each for each in version.of_kind("result") if each["verified"]]):
+        if not (results := [each for each in version.results if each.verified]):
             raise NotServableError(
                 "another tool logged it, and it has no results that tell its preprocessing; "
                 "evaluate it and register them"

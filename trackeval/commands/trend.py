@@ -3,14 +3,13 @@
 from typing import Any
 
 from trackeval.errors import TrackevalError
-from trackeval.registry.base import Entry, Version
-from trackeval.registry.page import decisions, latest_of_each_set, verdict_of
+from trackeval.registry.base import Version
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings
 
-_OF_RESULTS = ("key", "set", "data", "samples", "status", "metrics", "intervals", "time")
-_OF_DECISIONS = ("action", "alias", "time", "by", "reasons")
+_OF_RESULTS = {"key", "set", "data", "samples", "status", "doubts", "metrics", "intervals", "time"}
+_OF_DECISIONS = {"action", "alias", "time", "by", "doubts"}
 
 
 def model_history(model: Reference, uris: MlflowUris) -> dict[str, Any]:
@@ -27,21 +26,18 @@ def model_history(model: Reference, uris: MlflowUris) -> dict[str, Any]:
 
 def _describe(version: Version) -> dict[str, Any]:
     """`metrics` are the latest, and `results` the latest on each set of data."""
-    results, decided = version.of_kind("result"), decisions(version)
-    sets = latest_of_each_set(version)
-    metrics = {f"{s}/{n}": v for s, each in sets.items() for n, v in each["metrics"].items()}
-    latest = {(each.get("set"), each["key"]): each for each in results}
+    results, decided, sets = version.results, version.decisions, version.latest_of_each_set
+    metrics = {f"{s}/{n}": v for s, each in sets.items() for n, v in each.metrics.items()}
+    latest = {(each.set, each.key): each for each in results}
     return {
         "version": version.number,
         "aliases": version.aliases,
-        "verdict": verdict_of(decided[-1]) if decided else None,
-        "metrics": metrics or (results[-1]["metrics"] if results else {}),
-        "results": [_only(each, _OF_RESULTS) for each in latest.values()],
+        "verdict": decided[-1].outcome if decided else None,
+        "metrics": metrics or (results[-1].metrics if results else {}),
+        "results": [r.model_dump(include=_OF_RESULTS, exclude_unset=True) for r in latest.values()],
         "decisions": [
-            _only(each, _OF_DECISIONS) | {"verdict": verdict_of(each)} for each in decided
+            each.model_dump(include=_OF_DECISIONS)
+            | {"verdict": each.outcome, "reasons": each.explanation()}
+            for each in decided
         ],
     }
-
-
-def _only(entry: Entry, names: tuple[str, ...]) -> Entry:
-    return {name: entry[name] for name in names if name in entry}

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from trackeval.config.policy import Policy
+from trackeval.config.policy import Check, Policy
 from trackeval.errors import NotComparableError, TrackevalError
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
-from trackeval.gating.pairing import Pair, Pairs, pair, without_baseline
+from trackeval.gating.pairing import Pair, Pairs, only_pairs, pair, without_baseline
 from trackeval.predict.card import ModelCard, VersionCard
-from trackeval.promotion.holders import stored_result, with_former_holders
+from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
 from trackeval.promotion.timing import timed
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
-from trackeval.registry.history import read_history
+from trackeval.registry.history import History, read_history
 from trackeval.registry.references import Reference
-from trackeval.registry.results import result_key
+from trackeval.registry.results import open_result_to_compare, result_key
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
 from trackeval.runs.listing import find_folder
@@ -37,6 +38,8 @@ class Baselines:
     registry_uri: str | None = None
     reevaluation: Reevaluation | None = None
     pairing: Callable[[LoadedRun, LoadedRun], Pair] = pair
+    keeps_results: bool = False
+    """Whether a version that had to be scored gets the results attached."""
 
     def resolve(
         self,
@@ -46,7 +49,7 @@ class Baselines:
         *,
         may_be_absent: bool = False,
     ) -> Pairs:
-        """The pairs have all that the policy's checks need: former holders, and timings."""
+        """Pair the candidate with all that the policy needs: former holders too, and timings."""
         if not isinstance(baseline, str):
             found = self._of_folder(baseline, candidate, policy)
         elif references.is_reference(baseline):
@@ -55,46 +58,72 @@ class Baselines:
                 version = _version(registry, reference, may_be_absent)
                 if isinstance(version, str):
                     return without_baseline(candidate, version)
-                found = self.of_version(registry, version, candidate, policy)
-                if reference.alias and policy and any(c.against == "best" for c in policy.checks):
+                found = self._of_version(registry, version, candidate, policy)
+                if reference.alias and policy and _against_best(policy.checks):
                     history = read_history(registry, reference)
-                    return with_former_holders(found, registry, history, policy, self.progress)
+                    return self._with_former_holders(found, registry, history, candidate, policy)
         elif may_be_absent and not find_folder(baseline).exists():
             return without_baseline(candidate, f"{Path(baseline).absolute()} does not exist.")
         else:
             found = self._of_folder(open_folder(find_folder(baseline)), candidate, policy)
-        if policy and any(check.against == "best" for check in policy.checks):
-            return {
-                name: replace(each, remarks=(_NO_HOLDERS,)) if isinstance(each, Pair) else each
-                for name, each in found.items()
-            }
+        if policy and _against_best(policy.checks):
+            pairs = only_pairs(found).items()
+            return {**found, **{name: replace(p, remarks=(_NO_HOLDERS,)) for name, p in pairs}}
         return found
+
+    def of_holder(
+        self,
+        registry: Registry,
+        history: History,
+        version: Version,
+        candidate: LoadedSuite,
+        policy: Policy,
+        *,
+        force: bool,
+    ) -> Pairs:
+        """Find the baselines for promoting `version`, and keep what had to be scored."""
+        incumbent = history.incumbent
+        if incumbent and history.holder is None:
+            log.warning(_stage_note(history.alias, incumbent))
+        if incumbent is None or incumbent.number == version.number or not policy.needs_baseline:
+            return without_baseline(candidate)
+        keeping = replace(self, keeps_results=True)
+        is_repacked = version.contents and version.contents.replaces == incumbent.number
+        repacked = f"It is the model of version {incumbent.number}, packed to be served."
+        try:
+            found = keeping._of_version(registry, incumbent, candidate, policy)
+        except NotComparableError as error:
+            if is_repacked:
+                return without_baseline(candidate, repacked)
+            if not force:
+                raise
+            return without_baseline(candidate, "", str(error))
+        if is_repacked and not any(each.improvements.any() for each in only_pairs(found).values()):
+            return without_baseline(candidate, repacked)
+        return keeping._with_former_holders(found, registry, history, candidate, policy)
 
     def uris(self, candidate: LoadedSuite) -> MlflowUris:
         return MlflowUris(self.registry_uri, run_folder=candidate.first.path)
 
-    def of_version(
-        self,
-        registry: Registry,
-        version: Version,
-        candidate: LoadedSuite,
-        policy: Policy | None,
-        *,
-        keep: bool = False,
+    def _of_version(
+        self, registry: Registry, version: Version, candidate: LoadedSuite, policy: Policy | None
     ) -> Pairs:
-        """With `keep`, a result that had to be evaluated first is attached to the version."""
         name, again, seen = str(version.reference), self.reevaluation, list[StoredRun]()
 
         def stored(run: LoadedRun) -> StoredRun:
-            if again and again.stated and not version.identity:
+            may_correct = again if again and not version.contents else None
+            if may_correct and may_correct.stated:
                 raise NotComparableError("What is stored may be what the user sets out to correct.")
-            seen.append(stored_result(registry, version, run, self.progress))
-            return seen[-1]
+            result = open_result_to_compare(registry, version, run.manifest, self.progress)
+            if may_correct and may_correct.outranks(result.manifest, run.manifest):
+                raise NotComparableError("It was scored on a guess that --same-recipe contradicts.")
+            seen.append(result)
+            return result
 
         def evaluate(again: Reevaluation, sets: list[SetName]) -> Stored:
             models = (run.manifest.model for run in seen if run.manifest.model.digest)
             model: ModelCard | None = next(models, None)
-            if version.identity and model is None:
+            if version.contents and model is None:
                 model = VersionCard.find(download_version(registry, version, self.progress))
             if model and model.digest:
                 fresh = again.of_checkpoint(name, model, sets, registry.uri, self.progress)
@@ -109,14 +138,40 @@ class Baselines:
         if again and seen and not fresh:
             again.warn_if_ignored(name)
             theirs, ours = seen[0].manifest.model.recipe, candidate.first.manifest.model.recipe
-            if again.same_recipe and not version.identity and theirs != ours:
+            if again.same_recipe and not version.contents and theirs != ours:
                 log.warning(
                     f"--same-recipe does not apply: {name} has a result with another recipe. If "
                     "that is wrong, state the right one with data.preprocess=… and data.classes=…."
                 )
-        if fresh and keep:
+        if fresh and self.keeps_results:
             attach_all(registry, version, runs_of(fresh))
         return self._with_timings(found, policy, registry.uri)
+
+    def _with_former_holders(
+        self,
+        found: Pairs,
+        registry: Registry,
+        history: History,
+        candidate: LoadedSuite,
+        policy: Policy,
+    ) -> Pairs:
+        again = self.reevaluation and self.reevaluation.for_former_holders()
+
+        def pair_with(name: SetName, checks: list[Check], version: Version) -> Pair:
+            def pairing(former: LoadedRun, run: LoadedRun) -> Pair:
+                return require_metrics(pair(former, run), checks)
+
+            one_set = LoadedSuite.of_run(candidate.runs[name])
+            finder = replace(self, reevaluation=again, pairing=pairing)
+            (paired,) = only_pairs(finder._of_version(registry, version, one_set, None)).values()
+            return paired
+
+        pairs = dict(found)
+        for name, paired in only_pairs(found).items():
+            if checks := _against_best(policy.checks_on(name)):
+                with_version = partial(pair_with, name, checks)
+                pairs[name] = with_former_holders(paired, name, checks, history, with_version)
+        return pairs
 
     def _of_folder(self, baseline: Stored, candidate: LoadedSuite, policy: Policy | None) -> Pairs:
         baseline.require_finished("compare with")
@@ -164,7 +219,11 @@ class Baselines:
         return pairs
 
 
-def stage_note(alias: Reference, staged: Version) -> str:
+def _against_best(checks: list[Check]) -> list[Check]:
+    return [check for check in checks if check.against == "best"]
+
+
+def _stage_note(alias: Reference, staged: Version) -> str:
     return (
         f"{alias} has no holder yet, so the baseline is version {staged.number}, which is in the "
         f"stage {staged.stage}."
@@ -177,7 +236,7 @@ def _version(registry: Registry, reference: Reference, may_be_absent: bool) -> V
         versions = registry.versions()
         if not (staged := reference.alias and staged_holder(reference, versions)):
             return f"{reference} does not exist. {holdings(registry, versions)}"
-        log.warning(stage_note(reference, staged))
+        log.warning(_stage_note(reference, staged))
         return staged
     return resolve(registry, reference)
 

@@ -20,9 +20,12 @@ def check_version(
 ) -> LoadCheck:
     if why := why_not_loadable(registry, version):
         return LoadCheck(result="not_loadable", reason=why)
-    if not version.identity:
-        reason = "another tool logged it, so it is served with that tool's inputs and preprocessing"
+    if not run.manifest.model.digest:
+        reason = "only imported predictions are known of it; evaluate it and register the results"
         return LoadCheck(result="not_tried", reason=reason)
+    if not version.contents:
+        reason = "another tool logged it, so it is served with that tool's inputs and preprocessing"
+        return LoadCheck(result="external", reason=reason)
     with scratch("check") as folder:
         registry.download(version, folder)
         if changed := _changed_files(folder, version):
@@ -32,8 +35,9 @@ def check_version(
         assert card
         if why := why_not_servable(card.task, card):
             return LoadCheck(result="not_loadable", reason=why)
-        if not run.manifest.model.digest or run.task != card.task:
-            return LoadCheck(result="not_tried", reason="its predictor did not make these records")
+        if run.task != card.task:
+            reason = f"it is served for {card.task}, so promote a run of that task"
+            return LoadCheck(result="not_tried", reason=reason)
         if MLMODEL in card.added and not allow_code and not _carries_known_code(folder, card):
             reason = "it carries the code of another trackeval than this; --allow-code runs it"
             return LoadCheck(result="not_tried", reason=reason)
@@ -43,7 +47,8 @@ def check_version(
 def why_not_loadable(registry: Registry, version: Version) -> str | None:
     if is_loadable(registry, version) is not False:
         return None
-    return version.identity.get("not_loadable") or "it is a bare checkpoint, without MLmodel"
+    why = version.contents.not_loadable if version.contents else None
+    return why or "it is a bare checkpoint, without MLmodel"
 
 
 def _carries_known_code(folder: Path, card: VersionCard) -> bool:
@@ -57,7 +62,7 @@ def _changed_files(folder: Path, version: Version) -> list[str]:
     if not (folder / CARD).is_file():
         return [CARD]
     sha = file_sha256(folder / CARD)
-    if version.identity.get("card", sha) != sha:
+    if version.contents and version.contents.card not in (None, sha):
         return [CARD]
     card = VersionCard.find(folder)
     assert card

@@ -5,6 +5,7 @@ from trackeval.errors import TrackevalError
 from trackeval.registry.base import Registry
 from trackeval.registry.history import History
 from trackeval.registry.vacancy import why_suspect
+from trackeval.registry.versions import holdings
 from trackeval.utils.progress import log
 
 
@@ -22,3 +23,11 @@ def check_vacancy(registry: Registry, history: History, policy: Policy, *, allow
             "Correct the name or restore the holder; if this is meant, add --allow-no-baseline "
             "(in the action, `allow-no-baseline: true`)."
         )
+
+
+def vacancy_note(registry: Registry, history: History) -> str | None:
+    """If there is nothing to compare with, say what the registry does hold."""
+    if history.incumbent:
+        return None
+    versions = list(history.versions.values())
+    return f"{history.alias} has no holder yet. {holdings(registry, versions)}"

@@ -1,92 +1,106 @@
-"""The stored results of an alias's holders, present and former, on a candidate's data."""
+"""The former holders of an alias, to which `against: best` holds a candidate."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from trackeval.config.policy import Check, Policy
-from trackeval.errors import NotComparableError, listing
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.gating.pairing import Pair, Pairs, only_pairs, pair
-from trackeval.registry.base import Entry, Registry, Version
-from trackeval.registry.errors import EvidenceGoneError
+from trackeval.config.policy import Check
+from trackeval.errors import NotComparableError, TrackevalError, brief, listing
+from trackeval.gating.loaded_run import LoadedRun, SetName
+from trackeval.gating.pairing import Pair
+from trackeval.predict.doubts import Doubt
+from trackeval.registry import references
+from trackeval.registry.base import Version
+from trackeval.registry.entries import RecordedCheck, Result
 from trackeval.registry.history import History
-from trackeval.registry.lookup import results_to_compare
-from trackeval.registry.results import open_result, result_key
-from trackeval.runs.records import Records, data_digest
-from trackeval.runs.run import StoredRun
-from trackeval.utils.progress import Progress
-
-
-def stored_result(
-    registry: Registry, version: Version, candidate: LoadedRun, progress: Progress
-) -> StoredRun:
-    """The version's result on the candidate's data, or else its latest."""
-    gone = []
-    for entry in results_to_compare(version, _keys(candidate), candidate.manifest.set_name):
-        try:
-            return open_result(registry, version, entry, progress)
-        except EvidenceGoneError as error:
-            gone.append(error)
-    raise gone[0] if gone else NotComparableError(f"{version.reference} has no results.")
+from trackeval.registry.results import result_key, results_to_compare
+from trackeval.summary.scoring import find_metric
 
 
 def with_former_holders(
-    pairs: Pairs, registry: Registry, history: History, policy: Policy, progress: Progress
-) -> Pairs:
-    """For the sets on which the policy has checks against the best holder."""
-    found = dict(pairs)
-    for name, paired in only_pairs(pairs).items():
-        if checks := [check for check in policy.checks_on(name) if check.against == "best"]:
-            found[name] = _with_former(paired, registry, history, checks, progress)
-    return found
-
-
-def _with_former(
-    paired: Pair, registry: Registry, history: History, checks: list[Check], progress: Progress
+    paired: Pair,
+    set_name: SetName,
+    checks: list[Check],
+    history: History,
+    pair_with: Callable[[Version], Pair],
 ) -> Pair:
-    """Add those that may be the best on this data. If the records of one are gone, none passes."""
-    candidate, numbers = paired.candidate, history.former_holders()
-    keys, earlier = _keys(candidate), []
-    versions = [history.versions[number] for number in numbers if number in history.versions]
-    results = {
-        v.number: e[0]
-        for v in versions
-        if (e := results_to_compare(v, keys, candidate.manifest.set_name))
-    }
-    same_data = {number: entry for number, entry in results.items() if entry["key"] in keys}
-    outdone = same_data.keys() - _contenders(same_data, checks, candidate)
-    unknown = [number for number in numbers if number not in results]
-    for number in (number for number in results if number not in outdone):
+    """Add the former holders that may be the best on this data, and doubt those that cannot be.
+
+    `checks` are those against the best holder, and `pair_with` may score a version first.
+    """
+    earlier, unscored = [], {}
+    for version in _contenders(history, checks, paired.candidate):
         try:
-            stored = stored_result(registry, history.versions[number], candidate, progress)
-            earlier.append(pair(LoadedRun.of(stored, "compare with"), candidate))
-        except NotComparableError:
-            if number in same_data:
-                raise
-            unknown.append(number)
-    remarks = []
-    if unknown:
-        remarks.append(
-            f"`against: best` leaves out the former holder(s) {listing(unknown)}: deleted, or "
-            "without results on this data."
+            earlier.append(pair_with(version))
+        except TrackevalError as error:
+            unscored[version.number] = brief(error)
+    gaps = []
+    if unscored:
+        gaps.append(
+            f"`against: best` lacks the former holder(s) {listing(unscored)} of "
+            f"{history.alias}. {next(iter(unscored.values()))}. --reevaluate PIPELINE scores "
+            "former holders on this data (in the action, `reevaluate: true`)."
         )
-    return replace(paired, earlier=tuple(earlier), remarks=tuple(remarks))
+    if deleted := _deleted_contenders(history, set_name, paired.candidate):
+        gaps.append(
+            f"`against: best` lacks the former holder(s) {listing(deleted)} of "
+            f"{history.alias}, deleted although no later holder is known to be as good. Promote "
+            "once with --force; the promotions after that go by the holders that are left."
+        )
+    paired = replace(paired, earlier=tuple(earlier))
+    if all(check.level != "block" for check in checks):
+        return replace(paired, remarks=(*paired.remarks, *gaps))
+    doubts = (Doubt("former-holders", text) for text in gaps)
+    return replace(paired, baseline_doubts=(*paired.baseline_doubts, *doubts))
 
 
-def _contenders(results: dict[str, Entry], checks: list[Check], candidate: LoadedRun) -> set[str]:
-    """Where the entries tell which version is the best, only its records need be fetched."""
-    best = set()
+def require_metrics(paired: Pair, checks: list[Check]) -> Pair:
+    """Refuse a former holder whose records cannot give a check's metric, or it would not count."""
+    candidate, former = paired.candidate, paired.baseline
+    unscored = candidate.summary.metrics.keys() - former.summary.metrics.keys()
+    for name in unscored & {check.metric for check in checks}:
+        is_own = name in candidate.manifest.own_metrics
+        if is_own or not find_metric(candidate.scoring, name).applies_to(paired.aligned):
+            raise NotComparableError(f"{former.name} has no values of {name}.")
+    return paired
+
+
+def _contenders(history: History, checks: list[Check], candidate: LoadedRun) -> list[Version]:
+    """Leave out the former holders that the entries show to be outdone, to spare a download."""
+    numbers, key = history.former_holders(), result_key(candidate.manifest)
+    versions = [history.versions[number] for number in numbers if number in history.versions]
+    scored: dict[str, Result] = {}
+    for version in versions:
+        results = results_to_compare(version, candidate.manifest)
+        if results and results[0].key == key:
+            scored[version.number] = results[0]
+    outdone = set(scored)
     for check in checks:
-        values = {number: entry["metrics"].get(check.metric) for number, entry in results.items()}
+        values = {n: v for n, r in scored.items() if (v := r.metrics.get(check.metric)) is not None}
         higher = candidate.summary.higher_is_better.get(check.metric)
-        if check.slice or check.per_class or higher is None or None in values.values():
-            return set(results)
-        best |= set(sorted(values, key=values.__getitem__, reverse=higher)[:1])
-    return best
+        if check.slice or check.per_class or higher is None or len(values) < len(scored):
+            return versions
+        outdone -= set(sorted(values, key=values.__getitem__, reverse=higher)[:1])
+    return [version for version in versions if version.number not in outdone]
 
 
-def _keys(candidate: LoadedRun) -> list[str]:
-    """Its own, and the one that release 0.1.0 gave the user's data set or task."""
-    manifest, table = candidate.manifest, candidate.records.table
-    unhashed = Records(table.select([n for n in ("id", "label_name") if n in table.column_names]))
-    earlier = manifest.model_copy(update={"protocol": manifest.protocol_without_code})
-    return [result_key(manifest), result_key(earlier, data_digest(unhashed))]
+def _deleted_contenders(history: History, set_name: SetName, candidate: LoadedRun) -> list[str]:
+    """Return the deleted holders that may have been the best.
+
+    Their results went with them, but the present holder's promotion recorded who was best then.
+    """
+    promotions = [e for e in history.events if e.version == history.holder_number and e.checks]
+    checks = promotions[-1].checks if promotions else []
+    recorded = [check for check in checks if check.best and check.set == set_name]
+    if recorded:
+        unbeaten = (str(check.best) for check in recorded if not _was_outdone(check, candidate))
+        numbers = [str(references.parse(best).version) for best in dict.fromkeys(unbeaten)]
+    else:
+        numbers = history.former_holders()
+    return [number for number in numbers if number not in history.versions]
+
+
+def _was_outdone(check: RecordedCheck, candidate: LoadedRun) -> bool:
+    higher = candidate.summary.higher_is_better.get(check.metric)
+    if check.value or higher is None or check.candidate is None or check.baseline is None:
+        return False
+    return check.candidate >= check.baseline if higher else check.candidate <= check.baseline

@@ -33,7 +33,7 @@ _ROUGH = 0.1  # The tolerance of a probability, for half precision and nvJPEG.
 class LoadCheck(JsonModel):
     """What became of loading a version afresh."""
 
-    result: Literal["reproduced", "not_tried", "not_loadable", "failed"]
+    result: Literal["reproduced", "external", "not_tried", "not_loadable", "failed"]
     reason: str = ""
     samples: int = 0
 

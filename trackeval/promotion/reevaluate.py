@@ -62,6 +62,16 @@ class Reevaluation:
         read_pipeline(pipeline, overrides, checkpoint="baseline", default_task=task)
         return cls(pipeline, overrides, same_recipe, stated, task)
 
+    def for_former_holders(self) -> "Reevaluation":
+        """Drop what the user has stated of the baseline's recipe, which is no word on others."""
+        return replace(self, stated=(), same_recipe=self.same_recipe and not self.stated)
+
+    def outranks(self, result: Manifest, candidate: Manifest) -> bool:
+        """Whether --same-recipe contradicts the guesses on which a stored result was scored."""
+        guessed = {each.name for each in result.guesses if each.guessed} - {*_HARMLESS_GUESSES}
+        differs = result.model.recipe_digest != candidate.model.recipe_digest
+        return self.same_recipe and differs and bool(guessed)
+
     def of_run(
         self,
         baseline: StoredRun,

@@ -17,13 +17,14 @@ from trackeval.promotion.same_model import (
     was_evaluated,
 )
 from trackeval.registry.base import Registry, Version
+from trackeval.registry.entries import Contents
 from trackeval.registry.moves import model_lock
+from trackeval.registry.page import refresh_page
 from trackeval.registry.references import Reference
-from trackeval.registry.results import attach, is_attached, refresh_page
+from trackeval.registry.results import attach, is_attached
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
 from trackeval.runs.masking import refuse_unmasked
-from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import Stored, runs_of
 from trackeval.tasks.servable import why_not_servable
@@ -107,14 +108,11 @@ def one_model(stored: Stored, action: str) -> list[StoredRun]:
 
 
 def attach_all(registry: Registry, version: Version, runs: list[StoredRun]) -> None:
-    for number, run in enumerate(runs):
-        attach_results(registry, resolve(registry, version.reference) if number else version, run)
-
-
-def attach_results(registry: Registry, version: Version, run: StoredRun) -> None:
-    if not is_attached(registry, version, run):
-        deliver_if_needed(registry, run)
-        attach(registry, version, run)
+    for run in runs:
+        version = resolve(registry, version.reference)
+        if not is_attached(registry, version, run):
+            deliver_if_needed(registry, run)
+            attach(registry, version, run)
     refresh_page(registry, version)
 
 
@@ -127,11 +125,11 @@ def _is_worth_replacing(registry: Registry, version: Version, run: StoredRun) ->
     model = with_recovered_code(run)[0]
     if why_not_servable(run.task, model):
         return False
-    if not version.identity and was_evaluated(version, run):
+    if not version.contents and was_evaluated(version, run):
         return False  # Someone else's version, and the user means that very one.
     loadable = is_loadable(registry, version)
     if loadable is None:  # In W&B, a version of release 0.1.0 lacks only the user's code.
-        return bool(version.identity and model.user_code)
+        return bool(version.contents and model.user_code)
     return not loadable
 
 
@@ -151,10 +149,12 @@ def _create(
     with scratch("register") as parent:
         folder = parent / "version"
         write_package(folder, run.manifest, files, for_mlflow=registry.model.registry == "mlflow")
-        identity = ModelIdentity.of(files.card).to_dict() | {"card": file_sha256(folder / CARD)}
-        identity |= {"replaces": replaces.number} if replaces else {}
+        identity = ModelIdentity.of(files.card).to_dict()
+        contents = Contents(**identity, card=file_sha256(folder / CARD), not_loadable=why)
+        if replaces:
+            contents.replaces = replaces.number
         deliver_if_needed(registry, run)
-        version = registry.create(folder, {"format": FORMAT, **identity, "not_loadable": why}, run)
+        version = registry.create(folder, contents, run)
     if why:
         log.warning(f"{version.reference} keeps the weights, but cannot be served: {why}.")
     return Registration(version, True, sorted(files.code))

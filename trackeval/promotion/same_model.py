@@ -32,7 +32,7 @@ def existing_version(registry: Registry, sources: ModelSources) -> Version | Non
     first = next(matches, None)
     if first is None or _was_made_loadable(first):
         return first
-    if not first.identity and was_evaluated(first, sources.run):
+    if not first.contents and was_evaluated(first, sources.run):
         return first
     return next(filter(_was_made_loadable, matches), first)
 
@@ -40,7 +40,11 @@ def existing_version(registry: Registry, sources: ModelSources) -> Version | Non
 def version_lacking_files(registry: Registry, sources: ModelSources) -> Version | None:
     """Find a version of this model that 0.1.0 stored without its chat template or other files."""
     for version, why in _compared(registry, sources):
-        if why == OTHER_FILES and version.identity and "other_files" not in version.identity:
+        if (
+            why == OTHER_FILES
+            and version.contents
+            and "other_files" not in version.contents.model_fields_set
+        ):
             return version
     return None
 
@@ -60,16 +64,16 @@ def check_same_model(registry: Registry, version: Version, sources: ModelSources
 
 
 def _was_made_loadable(version: Version) -> bool:
-    return "card" in version.identity and not version.identity["not_loadable"]
+    return bool(version.contents and version.contents.card and not version.contents.not_loadable)
 
 
 def _compared(registry: Registry, sources: ModelSources) -> Iterator[tuple[Version, str | None]]:
     """Yield the versions that may have the model, the likeliest first, each with its difference."""
     versions, run, model = registry.versions(), sources.run, sources.model
     for version in versions:
-        for entry in version.of_kind("result"):
-            if entry["run"] == run.id:
-                known = ModelIdentity.model_validate(version.identity or entry["model"])
+        for entry in version.results:
+            if entry.run == run.id:
+                known = version.contents or entry.model
                 yield version, _lacking(registry, version, known, sources)
     source = expand_known(model.source)
     if (
@@ -80,26 +84,26 @@ def _compared(registry: Registry, sources: ModelSources) -> Iterator[tuple[Versi
     ):
         yield evaluated, _difference(registry, evaluated, sources)
     for version in versions if model.digest else ():
-        if version.identity:
+        if version.contents:
             yield version, _difference(registry, version, sources)
             continue
-        for entry in version.of_kind("result"):  # They tell what another tool's version holds.
-            known = ModelIdentity.model_validate(entry["model"])
+        for entry in version.results:  # They tell what another tool's version holds.
+            known = entry.model
             why = known.difference(ModelIdentity.of(model))
             yield version, why or _lacking(registry, version, known, sources)
 
 
 def _difference(registry: Registry, version: Version, sources: ModelSources) -> str | None:
-    model, known = sources.model, ModelIdentity.model_validate(version.identity)
+    model, known = sources.model, version.contents or ModelIdentity()
     if why := known.difference(ModelIdentity.of(model)):
         return why
-    if version.identity and "code" not in version.identity:
+    if version.contents and "code" not in known.model_fields_set:
         known_code = _code_in_first_run(registry, version, sources)
         if why := known_code.difference(ModelIdentity.of(model)):
             return why
     if why := _lacking(registry, version, known, sources):
         return why
-    if version.identity:
+    if version.contents:
         return None
     folder = download_version(registry, version, sources.progress)
     if model.files and set(model.files.values()) <= set(folder_hashes(folder).values()):
@@ -113,7 +117,7 @@ def _code_in_first_run(
     registry: Registry, version: Version, sources: ModelSources
 ) -> ModelIdentity:
     """The earliest versions have the hash of the user's code only in their runs."""
-    for entry in version.of_kind("result"):
+    for entry in version.results:
         with suppress(EvidenceGoneError):
             first = open_result(registry, version, entry, sources.progress).manifest.model
             if first.digest:
@@ -128,7 +132,7 @@ def _lacking(
     model = sources.model
     recorded = known.model_fields_set & ModelIdentity.of(model).model_fields_set
     needed = {WEIGHTS: model.files} if model.is_whole_module and "program" not in recorded else {}
-    if version.identity or not was_evaluated(version, sources.run):
+    if version.contents or not was_evaluated(version, sources.run):
         if "configuration" not in recorded:
             needed[CONFIGURATION] = describing_files(model.files, model.format)
         if "other_files" not in recorded:

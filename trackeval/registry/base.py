@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
+from trackeval.predict.documents import JsonModel
+from trackeval.registry.entries import Contents, Decision, Evidence, Link, Result
 from trackeval.registry.references import Reference
-from trackeval.runs.migrations import upgraded
+from trackeval.runs.migrations import FORMAT, upgraded
 from trackeval.runs.run import StoredRun
 
 if TYPE_CHECKING:
     from trackeval.registry.page import Page
 
-Entry = dict[str, Any]
-IDENTITY = "model"
+StoredEntry = dict[str, Any]
+"""An entry as a registry keeps it. Its key begins with its kind, such as `result_`."""
+CONTENTS = "model"
+Mark = Literal["done", "withdrawn"]
+_Entry = TypeVar("_Entry", bound=JsonModel)
+
+
+def stored_form(entry: JsonModel) -> StoredEntry:
+    return entry.to_dict() | {"format": FORMAT}
 
 
 @dataclass(frozen=True)
@@ -24,8 +34,8 @@ class Version:
     reference: Reference
     """Pinned to the version's number."""
     aliases: list[str]
-    entries: dict[str, Entry]
-    """What trackeval has recorded on the version. Entries are added and never overwritten."""
+    entries: dict[str, StoredEntry]
+    """What trackeval has recorded on the version. The properties below read it, oldest first."""
     fingerprint: str | None = None
     """Identifies the files, if they cannot change."""
     stage: str | None = None
@@ -36,16 +46,58 @@ class Version:
     def number(self) -> str:
         return str(self.reference.version)
 
-    @property
-    def identity(self) -> Entry:
-        """What the version was made from. It is empty unless trackeval made it."""
-        return next(iter(self.of_kind(IDENTITY)), {})
+    @cached_property
+    def contents(self) -> Contents | None:
+        """What the version was made from, or None if another tool made it."""
+        return next(iter(self._read(CONTENTS, Contents)), None)
 
-    def of_kind(self, kind: str) -> list[Entry]:
-        """Return the `model`, `result`, `move`, `refusal` or `replaced` entries, oldest first."""
-        found = [entry for key, entry in self.entries.items() if key.partition("_")[0] == kind]
-        found = [upgraded("entry", entry, self.reference) for entry in found]
-        return sorted(found, key=lambda entry: entry.get("sequence", 0))
+    @property
+    def weights(self) -> str | None:
+        """The digest of the version's weights, if trackeval has ever seen them."""
+        known = [self.contents] if self.contents else [result.model for result in self.results]
+        return next(filter(None, (model.digest for model in known)), None)
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return sorted(self._read("result", Result), key=lambda result: result.sequence)
+
+    @property
+    def latest_of_each_set(self) -> dict[str, Result]:
+        """Empty unless the latest result is of a suite."""
+        if not self.results or not self.results[-1].set:
+            return {}
+        return {result.set: result for result in self.results if result.set}
+
+    @cached_property
+    def moves(self) -> list[Decision]:
+        """The moves of any alias to this version that were begun."""
+        return sorted(self._read("move", Decision), key=lambda move: move.sequence)
+
+    @cached_property
+    def refusals(self) -> list[Decision]:
+        return self._read("refusal", Decision)
+
+    @cached_property
+    def takebacks(self) -> list[Decision]:
+        """The rollbacks that took an alias from this version."""
+        return self._read("replaced", Decision)
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        """The promotions of this version that were completed or refused."""
+        done = [m for m in self.moves if m.action == "promote" and self.is_marked(m, "done")]
+        return sorted([*done, *self.refusals], key=lambda each: (each.attempt, each.time))
+
+    def is_marked(self, move: Decision, mark: Mark) -> bool:
+        return f"{mark}_{move.id}" in self.entries
+
+    def _read(self, kind: str, model: type[_Entry]) -> list[_Entry]:
+        found = []
+        for key, entry in self.entries.items():
+            if key.partition("_")[0] == kind:
+                current = upgraded("entry", entry, self.reference)
+                found.append(model.parse(current, f"{self.reference}, the record {key}"))
+        return found
 
 
 class Registry(Protocol):
@@ -71,7 +123,7 @@ class Registry(Protocol):
     def lacks_run(self, run: StoredRun) -> bool:
         """Whether the run must be delivered to `run_store` before anything is stored for it."""
 
-    def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
+    def create(self, folder: Path, contents: Contents, run: StoredRun) -> Version:
         """Make a version from the files in a folder."""
 
     def download(self, version: Version, folder: Path) -> None: ...
@@ -79,24 +131,27 @@ class Registry(Protocol):
     def has_mlmodel(self, version: Version) -> bool | None:
         """Whether MLflow can load the version. None if the registry is not MLflow's."""
 
-    def add_entry(self, version: Version, key: str, entry: Entry) -> None: ...
+    def why_out_of_reach(self, version: Version) -> str | None:
+        """Say so if the version's files are on a disk that other machines cannot read."""
+
+    def add_entry(self, version: Version, key: str, entry: StoredEntry) -> None: ...
 
     def show_result(self, version: Version, page: Page) -> None:
         """Put this on the version's page, in place of the last."""
 
-    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
-        """Upload a run's archive. Returns its `location` and a `link` to the run."""
+    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Evidence:
+        """Upload a run's archive."""
 
     def has_evidence(self, location: str) -> bool: ...
 
     def fetch_evidence(self, location: str, folder: Path) -> None:
         """Only for a location that `has_evidence` has accepted."""
 
-    def store_report(self, version: Version, run: StoredRun, report: Path) -> Entry:
-        """Upload a page. Returns a `link` to it, and perhaps a `page` within the registry."""
+    def store_report(self, version: Version, run: StoredRun, report: Path) -> Link:
+        """Upload a promotion's report."""
 
     def set_alias(self, version: Version, alias: Reference) -> None:
-        """Raises `TrackevalError` only if the alias has surely not moved."""
+        """Raises `TrackevalError` only if the registry has refused the request."""
 
     def note_holder(self, version: Version, alias: Reference) -> None:
         """Keep on the model, if it can be, that the alias has had a holder."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trackeval.errors import NotComparableError, TrackevalError, describe_os_error
 from trackeval.utils.cache import cache_root
+from trackeval.utils.progress import log
 from trackeval.utils.secrets import redacted_error, without_credentials
 
 # The clients wrap what went wrong in one or two classes of their own, so only the words tell.
@@ -63,6 +64,16 @@ def registry_errors(what: object, store: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise TrackevalError(f"{what}: {explain(error, store)}") from None
+
+
+@contextmanager
+def only_warning(consequence: str, store: str) -> Iterator[None]:
+    """Enclose a write whose failure must not hide what the command has already done."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, TrackevalError) else explain(error, store)
+        log.warning(f"{consequence}: {cause}")
 
 
 def explain(error: Exception, store: str) -> str:

@@ -8,18 +8,17 @@ if it is the latest that was not withdrawn and the alias points at its version.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trackeval.registry.base import Entry, Registry, Version
+from trackeval.registry.base import Registry, Version
+from trackeval.registry.entries import Decision, Event
 from trackeval.registry.references import Reference
 from trackeval.registry.versions import staged_holder
-
-OUTSIDE = "moved outside trackeval"
 
 
 @dataclass(frozen=True)
 class Move:
     """A move's entry, and the marks that were set on it."""
 
-    entry: Entry
+    entry: Decision
     done: bool
     withdrawn: bool
 
@@ -31,17 +30,17 @@ class History:
     alias: Reference
     versions: dict[str, Version]
     holder: Version | None
-    events: list[Entry]
+    events: list[Event]
     """Oldest first: the moves that took place, and the holders that nothing explains."""
-    unconfirmed: Entry | None
+    unconfirmed: Decision | None
     """A move that took place but was not marked done."""
 
     @property
-    def refusals(self) -> list[Entry]:
-        """Oldest first."""
-        entries = (entry for each in self.versions.values() for entry in each.of_kind("refusal"))
+    def refusals(self) -> list[Decision]:
+        """Return the promotions to the alias that were refused, oldest first."""
+        entries = (entry for version in self.versions.values() for entry in version.refusals)
         found = [entry for entry in entries if _concerns(entry, self.alias)]
-        return sorted(found, key=lambda entry: (entry["time"], entry["attempt"]))
+        return sorted(found, key=lambda entry: (entry.time, entry.attempt))
 
     @property
     def holder_number(self) -> str | None:
@@ -53,15 +52,20 @@ class History:
         return self.holder or staged_holder(self.alias, self.versions.values())
 
     def former_holders(self) -> list[str]:
-        """The latest first. A rollback undoes a move, so what it took back is not among them."""
+        """Return the versions that held the alias before, the latest first.
+
+        A rollback undoes a move, so the version that it took back is not among them.
+        """
         stack: list[str | None] = []
         for event in self.events:
-            if event["action"] == "rollback" and event["version"] in stack[:-1]:
+            if event.action == "rollback" and event.version in stack[:-1]:
                 stack.pop()
-                while stack[-1] != event["version"]:
+                while stack[-1] != event.version:
                     stack.pop()
+            elif event.previous is None:  # It may have taken over from a legacy stage.
+                stack += [event.baseline_version, event.version]
             else:
-                stack.append(event["version"])
+                stack.append(event.version)
         return [n for n in dict.fromkeys(reversed(stack)) if n and n != self.holder_number]
 
 
@@ -75,40 +79,40 @@ def read_history(registry: Registry, alias: Reference) -> History:
             break
     moves = moves_of(versions.values(), alias)
     effective = [move.entry for move in moves if move.done]
-    since = effective[-1]["sequence"] if effective else 0
-    later = (m.entry for m in reversed(moves) if m.entry["sequence"] > since and not m.withdrawn)
-    unconfirmed = next((move for move in later if move["version"] == number), None)
+    since = effective[-1].sequence if effective else 0
+    later = (m.entry for m in reversed(moves) if m.entry.sequence > since and not m.withdrawn)
+    unconfirmed = next((move for move in later if move.version == number), None)
     events = _with_outside_moves(effective + ([unconfirmed] if unconfirmed else []), number)
     return History(alias, versions, holder, events, unconfirmed)
 
 
 def moves_of(versions: Iterable[Version], alias: Reference) -> list[Move]:
-    """Every move of the alias that was begun, oldest first."""
+    """Return every move of the alias that was begun, oldest first."""
     moves = [
-        Move(move, f"done_{move['id']}" in each.entries, f"withdrawn_{move['id']}" in each.entries)
-        for each in versions
-        for move in each.of_kind("move")
+        Move(move, version.is_marked(move, "done"), version.is_marked(move, "withdrawn"))
+        for version in versions
+        for move in version.moves
         if _concerns(move, alias)
     ]
-    return sorted(moves, key=lambda move: (move.entry["sequence"], move.entry["time"]))
-
-
-def _concerns(entry: Entry, alias: Reference) -> bool:
-    return (entry["alias"], entry["model"]) == (alias.alias_key, short_name(alias))
-
-
-def _with_outside_moves(moves: list[Entry], holder: str | None) -> list[Entry]:
-    events: list[Entry] = []
-    last = None
-    for move in [*moves, None]:
-        if (found := move["previous"] if move else holder) != last:
-            events.append({"action": OUTSIDE, "version": found, "previous": last})
-        if move:
-            events.append(move)
-            last = move["version"]
-    return events
+    return sorted(moves, key=lambda move: (move.entry.sequence, move.entry.time))
 
 
 def short_name(reference: Reference) -> str:
     """W&B shares an artifact's metadata among its collections, and the organisation is optional."""
     return "/".join(reference.name.split("/")[-2:])
+
+
+def _concerns(entry: Decision, alias: Reference) -> bool:
+    return (entry.alias, entry.model) == (alias.alias_key, short_name(alias))
+
+
+def _with_outside_moves(moves: list[Decision], holder: str | None) -> list[Event]:
+    events: list[Event] = []
+    last = None
+    for move in [*moves, None]:
+        if (found := move.previous if move else holder) != last:
+            events.append(Event(action="moved outside trackeval", version=found, previous=last))
+        if move:
+            events.append(move)
+            last = move.version
+    return events

@@ -1,15 +1,19 @@
 """Downloading MLflow artifacts from whichever store has them."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from trackeval.registry.errors import registry_errors
 from trackeval.runs.manifest import TrainingRun
+from trackeval.tracking.destinations import sqlite_path
 from trackeval.tracking.mlflow_store import (
     bounded_requests,
     connect,
+    is_database,
     patient_transfers,
     run_link,
     unless_absent,
@@ -46,6 +50,44 @@ def locate(source: str, run_id: str | None, stores: Sequence[str]) -> tuple[str,
         if owner and unless_absent(client.get_run, owner):
             return source, uri
     return None
+
+
+def is_local(address: str) -> bool:
+    return urlsplit(address).scheme in ("", "file")
+
+
+def why_out_of_reach(source: str, uri: str) -> str | None:
+    """Say so if the store has left the files of `runs:/ID` or `models:/m-ID` on one client's disk.
+
+    A folder may also be one that all machines share. A server shows that by seeing the files, and
+    the owner of a bare database by choosing another folder than MLflow's default, `./mlruns`.
+    """
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request_safe
+
+    if sqlite_path(uri) or not (is_database(uri) or uri.startswith("http")):
+        return None
+    if source.startswith("models:/m-"):
+        logged = unless_absent(connect(uri).get_logged_model, owner := source.split("/")[1])
+        folder, listing = (
+            logged and logged.artifact_location,
+            f"logged-models/{owner}/artifacts/directories",
+        )
+    elif source.startswith("runs:/"):
+        run = unless_absent(connect(uri).get_run, owner := source.split("/")[1])
+        folder, listing = run and run.info.artifact_uri, f"artifacts/list?run_id={owner}"
+    else:
+        return None
+    if not folder or not is_local(folder):
+        return None
+    if is_database(uri):
+        is_shared = not re.search(r"/mlruns/\d+/", folder)
+    else:
+        reply = http_request_safe(get_default_host_creds(uri), f"/api/2.0/mlflow/{listing}", "GET")
+        is_shared = bool(reply.json().get("files"))
+    if is_shared:
+        return None
+    return f"MLflow keeps the files on a client's own disk, in {folder}, out of production's reach"
 
 
 def names_in(source: str, uri: str) -> set[str]:

@@ -14,10 +14,11 @@ from urllib.parse import urlsplit
 from mlflow.entities import LoggedModelInput, Metric
 from mlflow.exceptions import MlflowException
 
-from trackeval.errors import TrackevalError, UsageError, brief
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.card import MLMODEL
 from trackeval.registry import mlflow_artifacts
-from trackeval.registry.base import Entry, Version
+from trackeval.registry.base import StoredEntry, Version, stored_form
+from trackeval.registry.entries import Contents, Evidence, Link
 from trackeval.registry.mlflow_tags import Tags, UnityCatalogTags
 from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
@@ -25,7 +26,7 @@ from trackeval.runs.journal import JournalReader
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import payloads
-from trackeval.tracking.destinations import sqlite_path, states_in_store
+from trackeval.tracking.destinations import states_in_store
 from trackeval.tracking.mlflow_store import (
     connect,
     is_databricks,
@@ -35,7 +36,6 @@ from trackeval.tracking.mlflow_store import (
     unless_absent,
 )
 from trackeval.tracking.mlflow_tracker import dataset_of
-from trackeval.utils.progress import log
 from trackeval.utils.secrets import without_credentials
 
 _MOST_MODELS = 10_000
@@ -94,13 +94,20 @@ class MlflowRegistry:
     def lacks_run(self, run: StoredRun) -> bool:
         return self._delivered(run) is None
 
-    def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
+    def create(self, folder: Path, contents: Contents, run: StoredRun) -> Version:
         if is_unity_catalog(self.uri) and not (folder / MLMODEL).is_file():
             raise TrackevalError(
                 f"{self.model}: Unity Catalog takes only models that can be served, and this one "
-                f"cannot: {identity['not_loadable']}."
+                f"cannot: {contents.not_loadable}."
             )
         run_id = str(self._tracked(run).run_id)
+        if why := mlflow_artifacts.why_out_of_reach(f"runs:/{run_id}", self.run_store):
+            raise TrackevalError(
+                f"No version of {self.model} was made: {why}. Create an experiment whose files "
+                "production can read (`mlflow experiments create -n NAME -l s3://…`, or on a "
+                "server that serves artifacts), deliver the run to it with `trackeval sync "
+                f"{run.path} track.mlflow.uri=URI track.mlflow.experiment=NAME`, and repeat."
+            )
         source, model_id = self._upload(folder, run_id)
         try:
             self._client.create_registered_model(self._name)
@@ -113,8 +120,7 @@ class MlflowRegistry:
                     self._name,
                     source,
                     run_id,
-                    self._tags.of_new_version(identity),
-                    description=payloads.description(run),
+                    self._tags.of_new_version(stored_form(contents)),
                     model_id=model_id,
                 )
         except MlflowException:
@@ -135,24 +141,34 @@ class MlflowRegistry:
             names = unless_absent(mlflow_artifacts.names_in, *self._files_of(version))
         return MLMODEL in (names or ())
 
-    def add_entry(self, version: Version, key: str, entry: Entry) -> None:
+    def why_out_of_reach(self, version: Version) -> str | None:
+        source, run_id = self._source(version), version.native.run_id
+        if self.uri.startswith("databricks"):  # It keeps a copy of its own.
+            return None
+        if not source.startswith(("models:", "runs:")):
+            source = f"runs:/{run_id}" if run_id and mlflow_artifacts.is_local(source) else source
+        reasons = (mlflow_artifacts.why_out_of_reach(source, uri) for uri in self._stores)
+        return next(filter(None, reasons), None)
+
+    def add_entry(self, version: Version, key: str, entry: StoredEntry) -> None:
         self._tags.add_entry(version.number, key, entry)
 
     def show_result(self, version: Version, page: Page) -> None:
-        earlier = {name for each in version.of_kind("result") for name in each["metrics"]}
-        sets = {each["set"] for each in version.of_kind("result") if "set" in each}
+        earlier = {name for each in version.results for name in each.metrics}
+        sets = {each.set for each in version.results if each.set}
         earlier |= {f"{each}_{name}" for each in sets for name in earlier}
         self._tags.show(version.native, page.fields, earlier)
         if (text := page.description(version.native.description)) != version.native.description:
             self._client.update_model_version(self._name, version.number, text)
 
-    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
+    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Evidence:
         state = self._tracked(run)
         with patient_transfers():
             self._client.log_artifact(state.run_id, str(archive), "evidence")
         if (source := self._source(version)).startswith("models:/m-"):
             self._log_to_model(source.split("/")[1], str(state.run_id), run)
-        return {"location": f"runs:/{state.run_id}/evidence/{archive.name}", **self._links(state)}
+        location = f"runs:/{state.run_id}/evidence/{archive.name}"
+        return Evidence(location=location, **self._link(state).to_dict())
 
     def has_evidence(self, location: str) -> bool:
         if not _EVIDENCE.fullmatch(location):
@@ -165,11 +181,11 @@ class MlflowRegistry:
         if found := mlflow_artifacts.locate(location, None, self._stores):
             mlflow_artifacts.download(*found, folder)
 
-    def store_report(self, version: Version, run: StoredRun, report: Path) -> Entry:
+    def store_report(self, version: Version, run: StoredRun, report: Path) -> Link:
         state = self._tracked(run)
         with patient_transfers():
             self._client.log_artifact(state.run_id, str(report), "promotions")
-        return self._links(state, f"promotions/{report.name}")
+        return self._link(state, f"promotions/{report.name}")
 
     def set_alias(self, version: Version, alias: Reference) -> None:
         if not alias.is_stage:
@@ -181,10 +197,7 @@ class MlflowRegistry:
             )
 
     def note_holder(self, version: Version, alias: Reference) -> None:
-        try:
-            self._client.set_registered_model_tag(self._name, _holder_tag(alias), version.number)
-        except MlflowException as error:
-            log.warning(f"{alias} was moved, but its model takes no tag ({brief(error, 200)}).")
+        self._client.set_registered_model_tag(self._name, _holder_tag(alias), version.number)
 
     def last_holder(self, alias: Reference) -> str | None:
         model = unless_absent(self._client.get_registered_model, self._name)
@@ -248,14 +261,13 @@ class MlflowRegistry:
             )
         return address, (servers or self._stores)[-1]
 
-    def _links(self, state: SyncState, artifact: str = "") -> Entry:
-        """A `link` for anywhere, and a `page` that works within the registry's own interface."""
+    def _link(self, state: SyncState, artifact: str = "") -> Link:
         within = f"/artifacts/{artifact}" if artifact else ""
         link = state.url + within if state.url else f"runs:/{state.run_id}/{artifact}".rstrip("/")
         if self.run_store != self.uri or is_databricks(self.uri):
-            return {"link": link, "page": None}
+            return Link(link=link, page=None)
         experiment = self._client.get_run(state.run_id).info.experiment_id
-        return {"link": link, "page": f"#/experiments/{experiment}/runs/{state.run_id}{within}"}
+        return Link(link=link, page=f"#/experiments/{experiment}/runs/{state.run_id}{within}")
 
     def _delivered(self, run: StoredRun) -> SyncState | None:
         for state in reversed(states_in_store(run.path, self.run_store)):
@@ -272,12 +284,6 @@ class MlflowRegistry:
 
     def _upload(self, folder: Path, run_id: str) -> tuple[str, str | None]:
         info = self._client.get_run(run_id).info
-        if urlsplit(info.artifact_uri).scheme in ("", "file") and not sqlite_path(self.run_store):
-            log.warning(
-                f"MLflow keeps this experiment's files on the client's own disk, in "
-                f"{info.artifact_uri}, where other machines and later CI jobs may not find them. "
-                "Use a server that proxies artifacts, or an experiment with a shared location."
-            )
         name = re.sub(r"[^\w-]", "_", self._name)
         try:
             model = self._client.create_logged_model(info.experiment_id, name, source_run_id=run_id)

@@ -10,7 +10,7 @@ from typing import Any
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import file_sha256
 from trackeval.registry import mlflow_artifacts
-from trackeval.registry.base import IDENTITY, Entry
+from trackeval.registry.base import CONTENTS, StoredEntry
 from trackeval.registry.references import Reference
 from trackeval.tracking.mlflow_store import experiment_id
 from trackeval.utils.cache import cached
@@ -29,10 +29,10 @@ class Tags:
     def __init__(self, client: Any, model: Reference) -> None:
         self._client, self._model = client, model
 
-    def of_new_version(self, identity: Entry) -> dict[str, str]:
-        return {_ENTRY + IDENTITY: json.dumps(identity)}
+    def of_new_version(self, contents: StoredEntry) -> dict[str, str]:
+        return {_ENTRY + CONTENTS: json.dumps(contents)}
 
-    def entries(self, native: Any) -> dict[str, Entry]:
+    def entries(self, native: Any) -> dict[str, StoredEntry]:
         try:
             return self._read(native.tags)
         except (KeyError, TypeError, ValueError):
@@ -41,7 +41,7 @@ class Tags:
                 "written. Restore it."
             ) from None
 
-    def add_entry(self, number: str, key: str, entry: Entry) -> None:
+    def add_entry(self, number: str, key: str, entry: StoredEntry) -> None:
         self._set(number, _ENTRY + key, json.dumps(entry))
 
     def show(self, native: Any, fields: Mapping[str, Any], outdated: set[str]) -> None:
@@ -54,7 +54,7 @@ class Tags:
             if native.tags.get(name) != value:
                 self._set(number, name, value)
 
-    def _read(self, tags: Mapping[str, str]) -> dict[str, Entry]:
+    def _read(self, tags: Mapping[str, str]) -> dict[str, StoredEntry]:
         return {
             name.removeprefix(_ENTRY): dict(json.loads(value))
             for name, value in tags.items()
@@ -84,7 +84,7 @@ class UnityCatalogTags(Tags):
         super().__init__(client, model)
         self._tracking_uri = tracking_uri
 
-    def add_entry(self, number: str, key: str, entry: Entry) -> None:
+    def add_entry(self, number: str, key: str, entry: StoredEntry) -> None:
         present = self._client.get_model_version(self._model.name, number).tags
         taken = sum(not name.startswith(_PLAIN) for name in present) + self.MAX_PLAIN
         if len(json.dumps(entry)) <= self.MAX_LENGTH:
@@ -100,7 +100,7 @@ class UnityCatalogTags(Tags):
         for name, value in tags.items():
             self._set(number, name, value)
 
-    def _read(self, tags: Mapping[str, str]) -> dict[str, Entry]:
+    def _read(self, tags: Mapping[str, str]) -> dict[str, StoredEntry]:
         entries = self._archived(json.loads(tags[_ARCHIVE])) if _ARCHIVE in tags else {}
         for key, entry in super()._read(tags).items():
             if entry.keys() == {"parts"}:
@@ -117,7 +117,9 @@ class UnityCatalogTags(Tags):
             for name in (names if every else names[: self.MAX_PLAIN])
         }
 
-    def _archive(self, number: str, present: Mapping[str, str], new: dict[str, Entry]) -> None:
+    def _archive(
+        self, number: str, present: Mapping[str, str], new: dict[str, StoredEntry]
+    ) -> None:
         experiment = experiment_id(self._client, self._tracking_uri, "trackeval")
         name = f"records of {self._model.at(number)}"
         run_id = self._client.create_run(experiment, run_name=name).info.run_id
@@ -128,10 +130,10 @@ class UnityCatalogTags(Tags):
             self._set(number, _ARCHIVE, json.dumps({"run": run_id, "sha256": file_sha256(file)}))
         for prefix in (_ENTRY, _PART):
             for tag in present:
-                if tag.startswith(prefix) and tag != _ENTRY + IDENTITY:
+                if tag.startswith(prefix) and tag != _ENTRY + CONTENTS:
                     self._delete(number, tag)
 
-    def _archived(self, where: Mapping[str, str]) -> dict[str, Entry]:
+    def _archived(self, where: Mapping[str, str]) -> dict[str, StoredEntry]:
         source = f"runs:/{where['run']}/entries.json"
 
         def fetch(folder: Path) -> None:
@@ -145,6 +147,6 @@ class UnityCatalogTags(Tags):
         return dict(json.loads((folder / "entries.json").read_bytes()))
 
 
-def _without_spaces(entry: Entry) -> str:
+def _without_spaces(entry: StoredEntry) -> str:
     """A tag may not begin or end with a space, and a part may be cut anywhere."""
     return json.dumps(entry, separators=(",", ":")).replace(" ", r"\u0020")

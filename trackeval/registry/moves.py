@@ -10,16 +10,16 @@ import secrets
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import json_digest
-from trackeval.registry.base import Entry, Registry, Version
+from trackeval.registry.base import Mark, Registry, Version, stored_form
+from trackeval.registry.entries import Decision, Grounds, timestamp
+from trackeval.registry.errors import only_warning, registry_errors
 from trackeval.registry.history import History, Move, moves_of, short_name
 from trackeval.registry.references import Reference
-from trackeval.registry.results import timestamp
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.provenance import github_job
 from trackeval.utils.cache import cache_root
@@ -39,37 +39,75 @@ def model_lock(registry: Registry) -> FileLock:
 def confirm(registry: Registry, history: History) -> None:
     """Finish the record of a move whose process was killed after it had set the alias."""
     if history.unconfirmed and history.holder:
-        registry.note_holder(history.holder, history.alias)
-        _mark(registry, history.holder, history.unconfirmed, "done")
+        _finish(registry, history.holder, history.alias, history.unconfirmed)
 
 
-def record_refusal(registry: Registry, history: History, version: Version, **evidence: Any) -> None:
-    refusal = _record(history, version, evidence | {"action": "refuse"})
-    registry.add_entry(version, f"refusal_{refusal['id']}", refusal)
+def record_refusal(
+    registry: Registry, history: History, version: Version, grounds: Grounds
+) -> None:
+    refusal = _decision(history, version, grounds)
+    registry.add_entry(version, f"refusal_{refusal.id}", stored_form(refusal))
 
 
-def move_alias(registry: Registry, history: History, version: Version, **evidence: Any) -> Entry:
-    """Move the alias from the holder in `history`. Raises if anyone else moves it meanwhile."""
-    alias = history.alias
+def record_takeback(registry: Registry, replaced: Version, rollback: Decision) -> None:
+    """Copy a rollback onto the version that lost the alias, for its page."""
+    with only_warning(f"{replaced.reference} does not tell of its rollback", registry.store):
+        registry.add_entry(replaced, f"replaced_{rollback.id}", stored_form(rollback))
+
+
+def move_alias(
+    registry: Registry, history: History, version: Version, grounds: Grounds
+) -> Decision:
+    """Move the alias from the holder in `history`. Raises if anyone else moves it meanwhile.
+
+    Once the alias is on the version, a registry that fails causes only warnings.
+    """
+    alias, move = history.alias, _decision(history, version, grounds)
     with model_lock(registry) as lock:
-        machine = _machine(Path(lock.lock_file))
-        earlier = _wait_for_others(registry, alias, machine)
-        _expect_holder(registry, alias, history.holder_number, "so it was left alone")
-        sequence = max((each.entry["sequence"] for each in earlier), default=0) + 1
-        move = _record(history, version, evidence) | {"sequence": sequence, "machine": machine}
-        started = time.monotonic()
-        registry.add_entry(version, f"move_{move['id']}", move)
+        move.machine = _machine(Path(lock.lock_file))
+        earlier = _wait_for_others(registry, alias, move.machine)
+        _expect_holder(alias, registry.find(alias), history.holder_number, "so it was left alone")
+        known = {event.id for event in history.events if isinstance(event, Decision)}
+        if any(each.done and each.entry.id not in known for each in earlier):
+            raise TrackevalError(f"Someone else moved {alias} away and back meanwhile. {_REPEAT}")
+        move.sequence = max((each.entry.sequence for each in earlier), default=0) + 1
+        move.time, started = timestamp(), time.monotonic()
+        registry.add_entry(version, f"move_{move.id}", stored_form(move))
         try:
-            _wait_for_rivals(registry, alias, move, {each.entry["id"] for each in earlier}, started)
-            _expect_holder(registry, alias, history.holder_number, "so it was left alone")
-            registry.set_alias(version, alias)
-        except TrackevalError:  # Any other error leaves open whether the alias was set.
+            _wait_for_rivals(registry, alias, move, {each.entry.id for each in earlier}, started)
+            _expect_holder(alias, registry.find(alias), move.previous, "so it was left alone")
+        except TrackevalError:
             _mark(registry, version, move, "withdrawn")
             raise
-        _expect_holder(registry, alias, version.number, "just as this command set it")
-        registry.note_holder(version, alias)
-        _mark(registry, version, move, "done")
+        _set_alias(registry, version, alias, move)
+        holder: Version | None = version
+        with only_warning(f"{alias} was moved, but could not be read back", registry.store):
+            holder = registry.find(alias)
+        _expect_holder(alias, holder, version.number, "just as this command set it")
+        _finish(registry, version, alias, move)
     return move
+
+
+def _set_alias(registry: Registry, version: Version, alias: Reference, move: Decision) -> None:
+    """A request can fail after it has taken effect, as when only its reply is lost."""
+    try:
+        registry.set_alias(version, alias)
+    except Exception as error:
+        with registry_errors(f"{alias} may or may not have moved", registry.store):
+            holder = registry.find(alias)
+        if holder and holder.number == version.number:
+            return
+        if isinstance(error, TrackevalError):  # After any other, it may yet take effect.
+            _mark(registry, version, move, "withdrawn")
+        raise
+
+
+def _finish(registry: Registry, version: Version, alias: Reference, move: Decision) -> None:
+    with only_warning(f"{alias} was moved, but its model takes no tag", registry.store):
+        registry.note_holder(version, alias)
+    unfinished = f"{alias} was moved, and repeating the command will only finish the record of it"
+    with only_warning(unfinished, registry.store):
+        _mark(registry, version, move, "done")
 
 
 def _wait_for_others(registry: Registry, alias: Reference, machine: str) -> list[Move]:
@@ -77,13 +115,13 @@ def _wait_for_others(registry: Registry, alias: Reference, machine: str) -> list
     until = time.monotonic() + LEASE_SECONDS  # Another machine's clock may be ahead.
     while True:
         moves = moves_of(registry.versions(), alias)
-        last_done = max((each.entry["sequence"] for each in moves if each.done), default=0)
+        last_done = max((each.entry.sequence for each in moves if each.done), default=0)
         under_way = [
             each
             for each in moves
             if not each.withdrawn
-            and each.entry["sequence"] > last_done
-            and each.entry.get("machine") != machine
+            and each.entry.sequence > last_done
+            and each.entry.machine != machine
             and _age(each.entry) < LEASE_SECONDS
         ]
         if not under_way or time.monotonic() > until:
@@ -92,18 +130,18 @@ def _wait_for_others(registry: Registry, alias: Reference, machine: str) -> list
 
 
 def _wait_for_rivals(
-    registry: Registry, alias: Reference, move: Entry, earlier: set[str], started: float
+    registry: Registry, alias: Reference, move: Decision, earlier: set[str], started: float
 ) -> None:
     """Of two that see each other, the one with the higher id withdraws."""
     while True:
-        moves = {each.entry["id"]: each for each in moves_of(registry.versions(), alias)}
-        if moves.pop(move["id"], None) is None:
+        moves = {each.entry.id: each for each in moves_of(registry.versions(), alias)}
+        if moves.pop(move.id, None) is None:
             raise TrackevalError(
-                f"{alias.at(move['version'])}: the registry did not keep the record, so {alias} "
+                f"{alias.at(move.version)}: the registry did not keep the record, so {alias} "
                 "was not moved. Check that your login may edit this version."
             )
         rivals = {id: each for id, each in moves.items() if not (id in earlier or each.withdrawn)}
-        if any(each.done or id < move["id"] for id, each in rivals.items()):
+        if any(each.done or id < move.id for id, each in rivals.items()):
             raise TrackevalError(
                 f"Someone else is moving {alias} at the same time, so it was left alone. {_REPEAT}"
             )
@@ -117,36 +155,34 @@ def _wait_for_rivals(
         time.sleep(_POLL_SECONDS)
 
 
-def _record(history: History, version: Version, evidence: Entry) -> Entry:
-    return {
-        "version": version.number,
-        "previous": history.holder_number,
-        "time": timestamp(),
-        "by": _who(),
+def _decision(history: History, version: Version, grounds: Grounds) -> Decision:
+    return Decision(
+        **grounds.to_dict(),
+        version=version.number,
+        previous=history.holder_number,
+        time=timestamp(),
+        by=_who(),
         **github_job(),
-        **evidence,
-        "format": FORMAT,
-        "id": secrets.token_hex(4),
-        "attempt": len(version.of_kind("move")) + len(version.of_kind("refusal")) + 1,
-        "model": short_name(history.alias),
-        "alias": history.alias.alias_key,
-    }
+        id=secrets.token_hex(4),
+        attempt=len(version.moves) + len(version.refusals) + 1,
+        model=short_name(history.alias),
+        alias=str(history.alias.alias_key),
+    )
 
 
-def _expect_holder(registry: Registry, alias: Reference, number: str | None, when: str) -> None:
-    holder = registry.find(alias)
+def _expect_holder(alias: Reference, holder: Version | None, number: str | None, when: str) -> None:
     if (found := holder.number if holder else None) != number:
         raise TrackevalError(
             f"Someone else moved {alias} to {found or 'no version'}, {when}. {_REPEAT}"
         )
 
 
-def _mark(registry: Registry, version: Version, move: Entry, state: str) -> None:
-    registry.add_entry(version, f"{state}_{move['id']}", {"format": FORMAT, "time": timestamp()})
+def _mark(registry: Registry, version: Version, move: Decision, mark: Mark) -> None:
+    registry.add_entry(version, f"{mark}_{move.id}", {"format": FORMAT, "time": timestamp()})
 
 
-def _age(move: Entry) -> float:
-    return (datetime.now(UTC) - datetime.fromisoformat(move["time"])).total_seconds()
+def _age(move: Decision) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(move.time)).total_seconds()
 
 
 def _machine(lock: Path) -> str:

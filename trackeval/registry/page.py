@@ -4,10 +4,15 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from trackeval.registry.base import Entry, Version
+from trackeval.registry.base import Registry, Version
+from trackeval.registry.entries import Decision, Result
+from trackeval.registry.errors import only_warning
+from trackeval.registry.versions import resolve
 from trackeval.utils import markdown
 from trackeval.utils.numbers import number, span
 
+MAX_DESCRIPTION = 5000
+"""The width of MLflow's column, which every database but SQLite enforces."""
 # Markdown's way to write a comment.
 _START, _END = "[//]: # (trackeval rewrites what follows)", "[//]: # (end of trackeval's part)"
 _OURS = re.compile(
@@ -23,125 +28,119 @@ class Page:
 
     fields: dict[str, Any]
     text: str
+    short_text: str
+    """With only the first metric of each result."""
 
     def description(self, present: str | None) -> str:
         """Replace our own part. A description that is wholly someone else's stays as it is."""
-        ours = f"{_START}\n\n{self.text}\n\n{_END}"
+        frame = f"{_START}\n\n{{}}\n\n{_END}"
+        room = MAX_DESCRIPTION - len(_OURS.sub("", present or "", count=1)) - len(frame)
+        text = self.text if len(self.text) <= room else self.short_text
+        if len(text) > room:
+            text = text[: max(room - 2, 0)].rpartition("\n")[0] + "\n…"
+        ours = frame.format(text)
         return _OURS.sub(lambda _: ours, present, count=1) if present else ours
 
 
+def refresh_page(registry: Registry, version: Version) -> None:
+    """Make the version's page agree with its entries. Nothing is ever decided by the page."""
+    with only_warning(f"The page of {version.reference} is not up to date", registry.store):
+        stored = resolve(registry, version.reference)
+        registry.show_result(stored, page_of(stored))
+
+
 def page_of(version: Version) -> Page:
-    fields: dict[str, Any] = {}
-    parts: list[str] = []
-    results = version.of_kind("result")
-    if decision := next(reversed(found := decisions(version)), None):
-        fields |= {"verdict": verdict_of(decision)}
-        if reasons := _reasons(decision):
-            fields["reason"] = " ".join(reasons)[:900]
-        if report := decision.get("report"):
-            fields["report"] = report["link"]
-        latest = {each["alias"]: each for each in found}
-        parts += (_decision_text(each) for each in reversed(found) if each in latest.values())
-    rollbacks = [each for each in version.of_kind("move") if each["action"] == "rollback"]
-    rollbacks += version.of_kind("replaced")
-    if last := max(rollbacks, key=lambda entry: entry["sequence"], default=None):
-        is_current = not decision or decision.get("sequence", 0) < last["sequence"]
-        parts.insert(0 if is_current else len(parts), _rollback_text(last))
-    shown = list(latest_of_each_set(version).values()) or results[-1:]
-    if shown:
-        fields = _result_fields(shown[0]) | _set_fields(shown) | fields
-        parts += map(_result_text, shown)
-    if trained := next(filter(None, (each.get("training_run") for each in results)), None):
-        link = trained.get("link") or ""
-        fields["training_run"] = link if link.startswith("http") else trained["id"]
-        parts.append(f"Trained in {_linked('run ' + trained['id'], link)}.")
-    if why := version.identity.get("not_loadable"):
-        parts.append(f"**This version cannot be served**: {markdown.escape(why, 400)}.")
-    return Page(fields, "\n\n".join(parts))
+    results = list(version.latest_of_each_set.values()) or version.results[-1:]
+    fields, above, below = _result_fields(results), _decision_texts(version), []
+    if version.decisions:
+        fields |= _decision_fields(version.decisions[-1])
+    if version.contents and (why := version.contents.not_loadable):
+        above.append(f"**This version cannot be served**: {markdown.escape(why, 400)}.")
+    if trained := next(filter(None, (each.training_run for each in version.results)), None):
+        link = trained.link or ""
+        fields["training_run"] = link if link.startswith("http") else trained.id
+        below.append(f"Trained in {_linked('run ' + trained.id, link)}.")
+
+    def text(most: int | None) -> str:
+        return "\n\n".join([*above, *(_result_text(each, most) for each in results), *below])
+
+    return Page(fields, text(None), text(1))
 
 
-def latest_of_each_set(version: Version) -> dict[str, Entry]:
-    """Empty unless the latest result is of a suite."""
-    results = version.of_kind("result")
-    if not results or "set" not in results[-1]:
-        return {}
-    return {entry["set"]: entry for entry in results if "set" in entry}
+def _decision_fields(decision: Decision) -> dict[str, str]:
+    fields = {"verdict": decision.outcome}
+    if reasons := decision.explanation():
+        fields["reason"] = " ".join(reasons)[:900]
+    if decision.report:
+        fields["report"] = decision.report.link
+    return fields
 
 
-def decisions(version: Version) -> list[Entry]:
-    """The promotions that were completed or refused, oldest first."""
-    moves = [
-        move
-        for move in version.of_kind("move")
-        if move["action"] == "promote" and f"done_{move['id']}" in version.entries
-    ]
-    found = [*moves, *version.of_kind("refusal")]
-    return sorted(found, key=lambda entry: (entry.get("attempt", 0), entry["time"]))
+def _decision_texts(version: Version) -> list[str]:
+    """Describe each alias's last decision and the last rollback, the latest first."""
+    latest = {each.alias: each for each in version.decisions}.values()
+    texts = [_decision_text(each) for each in reversed(version.decisions) if each in latest]
+    rollbacks = [each for each in version.moves if each.action == "rollback"] + version.takebacks
+    if last := max(rollbacks, key=lambda entry: entry.sequence, default=None):
+        is_current = not texts or version.decisions[-1].sequence < last.sequence
+        texts.insert(0 if is_current else len(texts), _rollback_text(last))
+    return texts
 
 
-def verdict_of(decision: Entry) -> str:
-    return "forced" if decision.get("forced") else str(decision["verdict"])
+def _decision_text(decision: Decision) -> str:
+    what = "promoted to" if decision.action == "promote" else "not promoted to"
+    line = f"**{markdown.escape(decision.outcome.upper())}**: {what} "
+    line += markdown.escape(decision.alias)
+    if decision.baseline_version:
+        line += f", against version {markdown.escape(decision.baseline_version)}"
+    line += f" ({_who_and_when(decision)})."
+    if report := decision.report:
+        line += f" {_linked('Open the report', report.page or report.link)}."
+    return "\n".join([line, "", *(f"- {markdown.escape(e, 600)}" for e in decision.explanation())])
 
 
-def _reasons(decision: Entry) -> list[str]:
-    given = [f"Forced: {decision['reason']}"] if decision.get("forced") else []
-    return [*given, *decision.get("reasons", ())]
-
-
-def _decision_text(decision: Entry) -> str:
-    what = "promoted to" if decision["action"] == "promote" else "not promoted to"
-    alias = markdown.escape(decision["alias"])
-    lines = [f"**{markdown.escape(verdict_of(decision).upper())}**: {what} {alias}"]
-    if baseline := decision.get("baseline_version"):
-        lines[0] += f", against version {markdown.escape(baseline)}"
-    lines[0] += f" ({_who_and_when(decision)})."
-    if report := decision.get("report"):
-        lines[0] += f" {_linked('Open the report', report['page'] or report['link'])}."
-    lines += ["", *(f"- {markdown.escape(reason, 600)}" for reason in _reasons(decision))]
-    return "\n".join(lines)
-
-
-def _rollback_text(move: Entry) -> str:
-    what = f"{move['alias']} went from version {move['previous']} back to {move['version']}"
-    why = f" {markdown.escape(move['reason'], 600)}" if move.get("reason") else ""
+def _rollback_text(move: Decision) -> str:
+    what = f"{move.alias} went from version {move.previous} back to {move.version}"
+    why = f" {markdown.escape(move.reason, 600)}" if move.reason else ""
     return f"**ROLLBACK**: {markdown.escape(what)} ({_who_and_when(move)}).{why}"
 
 
-def _who_and_when(entry: Entry) -> str:
-    return markdown.escape(f"{entry['by']}, {entry['time'][:16].replace('T', ' ')} UTC")
+def _who_and_when(decision: Decision) -> str:
+    return markdown.escape(f"{decision.by}, {decision.time[:16].replace('T', ' ')} UTC")
 
 
-def _result_fields(result: Entry) -> dict[str, Any]:
-    defined = {name: value for name, value in result["metrics"].items() if value is not None}
-    return defined | {
-        "samples": result["samples"],
-        "data": f"{result['data']['source']} ({result['data']['digest'][:15]})",
-        "status": result["status"] + ("" if result["verified"] else ", unverified"),
-        "run": result["evidence"]["link"],
+def _result_fields(results: list[Result]) -> dict[str, Any]:
+    """The plain names are the first result's, and each set's metrics are `<set>_<metric>`."""
+    if not results:
+        return {}
+    first = results[0]
+    fields: dict[str, Any] = first.metrics | {
+        "samples": first.samples,
+        "data": f"{first.data.source} ({str(first.data.digest)[:15]})",
+        "status": _status(first),
+        "run": first.evidence.link,
     }
+    for result in results:
+        if result.set:
+            fields |= {f"{result.set}_{name}": value for name, value in result.metrics.items()}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
-def _set_fields(results: list[Entry]) -> dict[str, Any]:
-    """Each set's metrics, as `<set>_<metric>`. The plain ones are the first set's."""
-    return {
-        f"{result['set']}_{name}": value
-        for result in results
-        for name, value in result["metrics"].items()
-        if "set" in result and value is not None
-    }
-
-
-def _result_text(result: Entry) -> str:
+def _result_text(result: Result, most_metrics: int | None) -> str:
     """A list, because MLflow draws a Markdown table with no space between its cells."""
-    evidence, intervals = result["evidence"], result.get("intervals", {})
-    what = f"The set {result['set']}" if "set" in result else "The latest evaluation"
-    run = _linked(what, evidence.get("page") or evidence["link"])
-    source, status = markdown.escape(result["data"]["source"]), markdown.escape(result["status"])
-    lines = [f"{run}, on {result['samples']:,} samples of {source} ({status}):", ""]
-    for name, value in result["metrics"].items():
-        interval = f" (95%: {span(intervals[name])})" if name in intervals else ""
+    what = f"The set {result.set}" if result.set else "The latest evaluation"
+    run = _linked(what, result.evidence.page or result.evidence.link)
+    source, status = markdown.escape(result.data.source), markdown.escape(_status(result))
+    lines = [f"{run}, on {result.samples:,} samples of {source} ({status}):", ""]
+    lines += (f"- {markdown.escape(doubt, 600)}" for doubt in result.doubts)
+    for name, value in list(result.metrics.items())[:most_metrics]:
+        interval = f" (95%: {span(result.intervals[name])})" if name in result.intervals else ""
         lines.append(f"- {markdown.escape(name)}: **{number(value)}**{interval}")
     return "\n".join(lines)
+
+
+def _status(result: Result) -> str:
+    return result.status if result.verified else f"{result.status}, unverified"
 
 
 def _linked(text: str, address: str) -> str:

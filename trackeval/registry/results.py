@@ -1,18 +1,15 @@
 """Results on a version: a short entry, and the run's own files as evidence."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
-from trackeval.errors import TrackevalError
+from trackeval.errors import NotComparableError, TrackevalError
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.identity import ModelIdentity
-from trackeval.registry.base import Entry, Registry, Version
+from trackeval.registry.base import Registry, Version, stored_form
+from trackeval.registry.entries import EvaluatedData, Evidence, Result, timestamp
 from trackeval.registry.errors import EvidenceGoneError
-from trackeval.registry.page import page_of
-from trackeval.registry.versions import resolve
 from trackeval.runs.archive import ARCHIVE, pack_run, unpack_run
 from trackeval.runs.manifest import Manifest
-from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import StoredRun
 from trackeval.utils.cache import cached, scratch
 from trackeval.utils.progress import Progress
@@ -23,14 +20,37 @@ def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
     return json_digest([manifest.task, manifest.protocol, data_digest or manifest.data.digest])[:19]
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def results_to_compare(version: Version, candidate: Manifest) -> list[Result]:
+    """Return the results on the candidate's data, the one that was last promoted first.
+
+    If there are none, it is the latest of that set, or else the latest.
+    """
+    key = result_key(candidate)
+    comparable = {result.run: result for result in version.results if result.key == key}
+    moved = (run for move in version.moves for run in move.runs or [str(move.run)])
+    promoted = [run for run in moved if run in comparable]
+    runs = dict.fromkeys([*reversed(promoted), *reversed(comparable)])
+    namesakes = [result for result in version.results if result.set == candidate.set_name]
+    return [comparable[run] for run in runs] or (namesakes or version.results)[-1:]
+
+
+def open_result_to_compare(
+    registry: Registry, version: Version, candidate: Manifest, progress: Progress
+) -> StoredRun:
+    """Fetch the first of `results_to_compare` whose records are still to be had."""
+    gone = []
+    for result in results_to_compare(version, candidate):
+        try:
+            return open_result(registry, version, result, progress)
+        except EvidenceGoneError as error:
+            gone.append(error)
+    raise gone[0] if gone else NotComparableError(f"{version.reference} has no results.")
 
 
 def is_attached(registry: Registry, version: Version, run: StoredRun) -> bool:
     """Whether the version has the run's results, and the registry still has their records."""
-    entries = [entry for entry in version.of_kind("result") if entry["run"] == run.id]
-    return bool(entries) and registry.has_evidence(entries[-1]["evidence"]["location"])
+    results = [result for result in version.results if result.run == run.id]
+    return bool(results) and registry.has_evidence(results[-1].evidence.location)
 
 
 def attach(registry: Registry, version: Version, run: StoredRun) -> None:
@@ -38,12 +58,12 @@ def attach(registry: Registry, version: Version, run: StoredRun) -> None:
     with scratch("evidence") as folder:
         archive = pack_run(run, folder / ARCHIVE)
         evidence = registry.store_evidence(version, run, archive)
-        evidence["sha256"] = file_sha256(archive)
-    sequence = max((entry["sequence"] for entry in version.of_kind("result")), default=0) + 1
+        evidence.sha256 = file_sha256(archive)
+    sequence = max((entry.sequence for entry in version.results), default=0) + 1
     key = "result_" + run.id.replace("-", "_")
     if key in version.entries:  # With evidence that has gone since.
         key += f"_{sequence}"
-    registry.add_entry(version, key, _entry(run) | {"sequence": sequence, "evidence": evidence})
+    registry.add_entry(version, key, stored_form(_result(run, sequence, evidence)))
     stored = registry.find(version.reference)
     if stored is None or key not in stored.entries:
         raise TrackevalError(
@@ -52,62 +72,58 @@ def attach(registry: Registry, version: Version, run: StoredRun) -> None:
         )
 
 
-def refresh_page(registry: Registry, version: Version) -> Version:
-    """Make the version's page agree with its entries, and return the version as read back."""
-    stored = resolve(registry, version.reference)
-    registry.show_result(stored, page_of(stored))
-    return stored
-
-
 def open_result(
-    registry: Registry, version: Version, entry: Entry, progress: Progress
+    registry: Registry, version: Version, entry: Result, progress: Progress
 ) -> StoredRun:
     """Fetch the run behind an entry, verified by its hash."""
-    evidence = entry["evidence"]
+    evidence = entry.evidence
 
     def fetch(folder: Path) -> None:
-        records = f"{version.reference}: the records of run {entry['run']}"
+        records = f"{version.reference}: the records of run {entry.run}"
         remedy = "Register that run again, or evaluate the version and register the results."
-        if not registry.has_evidence(evidence["location"]):
+        if not registry.has_evidence(evidence.location):
             raise EvidenceGoneError(
-                f"{records} are gone: {evidence['location']} was deleted or has expired. {remedy}"
+                f"{records} are gone: {evidence.location} was deleted or has expired. {remedy}"
             )
-        registry.fetch_evidence(evidence["location"], folder)
+        registry.fetch_evidence(evidence.location, folder)
         archive = folder / ARCHIVE
-        if not archive.is_file() or file_sha256(archive) != evidence["sha256"]:
+        if not archive.is_file() or file_sha256(archive) != evidence.sha256:
             raise EvidenceGoneError(f"{records} were changed in the registry. {remedy}")
-        unpack_run(archive, folder, f"{version.reference}, the archive of run {entry['run']}")
+        unpack_run(archive, folder, f"{version.reference}, the archive of run {entry.run}")
         archive.unlink()
 
-    run = StoredRun(cached(str(version.reference), evidence["sha256"], fetch, progress))
+    run = StoredRun(cached(str(version.reference), evidence.sha256, fetch, progress))
     run.origin = str(version.reference)
     run.version = {
         "reference": str(version.reference),
         "version": version.number,
         "aliases": version.aliases,
-        "verified": entry["verified"],
+        "verified": entry.verified,
     }
     return run
 
 
-def _entry(run: StoredRun) -> Entry:
+def _result(run: StoredRun, sequence: int, evidence: Evidence) -> Result:
     model, data = run.manifest.model, run.manifest.data
-    trained = {"training_run": model.training_run.to_dict()} if model.training_run else {}
-    return {
-        "metrics": run.metrics,
-        "intervals": {
-            name: [float(f"{x:.6g}") for x in ends] for name, ends in run.intervals.items()
-        },
-        "samples": run.samples,
-        "format": FORMAT,
-        "run": run.id,
-        "time": timestamp(),
-        "key": result_key(run.manifest),
-        "task": run.task,
-        "status": run.status,
-        "data": {"source": data.source[-300:], "digest": data.digest},
-        "model": ModelIdentity.of(model).to_dict(),
-        "verified": bool(model.digest),
-        **trained,
-        **({"suite": place.id, "set": place.set} if (place := run.manifest.suite) else {}),
-    }
+    result = Result(
+        metrics=run.metrics,
+        intervals={name: [float(f"{x:.6g}") for x in ends] for name, ends in run.intervals.items()},
+        samples=run.samples,
+        run=run.id,
+        time=timestamp(),
+        key=result_key(run.manifest),
+        task=run.task,
+        status=run.status,
+        data=EvaluatedData(source=data.source[-300:], digest=data.digest),
+        model=ModelIdentity.of(model),
+        verified=bool(model.digest),
+        sequence=sequence,
+        evidence=evidence,
+    )
+    if run.summary.doubts:
+        result.doubts = run.summary.doubts
+    if model.training_run:
+        result.training_run = model.training_run
+    if place := run.manifest.suite:
+        result.suite, result.set = place.id, place.set
+    return result

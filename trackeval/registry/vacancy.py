@@ -2,10 +2,9 @@
 
 import re
 
-from trackeval.errors import brief
 from trackeval.registry.base import Registry
 from trackeval.registry.history import History
-from trackeval.utils.progress import log
+from trackeval.utils.secrets import redacted_error
 
 _SHORTEST_WORD = 3
 
@@ -13,17 +12,25 @@ _SHORTEST_WORD = 3
 def why_suspect(registry: Registry, history: History) -> str | None:
     """Return a sentence if a first promotion to this alias may well be a mistake."""
     alias = history.alias
-    held = [event["version"] for event in history.events]
-    held += [refusal["previous"] for refusal in history.refusals]
+    held = [event.version for event in history.events]
+    held += [refusal.previous for refusal in history.refusals]
     if number := registry.last_holder(alias) or next(filter(None, reversed(held)), None):
         fate = "lost the alias" if number in history.versions else "was deleted"
         return f"{alias} had a holder, version {number}, which {fate}."
-    if history.incumbent:
-        return None
     aliases = [name for version in history.versions.values() for name in version.aliases]
     if near := [name for name in aliases if is_slip(str(alias.alias), name)]:
         return f"{alias} is a new alias. Did you mean {near[0]!r}?"
-    if not aliases and (near := [name for name in _models(registry) if is_slip(alias.name, name)]):
+    if aliases or history.incumbent:
+        return None
+    try:
+        near = [name for name in registry.model_names() if is_slip(alias.name, name)]
+    except Exception as error:  # A login that may promote need not be allowed to list the models.
+        why = redacted_error(error, registry.uri or "")
+        return (
+            f"{alias.model} has no holder of any alias, and the other models could not be listed "
+            f"to rule out a misspelling ({why})."
+        )
+    if near:
         return f"{alias.model} has no holder of any alias. Did you mean the model {near[0]!r}?"
     return None
 
@@ -50,12 +57,3 @@ def is_slip(one: str, other: str) -> bool:
 def _common_start(one: str, other: str) -> int:
     differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
-
-
-def _models(registry: Registry) -> list[str]:
-    """A login that may promote need not be allowed to list the registry."""
-    try:
-        return registry.model_names()
-    except Exception as error:
-        log.warning(f"Could not check the model's name against the others ({brief(error, 200)}).")
-        return []

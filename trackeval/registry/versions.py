@@ -40,8 +40,8 @@ def download_version(registry: Registry, version: Version, progress: Progress) -
 
 def is_loadable(registry: Registry, version: Version) -> bool | None:
     """Whether the version was made to be loaded as it is. None if the registry cannot tell."""
-    if "not_loadable" in version.identity:
-        return not version.identity["not_loadable"]
+    if version.contents and version.contents.card:
+        return not version.contents.not_loadable
     return registry.has_mlmodel(version)
 
 

@@ -15,14 +15,15 @@ from typing import Any
 import wandb
 
 from trackeval.errors import TrackevalError
-from trackeval.registry.base import IDENTITY, Entry, Version
+from trackeval.registry.base import CONTENTS, StoredEntry, Version, stored_form
+from trackeval.registry.entries import Contents, Evidence, Link
 from trackeval.registry.errors import http_status
 from trackeval.registry.page import Page
 from trackeval.registry.references import Reference
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import latest_sync_states
-from trackeval.tracking import payloads, wandb_session
+from trackeval.tracking import wandb_session
 from trackeval.tracking.destinations import remembered
 from trackeval.utils.secrets import without_credentials
 
@@ -61,12 +62,10 @@ class WandbRegistry:
     def lacks_run(self, run: StoredRun) -> bool:
         return False
 
-    def create(self, folder: Path, identity: Entry, run: StoredRun) -> Version:
+    def create(self, folder: Path, contents: Contents, run: StoredRun) -> Version:
         name = self.model.name.rpartition("/")[2]
-        metadata = {_KEY: {"format": FORMAT, "entries": {IDENTITY: identity}}}
-        artifact = wandb.Artifact(
-            f"{name}-checkpoint", "model", payloads.description(run), metadata
-        )
+        metadata = {_KEY: {"format": FORMAT, "entries": {CONTENTS: stored_form(contents)}}}
+        artifact = wandb.Artifact(f"{name}-checkpoint", "model", metadata=metadata)
         artifact.add_dir(str(folder), skip_cache=True, policy="immutable")
         with self._uploading(run) as remote:
             logged = remote.log_artifact(artifact).wait(_UPLOAD_SECONDS)
@@ -79,14 +78,17 @@ class WandbRegistry:
     def has_mlmodel(self, version: Version) -> bool | None:
         return None
 
-    def add_entry(self, version: Version, key: str, entry: Entry) -> None:
+    def why_out_of_reach(self, version: Version) -> str | None:
+        return None
+
+    def add_entry(self, version: Version, key: str, entry: StoredEntry) -> None:
         self._edit(version, lambda ours: ours | {"entries": {key: entry} | ours["entries"]})
 
     def show_result(self, version: Version, page: Page) -> None:
         fields = page.fields | {"format": FORMAT}
         self._edit(version, lambda ours: fields | {"entries": ours["entries"]}, page)
 
-    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Entry:
+    def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Evidence:
         artifact = wandb.Artifact(f"trackeval-{run.id}", "evaluation")
         artifact.ttl = None  # Or the team's default would expire it, as it is in no registry.
         artifact.add_file(str(archive), skip_cache=True, policy="immutable")
@@ -95,7 +97,7 @@ class WandbRegistry:
             logged = remote.log_artifact(artifact).wait(_UPLOAD_SECONDS)
             state = latest_sync_states(run.path).get("wandb")
             link = (state and state.url) or without_credentials(remote.url)
-        return {"location": logged.source_qualified_name, "link": link}
+        return Evidence(location=logged.source_qualified_name, link=link)
 
     def has_evidence(self, location: str) -> bool:
         is_ours = re.fullmatch(r"[^/:]+/[^/:]+/trackeval-[\w-]+:v\d+", location)
@@ -105,11 +107,11 @@ class WandbRegistry:
     def fetch_evidence(self, location: str, folder: Path) -> None:
         self._api.artifact(location).download(str(folder), skip_cache=True)
 
-    def store_report(self, version: Version, run: StoredRun, report: Path) -> Entry:
+    def store_report(self, version: Version, run: StoredRun, report: Path) -> Link:
         with self._uploading(run, "promote") as remote:
             remote.use_artifact(self._existing(version.number))
             remote.log({"report": wandb.Html(str(report), inject=False)})
-            return {"link": without_credentials(remote.url), "page": None}
+            return Link(link=without_credentials(remote.url), page=None)
 
     def set_alias(self, version: Version, alias: Reference) -> None:
         artifact = self._existing(version.number)
@@ -117,9 +119,6 @@ class WandbRegistry:
         try:
             artifact.save()
         except Exception as error:
-            holder = self.find(alias)
-            if holder and holder.number == version.number:
-                return  # Aliases are sent first, and only what followed has failed.
             if http_status(error) != 403 and not re.search("(?i)permission|protected", str(error)):
                 raise
             raise TrackevalError(
@@ -164,7 +163,10 @@ class WandbRegistry:
         )
 
     def _edit(
-        self, version: Version, change: Callable[[Entry], Entry], page: Page | None = None
+        self,
+        version: Version,
+        change: Callable[[StoredEntry], StoredEntry],
+        page: Page | None = None,
     ) -> None:
         """`save` sends the whole metadata, so fetch, edit and save in one breath."""
         artifact = self._existing(version.number)
@@ -193,5 +195,5 @@ class WandbRegistry:
             yield remote
 
 
-def _ours(artifact: Any) -> Entry:
+def _ours(artifact: Any) -> StoredEntry:
     return {"format": FORMAT, "entries": {}} | dict(artifact.metadata.get(_KEY) or {})

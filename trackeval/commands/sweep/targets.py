@@ -99,7 +99,7 @@ def _targets(argument: str, uris: MlflowUris) -> list[Target]:
     if references.is_whole_model(argument):
         with open_registry(references.parse(argument), uris) as registry:
             return [
-                Target(str(v.reference), frozenset(e["key"] for e in v.of_kind("result")))
+                Target(str(v.reference), frozenset(result.key for result in v.results))
                 for v in registry.versions()
             ]
     if ADDRESS.match(argument):

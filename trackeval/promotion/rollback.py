@@ -1,0 +1,56 @@
+"""Giving an alias back to its former holder, and keeping what was rolled back from returning."""
+
+from trackeval.errors import TrackevalError
+from trackeval.promotion.check_version import why_not_loadable
+from trackeval.registry.base import Registry, Version
+from trackeval.registry.entries import Event
+from trackeval.registry.history import History
+from trackeval.registry.versions import holdings, is_loadable
+
+
+def former_holder(registry: Registry, history: History, *, force: bool) -> Version:
+    """Return the version that a rollback gives the alias to."""
+    alias, remedy = history.alias, "Promote the version that you want instead."
+    if (number := next(iter(history.former_holders()), None)) is None:
+        raise TrackevalError(
+            f"{alias} has no earlier holder on record. {holdings(registry)} {remedy}"
+        )
+    if (former := history.versions.get(number)) is None:
+        raise TrackevalError(f"{alias.at(number)}, the former holder, was deleted. {remedy}")
+    if force or not history.holder or not is_loadable(registry, history.holder):
+        return former
+    if why := why_not_loadable(registry, former) or registry.why_out_of_reach(former):
+        raise TrackevalError(
+            f"{alias} can be loaded now, but its former holder, version {number}, cannot: {why}. "
+            "Promote a run of that model, which packs it to be served; or move the alias all the "
+            "same with --force."
+        )
+    return former
+
+
+def standing_rollback(history: History, version: Version) -> Event | None:
+    """Find the rollback that took the alias from this version, or from one with its weights.
+
+    It stands until they hold the alias again. If the version that it went back to has the same
+    weights, they were not what was wrong.
+    """
+
+    def weights_of(number: str | None) -> str | None:
+        found = history.versions.get(number or "")
+        return found.weights if found else None
+
+    weights = version.weights
+    for event in reversed(history.events):
+        if event.version == version.number:
+            return None
+        if weights_of(event.version) == weights:
+            weights = None
+        has_weights = weights and weights == (event.previous_digest or weights_of(event.previous))
+        if event.action == "rollback" and (event.previous == version.number or has_weights):
+            return event
+    return None
+
+
+def describe_rollback(rollback: Event) -> str:
+    why = f": {rollback.reason.rstrip('.')}" if rollback.reason else ", who gave no reason"
+    return f"was rolled back on {rollback.time[:10]} by {rollback.by}{why}."
