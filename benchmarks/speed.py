@@ -249,8 +249,8 @@ CASES = {
 def machine(device: str) -> str:
     import torch
 
-    from trackeval.evaluation.device import JobRuntime
-    from trackeval.evaluation.latency import hardware
+    from trackeval.engine.latency import hardware
+    from trackeval.recipes.job_model import JobRuntime
 
     versions = [f"{name} {version(name)}" for name in ("torch", "onnxruntime", "timm")]
     found = hardware(JobRuntime(torch.device(device)))

@@ -169,7 +169,7 @@ def eager(monkeypatch):
     """Two cores, and any amount of work is worth a fast path."""
     import torch
 
-    from trackeval.evaluation.optimize import fast_path
+    from trackeval.engine.optimize import fast_path
 
     for name in ("WORTH_MICRO_BATCHES", "WORTH_EXPORT", "_LEAST_PER_SAMPLE", "_EXPORT_PER_WEIGHT"):
         monkeypatch.setattr(fast_path, name, 0)

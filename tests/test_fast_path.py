@@ -16,9 +16,9 @@ from tests.kit.project import cli_json, manifest_of, write_policy
 from trackeval import TrackevalError
 from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
-from trackeval.evaluation.device import JobRuntime
-from trackeval.evaluation.optimize import fast_path as path
+from trackeval.engine.optimize import fast_path as path
 from trackeval.predict.transforms import Transform
+from trackeval.recipes.job_model import JobRuntime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OFF = "evaluate.optimize=off"

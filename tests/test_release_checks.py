@@ -140,7 +140,7 @@ def test_broken_counts_what_only_the_baseline_gets_right():
 
 @pytest.fixture
 def timed(project, monkeypatch):
-    monkeypatch.setattr("trackeval.evaluation.latency._SECONDS", 0)
+    monkeypatch.setattr("trackeval.engine.latency._SECONDS", 0)
     Path("net.py").write_text(SLOW)
     return lambda ms, *more, **options: project.run(
         f"load.args.ms={ms}", "evaluate.latency=true", *more, **options

@@ -90,7 +90,7 @@ def test_a_kill_or_a_full_disk_at_each_write(small_parts, monkeypatch):
         command(*RESUME)
 
     # The images of mistakes are written alike, so two stand for all.
-    monkeypatch.setattr("trackeval.commands.finish.WORST_MISTAKES", 2)
+    monkeypatch.setattr("trackeval.engine.finish.WORST_MISTAKES", 2)
     for fault, code in (("kill", -signal.SIGKILL), ("full", 1)):
         for number in itertools.count():
             shutil.rmtree("out", ignore_errors=True)

@@ -34,13 +34,13 @@ def test_only_the_loop_and_the_loading_stages_talk_to_other_processes():
         if node.attr in collectives and "group" in ast.unparse(node.value)
     }
     outside = {name for name in callers if not name.startswith("distributed/")}
-    assert outside == {"evaluation/loop.py", "commands/stages.py"}
+    assert outside == {"engine/loop.py", "engine/stages.py"}
 
 
 def test_what_shows_and_judges_runs_names_no_task_and_none_of_its_columns():
     tasks = {"classification", "image-classification", "retrieval", "candidates", "own"}
     columns = {"prediction", "loss", "rank", "ranks", "per_class", "confusion", "class_titles"}
-    packages = ("report/", "tracking/", "gating/", "summary/", "evaluation/", "cli/render")
+    packages = ("report/", "tracking/", "gating/", "summary/", "engine/", "cli/render")
     # A leaderboard's `rank` is a run's, and any task may show a `prediction`.
     allowed = {("gating/leaderboard.py", "rank"), ("summary/scoring.py", "prediction")}
     found = {(name, node.value) for name, node in nodes(ast.Constant, packages)}

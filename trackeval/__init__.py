@@ -11,7 +11,7 @@ from trackeval.errors import TrackevalError
 
 if TYPE_CHECKING:
     from trackeval.api import compare, evaluate, gate, load, open_run, run
-    from trackeval.evaluation.callbacks import Step
+    from trackeval.engine.callbacks import Step
     from trackeval.results import Comparison, Run, Suite, Verdict
     from trackeval.stats.metric import Metric
     from trackeval.tasks.custom.interface import Task
@@ -21,7 +21,7 @@ _LAZY = {
     **dict.fromkeys(("compare", "evaluate", "gate", "load", "open_run", "run"), "trackeval.api"),
     **dict.fromkeys(("Comparison", "Run", "Suite", "Verdict"), "trackeval.results"),
     "Metric": "trackeval.stats.metric",
-    "Step": "trackeval.evaluation.callbacks",
+    "Step": "trackeval.engine.callbacks",
     "Task": "trackeval.tasks.custom.interface",
 }
 

@@ -16,7 +16,7 @@ from trackeval.utils.progress import Progress
 if TYPE_CHECKING:
     from torch import nn
 
-    from trackeval.evaluation.callbacks import Step
+    from trackeval.engine.callbacks import Step
     from trackeval.predict.served import Served
     from trackeval.stats.metric import Metric
     from trackeval.tasks.custom.interface import Task
@@ -38,9 +38,9 @@ def run(
     `overrides` are `KEY=VALUE` texts as on the command line, or a mapping from dotted keys to
     values. Raises `TrackevalError`; a tracker's outage is only a warning on the `trackeval` logger.
     """
-    from trackeval.commands.job import Job
-    from trackeval.commands.pipeline_file import read_pipeline
     from trackeval.commands.run import run_pipeline
+    from trackeval.engine.job import Job
+    from trackeval.engine.pipeline_file import read_pipeline
 
     config = read_pipeline(pipeline, overrides, checkpoint=checkpoint, data=data)
     return _public(run_pipeline(Job(config, Path(out) if out else None, registry_uri), Progress()))

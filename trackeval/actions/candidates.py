@@ -8,10 +8,10 @@ from trackeval.actions.base_branch import names_new_checkpoint, written_checkpoi
 from trackeval.actions.changes import changed_checkpoints, changed_dependencies, unwatched_weights
 from trackeval.actions.inputs import Inputs
 from trackeval.actions.pipeline_paths import is_among, named_paths
-from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
+from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.promotion.first_holder import check_vacancy
 from trackeval.registry import references

@@ -17,13 +17,13 @@ from trackeval.actions.withholding import withheld
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import Terminal
 from trackeval.commands.gate import gate
-from trackeval.commands.job import Job
-from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.promote import promote
 from trackeval.commands.run import run_pipeline
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
+from trackeval.engine.job import Job
+from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite, SetName

@@ -14,13 +14,13 @@ from trackeval.cli.render_decisions import render_promotion
 from trackeval.cli.terminal import Terminal
 from trackeval.commands.alias import alias_history
 from trackeval.commands.demo.project import TRAINING_IMAGES, claim_folder, train_models
-from trackeval.commands.job import Job
 from trackeval.commands.load import load
-from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.promote import promote
 from trackeval.commands.report import write_report
 from trackeval.commands.run import run_pipeline
 from trackeval.config.policy import read_policy
+from trackeval.engine.job import Job
+from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.promotion.baseline import Baselines
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.registry.references import parse_alias

@@ -46,7 +46,7 @@ def init(
     with session(as_json) as terminal:
         from trackeval.commands.init.pipeline import write_pipeline
         from trackeval.commands.init.workflow import plan_workflow
-        from trackeval.commands.pipeline_file import read_pipeline
+        from trackeval.engine.pipeline_file import read_pipeline
 
         if not github and (action or champion):
             raise UsageError("--action and --champion describe the workflow. Add --github.")

@@ -54,9 +54,9 @@ def run(
     """Evaluate a checkpoint, stream it to the trackers and leave a run folder."""
     with session(as_json, worker_rank()) as terminal:
         from trackeval.commands import run as running
-        from trackeval.commands.job import Job
-        from trackeval.commands.pipeline_file import read_pipeline, refuse_bare_keys
         from trackeval.config.reader import split_arguments
+        from trackeval.engine.job import Job
+        from trackeval.engine.pipeline_file import read_pipeline, refuse_bare_keys
 
         refuse_bare_keys(arguments or [])
         files, overrides = split_arguments(arguments or [])
@@ -74,13 +74,13 @@ def run(
         elif baseline or allow_no_baseline or stop_early:
             raise UsageError("--baseline, --allow-no-baseline and --stop-early need a --policy.")
         if dry_run:
-            report = running.run_job(running.dry_run, job, progress)
+            report = running.check_pipeline(job, progress)
             for warning in report["warnings"]:
                 terminal.say("warning", warning)
             checked = ", ".join(["settings", "weights", "one batch", *report["trackers"]])
             terminal.result(report, lambda console: line(console, "in order", checked))
             return
-        done = running.run_job(running.run, job, progress)
+        done = running.run_pipeline(job, progress)
         if done and planned:
             _gate(terminal, done, planned)
         elif done:

@@ -9,17 +9,17 @@ from typing import Any
 
 from torch import nn
 
-from trackeval.commands.job import Job, LiveObjects
-from trackeval.commands.pipeline_file import read_pipeline
-from trackeval.commands.run import lead_or_follow, run
 from trackeval.config.pipeline import Evaluate
 from trackeval.config.reader import Overrides
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.rendezvous import is_first_rank, join_trainer
 from trackeval.distributed.sharing import shared_with_all
+from trackeval.engine.callbacks import Callback
+from trackeval.engine.job import Job, LiveObjects
+from trackeval.engine.pipeline_file import read_pipeline
+from trackeval.engine.preserve_state import preserve_state, sharded_modules, unwrapped
+from trackeval.engine.run import lead_or_follow, run
 from trackeval.errors import UsageError
-from trackeval.evaluation.callbacks import Callback
-from trackeval.evaluation.preserve_state import preserve_state, sharded_modules, unwrapped
 from trackeval.runs.run import StoredRun
 from trackeval.stats.metric import Metric
 from trackeval.tasks.custom.interface import Task

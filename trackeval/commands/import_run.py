@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from trackeval.commands.finish import finish_run
-from trackeval.commands.pipeline_file import read_pipeline
 from trackeval.commands.resummarize import usable_metrics
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.yaml import flow
 from trackeval.distributed.group import Layout
+from trackeval.engine.finish import finish_run
+from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.errors import UsageError, listing
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from trackeval.commands.finish import finish_run
-from trackeval.commands.suite import write_suite_report
 from trackeval.config.documents import Document
 from trackeval.config.pipeline import NonEmpty, Summarize
 from trackeval.config.reader import apply_overrides, resolve_config
+from trackeval.engine.finish import finish_run
+from trackeval.engine.suite import write_suite_report
 from trackeval.errors import UsageError, listing
 from trackeval.predict.card import CODE
 from trackeval.predict.documents import Section

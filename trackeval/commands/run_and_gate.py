@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from trackeval.commands.gate import gate, require_baseline
-from trackeval.commands.job import Job
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy, read_policy
+from trackeval.engine.job import Job
 from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult

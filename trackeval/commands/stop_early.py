@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trackeval.config.policy import Policy
+from trackeval.engine.stopping import StopRule, warn_not_stopping
 from trackeval.errors import NotComparableError, brief
-from trackeval.evaluation.stopping import StopRule, warn_not_stopping
 from trackeval.gating.early_stop import ALPHA, EarlyStop, watches_of
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.gating.pairing import only_pairs
@@ -18,7 +18,7 @@ from trackeval.summary.groups import has_column
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from trackeval.evaluation.evaluation import Evaluation
+    from trackeval.engine.evaluation import Evaluation
 
 
 def as_run(evaluation: Evaluation, listed: Records) -> LoadedRun:

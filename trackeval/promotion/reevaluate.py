@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.job import Job
-from trackeval.commands.pipeline_file import read_pipeline
-from trackeval.commands.run import dry_run, run_job, run_pipeline
 from trackeval.config.documents import Document
 from trackeval.config.pipeline import DataOptions, Load, Pipeline, Track
 from trackeval.config.reader import ResolvedConfig, apply_overrides, to_document
 from trackeval.config.suite import with_sets
+from trackeval.engine.job import Job
+from trackeval.engine.pipeline_file import read_pipeline
+from trackeval.engine.run import dry_run, run, run_job
 from trackeval.errors import TrackevalError, UsageError, brief, listing
 from trackeval.gating.loaded_run import SetName
 from trackeval.predict.card import CODE, ModelCard
@@ -100,7 +100,7 @@ class Reevaluation:
         """`model` is an earlier run's account of the weights."""
         self.warn_if_ignored(checkpoint)
         config = self.recorded_config(checkpoint, model, sets)
-        fresh = run_pipeline(Job(config, registry_uri=registry_uri, card=model), progress)
+        fresh = run_job(run, Job(config, registry_uri=registry_uri, card=model), progress)
         if not _has_code_of(model, runs_of(fresh)[0].manifest.model):
             raise TrackevalError(
                 f"{checkpoint} was evaluated with other code than {model.recipe.architecture} has "
@@ -136,7 +136,7 @@ class Reevaluation:
                 "load.args and data.classes differ from the pipeline's; or, if none does, add "
                 "--same-recipe (in the action, `same-recipe: true`)."
             )
-        return run_pipeline(Job(_only(own, sets), registry_uri=registry_uri), progress)
+        return run_job(run, Job(_only(own, sets), registry_uri=registry_uri), progress)
 
     def recorded_config(
         self, checkpoint: str, model: ModelCard, sets: Sequence[SetName]

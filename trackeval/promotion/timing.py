@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from trackeval.commands.job import Job
 from trackeval.config.suite import for_set
 from trackeval.distributed.group import ProcessGroup
+from trackeval.engine.job import Job
 from trackeval.gating.loaded_run import LoadedRun, SetName
 from trackeval.gating.pairing import Pair
 from trackeval.promotion.reevaluate import Reevaluation
@@ -18,8 +18,8 @@ def timed(
     paired: Pair, name: SetName, again: Reevaluation, registry_uri: str | None, progress: Progress
 ) -> Pair:
     """Both models are loaded into this process, each with its own recipe."""
-    from trackeval.commands.stages import load, open_data
-    from trackeval.evaluation.latency import time_in_turns
+    from trackeval.engine.latency import time_in_turns
+    from trackeval.engine.stages import load, open_data
 
     evaluations, group = [], ProcessGroup()
     for run in (paired.baseline, paired.candidate):

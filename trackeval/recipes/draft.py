@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from trackeval.errors import listing
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import Recipe
+from trackeval.recipes.job_model import JobModel
 
 
 def first_draft(model: JobModel) -> Recipe:

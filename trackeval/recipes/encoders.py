@@ -8,7 +8,6 @@ from torch import Tensor
 from trackeval.config.data_options import EncoderPreprocess
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.encoder import Encoder, Encoding, encodes_itself, towers_of
 from trackeval.predict.passages import Passage
@@ -18,6 +17,7 @@ from trackeval.predict.tokenizers import padded_batch
 from trackeval.predict.towers import DualEncoder
 from trackeval.recipes.draft import first_draft
 from trackeval.recipes.independence import checked_for_independence
+from trackeval.recipes.job_model import JobModel
 
 
 def encoder_recipe(

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from trackeval.config.data_options import InputPreprocess
 from trackeval.data.schema import DataSchema
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.head import HeadPredictor, parameters_of, scores_of
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import first_draft, with_length
 from trackeval.recipes.images import with_images
 from trackeval.recipes.independence import checked_for_independence
+from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import operations_after_last_layer
 
 

@@ -10,11 +10,11 @@ from trackeval.config.data_options import WholeImagePreprocess
 from trackeval.config.documents import dotted
 from trackeval.config.pipeline import ImagePreprocess
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import Recipe
 from trackeval.predict.text_files import read_json
 from trackeval.predict.transforms import ImageSteps, Processor, Transform
+from trackeval.recipes.job_model import JobModel
 
 
 def with_images(recipe: Recipe, model: JobModel, given: ImagePreprocess) -> Recipe:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.interface import Interface
 from trackeval.predict.served import Served
+from trackeval.recipes.job_model import JobModel
 from trackeval.runs.manifest import Manifest
 from trackeval.tasks import TASKS
 from trackeval.tasks.servable import interface_of

@@ -24,9 +24,9 @@ from trackeval.tasks.reproduction import Reproduction
 if TYPE_CHECKING:
     from trackeval.data.items import Items
     from trackeval.data.schema import DataSchema, OpenedData
-    from trackeval.evaluation.device import JobModel
     from trackeval.predict.model import Model
     from trackeval.predict.predictor import Predictor
+    from trackeval.recipes.job_model import JobModel
 
 TaskOptions = TypeVar("TaskOptions", bound=DataOptions)
 

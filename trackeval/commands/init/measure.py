@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from trackeval.distributed.group import ProcessGroup
+from trackeval.engine.evaluation import Evaluation
+from trackeval.engine.loop import evaluate
 from trackeval.errors import TrackevalError, brief
-from trackeval.evaluation.evaluation import Evaluation
-from trackeval.evaluation.loop import evaluate
 from trackeval.predict.doubts import (
     Remark,
     doubts_among,

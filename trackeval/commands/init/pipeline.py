@@ -7,13 +7,13 @@ from typing import Any
 from trackeval.commands.init.measure import measure
 from trackeval.commands.init.policy import starter_policy
 from trackeval.commands.init.schemas import FOLDER, modeline, write_schemas
-from trackeval.commands.job import Job
-from trackeval.commands.pipeline_file import GUESS
-from trackeval.commands.stages import load, open_data
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import flow
 from trackeval.distributed.group import ProcessGroup
+from trackeval.engine.job import Job
+from trackeval.engine.pipeline_file import GUESS
+from trackeval.engine.stages import load, open_data
 from trackeval.errors import TrackevalError
 from trackeval.tasks import scoring_for
 from trackeval.usercode.references import is_file_reference

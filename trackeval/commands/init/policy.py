@@ -4,8 +4,8 @@ import math
 from statistics import NormalDist
 
 from trackeval.commands.init.measure import Measured
-from trackeval.commands.pipeline_file import GUESS
 from trackeval.config.yaml import flow
+from trackeval.engine.pipeline_file import GUESS
 from trackeval.gating.margins import round_up
 from trackeval.stats.intervals import wilson
 from trackeval.stats.metric import SHARE, Metric

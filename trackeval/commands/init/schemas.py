@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from trackeval.commands.pipeline_file import pipeline_schema
 from trackeval.config.policy import Policy
+from trackeval.engine.pipeline_file import pipeline_schema
 from trackeval.utils.files import write_text
 
 FOLDER = ".schemas"

@@ -8,21 +8,22 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from trackeval.commands.job import Job, SetTurn
 from trackeval.commands.open_run import store_panels
-from trackeval.commands.run import evaluate_and_summarize, register_after_run, registration_target
-from trackeval.commands.stages import load, open_data, open_writer
-from trackeval.commands.suite import run_suite
+from trackeval.commands.run import register_after_run, registration_target
 from trackeval.commands.sweep.racing import Pilot
 from trackeval.commands.sweep.state import SweepState
 from trackeval.commands.sweep.targets import Target
 from trackeval.config.reader import anchored
 from trackeval.distributed.group import ProcessGroup
+from trackeval.engine.evaluation import Evaluation
+from trackeval.engine.job import Job, SetTurn
+from trackeval.engine.loop import evaluate
+from trackeval.engine.manifest import checkpoint_name
+from trackeval.engine.resume import changes_since, present_digest
+from trackeval.engine.run import evaluate_and_summarize
+from trackeval.engine.stages import load, open_data, open_writer
+from trackeval.engine.suite import run_suite
 from trackeval.errors import ChangedError, ProcessError, TrackevalError, brief
-from trackeval.evaluation.evaluation import Evaluation
-from trackeval.evaluation.loop import evaluate
-from trackeval.evaluation.manifest import checkpoint_name
-from trackeval.evaluation.resume import changes_since, present_digest
 from trackeval.registry import references
 from trackeval.registry.results import result_key
 from trackeval.runs.manifest import DATA, SuitePlace

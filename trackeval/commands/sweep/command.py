@@ -6,9 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.job import Job
-from trackeval.commands.run import registration_target, run_job
-from trackeval.commands.suite import check_sources
+from trackeval.commands.run import registration_target
 from trackeval.commands.sweep.curve import SweepCurve, training_step
 from trackeval.commands.sweep.racing import BestSoFar
 from trackeval.commands.sweep.state import SweepState, read_sweep_state
@@ -17,6 +15,9 @@ from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.torchrun import worker_rank
+from trackeval.engine.job import Job
+from trackeval.engine.run import run_job
+from trackeval.engine.suite import check_sources
 from trackeval.gating.leaderboard import leaderboard
 from trackeval.runs.suite import open_folder, runs_of
 from trackeval.tracking.session import tracking

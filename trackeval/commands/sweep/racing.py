@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from trackeval.commands.stop_early import as_run
 from trackeval.commands.sweep.state import SweepState
 from trackeval.config.policy import Check
+from trackeval.engine.stopping import StopRule, warn_not_stopping
 from trackeval.errors import NotComparableError
-from trackeval.evaluation.stopping import StopRule, warn_not_stopping
 from trackeval.gating.early_stop import ALPHA, EarlyStop, Watch, can_follow
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.pairing import pair
@@ -22,7 +22,7 @@ from trackeval.tasks import scoring_for
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from trackeval.evaluation.evaluation import Evaluation
+    from trackeval.engine.evaluation import Evaluation
 
 _PILOT_SAMPLES = 256
 

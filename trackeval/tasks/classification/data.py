@@ -16,9 +16,9 @@ from trackeval.data.samples import IGNORED, TableReading, is_ignored
 from trackeval.data.schema import DataLabels, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.head import HeadPredictor, WithLabel
 from trackeval.predict.predictor import Predictions, Predictor
+from trackeval.recipes.job_model import JobModel
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.tasks.classification.classes import outputs_by_label, titles_of
 from trackeval.tasks.classification.options import ClassificationOptions

@@ -6,13 +6,13 @@ from torch import Tensor
 
 from trackeval.data.schema import DataLabels, DataSchema
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.loading.checkpoint import Checkpoint
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.head import SET_OUTPUTS
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import with_stated_outputs
 from trackeval.recipes.heads import head_trial
+from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import SIGMOID
 from trackeval.tasks.classification.classes import classes_of, outputs_by_label
 from trackeval.tasks.classification.options import ClassificationOptions

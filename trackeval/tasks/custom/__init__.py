@@ -15,9 +15,9 @@ from trackeval.usercode.importing import make_object
 if TYPE_CHECKING:
     from trackeval.data.items import Items
     from trackeval.data.schema import DataSchema, OpenedData
-    from trackeval.evaluation.device import JobModel
     from trackeval.predict.model import Model
     from trackeval.predict.predictor import Predictor
+    from trackeval.recipes.job_model import JobModel
 
 
 class CustomTask(TaskSpec[CustomOptions]):

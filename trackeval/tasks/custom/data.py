@@ -27,9 +27,9 @@ from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.data.tables import read_table
 from trackeval.data.texts import TEXT_HEADERS
 from trackeval.errors import UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.runtime import Runtime
+from trackeval.recipes.job_model import JobModel
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
 from trackeval.tasks.custom.interface import Task

@@ -10,12 +10,12 @@ from torch import Tensor
 from trackeval.data.fingerprints import same_randomness
 from trackeval.data.schema import DataSchema
 from trackeval.errors import ProcessError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import first_draft
 from trackeval.recipes.images import with_images
 from trackeval.recipes.independence import checked_for_independence
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.custom.interface import Task
 from trackeval.tasks.custom.options import CustomOptions
 from trackeval.tasks.custom.predictor import CustomPredictor

@@ -22,11 +22,11 @@ from trackeval.data.samples import Samples
 from trackeval.data.schema import DataLabels, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.digests import json_digest
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.recipe import Recipe
+from trackeval.recipes.job_model import JobModel
 from trackeval.stats.metric import Floats
 from trackeval.tasks.detection.annotations import read_annotations
 from trackeval.tasks.detection.boxes import Annotations, Detections, Truth

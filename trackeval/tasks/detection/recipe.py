@@ -3,10 +3,10 @@
 from trackeval.data.class_lists import given_classes
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import classes_setting, first_draft
 from trackeval.recipes.images import with_whole_images
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.predictor import NAME_CLASSES
 

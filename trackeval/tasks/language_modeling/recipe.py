@@ -5,7 +5,6 @@ from torch import Tensor
 
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.recipe import Recipe
@@ -13,6 +12,7 @@ from trackeval.predict.runtime import TOLERANCE
 from trackeval.predict.tokenizers import positions
 from trackeval.recipes.draft import first_draft
 from trackeval.recipes.independence import checked_for_independence
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.language_modeling.logits import PiecewiseLogits
 from trackeval.tasks.language_modeling.options import LanguageOptions
 

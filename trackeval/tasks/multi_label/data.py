@@ -15,11 +15,11 @@ from trackeval.data.samples import TableReading
 from trackeval.data.schema import OpenedData
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.digests import json_digest
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.heads import usual_input
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.multi_label import labels
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 from trackeval.tasks.multi_label.scoring import KIND, indicators, scored_columns

@@ -5,12 +5,12 @@ from torch import Tensor
 from trackeval.data.class_lists import given_classes, output_names
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.head import SET_OUTPUTS
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import classes_setting, with_stated_outputs
 from trackeval.recipes.heads import HeadTrial, head_trial
+from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import SIGMOID
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 

@@ -16,9 +16,9 @@ from trackeval.data.numbers import NUMBER_HEADERS, as_label, read_numbers
 from trackeval.data.samples import TableReading
 from trackeval.data.schema import OpenedData
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.predictor import Predictions
 from trackeval.recipes.heads import usual_input
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.regression.scoring import regression_columns
 
 

@@ -18,8 +18,8 @@ from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
 if TYPE_CHECKING:
     from trackeval.data.items import Items
     from trackeval.data.schema import DataSchema, OpenedData
-    from trackeval.evaluation.device import JobModel
     from trackeval.predict.predictor import Predictor
+    from trackeval.recipes.job_model import JobModel
 
 
 class Retrieval(TaskSpec[RetrievalOptions]):

@@ -21,10 +21,10 @@ from trackeval.data.samples import Samples
 from trackeval.data.schema import OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.recipes.draft import classes_setting
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.segmentation.masks import (
     VOID,
     Mask,

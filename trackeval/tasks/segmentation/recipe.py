@@ -5,12 +5,12 @@ from torch import Tensor
 from trackeval.data.class_lists import given_classes
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import first_draft, with_stated_outputs
 from trackeval.recipes.images import with_whole_images
+from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import SIGMOID, operations_after_last_layer
 from trackeval.tasks.segmentation.options import SegmentationOptions
 from trackeval.tasks.segmentation.predictor import Segmenter

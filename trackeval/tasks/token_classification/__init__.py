@@ -19,8 +19,8 @@ from trackeval.tasks.token_classification.scoring import KIND, EntityScoring
 if TYPE_CHECKING:
     from trackeval.data.items import Items
     from trackeval.data.schema import DataSchema, OpenedData
-    from trackeval.evaluation.device import JobModel
     from trackeval.predict.predictor import Predictor
+    from trackeval.recipes.job_model import JobModel
 
 
 class TokenClassification(TaskSpec[TaggingOptions]):

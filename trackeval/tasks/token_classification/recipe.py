@@ -7,12 +7,12 @@ from torch import Tensor
 from trackeval.data.class_lists import given_classes, output_names
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError, listing
-from trackeval.evaluation.device import JobModel
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import first_draft, with_length
 from trackeval.recipes.independence import checked_for_independence
+from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.token_classification.options import TaggingOptions
 from trackeval.tasks.token_classification.predictor import Tagger
 

@@ -4,17 +4,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
-from trackeval.config.pipeline import Evaluate
 from trackeval.data.image_reader import Decoding
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import ProcessError, TrackevalError
-from trackeval.evaluation.optimize.fast_path import FastPath
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel
 from trackeval.loading.formats.markers import tokenizer_files
 from trackeval.predict.digests import file_sha256
@@ -24,8 +22,16 @@ from trackeval.predict.runtime import Runtime
 from trackeval.predict.tokenizers import Tokenizer
 from trackeval.predict.towers import Tower
 from trackeval.runs.provenance import cores
+from trackeval.runs.summary import FastPathUse
 
-_STREAM = 10_000  # How long a stream is taken to be, in choosing a fast path.
+
+class FasterCalls(Protocol):
+    """What a runtime needs of the engine's fast path."""
+
+    @property
+    def use(self) -> FastPathUse: ...
+
+    def call(self, model: nn.Module, *inputs: Any, **named: Any) -> Any: ...
 
 
 @dataclass
@@ -36,7 +42,7 @@ class JobRuntime(Runtime):
     decoding: Decoding = field(default_factory=Decoding)
     join: FsdpJoin | None = None
     """For a model that is sharded over all the processes."""
-    fast: FastPath | None = None
+    fast: FasterCalls | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -57,14 +63,6 @@ class JobRuntime(Runtime):
     def in_step(self) -> AbstractContextManager[None]:
         """Enclose work in which the processes may run the model unequally often."""
         return self.join.uneven_passes() if self.join else nullcontext()
-
-    def optimize(self, settings: Evaluate, inputs: int | None) -> None:
-        """Allow the fast path from now on. `inputs` is how many the model will get, if known."""
-        if self.group.mesh is None and (settings.optimize or settings.compile):
-            each, disk = (inputs or _STREAM) / self.group.layout.replicas, self.decoding.disk
-            self.fast = FastPath(
-                self.device, self.precision, each, settings.optimize, settings.compile, disk
-            )
 
     @property
     def lag(self) -> int:

@@ -9,10 +9,10 @@ import pyarrow as pa
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.data.dataset import Dataset
-from trackeval.evaluation.callbacks import Callback
-from trackeval.evaluation.device import JobModel
+from trackeval.engine.callbacks import Callback
 from trackeval.predict.doubts import Remark
 from trackeval.predict.predictor import Predictor
+from trackeval.recipes.job_model import JobModel
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records, joined
 from trackeval.stats.metric import Metric

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from trackeval.evaluation.optimize.calls import Call, concatenated
-from trackeval.evaluation.optimize.first_token import cut_last_block
+from trackeval.engine.optimize.calls import Call, concatenated
+from trackeval.engine.optimize.first_token import cut_last_block
 
 Runner = Callable[[Call], Any]
 

@@ -1,14 +1,14 @@
 """From a model and a pipeline to an evaluation that is ready for its first step."""
 
-from trackeval.commands.job import Job, SetTurn
 from trackeval.config.pipeline import DataOptions, FittedThreshold
 from trackeval.data.dataset import Dataset
 from trackeval.data.hub_datasets import download_dataset
 from trackeval.data.items import Items
-from trackeval.evaluation.device import JobModel
-from trackeval.evaluation.evaluation import Evaluation
-from trackeval.evaluation.latency import require_timeable
-from trackeval.evaluation.manifest import describe_run
+from trackeval.engine.evaluation import Evaluation
+from trackeval.engine.job import Job, SetTurn
+from trackeval.engine.latency import require_timeable
+from trackeval.engine.manifest import describe_run
+from trackeval.recipes.job_model import JobModel
 from trackeval.stats.latency import LATENCIES
 from trackeval.summary.groups import group_column
 from trackeval.summary.scoring import choose_metrics, find_metric

@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from trackeval.errors import brief
-from trackeval.evaluation.optimize.calls import Call, UnsuitedError, tensors_by_sample
-from trackeval.evaluation.optimize.first_token import reads_first_token
-from trackeval.evaluation.optimize.micro_batches import (
+from trackeval.engine.optimize.calls import Call, UnsuitedError, tensors_by_sample
+from trackeval.engine.optimize.first_token import reads_first_token
+from trackeval.engine.optimize.micro_batches import (
     MOST_WORKERS,
     MicroBatches,
     Runner,
     replica,
     to_channels_last,
 )
-from trackeval.evaluation.optimize.onnx_runtime import exported
-from trackeval.evaluation.optimize.workload import Workload, measured
+from trackeval.engine.optimize.onnx_runtime import exported
+from trackeval.engine.optimize.workload import Workload, measured
+from trackeval.errors import brief
 from trackeval.predict.runtime import TOLERANCE
 from trackeval.predict.torch_internals import has_forward_hooks
 from trackeval.runs.summary import FastPathUse

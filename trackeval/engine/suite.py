@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trackeval.commands.job import Job, SetTurn
 from trackeval.config.suite import fitting_set, in_running_order
+from trackeval.engine.job import Job, SetTurn
 from trackeval.errors import TrackevalError
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.report.content import Report
@@ -21,7 +21,7 @@ from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from trackeval.evaluation.evaluation import Evaluation
+    from trackeval.engine.evaluation import Evaluation
 
 
 def check_sources(job: Job) -> None:

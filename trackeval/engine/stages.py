@@ -13,28 +13,28 @@ from typing import Any
 import torch
 from torch import nn
 
-from trackeval.commands.finish import finish_run, fit_threshold
-from trackeval.commands.job import Job, SetTurn
-from trackeval.commands.prepare import prepare, prepare_set
 from trackeval.data.cache import SampleCache
 from trackeval.data.image_reader import Decoding
 from trackeval.distributed.consistency import assert_same_files, assert_same_identity
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.sharing import broadcast_buffers
-from trackeval.errors import listing
-from trackeval.evaluation.device import JobModel, JobRuntime
-from trackeval.evaluation.evaluation import Evaluation
-from trackeval.evaluation.latency import hardware, time_in_turns
-from trackeval.evaluation.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_batch
-from trackeval.evaluation.preserve_state import device_of, sharded_modules
-from trackeval.evaluation.resume import (
+from trackeval.engine.evaluation import Evaluation
+from trackeval.engine.finish import finish_run, fit_threshold
+from trackeval.engine.job import Job, SetTurn
+from trackeval.engine.latency import hardware, time_in_turns
+from trackeval.engine.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_batch
+from trackeval.engine.optimize.fast_path import FastPath
+from trackeval.engine.prepare import prepare, prepare_set
+from trackeval.engine.preserve_state import device_of, sharded_modules
+from trackeval.engine.resume import (
     check_samples_unchanged,
     check_settings_unchanged,
     identity_of,
 )
-from trackeval.evaluation.stopping import StopRule, warn_not_stopping
-from trackeval.evaluation.totals import RunningTotals
+from trackeval.engine.stopping import StopRule, warn_not_stopping
+from trackeval.engine.totals import RunningTotals
+from trackeval.errors import listing
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
 from trackeval.loading.placement import choose_device, place_model
@@ -45,6 +45,7 @@ from trackeval.predict.doubts import (
 )
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import ModelIdentity
+from trackeval.recipes.job_model import JobModel, JobRuntime
 from trackeval.runs.masking import masked
 from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
@@ -56,6 +57,7 @@ from trackeval.usercode import trust
 from trackeval.utils.progress import Progress, log
 
 _LOAD, _OPEN_DATA = "load", "open data"
+_STREAM = 10_000  # How long a stream is taken to be, in choosing a fast path.
 
 
 def load(
@@ -98,8 +100,7 @@ def open_data(
         if runtime.join:
             group.on_all(lambda: _rehearse(evaluation))
     if not is_live and evaluation.predictor.has_fast_path:
-        info = evaluation.data.info
-        runtime.optimize(job.config.settings.evaluate, info.model_inputs or info.samples)
+        runtime.fast = _fast_path(job, evaluation)
     progress.decided(evaluation.manifest.guesses)
     return evaluation
 
@@ -259,6 +260,17 @@ def _runtime(job: Job, device: torch.device, group: ProcessGroup) -> JobRuntime:
     settings = job.config.settings.evaluate
     decoding = Decoding(job.cache, device if settings.gpu_decode else None, job.disk)
     return JobRuntime(device, settings.precision, job.disk, group, decoding)
+
+
+def _fast_path(job: Job, evaluation: Evaluation) -> FastPath | None:
+    settings, info = job.config.settings.evaluate, evaluation.data.info
+    runtime = evaluation.model.runtime
+    if runtime.group.mesh is not None or not (settings.optimize or settings.compile):
+        return None
+    inputs = (info.model_inputs or info.samples or _STREAM) / runtime.group.layout.replicas
+    return FastPath(
+        runtime.device, runtime.precision, inputs, settings.optimize, settings.compile, job.disk
+    )
 
 
 def _add_latency(evaluation: Evaluation, facts: Summary) -> None:

@@ -12,14 +12,14 @@ from typing import Any
 from trackeval.data.dataset import FirstPass
 from trackeval.data.shards import Shard
 from trackeval.distributed.group import ProcessGroup
+from trackeval.engine.evaluation import Evaluation
+from trackeval.engine.optimize.fast_path import merge_uses
+from trackeval.engine.prefetch import lagging, prefetched
+from trackeval.engine.scorer import Outcome, Scorer
+from trackeval.engine.stopping import StopRule
+from trackeval.engine.totals import RunningTotals
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.device import JobRuntime
-from trackeval.evaluation.evaluation import Evaluation
-from trackeval.evaluation.optimize.fast_path import merge_uses
-from trackeval.evaluation.prefetch import lagging, prefetched
-from trackeval.evaluation.scorer import Outcome, Scorer
-from trackeval.evaluation.stopping import StopRule
-from trackeval.evaluation.totals import RunningTotals
+from trackeval.recipes.job_model import JobRuntime
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.writer import RunWriter

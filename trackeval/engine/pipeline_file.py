@@ -12,7 +12,6 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, create_model
 
-from trackeval.commands.choose_task import choose_task, written_path
 from trackeval.config.documents import Document, Key, Place, dotted
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import (
@@ -24,6 +23,7 @@ from trackeval.config.reader import (
     resolve_config,
     to_document,
 )
+from trackeval.engine.choose_task import choose_task, written_path
 from trackeval.errors import UsageError, suggestion
 from trackeval.predict.documents import Section
 from trackeval.predict.text_files import read_text

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from trackeval.engine.evaluation import Evaluation
 from trackeval.errors import UsageError
-from trackeval.evaluation.device import JobRuntime
-from trackeval.evaluation.evaluation import Evaluation
 from trackeval.predict.errors import blamed_on
+from trackeval.recipes.job_model import JobRuntime
 from trackeval.runs.provenance import cores
 from trackeval.stats.metric import Floats
 

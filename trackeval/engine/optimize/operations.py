@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from trackeval.evaluation.optimize.calls import Call
+from trackeval.engine.optimize.calls import Call
 from trackeval.predict.digests import content_hash
 from trackeval.predict.torch_internals import pytree
 

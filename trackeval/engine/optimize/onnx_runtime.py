@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from trackeval.evaluation.optimize.calls import Call, UnsuitedError
-from trackeval.evaluation.optimize.micro_batches import Runner
-from trackeval.evaluation.optimize.operations import operations_of, weights_of
+from trackeval.engine.optimize.calls import Call, UnsuitedError
+from trackeval.engine.optimize.micro_batches import Runner
+from trackeval.engine.optimize.operations import operations_of, weights_of
 from trackeval.predict.cache import Arrays
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.torch_internals import pytree

@@ -12,8 +12,8 @@ from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig, anchored
 from trackeval.config.suite import for_set
 from trackeval.distributed.torchrun import restarts_by_itself
+from trackeval.engine.callbacks import Callback
 from trackeval.errors import TrackevalError, describe_os_error
-from trackeval.evaluation.callbacks import Callback
 from trackeval.predict.card import ModelCard
 from trackeval.registry.stores import MlflowUris
 from trackeval.runs.manifest import SuitePlace, Threshold, TrainingRun
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from trackeval.data.cache import SampleCache
-    from trackeval.evaluation.evaluation import Evaluation
-    from trackeval.evaluation.stopping import StopRule
+    from trackeval.engine.evaluation import Evaluation
+    from trackeval.engine.stopping import StopRule
     from trackeval.utils.progress import Progress
 
 

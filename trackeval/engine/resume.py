@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from trackeval.engine.evaluation import Evaluation
 from trackeval.errors import ChangedError, TrackevalError, listing
-from trackeval.evaluation.evaluation import Evaluation
 from trackeval.predict.building.architectures import is_library
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.identity import CONFIGURATION, RECIPE, WEIGHTS, ModelIdentity

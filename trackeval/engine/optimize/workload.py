@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from trackeval.evaluation.optimize.calls import Call
+from trackeval.engine.optimize.calls import Call
 
 
 @dataclass

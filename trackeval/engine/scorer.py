@@ -12,9 +12,9 @@ from PIL import Image
 from torch import Tensor
 
 from trackeval.data.dataset import Batch
+from trackeval.engine.callbacks import Step
+from trackeval.engine.evaluation import Evaluation
 from trackeval.errors import TrackevalError
-from trackeval.evaluation.callbacks import Step
-from trackeval.evaluation.evaluation import Evaluation
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.predictor import Pending, Predictions
 from trackeval.predict.runtime import is_out_of_memory

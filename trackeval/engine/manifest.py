@@ -7,11 +7,11 @@ from trackeval.config.reader import ResolvedConfig
 from trackeval.config.yaml import flow
 from trackeval.data.dataset import DataInfo
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.evaluation.device import JobModel
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.predict.digests import json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import HANDLING, Recipe
+from trackeval.recipes.job_model import JobModel
 from trackeval.runs.configuration import configuration_digest
 from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, Threshold
 from trackeval.utils.secret_scan import secret_arguments

@@ -1,0 +1,1 @@
+"""The run: its job, stages, loop and fast paths. `run.py` has the sequence."""

@@ -1,0 +1,136 @@
+"""The sequence of a run: load, evaluate and summarize, with the trackers fed meanwhile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trackeval.config.suite import in_running_order
+from trackeval.distributed.group import ProcessGroup, Result
+from trackeval.distributed.start import run_in_group
+from trackeval.engine.job import Job, SetTurn
+from trackeval.engine.suite import check_sources, run_suite
+from trackeval.predict.doubts import (
+    doubts_among,
+    texts_of,
+)
+from trackeval.runs.manifest import SuitePlace
+from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import Stored
+from trackeval.runs.writer import check_vacant
+from trackeval.tracking.session import TrackingSession, tracking
+from trackeval.utils.progress import Progress, log
+
+if TYPE_CHECKING:
+    from trackeval.engine.evaluation import Evaluation
+
+Command = Callable[[Job, ProcessGroup, Progress], Result]
+
+
+def run(job: Job, group: ProcessGroup, progress: Progress) -> Stored:
+    check_sources(job)
+    if not job.may_resume:
+        check_vacant(job.out)
+    # The trackers come first, so that they start while torch is imported.
+    with tracking(job.config, progress) as trackers:
+        from trackeval.engine.stages import load, open_data
+
+        model = load(job, group, progress)
+        open_set = partial(open_data, job, model, group, progress)
+        record = partial(_record, job, trackers, group, progress)
+        done: Stored
+        if job.config.sets:
+            done = run_suite(job, open_set, record, progress)
+        else:
+            done = record(open_set(), job.out)
+    return done
+
+
+def evaluate_and_summarize(
+    job: Job,
+    evaluation: Evaluation,
+    out: Path | None,
+    earlier: StoredRun | None,
+    trackers: TrackingSession,
+    group: ProcessGroup,
+    progress: Progress,
+) -> StoredRun:
+    """The second and third stages, in a new run or in an `earlier` one that is resumed."""
+    from trackeval.engine.loop import evaluate
+    from trackeval.engine.stages import open_writer, stop_rule_for, summarize
+
+    rule = stop_rule_for(job, evaluation, earlier, progress)
+    with open_writer(evaluation, out, earlier, progress, shuffled=bool(rule)) as writer:
+        trackers.start(writer.path, writer.manifest)
+        if not writer.finished:
+            totals = evaluate(evaluation, writer, group, progress, rule)
+            if not writer.manifest.stopped:
+                summarize(evaluation, writer, totals, progress)
+    done = StoredRun(writer.path)
+    for remark in done.summary.remarks:
+        log.warning(str(remark))
+    return done
+
+
+def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]:
+    """Check the configuration, the weights, one batch and the trackers, and record nothing."""
+    with tracking(job.config, progress) as trackers:
+        from trackeval.engine.loop import try_one_batch
+        from trackeval.engine.stages import load, open_data
+
+        model, names, reports = load(job, group, progress), in_running_order(job.config), []
+        turns = [SetTurn(SuitePlace(id="dry", set=name, sets=names)) for name in names]
+        for turn in turns or (None,):
+            evaluation = open_data(job, model, group, progress, turn)
+            reports.append(_dry_report(evaluation, try_one_batch(evaluation, group)))
+        trackers.require_contact()
+    report = reports[0] | {"dry_run": True, "trackers": trackers.trackers}
+    report["warnings"] = list(dict.fromkeys(text for each in reports for text in each["warnings"]))
+    report["doubts"] = [doubt for each in reports for doubt in each["doubts"]]
+    return report | ({"sets": dict(zip(names, reports, strict=True))} if names else {})
+
+
+def run_job(command: Command[Result], job: Job, progress: Progress) -> Result:
+    """Run a command in as many processes as the job asks for. Only rank 0 gets its result."""
+    with job.masking_errors():
+        work, settings = partial(lead_or_follow, command, job), job.config.settings.evaluate
+        return run_in_group(
+            work, settings, progress, as_worker=job.as_worker, can_fork=job.task.can_fork()
+        )
+
+
+def lead_or_follow(command: Command[Any], job: Job, group: ProcessGroup, progress: Progress) -> Any:
+    if group.is_main:
+        return group.lead(lambda: command(job, group, progress))
+    from trackeval.engine.stages import Follower
+
+    return group.follow(Follower(job, group))
+
+
+def _record(
+    job: Job,
+    trackers: TrackingSession,
+    group: ProcessGroup,
+    progress: Progress,
+    evaluation: Evaluation,
+    out: Path | None,
+) -> StoredRun:
+    from trackeval.engine.resume import find_resumable
+
+    trackers.check()
+    earlier = find_resumable(out, evaluation.manifest, asked=job.resume) if job.may_resume else None
+    return evaluate_and_summarize(job, evaluation, out, earlier, trackers, group, progress)
+
+
+def _dry_report(evaluation: Evaluation, batch: int) -> dict[str, Any]:
+    described = {"task", "guesses", "model", "data"}
+    return {
+        "samples": evaluation.data.info.samples,
+        "batch": batch,
+        "warnings": texts_of(evaluation.warnings),
+        "doubts": [asdict(doubt) for doubt in doubts_among(evaluation.warnings)],
+        **evaluation.manifest.model_dump(exclude_unset=True, include=described),
+    }
