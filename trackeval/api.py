@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.commands.open_run import open_any
 from trackeval.results import Comparison, Run, Suite, Verdict
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def evaluate(
 
 def open_run(reference: PathLike, *, registry_uri: str | None = None) -> Run | Suite:
     """Open a run or a suite: a folder, an id, or a version such as `models:/name@champion`."""
-    return _public(open_any(reference, registry_uri, Progress()))
+    return _public(open_any(_named(reference), registry_uri, Progress()))
 
 
 def load(
@@ -139,7 +139,7 @@ def gate(
     from trackeval.promotion.reevaluate import Reevaluation
 
     rules = read_policy(policy).settings
-    stored = open_any(candidate, registry_uri, Progress())
+    stored = open_any(_named(candidate), registry_uri, Progress())
     again = Reevaluation.of(Path(reevaluate) if reevaluate else None, stored, (), same_recipe)
     baselines, loaded = (
         Baselines(Progress(), registry_uri, again),
@@ -150,17 +150,17 @@ def gate(
     return Verdict(**result.to_dict())
 
 
-def _named(run: PathLike | Run | Suite) -> str | Stored:
-    return run if isinstance(run, Run | Suite) else os.fspath(run)
+def _named(run: PathLike | Run | Suite) -> str | StoredSuite:
+    if isinstance(run, Run):
+        return StoredSuite.of([run])
+    return run if isinstance(run, Suite) else os.fspath(run)
 
 
-def _public(stored: Stored) -> Run | Suite:
-    if isinstance(stored, StoredRun):
-        return _public_run(stored)
-    sets = {name: _public_run(run) for name, run in stored.sets.items()}
-    suite = Suite(stored.path, stored.manifest, sets)
-    suite.origin, suite.version = stored.origin, stored.version
-    return suite
+def _public(stored: StoredSuite) -> Run | Suite:
+    runs = [_public_run(run) for run in stored.runs]
+    shown = Suite(stored.path, stored.manifest, runs) if stored.is_suite else runs[0]
+    shown.origin, shown.version = stored.origin, stored.version
+    return shown
 
 
 def _public_run(stored: StoredRun) -> Run:

@@ -37,7 +37,7 @@ class Suite(StoredSuite):
     def _repr_html_(self) -> str:
         from trackeval.report.notebook import show_run
 
-        return "".join(map(show_run, self.sets.values()))
+        return "".join(map(show_run, self.runs))
 
 
 @dataclass(frozen=True)

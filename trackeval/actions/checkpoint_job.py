@@ -39,7 +39,7 @@ from trackeval.registry.stores import MlflowUris, check_usable, open_registry
 from trackeval.report import wording
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
-from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.runs.sweep_size import write_sweep_size
 from trackeval.runs.sync_state import latest_sync_states
 from trackeval.tracking.destinations import sqlite_path
@@ -73,7 +73,7 @@ class CheckpointJob:
 
     def _run(self, job: Job, candidate: Candidate, folder: Path, result: JobResult) -> None:
         run = _evaluate(job, candidate)
-        first = runs_of(run)[0]
+        first = run.first
         links = (state.url for state in latest_sync_states(first.path).values() if state.url)
         result.run_url, result.run_folder = next(links, ""), str(run.path)
         result.metrics, result.version = run.metrics, run.version["version"] if run.version else ""
@@ -102,7 +102,7 @@ class CheckpointJob:
         base: BaseData,
         candidate: Candidate,
         folder: Path,
-        own: Stored,
+        own: StoredSuite,
         own_verdict: GateResult,
         result: JobResult,
     ) -> Account | None:
@@ -143,7 +143,7 @@ class CheckpointJob:
         return job
 
     def _decide(
-        self, run: Stored, candidate: Candidate, result: JobResult
+        self, run: StoredSuite, candidate: Candidate, result: JobResult
     ) -> tuple[GateResult, dict[SetName, Pair]]:
         inputs, alias, again = self.inputs, self.inputs.champion, None
         if run.status == "stopped":
@@ -203,10 +203,10 @@ def prepare_job(inputs: Inputs) -> CheckpointJob:
     return CheckpointJob(inputs, overrides, policy, uri, writes, change)
 
 
-def _evaluate(job: Job, candidate: Candidate) -> Stored:
+def _evaluate(job: Job, candidate: Candidate) -> StoredSuite:
     stored = run_pipeline(job, _progress())
     if candidate.rivals > 1:
-        for run in runs_of(stored):
+        for run in stored.runs:
             write_sweep_size(run.path, candidate.rivals)
     return stored
 
@@ -220,7 +220,7 @@ def _counting(policy: ResolvedConfig[Policy], rivals: int) -> ResolvedConfig[Pol
 
 def _account(
     candidate: Candidate,
-    run: Stored,
+    run: StoredSuite,
     verdict: GateResult,
     paired: dict[SetName, Pair],
     folder: Path,
@@ -234,8 +234,8 @@ def _account(
     return (full_account if shows_samples() else public_account)(verdict, candidate.name, content)
 
 
-def _outcome(stored: Stored, verdict: GateResult) -> object:
-    return verdict.verdict, stored.metrics, [run.manifest.data.digest for run in runs_of(stored)]
+def _outcome(stored: StoredSuite, verdict: GateResult) -> object:
+    return verdict.verdict, stored.metrics, [run.manifest.data.digest for run in stored.runs]
 
 
 def _progress() -> Progress:

@@ -25,8 +25,7 @@ from trackeval.promotion.baseline import Baselines
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.registry.references import parse_alias
 from trackeval.registry.stores import MlflowUris
-from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.suite import StoredSuite, open_folder
 from trackeval.utils.numbers import number, span
 from trackeval.utils.progress import Progress
 
@@ -84,7 +83,7 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
         render_history(console, alias_history(alias, MlflowUris(_STORE)))
         console.print()
         console.print(Text(f"$ trackeval {command}", "cyan"), soft_wrap=True)
-        worse, policy = StoredRun(Path("runs/worse")), Path("policy.yaml")
+        worse, policy = open_folder(Path("runs/worse")), Path("policy.yaml")
         report = write_report(worse, Path("report.html"), "runs/first", policy, Baselines(progress))
         line(console, "report", f"open {folder / 'report.html'} in a browser")
         render_trackers(console, runs[-1])
@@ -100,8 +99,8 @@ def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
     }
 
 
-def _render_accuracy(console: Console, stored: Stored) -> None:
-    for run in runs_of(stored):
+def _render_accuracy(console: Console, stored: StoredSuite) -> None:
+    for run in stored.runs:
         where = f" on {run.manifest.set_name}" if run.manifest.suite else ""
         interval = span(run.intervals["accuracy"])
         line(console, "accuracy", f"{number(run.metrics['accuracy'])} ({interval}){where}")

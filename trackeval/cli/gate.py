@@ -21,7 +21,7 @@ from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
 from trackeval.commands.open_run import open_any
 from trackeval.errors import NotComparableError, TrackevalError
-from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.secrets import redact
 
 
@@ -64,13 +64,13 @@ def gate(
 
 @contextmanager
 def offering_reevaluation(
-    run: Stored, command: list[str], registry_uri: str | None
+    run: StoredSuite, command: list[str], registry_uri: str | None
 ) -> Iterator[None]:
     try:
         yield
     except NotComparableError as error:
         words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
-        manifests = [each.manifest for each in runs_of(run)]
+        manifests = [each.manifest for each in run.runs]
         words += ["--reevaluate", manifests[0].pipeline_file or "PIPELINE"]
         for manifest in manifests:
             key = f"sets.{manifest.set_name}." if manifest.suite else "data."

@@ -8,7 +8,6 @@ from trackeval.cli.options import JsonFlag, MovedCheckpoint, RegistryUri, RunArg
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.render import render_registered
 from trackeval.cli.terminal import session
-from trackeval.runs.suite import runs_of
 
 
 def register(
@@ -34,6 +33,6 @@ def register(
         target, progress = parse(model), ConsoleProgress(terminal.err)
         run = open_writable(reference, registry_uri, progress)
         run.require_finished("register")
-        uris = MlflowUris(registry_uri, run_folder=runs_of(run)[0].path)
+        uris = MlflowUris(registry_uri, run_folder=run.first.path)
         done = registering.register(run, target, uris, progress, checkpoint)
         terminal.result(done, lambda console: render_registered(console, done))

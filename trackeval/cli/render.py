@@ -17,7 +17,7 @@ from rich.text import Text
 from trackeval.commands.open_run import panels_of
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, StoredSuite, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.credentials import mask
 from trackeval.utils.files import short_path
 from trackeval.utils.numbers import cell, number, span
@@ -61,18 +61,18 @@ def render_settings(console: Console, settings: Iterable[ResolvedSetting]) -> No
 
 
 def render_stored(
-    console: Console, stored: Stored, *, in_full: bool = False, warnings: bool = True
+    console: Console, stored: StoredSuite, *, in_full: bool = False, warnings: bool = True
 ) -> None:
-    for run in runs_of(stored):
-        if isinstance(stored, StoredSuite):
+    for run in stored.runs:
+        if stored.is_suite:
             console.print()
             line(console, "set", (str(run.manifest.set_name), "bold"))
         render_run(console, run, panels=panels_of(run) if in_full else None, warnings=warnings)
-    if isinstance(stored, StoredSuite):
+    if stored.is_suite:
         console.print()
-        done = sum(run.finished for run in stored.sets.values())
+        done = sum(run.finished for run in stored.runs)
         counts = f", {done} of {len(stored.manifest.sets)} sets"
-        line(console, "suite", f"{stored.reference}: ", _status(stored), counts)
+        line(console, "suite", f"{stored.reference}: ", _status(stored.status), counts)
     if stored.version:
         render_registered(console, stored.version)
 
@@ -105,7 +105,7 @@ def render_run(
             line(console, "threshold", wording.threshold(run.manifest.threshold))
         if run.summary.latency:
             line(console, "timed on", wording.timed_on(run.summary.latency))
-    line(console, "status", _status(run), _counts(run))
+    line(console, "status", _status(run.status), _counts(run))
     if run.manifest.error:
         line(console, "error", run.manifest.error)
     if run.manifest.stopped:
@@ -159,8 +159,8 @@ def _mlflow() -> str:
     return "mlflow" if on_path else shlex.quote(short_path(beside))
 
 
-def _status(stored: Stored) -> tuple[str, str]:
-    return stored.status, _STATUS_STYLE.get(stored.status, "red")
+def _status(status: str) -> tuple[str, str]:
+    return status, _STATUS_STYLE.get(status, "red")
 
 
 def _counts(run: StoredRun) -> str:

@@ -12,7 +12,7 @@ from trackeval.cli.render import line, render_stored
 from trackeval.cli.terminal import Terminal, session
 from trackeval.distributed.torchrun import worker_rank
 from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 
 if TYPE_CHECKING:
     from trackeval.commands.run_and_gate import PlannedGate
@@ -87,7 +87,7 @@ def run(
             terminal.result(done.to_dict(), lambda out: render_stored(out, done, warnings=False))
 
 
-def _gate(terminal: Terminal, done: Stored, planned: "PlannedGate") -> None:
+def _gate(terminal: Terminal, done: StoredSuite, planned: "PlannedGate") -> None:
     from trackeval.cli.gate import offering_reevaluation
     from trackeval.cli.render_decisions import render_verdict
 

@@ -11,7 +11,6 @@ from trackeval.cli.render import line, render_trackers
 from trackeval.cli.terminal import session
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import runs_of
 from trackeval.utils.files import short_path
 
 
@@ -37,7 +36,7 @@ def sync(
             raise UsageError("Name the run to deliver, as in: trackeval sync RUN.")
         progress = ConsoleProgress(terminal.err)
         opened, failed = [open_writable(name, registry_uri, progress) for name in names], False
-        runs = [run for stored in opened for run in runs_of(stored)]
+        runs = [run for stored in opened for run in stored.runs]
         for run in runs:
             try:
                 with progress.phase(f"delivering {run.id}"):

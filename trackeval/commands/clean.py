@@ -9,7 +9,7 @@ from typing import Any
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.runs.listing import ELSEWHERE, RUNS, folders
 from trackeval.runs.run import StoredRun, has_writer
-from trackeval.runs.suite import Stored, open_folder, runs_of
+from trackeval.runs.suite import StoredSuite, open_folder
 from trackeval.runs.sync_state import SyncState, read_sync_states
 from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils import cache
@@ -27,7 +27,7 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
             kept.append({"id": each.id, "why": why})
         else:
             runs.append(each.path)
-    unfinished = (run for each in stored for run in runs_of(each) if not run.finished)
+    unfinished = (run for each in stored for run in each.runs if not run.finished)
     needed = [Path(expand_known(run.manifest.model.path or "")) for run in unfinished]
     downloads = [
         folder
@@ -69,7 +69,7 @@ def _seconds(age: str | None) -> float:
     return int(found[1]) * _SECONDS[found[2]]
 
 
-def _readable_runs() -> list[Stored]:
+def _readable_runs() -> list[StoredSuite]:
     found = []
     for folder in folders():
         try:
@@ -89,10 +89,10 @@ def _last_change(folder: Path) -> float:
     return max(path.stat().st_mtime for path in folder.glob("*.json"))
 
 
-def _why_kept(stored: Stored) -> str | None:
+def _why_kept(stored: StoredSuite) -> str | None:
     if not stored.finished or has_writer(stored.path):
         return "it is not finished"
-    for run in runs_of(stored):
+    for run in stored.runs:
         if not (states := read_sync_states(run.path)):
             return "no tracker has it"
         if lacking := [state.tracker for state in states if not _has_whole(state, run)]:

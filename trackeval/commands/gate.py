@@ -12,13 +12,13 @@ from trackeval.gating.pairing import Pair, only_pairs, without_baseline
 from trackeval.gating.shared import pair_shared
 from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
 from trackeval.promotion.baseline import Baselines
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 
 
 def gate(
     candidate: LoadedSuite,
     policy: Policy,
-    baseline: str | Stored | None,
+    baseline: str | StoredSuite | None,
     baselines: Baselines,
     *,
     allow_no_baseline: bool,
@@ -45,7 +45,11 @@ def require_baseline(policy: Policy, allow_no_baseline: bool) -> None:
 
 
 def compare(
-    baseline: str | Stored, candidate: str | Stored, baselines: Baselines, *, shared: bool = False
+    baseline: str | StoredSuite,
+    candidate: str | StoredSuite,
+    baselines: Baselines,
+    *,
+    shared: bool = False,
 ) -> ComparisonResult:
     stored = open_any(candidate, baselines.registry_uri, baselines.progress)
     loaded = LoadedSuite.of(stored, "compare or gate")

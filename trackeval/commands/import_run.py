@@ -13,7 +13,7 @@ from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.errors import UsageError, listing
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo
-from trackeval.runs.run import StoredRun
+from trackeval.runs.suite import StoredSuite, open_folder
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import RunWriter, check_vacant
 from trackeval.tasks import find_task
@@ -21,7 +21,7 @@ from trackeval.tasks import find_task
 
 def import_run(
     path: Path, qrels: Path | None, overrides: Sequence[str], out: Path | None
-) -> StoredRun:
+) -> StoredSuite:
     settings = _read_settings(path, qrels, overrides)
     check_vacant(out)
     imported = find_task(settings.task).import_predictions(path, settings.data)
@@ -50,7 +50,7 @@ def import_run(
         (facts := Summary()).add_remarks(imported.warnings)
         status = "partial" if imported.partial else "complete"
         finish_run(writer, status, metrics, settings.summarize.slices, facts)
-    return StoredRun(writer.path)
+    return open_folder(writer.path)
 
 
 def _read_settings(path: Path, qrels: Path | None, overrides: Sequence[str]) -> Pipeline:

@@ -15,9 +15,8 @@ from trackeval.registry import references
 from trackeval.registry.results import open_result
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
-from trackeval.runs.listing import find_folder
+from trackeval.runs.listing import open_named
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import open_folder
 from trackeval.tasks.servable import interface_of
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
@@ -28,8 +27,7 @@ def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bo
         if references.is_reference(reference):
             folder = _of_version(reference, uris, progress)
         else:
-            stored = open_folder(find_folder(reference))
-            run = stored if isinstance(stored, StoredRun) else one_model(stored, "load")[0]
+            run = one_model(open_named(reference), "load")[0]
             folder = _of_run(run, uris, progress)
         card = VersionCard.find(folder)
         assert card

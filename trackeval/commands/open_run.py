@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trackeval.registry.references import is_reference
-from trackeval.runs.listing import find_folder
+from trackeval.runs.listing import open_named
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, StoredSuite, open_folder, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.cache import scratch
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress
@@ -21,26 +21,25 @@ if TYPE_CHECKING:
 
 
 def open_any(
-    reference: str | os.PathLike[str] | Stored, registry_uri: str | None, progress: Progress
-) -> Stored:
-    if isinstance(reference, Stored):
+    reference: str | os.PathLike[str] | StoredSuite, registry_uri: str | None, progress: Progress
+) -> StoredSuite:
+    if isinstance(reference, StoredSuite):
         return reference
     if not is_reference(text := os.fspath(reference)):
-        return open_folder(find_folder(text))
+        return open_named(text)
     from trackeval.registry.lookup import open_version
     from trackeval.registry.stores import MlflowUris
 
     return open_version(text, MlflowUris(registry_uri), progress)
 
 
-def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> Stored:
+def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> StoredSuite:
     """A version's run is copied out of the cache, since delivering it writes to its folder."""
     stored = open_any(reference, registry_uri, progress)
-    if isinstance(stored, StoredSuite) and stored.version:
-        stored.sets = {name: _local_copy(run) for name, run in stored.sets.items()}
-    elif isinstance(stored, StoredRun) and stored.version:
-        stored = _local_copy(stored)
-    for run in runs_of(stored):
+    if stored.version:
+        stored.runs = [_local_copy(run) for run in stored.runs]
+        stored.path = stored.first.path
+    for run in stored.runs:
         store_panels(run)
     return stored
 

@@ -19,12 +19,12 @@ from trackeval.registry.page import refresh_page
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import open_registry
 from trackeval.report.content import Report
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.secrets import redact
 
 
 def promote(
-    stored: Stored,
+    stored: StoredSuite,
     alias: Reference,
     policy: ResolvedConfig[Policy],
     baselines: Baselines,

@@ -13,14 +13,14 @@ from trackeval.promotion.baseline import Baselines
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.markdown import render_markdown
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.files import write_text
 
 _FORMS = {".html": render_html, ".htm": render_html, ".md": render_markdown}
 
 
 def write_report(
-    run: Stored,
+    run: StoredSuite,
     out: Path,
     baseline: str | None,
     policy: Path | None,

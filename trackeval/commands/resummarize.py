@@ -17,7 +17,7 @@ from trackeval.runs.journal import JournalReader
 from trackeval.runs.manifest import Manifest, SuitePlace
 from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, read_suite
+from trackeval.runs.suite import StoredSuite, read_suite
 from trackeval.runs.suite_writer import open_suite
 from trackeval.runs.summary import Summary
 from trackeval.runs.sweep_size import sweep_size, write_sweep_size
@@ -47,10 +47,10 @@ class _Settings(Section):
     summarize: Summarize = Summarize()
 
 
-def resummarize(stored: Stored, overrides: Sequence[str], out: Path | None) -> Stored:
+def resummarize(stored: StoredSuite, overrides: Sequence[str], out: Path | None) -> StoredSuite:
     stored.require_finished("summarize")
-    if isinstance(stored, StoredRun):
-        return _resummarize(stored, overrides, out, None)
+    if not stored.is_suite:
+        return StoredSuite.of([_resummarize(stored.first, overrides, out, None)])
     with open_suite(out, stored.manifest.name, list(stored.sets)) as suite:
         for name, run in stored.sets.items():
             place = SuitePlace(id=suite.id, set=name, sets=suite.manifest.sets)

@@ -10,11 +10,11 @@ from trackeval.promotion.register import register
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.progress import Progress
 
 
-def run_pipeline(job: Job, progress: Progress) -> Stored:
+def run_pipeline(job: Job, progress: Progress) -> StoredSuite:
     """Evaluate, then register. Of the processes that torchrun starts, only rank 0 gets a run."""
     with job.masking_errors():
         target = registration_target(job)
@@ -45,7 +45,7 @@ def registration_target(job: Job) -> Reference | None:
 
 
 def register_after_run(
-    done: Stored, target: Reference, uris: MlflowUris, progress: Progress
+    done: StoredSuite, target: Reference, uris: MlflowUris, progress: Progress
 ) -> None:
     try:
         done.version = register(done, target, uris, progress)

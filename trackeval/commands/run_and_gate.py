@@ -16,7 +16,7 @@ from trackeval.registry import references
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import resolve
 from trackeval.runs.listing import find_folder
-from trackeval.runs.suite import Stored, open_folder
+from trackeval.runs.suite import StoredSuite, open_folder
 from trackeval.utils.progress import Progress
 
 
@@ -34,7 +34,7 @@ class PlannedGate:
         rule = partial(policy_rule, self.policy, self.baseline, self.registry_uri)
         return replace(job, stop_rule=rule)
 
-    def decide(self, run: Stored, progress: Progress) -> GateResult:
+    def decide(self, run: StoredSuite, progress: Progress) -> GateResult:
         if run.status == "stopped":
             return stopped_verdict(self.policy, run)
         return gate(

@@ -6,16 +6,16 @@ import numpy as np
 
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.report.samples import describe_sample
-from trackeval.runs.suite import Stored, StoredSuite, runs_of
+from trackeval.runs.suite import StoredSuite
 
 
-def worst_samples(stored: Stored, count: int) -> list[dict[str, Any]]:
+def worst_samples(stored: StoredSuite, count: int) -> list[dict[str, Any]]:
     """Of a suite, so many of each set."""
     found = []
-    for run in runs_of(stored):
+    for run in stored.runs:
         loaded = LoadedRun.of(run, "show the worst samples of")
         rows = np.argsort(-loaded.scoring.badness(loaded.records), kind="stable")[:count]
-        own = {"set": run.manifest.set_name} if isinstance(stored, StoredSuite) else {}
+        own = {"set": run.manifest.set_name} if stored.is_suite else {}
         for row in loaded.records.select(rows):
             loss = {"loss": row["loss"]} if isinstance(row.get("loss"), float) else {}
             found.append(own | describe_sample(loaded.scoring, row) | loss)

@@ -19,7 +19,7 @@ from trackeval.predict.doubts import (
 )
 from trackeval.runs.manifest import SuitePlace
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored
+from trackeval.runs.suite import StoredSuite
 from trackeval.runs.writer import check_vacant
 from trackeval.tracking.session import TrackingSession, tracking
 from trackeval.utils.progress import Progress, log
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Command = Callable[[Job, ProcessGroup, Progress], Result]
 
 
-def run(job: Job, group: ProcessGroup, progress: Progress) -> Stored:
+def run(job: Job, group: ProcessGroup, progress: Progress) -> StoredSuite:
     check_sources(job)
     if not job.may_resume:
         check_vacant(job.out)
@@ -41,12 +41,7 @@ def run(job: Job, group: ProcessGroup, progress: Progress) -> Stored:
         model = load(job, group, progress)
         open_set = partial(open_data, job, model, group, progress)
         record = partial(_record, job, trackers, group, progress)
-        done: Stored
-        if job.config.sets:
-            done = run_suite(job, open_set, record, progress)
-        else:
-            done = record(open_set(), job.out)
-    return done
+        return run_suite(job, open_set, record, progress)
 
 
 def evaluate_and_summarize(

@@ -16,7 +16,7 @@ from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import OTHER_METRICS
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
-from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.stats.intervals import is_binary
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import Rows
@@ -162,9 +162,9 @@ def _watches(position: int, check: Check, metric: Metric, paired: Pair | None) -
     return [Watch(position, check, metric, sign, -check.margin(metric(rival.aligned)), rival)]
 
 
-def stopped_verdict(policy: Policy, stored: Stored) -> GateResult:
+def stopped_verdict(policy: Policy, stored: StoredSuite) -> GateResult:
     """The verdict on a run or a suite that this policy has stopped."""
-    run = next(run for run in runs_of(stored) if run.manifest.stopped)
+    run = next(run for run in stored.runs if run.manifest.stopped)
     stop = run.manifest.stopped
     assert stop is not None
     failed = Finding(

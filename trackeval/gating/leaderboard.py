@@ -9,22 +9,22 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import Change
 from trackeval.gating.pairing import pair
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, StoredSuite, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.stats.metric import finite
 
 _TAIL = 0.025
 _APART = dict.fromkeys(("rank", "value", "difference", "interval")) | {"tied_with_best": False}
 
 
-def leaderboard(stored: Sequence[Stored]) -> tuple[str | None, list[dict[str, Any]]]:
+def leaderboard(stored: Sequence[StoredSuite]) -> tuple[str | None, list[dict[str, Any]]]:
     """Suites are ranked by their first set, and each place has the same metric on all `sets`."""
-    by_first = {runs_of(each)[0].id: each for each in stored if each.finished}
+    by_first = {each.first.id: each for each in stored if each.finished}
     unfinished = [each for each in stored if not each.finished]
-    name, places = _ranking([runs_of(each)[0] for each in by_first.values()], len(unfinished))
+    name, places = _ranking([each.first for each in by_first.values()], len(unfinished))
     for place in places:
         each = by_first[place["id"]]
         place["id"] = each.id
-        if isinstance(each, StoredSuite):
+        if each.is_suite:
             place["sets"] = {key: run.metrics.get(name or "") for key, run in each.sets.items()}
     return name, places + [{"id": each.id} | _APART for each in unfinished]
 

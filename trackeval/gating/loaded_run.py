@@ -13,7 +13,7 @@ from trackeval.runs.manifest import Manifest
 from trackeval.runs.masking import masked, masked_document
 from trackeval.runs.records import Records
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, StoredSuite
+from trackeval.runs.suite import StoredSuite
 from trackeval.runs.summary import Summary
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.slices import slice_column, sliceable
@@ -73,16 +73,12 @@ class LoadedSuite:
     is_suite: bool = False
 
     @classmethod
-    def of(cls, stored: Stored, action: str) -> "LoadedSuite":
-        if not isinstance(stored, StoredSuite):
-            return cls.of_run(LoadedRun.of(stored, action))
+    def of(cls, stored: StoredSuite, action: str) -> "LoadedSuite":
         stored.require_finished(action)
-        runs: dict[SetName, LoadedRun] = {
-            n: LoadedRun.of(r, action) for n, r in stored.sets.items()
-        }
-        digest = next(iter(runs.values())).manifest.model.digest
+        runs = {run.manifest.set_name: LoadedRun.of(run, action) for run in stored.runs}
+        digest = stored.first.manifest.model.digest
         named = RunReference(id=stored.id, reference=stored.reference, model_digest=digest)
-        return cls(named, runs, is_suite=True)
+        return cls(named, runs, stored.is_suite)
 
     @classmethod
     def of_run(cls, run: LoadedRun) -> "LoadedSuite":

@@ -21,9 +21,9 @@ from trackeval.registry.references import Reference
 from trackeval.registry.results import open_result_to_compare, result_key
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
-from trackeval.runs.listing import find_folder
+from trackeval.runs.listing import find_folder, open_named
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, open_folder, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.stats.latency import LATENCIES
 from trackeval.utils.progress import Progress, log
 
@@ -43,7 +43,7 @@ class Baselines:
 
     def resolve(
         self,
-        baseline: str | Stored,
+        baseline: str | StoredSuite,
         candidate: LoadedSuite,
         policy: Policy | None = None,
         *,
@@ -65,7 +65,7 @@ class Baselines:
         elif may_be_absent and not find_folder(baseline).exists():
             return without_baseline(candidate, f"{Path(baseline).absolute()} does not exist.")
         else:
-            found = self._of_folder(open_folder(find_folder(baseline)), candidate, policy)
+            found = self._of_folder(open_named(baseline), candidate, policy)
         if policy and _against_best(policy.checks):
             pairs = only_pairs(found).items()
             return {**found, **{name: replace(p, remarks=(_NO_HOLDERS,)) for name, p in pairs}}
@@ -120,7 +120,7 @@ class Baselines:
             seen.append(result)
             return result
 
-        def evaluate(again: Reevaluation, sets: list[SetName]) -> Stored:
+        def evaluate(again: Reevaluation, sets: list[SetName]) -> StoredSuite:
             models = (run.manifest.model for run in seen if run.manifest.model.digest)
             model: ModelCard | None = next(models, None)
             if version.contents and model is None:
@@ -130,7 +130,7 @@ class Baselines:
             else:
                 like = candidate.first.manifest
                 fresh = again.of_unrecorded(name, like, sets, registry.uri, self.progress)
-            for run in runs_of(fresh):
+            for run in fresh.runs:
                 run.origin = name
             return fresh
 
@@ -144,7 +144,7 @@ class Baselines:
                     "that is wrong, state the right one with data.preprocess=… and data.classes=…."
                 )
         if fresh and self.keeps_results:
-            attach_all(registry, version, runs_of(fresh))
+            attach_all(registry, version, fresh.runs)
         return self._with_timings(found, policy, registry.uri)
 
     def _with_former_holders(
@@ -173,11 +173,13 @@ class Baselines:
                 pairs[name] = with_former_holders(paired, name, checks, history, with_version)
         return pairs
 
-    def _of_folder(self, baseline: Stored, candidate: LoadedSuite, policy: Policy | None) -> Pairs:
+    def _of_folder(
+        self, baseline: StoredSuite, candidate: LoadedSuite, policy: Policy | None
+    ) -> Pairs:
         baseline.require_finished("compare with")
 
-        def evaluate(again: Reevaluation, sets: list[SetName]) -> Stored:
-            return again.of_run(runs_of(baseline)[0], sets, self.registry_uri, self.progress)
+        def evaluate(again: Reevaluation, sets: list[SetName]) -> StoredSuite:
+            return again.of_run(baseline.first, sets, self.registry_uri, self.progress)
 
         found, _ = self._pairs(candidate, policy, lambda run: _like(run, baseline), evaluate)
         return self._with_timings(found, policy, self.registry_uri)
@@ -187,8 +189,8 @@ class Baselines:
         candidate: LoadedSuite,
         policy: Policy | None,
         stored: Callable[[LoadedRun], StoredRun],
-        evaluate: Callable[[Reevaluation, list[SetName]], Stored],
-    ) -> tuple[Pairs, Stored | None]:
+        evaluate: Callable[[Reevaluation, list[SetName]], StoredSuite],
+    ) -> tuple[Pairs, StoredSuite | None]:
         """Only the sets that the baseline lacks, and that a check needs, are evaluated."""
         found, lacking = dict(without_baseline(candidate)), []
         for name, run in candidate.runs.items():
@@ -241,14 +243,14 @@ def _version(registry: Registry, reference: Reference, may_be_absent: bool) -> V
     return resolve(registry, reference)
 
 
-def _like(candidate: LoadedRun, baseline: Stored) -> StoredRun:
+def _like(candidate: LoadedRun, baseline: StoredSuite) -> StoredRun:
     """The baseline's run on the same data; else that of the same set, or else its first."""
 
     def likeness(run: StoredRun) -> tuple[bool, bool]:
         same_data = result_key(run.manifest) == result_key(candidate.manifest)
         return same_data, run.manifest.set_name == candidate.manifest.set_name
 
-    return max(runs_of(baseline), key=likeness)
+    return max(baseline.runs, key=likeness)
 
 
 def _pair_fresh(baseline: StoredRun, candidate: LoadedRun) -> Pair:

@@ -17,7 +17,7 @@ from trackeval.gating.loaded_run import SetName
 from trackeval.predict.card import CODE, ModelCard
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.tasks import TASKS
 from trackeval.usercode import trust
 from trackeval.utils.progress import Progress, log
@@ -48,7 +48,7 @@ class Reevaluation:
     def of(
         cls,
         pipeline: Path | None,
-        candidate: Stored,
+        candidate: StoredSuite,
         overrides: Sequence[str] = (),
         same_recipe: bool = False,
     ) -> "Reevaluation | None":
@@ -78,7 +78,7 @@ class Reevaluation:
         sets: Sequence[SetName],
         registry_uri: str | None,
         progress: Progress,
-    ) -> Stored:
+    ) -> StoredSuite:
         model = baseline.manifest.model
         checkpoint = expand_known(model.path or "")
         if not model.digest or not Path(checkpoint).exists():
@@ -96,12 +96,12 @@ class Reevaluation:
         sets: Sequence[SetName],
         registry_uri: str | None,
         progress: Progress,
-    ) -> Stored:
+    ) -> StoredSuite:
         """`model` is an earlier run's account of the weights."""
         self.warn_if_ignored(checkpoint)
         config = self.recorded_config(checkpoint, model, sets)
         fresh = run_job(run, Job(config, registry_uri=registry_uri, card=model), progress)
-        if not _has_code_of(model, runs_of(fresh)[0].manifest.model):
+        if not _has_code_of(model, fresh.first.manifest.model):
             raise TrackevalError(
                 f"{checkpoint} was evaluated with other code than {model.recipe.architecture} has "
                 "now, so this would not be the baseline's result. To run the code that a version "
@@ -117,7 +117,7 @@ class Reevaluation:
         sets: Sequence[SetName],
         registry_uri: str | None,
         progress: Progress,
-    ) -> Stored:
+    ) -> StoredSuite:
         """For weights with no recipe on record: by what their files and the user say."""
         config = self._config(checkpoint)
         own = self._as_stated(config)
@@ -173,9 +173,9 @@ class Reevaluation:
         return _with_recipe(config, bare, said, threshold)
 
 
-def task_of(candidate: Stored) -> str | None:
+def task_of(candidate: StoredSuite) -> str | None:
     """Only a built-in one, since a stored run may not name code; and not an import's kind."""
-    evaluated = (run for run in runs_of(candidate) if run.manifest.model.digest)
+    evaluated = (run for run in candidate.runs if run.manifest.model.digest)
     return next((run.task for run in evaluated if run.task in TASKS), None)
 
 

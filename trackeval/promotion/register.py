@@ -26,7 +26,7 @@ from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
 from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import Stored, runs_of
+from trackeval.runs.suite import StoredSuite
 from trackeval.tasks.servable import why_not_servable
 from trackeval.tracking.sync import deliver_to_store
 from trackeval.utils.cache import scratch
@@ -43,7 +43,7 @@ class Registration:
 
 
 def register(
-    stored: Stored,
+    stored: StoredSuite,
     target: Reference,
     uris: MlflowUris,
     progress: Progress,
@@ -91,10 +91,10 @@ def register_loadable(
     return done
 
 
-def one_model(stored: Stored, action: str) -> list[StoredRun]:
+def one_model(stored: StoredSuite, action: str) -> list[StoredRun]:
     """Return the runs, if one version can be the model of them all."""
     stored.require_finished(action)
-    first, *others = runs = runs_of(stored)
+    first, *others = runs = stored.runs
     for run in runs:
         refuse_unmasked(run)
     for run in others:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.runs.run import FINISHED, MANIFEST, SUMMARY, has_writer
-from trackeval.runs.suite import SUITE, suite_status
+from trackeval.runs.suite import SUITE, StoredSuite, open_folder, suite_status
 from trackeval.utils.files import home, write_text
 
 RUNS, ELSEWHERE = Path(".trackeval/runs"), Path(".trackeval/elsewhere")
@@ -42,6 +42,11 @@ def find_folder(reference: str) -> Path:
         return RUNS / reference
     found = (row["path"] for row in list_runs() if reference in ("latest", row["id"]))
     return Path(next(found, reference))
+
+
+def open_named(reference: str) -> StoredSuite:
+    """Open the run or the suite on this machine that `find_folder` finds."""
+    return open_folder(find_folder(reference))
 
 
 def _run_row(folder: Path) -> dict[str, Any]:

@@ -1,9 +1,9 @@
-"""A suite: one model on several sets of data, as one ordinary run for each set."""
+"""One model's runs, one for each set of data. A single run is opened as a suite of one."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,17 +23,40 @@ _GRAVITY = ("failed", "stopped", "interrupted", "partial", "complete")
 
 
 class StoredSuite:
-    """A suite's folder, or a version's results for several sets, as they stood when opened."""
+    """What a folder or a model version holds, as it stood when it was opened."""
 
-    def __init__(self, path: Path, manifest: SuiteManifest, sets: Mapping[str, StoredRun]) -> None:
+    def __init__(self, path: Path, manifest: SuiteManifest, runs: Sequence[StoredRun]) -> None:
         self.path, self.manifest, self.id = path.absolute(), manifest, manifest.id
-        self.sets = dict(sets)
+        self.runs = list(runs)
         """The runs that have been begun, in the pipeline's order."""
-        self.status = suite_status(
-            self.path, [run.status for run in sets.values()], len(manifest.sets)
+        self.is_suite = bool(manifest.sets)
+        """False for a single run, which is shown without a set's name."""
+        statuses = [run.status for run in runs]
+        self.status = (
+            suite_status(self.path, statuses, len(manifest.sets)) if self.is_suite else statuses[0]
         )
         self.origin: str | None = None
         self.version: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, runs: Sequence[StoredRun], suite_id: str | None = None) -> StoredSuite:
+        """Take one run by itself or, with an id, the runs of several sets that share no folder."""
+        from trackeval.runs.manifest import SuiteManifest
+
+        first, sets = runs[0], [str(run.manifest.set_name) for run in runs if suite_id]
+        known = first.manifest.model_dump(include={"format", "created", "name"})
+        suite = cls(first.path, SuiteManifest(id=suite_id or first.id, sets=sets, **known), runs)
+        suite.origin, suite.version = first.origin, first.version
+        return suite
+
+    @property
+    def first(self) -> StoredRun:
+        return self.runs[0]
+
+    @property
+    def sets(self) -> dict[str, StoredRun]:
+        """The runs by the names of their sets. A single run has none."""
+        return {str(run.manifest.set_name): run for run in self.runs if self.is_suite}
 
     @property
     def reference(self) -> str:
@@ -45,20 +68,26 @@ class StoredSuite:
 
     @property
     def samples(self) -> int:
-        return sum(run.samples for run in self.sets.values())
+        return sum(run.samples for run in self.runs)
 
     @property
     def metrics(self) -> dict[str, float | None]:
         """Each set's, as `<set>/<metric>`."""
+        if not self.is_suite:
+            return self.first.metrics
         return {f"{s}/{name}": v for s, run in self.sets.items() for name, v in run.metrics.items()}
 
     @property
     def doubts(self) -> list[dict[str, str]]:
         """Each set's, with its name under `set`."""
+        if not self.is_suite:
+            return self.first.doubts
         return [each | {"set": name} for name, run in self.sets.items() for each in run.doubts]
 
     def require_finished(self, action: str) -> None:
-        if not self.finished:
+        if not self.is_suite:
+            self.first.require_finished(action)
+        elif not self.finished:
             raise TrackevalError(
                 f"{self.path}: cannot {action} a suite that is {self.status}. "
                 "Evaluate all of its sets to the end first, with `run --resume`."
@@ -66,6 +95,9 @@ class StoredSuite:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `trackeval show --json` prints."""
+        registered = {"registered": self.version} if self.version else {}
+        if not self.is_suite:
+            return self.first.to_dict() | registered
         sets = {name: run.to_dict() for name, run in self.sets.items()}
         first = next(iter(sets.values()), {})
         return {
@@ -79,11 +111,8 @@ class StoredSuite:
             "metrics": self.metrics,
             "doubts": self.doubts,
             "sets": sets,
-            **({"registered": self.version} if self.version else {}),
+            **registered,
         }
-
-
-Stored = StoredRun | StoredSuite
 
 
 def suite_status(folder: Path, begun: Sequence[str], sets: int) -> str:
@@ -94,8 +123,8 @@ def suite_status(folder: Path, begun: Sequence[str], sets: int) -> str:
     return "running" if is_running else status
 
 
-def open_folder(path: Path) -> Stored:
-    return read_suite(path) if (path / SUITE).is_file() else StoredRun(path)
+def open_folder(path: Path) -> StoredSuite:
+    return read_suite(path) if (path / SUITE).is_file() else StoredSuite.of([StoredRun(path)])
 
 
 def read_suite(path: Path) -> StoredSuite:
@@ -113,11 +142,7 @@ def read_suite(path: Path) -> StoredSuite:
                 f"{run.path}: is not the run that this suite made for the set {name}. Put that "
                 "one back, or remove the folder and use `run --resume`."
             )
-    return StoredSuite(path, manifest, sets)
-
-
-def runs_of(stored: Stored) -> list[StoredRun]:
-    return list(stored.sets.values()) if isinstance(stored, StoredSuite) else [stored]
+    return StoredSuite(path, manifest, list(sets.values()))
 
 
 def suites_in(folder: Path) -> list[StoredSuite]:
@@ -129,5 +154,5 @@ def suites_in(folder: Path) -> list[StoredSuite]:
     return sorted(suites, key=lambda suite: suite.manifest.created)
 
 
-def stored_in(folder: Path) -> list[Stored]:
-    return [*runs_in(folder), *suites_in(folder)]
+def stored_in(folder: Path) -> list[StoredSuite]:
+    return [*(StoredSuite.of([run]) for run in runs_in(folder)), *suites_in(folder)]

@@ -28,7 +28,7 @@ from trackeval.registry import references
 from trackeval.registry.results import result_key
 from trackeval.runs.manifest import DATA, SuitePlace
 from trackeval.runs.run import StoredRun, runs_in
-from trackeval.runs.suite import Stored, suites_in
+from trackeval.runs.suite import StoredSuite, suites_in
 from trackeval.runs.writer import is_vacant
 from trackeval.tracking.session import TrackingSession
 from trackeval.utils.progress import Progress, log
@@ -116,7 +116,7 @@ class CheckpointScorer:
             register_after_run(done, model, self.job.uris, self.progress)
             self.state.scored(name, done, reused=reused)
 
-    def _score_run(self, target: Target) -> tuple[Stored, bool] | None:
+    def _score_run(self, target: Target) -> tuple[StoredSuite, bool] | None:
         """Return the run and whether it was there already; None if the registry has its results."""
         evaluation, self._read_ahead = self._load(target), False
         if self._has_results(target, evaluation):
@@ -125,16 +125,17 @@ class CheckpointScorer:
         if earlier and earlier.finished:
             store_panels(earlier)
             self.trackers.catch_up(earlier)
-            return earlier, True
+            return StoredSuite.of([earlier]), True
         if self._read_ahead and evaluation.data.info.samples is None:
             evaluation = self._load(target)  # The stream has been used up.
         out = self._new_folder(evaluation.manifest.model.name)
         try:
-            return self._evaluate(evaluation, out, earlier), False
+            run = self._evaluate(evaluation, out, earlier)
         except ChangedError:
-            return self._evaluate(self._load(target), out, None), False
+            run = self._evaluate(self._load(target), out, None)
+        return StoredSuite.of([run]), False
 
-    def _score_suite(self, target: Target) -> tuple[Stored, bool] | None:
+    def _score_suite(self, target: Target) -> tuple[StoredSuite, bool] | None:
         """An earlier suite of this checkpoint's name is taken up, unless anything has changed."""
         model = load(self.job, self.group, self.progress, target.reference)
         open_set = partial(open_data, self.job, model, self.group, self.progress)
@@ -143,12 +144,13 @@ class CheckpointScorer:
         if target.results and all(self._has_results(target, open_set(turn)) for turn in turns):
             return None
 
-        def evaluate_set(evaluation: Evaluation, out: Path) -> StoredRun:
+        def evaluate_set(evaluation: Evaluation, out: Path | None) -> StoredRun:
+            assert out is not None
             return self._evaluate(evaluation, out, None if is_vacant(out) else StoredRun(out))
 
         name = checkpoint_name(self.job.config)
         for suite in reversed(suites_in(self.state.folder)):
-            if any(run.manifest.model.name == name for run in suite.sets.values()):
+            if any(run.manifest.model.name == name for run in suite.runs):
                 with suppress(ChangedError):
                     job = replace(self.job, out=suite.path, resume=True)
                     return run_suite(job, open_set, evaluate_set, self.progress), suite.finished

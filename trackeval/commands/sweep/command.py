@@ -19,7 +19,7 @@ from trackeval.engine.job import Job
 from trackeval.engine.run import run_job
 from trackeval.engine.suite import check_sources
 from trackeval.gating.leaderboard import leaderboard
-from trackeval.runs.suite import open_folder, runs_of
+from trackeval.runs.suite import open_folder
 from trackeval.tracking.session import tracking
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress
@@ -91,7 +91,7 @@ def _result(folder: Path, watched: bool) -> dict[str, Any]:
     for run, entry in zip(runs, state["runs"].values(), strict=True):
         run.version = entry["registered"]
         known = {name: entry[name] for name in ("checkpoint", "reused")}
-        shown.append(run.to_dict() | known | {"step": training_step(runs_of(run)[0])})
+        shown.append(run.to_dict() | known | {"step": training_step(run.first)})
     # A trainer deletes its worse checkpoints, sometimes while they are being read.
     failed = [e for e in state["failed"] if not (watched and Target(e["checkpoint"]).is_gone)]
     metric, places = leaderboard(runs)

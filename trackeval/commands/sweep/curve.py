@@ -14,7 +14,7 @@ from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import open_folder, runs_of
+from trackeval.runs.suite import open_folder
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import RunWriter
 from trackeval.tracking.session import TrackingSession
@@ -54,12 +54,10 @@ class SweepCurve:
             return
         runs = [open_folder(self._folder / name) for name in state.runs if name not in self._drawn]
         runs = [run for run in runs if run.finished]
-        places = [
-            (training_step(runs_of(run)[0]), len(self._drawn) + n) for n, run in enumerate(runs)
-        ]
+        places = [(training_step(run.first), len(self._drawn) + n) for n, run in enumerate(runs)]
         points = [(order if step is None else step) for step, order in places]
         for at, run in sorted(zip(points, runs, strict=True), key=lambda point: point[0]):
-            self._writer = self._writer or self._start(runs_of(run)[0])
+            self._writer = self._writer or self._start(run.first)
             values = {name: value for name, value in run.metrics.items() if value is not None}
             self._writer.add_step(len(self._drawn), 0, values, series="sweep", at=at, run=run.id)
             self._drawn.add(run.path.name)

@@ -11,7 +11,7 @@ from trackeval.predict.text_files import read_json
 from trackeval.runs.manifest import DATA
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import LOCK, MANIFEST, SUMMARY, StoredRun
-from trackeval.runs.suite import SUITE, Stored, open_folder, runs_of, stored_in
+from trackeval.runs.suite import SUITE, StoredSuite, open_folder, stored_in
 from trackeval.runs.sweep_size import SWEEP_STATE, write_sweep_size
 from trackeval.utils.files import write_json
 
@@ -53,17 +53,17 @@ class SweepState:
 
     def first_runs(self) -> dict[str, StoredRun]:
         """By their folders: the runs and, of a suite, its first set's, by which it is ranked."""
-        return {name: runs_of(open_folder(self.folder / name))[0] for name in self.runs}
+        return {name: open_folder(self.folder / name).first for name in self.runs}
 
     @property
     def size(self) -> int:
         return max(self._planned, len(self.runs))
 
-    def scored(self, checkpoint: str, run: Stored, *, reused: bool) -> None:
+    def scored(self, checkpoint: str, run: StoredSuite, *, reused: bool) -> None:
         entry = {"checkpoint": checkpoint, "reused": reused, "registered": run.version}
         self.runs[run.path.name] = self.runs.get(run.path.name, entry) | {"registered": run.version}
         self._failures.pop(checkpoint, None)
-        for each in runs_of(run):  # For a version that is registered before the end.
+        for each in run.runs:  # For a version that is registered before the end.
             write_sweep_size(each.path, self.size)
         self._save()
 
@@ -74,7 +74,7 @@ class SweepState:
     def _record_sizes(self) -> None:
         """What earlier commands tried here on the same data counts too."""
         by_data = defaultdict(list)
-        for run in (run for stored in stored_in(self.folder) for run in runs_of(stored)):
+        for run in (run for stored in stored_in(self.folder) for run in stored.runs):
             by_data[run.manifest.set_name, run.manifest.identity.get(DATA)].append(run)
         for runs in by_data.values():
             for run in runs:
