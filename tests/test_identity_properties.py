@@ -203,6 +203,38 @@ def test_whatever_changes_an_answer_changes_the_identity(form, amount):
         assert other_identity != identity, name
 
 
+def save_towers(form):
+    """Two sentence-transformers folders, each in shards and with a dense layer of its own."""
+    settings = save_text_model("sentence-transformers")
+    for seed, name in enumerate(("query_encoder", "passage_encoder")):
+        tower = Path(shutil.copytree("model", f"towers/{name}"))
+        model = tiny.save(tower, seed=seed)
+        (tower / "model.safetensors").unlink()
+        model.save_pretrained(tower, max_shard_size="10KB")
+        modules = json.loads((tower / "modules.json").read_text())
+        (tower / "modules.json").write_text(json.dumps([*modules, {"type": "Dense", "path": "d"}]))
+        (tower / "d").mkdir()
+        (tower / "d/config.json").write_text(json.dumps({"in_features": 16, "out_features": 4}))
+        save_file(nn.Linear(16, 4).state_dict(prefix="linear."), tower / "d/model.safetensors")
+    shutil.rmtree("model")
+    Path("towers").rename("model")
+    return settings
+
+
+@pytest.mark.parametrize("form", [*FORMATS, "towers"])
+def test_every_format_is_served_with_the_answer_that_it_gave_when_evaluated(form):
+    for colour in ("red", "green", "blue"):
+        paint(Path("val", colour, "0.png"), colour)
+    save = FORMATS[form][0] if form in FORMATS else save_towers
+    run = trackeval.run(None, ["track=none", "data.source=val", *save(form)], checkpoint="model")
+
+    served = trackeval.load(run, allow_code=True)
+
+    example = served.interface.example
+    (answer,), recorded = served.predict([example]), run.to_dict()["model"]["example_answer"]
+    assert answer == {name: pytest.approx(value, abs=1e-5) for name, value in recorded.items()}
+
+
 def test_nemos_configuration_is_in_its_identity(shared):
     folder = shared / "writers/nemo-1.23.0-tp1"
     shutil.unpack_archive(folder / "model.nemo", "unpacked", "tar", filter="data")
