@@ -19,7 +19,7 @@ from trackeval.usercode.dependencies import source_files
 from trackeval.usercode.references import is_code_reference
 
 _DESCRIPTIONS = (".json", ".txt", ".model")
-_OPTIONAL_KEYS = ("ignore", "group", "positive")  # Runs of release 0.1.0 have none of them.
+_OPTIONAL_KEYS = ("ignore", "group", "positive")  # The earliest runs have none of them.
 _IDENTIFYING = ("id", "label_name", "hash")
 
 

@@ -51,15 +51,13 @@ def load_model(
     *,
     lazy: bool = False,
     digest: bool = True,
-    stored: tuple[UserCode, Snapshot] | None = None,
 ) -> LoadedModel:
     """`head` names the task's `AutoModel…` class; `card` is an earlier run's recipe to follow.
 
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
-    `stored` is the code that a run folder or a version keeps, in place of the settings' own.
     """
-    if stored := stored or _allowed_code(path, settings):
+    if stored := _allowed_code(path, settings):
         code, snapshot = stored
         settings = settings.model_copy(update={"architecture": code.architecture})
         with snapshot.building():

@@ -24,6 +24,7 @@ from trackeval.promotion.requirements import requirements
 from trackeval.runs.run import StoredRun
 from trackeval.tasks import TASKS
 from trackeval.tasks.example import TOLERANCE, as_stored, differences, example_input
+from trackeval.tasks.reproduction import Reproduction
 from trackeval.tasks.servable import interface_of
 
 _SECONDS = 1800
@@ -91,23 +92,15 @@ def _check(folder: Path, run: StoredRun, allow_code: bool) -> LoadCheck:
 def _load_and_compare(
     folder: Path, card: VersionCard, run: StoredRun, allow_code: bool
 ) -> LoadCheck:
-    from trackeval.promotion.stored_model import load_stored, require_no_code
-
-    if not allow_code:
-        require_no_code(card)
-    interface, answers = interface_of(card.task, card), []
+    # Our own loader goes first, since it refuses code that is not allowed, and MLflow would run it.
+    found, own_answer = _try_directly(card, run, allow_code)
+    gc.collect()  # The next copy of the model needs the memory.
+    answers = [own_answer]
     if MLMODEL in card.added:
-        answers.append(_answer_through_mlflow(folder, interface))
-        gc.collect()  # The next copy needs the memory.
-    model = load_stored(card, allow_code=allow_code)
-    how = run.manifest.evaluate
-    exact = how and how.precision == "fp32" and how.decoder != "nvJPEG"
-    with blamed_on("Running the model"):
-        found = TASKS[card.task].reproduce(model.predictor, run, TOLERANCE if exact else _ROUGH)
-    answers.append(_attempt(lambda: model.predict([example_input(interface)])[0]))
+        answers.append(_answer_through_mlflow(folder, interface_of(card.task, card)))
     recorded = card.example_answer or _recorded_in_run(run, card)
     # Without a record, production must answer as the predictor that reproduced the samples.
-    if isinstance(expected := recorded or answers[-1], dict):
+    if isinstance(expected := recorded or own_answer, dict):
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
@@ -122,6 +115,19 @@ def _load_and_compare(
         )
         return LoadCheck(result="not_tried", reason=reason)
     return LoadCheck(result="reproduced", samples=found.samples)
+
+
+def _try_directly(
+    card: VersionCard, run: StoredRun, allow_code: bool
+) -> tuple[Reproduction, dict[str, Any] | Exception]:
+    """Load the version as `trackeval.load` does, and give it the run's samples and the example."""
+    from trackeval.promotion.stored_model import load_stored
+
+    model, how = load_stored(card, allow_code=allow_code), run.manifest.evaluate
+    exact = how and how.precision == "fp32" and how.decoder != "nvJPEG"
+    with blamed_on("Running the model"):
+        found = TASKS[card.task].reproduce(model.predictor, run, TOLERANCE if exact else _ROUGH)
+    return found, _attempt(lambda: model.predict([example_input(model.interface)])[0])
 
 
 def _answer_through_mlflow(folder: Path, interface: Interface) -> dict[str, Any] | Exception:

@@ -23,14 +23,14 @@ def load_stored(card: VersionCard, *, allow_code: bool) -> Served:
     """Load the model as its MLflow model does, whichever release made the version."""
     interface = interface_of(card.task, card, may_lack_code=True)
     if not allow_code:
-        require_no_code(card)
+        _require_no_code(card)
     task = TASKS[card.task]
     return load_version(
         card, task.predictor, interface, task.auto_class, allow_pickle=allow_code, read=_read
     )
 
 
-def require_no_code(card: ModelCard) -> None:
+def _require_no_code(card: ModelCard) -> None:
     """Refuse a stored model that is more than data."""
     unusual = [name for name, value in card.recipe.args.items() if not is_storable(name, value)]
     if code := card.user_code:

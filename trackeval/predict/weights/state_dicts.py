@@ -156,7 +156,7 @@ def weights_digest(weights: Weights, *, packed: bool = True) -> str:
     """Hash names, types, shapes and values, whatever wrappers and file the weights came in.
 
     One tensor is in memory at a time. For a model that is spread over processes, as by FSDP2,
-    every one of them must call this. Release 0.1.0 recorded digests without `packed` weights.
+    every one of them must call this. The earliest runs have digests without `packed` weights.
     """
     named = {_unwrapped(name): tensor for name, tensor in tensors_of(weights).items()}
     own = {n: t for n, t in named.items() if not _BESIDE_THE_MODEL.search(n.partition(".")[0])}
