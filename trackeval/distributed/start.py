@@ -1,39 +1,11 @@
-"""How many processes there are to be, and who starts them. Nothing here imports torch early."""
+"""Choosing how many processes evaluate, without importing torch unless there are several GPUs."""
 
-import os
 import sys
 from pathlib import Path
 
 from trackeval.config.pipeline import Evaluate
-from trackeval.distributed.group import Layout, ProcessGroup, Result
-from trackeval.distributed.launcher import Work, launch
+from trackeval.distributed.group import Layout
 from trackeval.errors import UsageError, listing
-from trackeval.utils.progress import Progress
-
-
-def run_in_group(
-    work: Work[Result], settings: Evaluate, progress: Progress, *, as_worker: bool, can_fork: bool
-) -> Result:
-    """Run the work in this process, in new ones or, `as_worker`, beside torchrun's others."""
-    parallel = settings.parallel
-    started = int(os.environ["WORLD_SIZE"]) if as_worker else None
-    fresh = "torch" not in sys.modules
-    layout = choose_layout(settings, started)
-    if layout.processes == 1:
-        return work(ProcessGroup(), progress)
-    if not as_worker:
-        return launch(
-            work,
-            layout,
-            settings.device,
-            parallel.timeout,
-            progress,
-            fresh=fresh,
-            can_fork=can_fork,
-        )
-    from trackeval.distributed.rendezvous import join_workers
-
-    return work(join_workers(layout, settings.device, parallel.timeout), progress)
 
 
 def choose_layout(settings: Evaluate, started: int | None) -> Layout:

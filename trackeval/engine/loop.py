@@ -4,7 +4,6 @@ Batches are cut first and dealt in turn, so the steps are the same for any numbe
 """
 
 import time
-from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -14,12 +13,11 @@ from trackeval.data.shards import Shard
 from trackeval.distributed.group import ProcessGroup
 from trackeval.engine.evaluation import Evaluation
 from trackeval.engine.optimize.fast_path import merge_uses
-from trackeval.engine.prefetch import lagging, prefetched
+from trackeval.engine.prefetch import prefetched
 from trackeval.engine.scorer import Outcome, Scorer
 from trackeval.engine.stopping import StopRule
 from trackeval.engine.totals import RunningTotals
 from trackeval.errors import TrackevalError
-from trackeval.recipes.job_model import JobRuntime
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.writer import RunWriter
@@ -51,15 +49,14 @@ def evaluate(
             shard = Shard(totals.parts + group.replica, group.layout.replicas)
             parts = data.batches(batch_size, shard)
 
-        scorer = Scorer(evaluation)
         batches = prefetched(data.read, parts, runtime.readers(data.info.light), _AHEAD)
-        started = lagging(map(scorer.start, batches), runtime.lag)
+        scorer = Scorer(evaluation, batches)
         done = totals.samples + len(totals.skipped)
         steps = group.broadcast(recorder.start)
         with closing(batches), progress.phase("evaluate", data.info.samples, "samples", done):
             while steps is not None:
                 scorer.step = steps + group.replica
-                steps = group.gather(lambda: _next_outcome(started, runtime), recorder.record)
+                steps = group.gather(scorer.next_outcome, recorder.record)
 
         group.assert_same("data", data.streamed, _OTHER_STREAM)
         if first_pass:
@@ -83,7 +80,7 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
             if first_pass and not group.is_main:
                 return 0
             batch = data.read(next(iter(data.batches(size, Shard()))))
-            Scorer(replace(evaluation, callbacks=[])).start(batch)()
+            Scorer(replace(evaluation, callbacks=[]), [batch]).next_outcome()
             return len(batch.samples)
 
         return group.gather(score, lambda sizes: sizes[0])
@@ -116,13 +113,6 @@ def _run_first_pass(first_pass: FirstPass, group: ProcessGroup, progress: Progre
     with progress.phase(first_pass.name, first_pass.total, first_pass.unit, first_pass.done):
         while group.gather(compute, collect):
             pass
-
-
-def _next_outcome(started: Iterator[Callable[[], Outcome]], runtime: JobRuntime) -> Outcome | None:
-    with runtime.in_step():
-        finish = next(started, None)
-        outcome = finish() if finish else None
-    return outcome if runtime.group.is_first_of_replica else None
 
 
 class _Recorder:

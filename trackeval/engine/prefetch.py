@@ -4,7 +4,7 @@ Decoders release the interpreter lock, and threads need no shared memory, which 
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -30,13 +30,3 @@ def prefetched(
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def lagging(items: Iterable[_Read], lag: int) -> Iterator[_Read]:
-    """Yield each item only once `lag` further ones have been made."""
-    waiting: deque[_Read] = deque()
-    for item in items:
-        waiting.append(item)
-        if len(waiting) > lag:
-            yield waiting.popleft()
-    yield from waiting

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -10,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from trackeval.config.suite import in_running_order
 from trackeval.distributed.group import ProcessGroup, Result
-from trackeval.distributed.start import run_in_group
+from trackeval.distributed.launcher import Work, launch
+from trackeval.distributed.start import choose_layout
 from trackeval.engine.job import Job, SetTurn
 from trackeval.engine.suite import check_sources, run_suite
 from trackeval.predict.doubts import (
@@ -31,6 +34,7 @@ Command = Callable[[Job, ProcessGroup, Progress], Result]
 
 
 def run(job: Job, group: ProcessGroup, progress: Progress) -> StoredSuite:
+    """Load the model once, then evaluate and summarize each of the job's sets of data."""
     check_sources(job)
     if not job.may_resume:
         check_vacant(job.out)
@@ -39,9 +43,20 @@ def run(job: Job, group: ProcessGroup, progress: Progress) -> StoredSuite:
         from trackeval.engine.stages import load, open_data
 
         model = load(job, group, progress)
+        if not job.config.sets:
+            evaluation = open_data(job, model, group, progress)
+            earlier = _to_resume(job, evaluation, job.out)
+            done = evaluate_and_summarize(
+                job, evaluation, job.out, earlier, trackers, group, progress
+            )
+            return StoredSuite.of([done])
+
+        def evaluate_set(evaluation: Evaluation, out: Path) -> StoredRun:
+            earlier = _to_resume(job, evaluation, out)
+            return evaluate_and_summarize(job, evaluation, out, earlier, trackers, group, progress)
+
         open_set = partial(open_data, job, model, group, progress)
-        record = partial(_record, job, trackers, group, progress)
-        return run_suite(job, open_set, record, progress)
+        return run_suite(job, open_set, evaluate_set, progress)
 
 
 def evaluate_and_summarize(
@@ -57,6 +72,7 @@ def evaluate_and_summarize(
     from trackeval.engine.loop import evaluate
     from trackeval.engine.stages import open_writer, stop_rule_for, summarize
 
+    trackers.check()
     rule = stop_rule_for(job, evaluation, earlier, progress)
     with open_writer(evaluation, out, earlier, progress, shuffled=bool(rule)) as writer:
         trackers.start(writer.path, writer.manifest)
@@ -90,34 +106,35 @@ def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]
 
 def run_job(command: Command[Result], job: Job, progress: Progress) -> Result:
     """Run a command in as many processes as the job asks for. Only rank 0 gets its result."""
+    settings = job.config.settings.evaluate
     with job.masking_errors():
-        work, settings = partial(lead_or_follow, command, job), job.config.settings.evaluate
-        return run_in_group(
-            work, settings, progress, as_worker=job.as_worker, can_fork=job.task.can_fork()
-        )
+        fresh = "torch" not in sys.modules  # Choosing the layout may import it, to count GPUs.
+        layout = choose_layout(settings, int(os.environ["WORLD_SIZE"]) if job.as_worker else None)
+        if layout.processes == 1:
+            return command(job, ProcessGroup(), progress)
+        work: Work[Result] = partial(lead_or_follow, command, job)
+        device, timeout = settings.device, settings.parallel.timeout
+        if job.as_worker:
+            from trackeval.distributed.rendezvous import join_workers
+
+            return work(join_workers(layout, device, timeout), progress)
+        can_fork = job.task.can_fork()
+        return launch(work, layout, device, timeout, progress, fresh=fresh, can_fork=can_fork)
 
 
 def lead_or_follow(command: Command[Any], job: Job, group: ProcessGroup, progress: Progress) -> Any:
+    """Rank 0 runs the command, and the others join the stages that need the model."""
     if group.is_main:
-        return group.lead(lambda: command(job, group, progress))
+        return group.lead(partial(command, job, group, progress))
     from trackeval.engine.stages import Follower
 
     return group.follow(Follower(job, group))
 
 
-def _record(
-    job: Job,
-    trackers: TrackingSession,
-    group: ProcessGroup,
-    progress: Progress,
-    evaluation: Evaluation,
-    out: Path | None,
-) -> StoredRun:
+def _to_resume(job: Job, evaluation: Evaluation, out: Path | None) -> StoredRun | None:
     from trackeval.engine.resume import find_resumable
 
-    trackers.check()
-    earlier = find_resumable(out, evaluation.manifest, asked=job.resume) if job.may_resume else None
-    return evaluate_and_summarize(job, evaluation, out, earlier, trackers, group, progress)
+    return find_resumable(out, evaluation.manifest, asked=job.resume) if job.may_resume else None
 
 
 def _dry_report(evaluation: Evaluation, batch: int) -> dict[str, Any]:

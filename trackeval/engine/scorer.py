@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,24 +41,60 @@ class Outcome:
 
 
 class Scorer:
-    """Scores one process's batches."""
+    """Scores one process's batches, one for each call of `next_outcome`."""
 
-    def __init__(self, evaluation: Evaluation) -> None:
+    def __init__(self, evaluation: Evaluation, batches: Iterable[Batch]) -> None:
         self._evaluation, self._data = evaluation, evaluation.data
         self._runtime = evaluation.model.runtime
+        self._batches = iter(batches)
+        self._started: deque[tuple[Batch, list[tuple[Batch, Pending]]]] = deque()
         self._fits = math.inf
         self.step = 0
         """The step that the next outcome will be."""
 
-    def start(self, batch: Batch) -> Callable[[], Outcome]:
-        """Set the device to work on a batch. The function that is returned waits for it."""
+    def next_outcome(self) -> Outcome | None:
+        """Score the next batch, if there is one. A GPU is given the one after it meanwhile."""
+        with self._runtime.in_step():
+            for batch in self._batches:
+                self._started.append((batch, self._start(batch)))
+                if len(self._started) > self._runtime.lag:
+                    break
+            outcome = self._finish(*self._started.popleft()) if self._started else None
+        return outcome if self._runtime.group.is_first_of_replica else None
+
+    def _start(self, batch: Batch) -> list[tuple[Batch, Pending]]:
+        """Set the device to work on a batch, in pieces if memory is short. It stays one step."""
         if batch.unreadable and self._evaluation.config.settings.data.on_error != "skip":
             raise TrackevalError(
                 f"{batch.unreadable[0]['reason']}. Fix or remove it, or set data.on_error=skip "
                 "to leave such samples out and count them."
             )
-        pieces = list(self._predict_in_pieces(batch)) if batch.samples else []
-        return lambda: self._finish(batch, pieces)
+        started, waiting = [], [batch] if batch.samples else []
+        while waiting:
+            piece = waiting.pop(0)
+            if len(piece.samples) <= self._fits or self._data.info.whole_steps:
+                with blamed_on(f"Running the model at step {self.step}"):
+                    try:
+                        started.append((piece, self._data.start(piece)))
+                        continue
+                    except Exception as error:
+                        if not is_out_of_memory(error):
+                            raise
+                self._ran_out_of_memory(piece)
+            waiting[:0] = piece.halves()
+        return started
+
+    def _ran_out_of_memory(self, piece: Batch) -> None:
+        """Take half as many samples at a time from now on, if that is possible."""
+        if len(piece.samples) == 1 or self._data.info.whole_steps:
+            raise TrackevalError(
+                f"Out of memory on {self._runtime.device} at step {self.step}, which cannot be "
+                "split further. Use a lower evaluate.precision, a larger device, or "
+                "evaluate.parallel.tensor."
+            )
+        self._runtime.release_memory()
+        self._fits = (len(piece.samples) + 1) // 2
+        piece.notes[_SPLIT] += 1
 
     def _finish(self, batch: Batch, pieces: list[tuple[Batch, Pending]]) -> Outcome:
         outcome, tables = Outcome(batch.unreadable, batch.notes), []
@@ -89,30 +125,3 @@ class Scorer:
         for callback in self._evaluation.callbacks:
             with blamed_on(f"A callback at step {self.step}"):
                 callback(step)
-
-    def _predict_in_pieces(self, batch: Batch) -> Iterator[tuple[Batch, Pending]]:
-        """The batch is split if memory is short. The step stays one step."""
-        if len(batch.samples) <= self._fits or self._data.info.whole_steps:
-            if pending := self._predict(batch):
-                yield batch, pending
-                return
-            self._runtime.release_memory()
-            self._fits = (len(batch.samples) + 1) // 2
-            batch.notes[_SPLIT] += 1
-        for half in batch.halves():
-            yield from self._predict_in_pieces(half)
-
-    def _predict(self, batch: Batch) -> Pending | None:
-        with blamed_on(f"Running the model at step {self.step}"):
-            try:
-                return self._data.start(batch)
-            except Exception as error:
-                if not is_out_of_memory(error):
-                    raise
-        if len(batch.samples) == 1 or self._data.info.whole_steps:
-            raise TrackevalError(
-                f"Out of memory on {self._runtime.device} at step {self.step}, which cannot be "
-                "split further. Use a lower evaluate.precision, a larger device, or "
-                "evaluate.parallel.tensor."
-            )
-        return None

@@ -35,17 +35,15 @@ def check_sources(job: Job) -> None:
 
 def run_suite(
     job: Job,
-    open_set: Callable[[SetTurn | None], Evaluation],
-    evaluate_set: Callable[[Evaluation, Path | None], StoredRun],
+    open_set: Callable[[SetTurn], Evaluation],
+    evaluate_set: Callable[[Evaluation, Path], StoredRun],
     progress: Progress,
 ) -> StoredSuite:
-    """Evaluate each of the job's sets, or its only data.
+    """Evaluate each of the job's sets.
 
     A set that has finished is only checked, and one that is stopped early ends the suite.
     """
     config, threshold = job.config, None
-    if not config.sets:
-        return StoredSuite.of([evaluate_set(open_set(None), job.out)])
     name, out = config.stored()["name"], job.out
     if out is None and job.may_resume:
         earlier = [s for s in suites_in(Path(".trackeval/runs")) if s.manifest.name == name]

@@ -144,8 +144,7 @@ class CheckpointScorer:
         if target.results and all(self._has_results(target, open_set(turn)) for turn in turns):
             return None
 
-        def evaluate_set(evaluation: Evaluation, out: Path | None) -> StoredRun:
-            assert out is not None
+        def evaluate_set(evaluation: Evaluation, out: Path) -> StoredRun:
             return self._evaluate(evaluation, out, None if is_vacant(out) else StoredRun(out))
 
         name = checkpoint_name(self.job.config)

@@ -80,7 +80,7 @@ class FastPath:
                 self._backends[model], self.use.used = None, f"{backend.name}, then plain"
                 self.use.refused.append(f"{backend.name}: {brief(error, 160)}")
                 return output
-        return call.on(model)
+        return model(*inputs, **named)
 
     def _may_pay(self, model: nn.Module, call: Call) -> bool:
         """No weight is used more often than the input has values."""
