@@ -33,7 +33,7 @@ def masked_document(document: Document) -> Document:
 
 
 def has_credentials(folder: Path, parts: Mapping[str, str]) -> bool:
-    """Tell whether stored records are unmasked, as release 0.1.0 left them."""
+    """Tell whether stored records hold credentials, as those of format 1 may."""
     tables = (intact_part(folder, name, sha256) for name, sha256 in parts.items())
     return any(masked(table) is not table for table in tables)
 
