@@ -31,11 +31,11 @@ class Model:
 
     def tokenizer(self, max_length: int | None, tower: Tower | None = None) -> Tokenizer:
         """Return the model's tokenizer, or that of one of its towers. Each is read only once."""
-        module = tower.transformer if tower else self.module
-        if (module, max_length) not in self._tokenizers:
+        # Two towers may share one transformer and still tokenize differently.
+        if (tower, max_length) not in self._tokenizers:
             found = self._read_tokenizer(max_length, tower).cached_in(self.runtime.disk)
-            self._tokenizers |= {(module, max_length): found, (module, found.max_length): found}
-        return self._tokenizers[module, max_length]
+            self._tokenizers |= {(tower, max_length): found, (tower, found.max_length): found}
+        return self._tokenizers[tower, max_length]
 
     def image_processor(self) -> Any:
         """Return a copy of the checkpoint's transformers processor, for the caller to configure."""
