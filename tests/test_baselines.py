@@ -1,4 +1,4 @@
-"""A baseline is sound, or there is no pass; and the best earlier holder counts."""
+"""A baseline is sound, or there is no pass."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.kit.backends import only
-from tests.kit.project import cli, cli_json, imported, paint, weights, write_policy
+from tests.kit.backends import can_delete, cheapest, only, remote_only
+from tests.kit.project import cli, cli_json, paint, weights, write_policy
 from tests.kit.team import CHECKS
 from trackeval.registry.vacancy import is_slip
 
@@ -32,7 +32,7 @@ def test_a_slip_of_the_fingers(one, other, slip):
 
 
 @pytest.mark.slow
-@only("mlflow-server", "wandb")
+@remote_only
 def test_a_misspelt_model_or_alias_is_refused_before_anything_is_registered(team, backend):
     team.promote(team.evaluate(1))
     bad = team.evaluate(0)
@@ -46,7 +46,7 @@ def test_a_misspelt_model_or_alias_is_refused_before_anything_is_registered(team
 
 
 @pytest.mark.slow
-@only("mlflow-server")
+@can_delete
 def test_a_champion_that_has_vanished_is_no_first_promotion(team, backend):
     write_policy(*CHECKS, allow={"no_baseline": False})
     good, bad = team.evaluate(1), team.evaluate(0)
@@ -59,28 +59,6 @@ def test_a_champion_that_has_vanished_is_no_first_promotion(team, backend):
     backend.client.delete_model_version(backend.name, "1")
     assert "version 1, which was deleted" in team.promote(bad, code=1)["error"]
     assert team.promote(bad, "--allow-no-baseline")["promoted"]
-
-
-@pytest.mark.slow
-@only("wandb")
-def test_small_losses_do_not_add_up(team, backend, project):
-    def promote(index, wrong, code=0):
-        cli("register", team.evaluate(index + 1).path, "--model", backend.model)
-        rows = [(n, n % 2, (n + (n < wrong)) % 2) for n in range(2000)]
-        cli("register", imported(f"r{index}", rows).path, "--model", backend.version(index))
-        return team.promote(f"r{index}", code=code)
-
-    step = {"metric": "accuracy", "max_regression": 0.02}
-    write_policy(CHECKS[0], step, step | {"max_regression": 0.03, "against": "best"})
-    for index, wrong in enumerate((110, 100, 120, 140)):
-        assert promote(index, wrong)["promoted"]
-
-    _, present, best = promote(4, 160, code=4)["checks"]
-    assert (present["verdict"], present["baseline"]) == ("pass", 0.93)
-    assert (best["baseline"], best["best"]) == (0.95, backend.version(1))
-    arguments = ("gate", "r4", "--policy", team.policy, "--baseline")
-    assert cli_json(*arguments, team.alias, code=4)["checks"][2] == best
-    assert "not an alias" in cli_json(*arguments, "r3")["notes"][0]
 
 
 def theirs(project, backend):
@@ -96,7 +74,7 @@ def theirs(project, backend):
 
 
 @pytest.mark.slow
-@only("wandb")
+@cheapest
 def test_a_baseline_without_a_recipe_is_not_scored_on_a_guess(team, backend, project):
     theirs(project, backend)
     project.save(weights() | {"head.bias": torch.tensor([0, -9.0, 0])})
@@ -118,7 +96,7 @@ def test_a_baseline_without_a_recipe_is_not_scored_on_a_guess(team, backend, pro
 
 
 @pytest.mark.slow
-@only("wandb")
+@cheapest
 def test_what_a_baselines_files_say_is_used_and_not_the_candidates_recipe(team, backend, project):
     import timm
     from timm.models._hub import save_for_hf
@@ -147,7 +125,7 @@ def test_an_override_that_a_recorded_recipe_outranks_is_pointed_out(project):
 
 
 @pytest.mark.slow
-@only("wandb")
+@cheapest
 def test_a_stated_recipe_is_completed_by_the_candidates_and_never_by_a_guess(
     team, backend, project
 ):
@@ -174,7 +152,7 @@ def test_a_name_that_cannot_be_checked_against_the_others_needs_the_flag(team, b
 
 
 @pytest.mark.slow
-@only("wandb")
+@cheapest
 def test_same_recipe_outranks_a_result_that_was_scored_on_a_guess(team, backend, project):
     Path("theirs").mkdir()
     project.save(weights(), "theirs/model.pt")

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.kit.backends import cheapest
-from tests.kit.project import NET, cli, cli_json, paint, weights, write_policy
+from tests.kit.backends import can_delete, cheapest
+from tests.kit.project import NET, cli, cli_json, imported, paint, weights, write_policy
 
-pytestmark = [pytest.mark.slow, cheapest]
+pytestmark = pytest.mark.slow
 FLOOR = {"metric": "accuracy", "min": 0.2}
 STEP = {"metric": "accuracy", "max_regression": 0.09, "method": "point"}
 BEST = STEP | {"against": "best"}
@@ -37,6 +37,7 @@ def doubts(outcome):
     return [doubt["name"] for doubt in outcome["doubts"]]
 
 
+@cheapest
 def test_a_refused_version_does_not_pass_because_an_image_was_added(team, backend, missing):
     team.promote(missing(0))
     team.promote(missing(1))
@@ -48,7 +49,7 @@ def test_a_refused_version_does_not_pass_because_an_image_was_added(team, backen
 
     for outcome in (cli_json(*gate, code=4), team.promote(run, code=4)):
         assert doubts(outcome) == ["former-holders"]
-        assert "holder(s) 1 of" in outcome["doubts"][0]["text"]
+        assert "holder(s) v0 of" in outcome["doubts"][0]["text"]
     assert cli_json(*gate, *again, code=3)["checks"][2]["baseline"] == 13 / 14
     assert backend.page(0)[1]["samples"] == "13"
 
@@ -58,6 +59,7 @@ def test_a_refused_version_does_not_pass_because_an_image_was_added(team, backen
     assert team.promote(missing(0, scale=2))["doubts"] == [] and team.holder == 3
 
 
+@cheapest
 def test_a_former_holder_that_cannot_be_scored_stays_a_doubt(team, backend, missing):
     team.promote(missing(0, "load.upload_code=false"), "--force", "--reason", "served elsewhere")
     Path("net.py").write_text(NET + "\nREVISED = True\n")
@@ -70,11 +72,12 @@ def test_a_former_holder_that_cannot_be_scored_stays_a_doubt(team, backend, miss
 
     gate = ("gate", run.path, "--baseline", team.alias, "--policy", team.policy)
     write_policy(FLOOR, STEP, BEST | {"level": "warn"})
-    assert any("former holder(s) 1" in note for note in cli_json(*gate)["notes"])
+    assert any("former holder(s) v0" in note for note in cli_json(*gate)["notes"])
     write_policy(FLOOR, STEP, BEST, allow={"doubts": ["former-holders"]})
     assert team.promote(run)["promoted"]
 
 
+@can_delete
 def test_a_deleted_holder_is_doubted_once_and_only_if_it_was_the_best(team, backend, missing):
     for count, scale in ((1, 1), (0, 1), (1, 2)):
         team.promote(missing(count, scale=scale))
@@ -90,6 +93,7 @@ def test_a_deleted_holder_is_doubted_once_and_only_if_it_was_the_best(team, back
     assert team.promote(run)["doubts"] == []
 
 
+@cheapest
 def test_each_set_of_a_suite_has_its_former_holders(team, backend, project, missing):
     shutil.copytree("val", "other")
     pipeline = project.pipeline.read_text().replace("  source: val\n", "")
@@ -103,3 +107,24 @@ def test_each_set_of_a_suite_has_its_former_holders(team, backend, project, miss
 
     best = {each["set"]: each["baseline"] for each in outcome["checks"] if each.get("against")}
     assert (best, outcome["doubts"]) == ({"one": 12 / 13, "two": 14 / 15}, [])
+
+
+@cheapest
+def test_small_losses_do_not_add_up(team, backend, project):
+    def promote(index, wrong, code=0):
+        cli("register", team.evaluate(index + 1).path, "--model", backend.model)
+        rows = [(n, n % 2, (n + (n < wrong)) % 2) for n in range(2000)]
+        cli("register", imported(f"r{index}", rows).path, "--model", backend.version(index))
+        return team.promote(f"r{index}", code=code)
+
+    step = {"metric": "accuracy", "max_regression": 0.02}
+    write_policy(FLOOR, step, step | {"max_regression": 0.03, "against": "best"})
+    for index, wrong in enumerate((110, 100, 120, 140)):
+        assert promote(index, wrong)["promoted"]
+
+    _, present, best = promote(4, 160, code=4)["checks"]
+    assert (present["verdict"], present["baseline"]) == ("pass", 0.93)
+    assert (best["baseline"], best["best"]) == (0.95, backend.version(1))
+    arguments = ("gate", "r4", "--policy", team.policy, "--baseline")
+    assert cli_json(*arguments, team.alias, code=4)["checks"][2] == best
+    assert "not an alias" in cli_json(*arguments, "r3")["notes"][0]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import trackeval
-from tests.kit.backends import each_service, only
+from tests.kit.backends import cheapest, only
 from tests.kit.project import (
     NET,
     cli,
@@ -38,7 +38,7 @@ def replace_file(backend, index, name, content):
     shutil.rmtree("replaced")
 
 
-@each_service
+@cheapest
 def test_a_promotion_says_what_it_could_try(team, monkeypatch):
     first, second, third, fourth = (team.evaluate(scale) for scale in (1, 2, 3, 4))
     assert team.promote(first)["load_check"] == {"result": "reproduced", "reason": "", "samples": 8}
@@ -132,7 +132,7 @@ def test_a_model_that_depends_on_what_was_not_stored_does_not_get_the_alias(team
     assert promoted["load_check"]["result"] == "reproduced"
 
 
-@on_mlflow
+@cheapest
 def test_a_holder_that_loads_gives_way_to_one_that_cannot_only_by_force(team, backend):
     kept_back = [team.evaluate(scale, "load.upload_code=false") for scale in (1, 3)]
     assert "cannot be served" in team.promote(kept_back[0], code=4)["doubts"][0]["text"]
@@ -142,7 +142,7 @@ def test_a_holder_that_loads_gives_way_to_one_that_cannot_only_by_force(team, ba
 
     assert "--force" in cli("rollback", team.alias, code=1).stderr
     refused = team.promote(kept_back[1], code=3)
-    assert "Version 2 can be loaded, and its replacement cannot" in refused["objections"][0]
+    assert "Version v1 can be loaded, and its replacement cannot" in refused["objections"][0]
     assert team.holder == 1
 
     team.promote(kept_back[1], "--force", "--reason", "served by other means")

@@ -1,18 +1,17 @@
-"""Promotion, rollback and history, on every registry."""
+"""The rules of promotion and of its history, which are the same on every registry."""
 
 import getpass
 import shlex
 
 import pytest
 
-from tests.kit.backends import each_service, only, remote_only
+from tests.kit.backends import cheapest
 from tests.kit.project import cli, cli_json, empty_machine, paint, write_policy
 from tests.kit.team import CHECKS, OUTSIDE, PROMOTED
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, cheapest]
 
 
-@each_service
 def test_the_whole_story_with_each_step_in_an_empty_folder(team, backend, monkeypatch):
     runs = [team.evaluate(scale) for scale in (1, 0, 2, 3)]
 
@@ -20,7 +19,7 @@ def test_the_whole_story_with_each_step_in_an_empty_folder(team, backend, monkey
         empty_machine(monkeypatch)
         return function(*arguments, **options)
 
-    first = step(team.promote, runs[0])
+    first = step(team.promote, runs[0], "--allow-code")
     assert [check["verdict"] for check in first["checks"]] == ["pass", "skipped"]
     assert (team.holder, first["store"] in first["notes"][0]) == (0, True)
 
@@ -40,11 +39,11 @@ def test_the_whole_story_with_each_step_in_an_empty_folder(team, backend, monkey
         == refused["checks"]
     )
 
-    assert step(team.promote, runs[2])["promoted"] and team.holder == 2
+    assert step(team.promote, runs[2], "--allow-code")["promoted"] and team.holder == 2
     before = backend.page(2)
     again = step(team.promote, runs[2])
     assert (again["already_holder"], again["promoted"], backend.page(2)) == (True, False, before)
-    step(team.promote, runs[3])
+    step(team.promote, runs[3], "--allow-code")
 
     for expected in (2, 0):
         step(cli, "rollback", team.alias)
@@ -72,7 +71,6 @@ def test_the_whole_story_with_each_step_in_an_empty_folder(team, backend, monkey
     )
 
 
-@only("wandb")
 def test_force_inconclusive_and_moves_made_outside(team, backend):
     good, bad = team.evaluate(1), team.evaluate(0)
     write_policy(CHECKS[1])
@@ -96,7 +94,6 @@ def test_force_inconclusive_and_moves_made_outside(team, backend):
     assert team.promote(backend.version(0))["promoted"] and team.holder == 0
 
 
-@remote_only
 def test_a_holder_scored_on_other_data_is_evaluated_again(team, backend, project):
     team.promote(team.evaluate(1))
     paint(project.root / "val/green/new.png", "green")
@@ -109,126 +106,8 @@ def test_a_holder_scored_on_other_data_is_evaluated_again(team, backend, project
     assert backend.page(0)[1]["samples"] == "11"
 
 
-@only("wandb")
 def test_the_baseline_is_the_result_that_the_holder_was_promoted_on(team, backend):
     promoted = team.evaluate(1)
     team.promote(promoted)
     cli("register", team.evaluate(1).path, "--model", backend.model)
     assert team.promote(team.evaluate(2))["baseline"]["id"] == promoted.id
-
-
-@remote_only
-def test_a_registry_error_never_counts_as_no_holder(team, backend):
-    team.promote(team.evaluate(1))
-    bad = team.evaluate(0)
-    asking = ("registered-models/get", "ArtifactMembershipByName")
-    for status in (403, 404):
-        backend.proxy.fault = lambda r, status=status: (
-            status if any(a in r for a in asking) else None
-        )
-        team.promote(bad, code=1)
-        cli(
-            "gate",
-            bad.path,
-            "--baseline",
-            team.alias,
-            "--policy",
-            team.policy,
-            "--allow-no-baseline",
-            code=1,
-        )
-    backend.proxy.heal()
-    assert team.holder == 0
-    shown = cli(
-        "gate",
-        bad.path,
-        "--baseline",
-        backend.alias("champ"),
-        "--policy",
-        team.policy,
-        "--allow-no-baseline",
-    )
-    assert "the aliases champion" in shown.stdout
-
-
-class Killed(BaseException):
-    pass
-
-
-WRITES = ("create", "store_evidence", "add_entry", "show_result", "set_alias")
-
-
-def registry_class(backend):
-    from trackeval.registry.mlflow_registry import MlflowRegistry
-    from trackeval.registry.wandb_registry import WandbRegistry
-
-    return {"mlflow": MlflowRegistry, "wandb": WandbRegistry}[backend.tracker]
-
-
-def kill_after(patch, kind, writes):
-    """Stop dead after so many writes; nothing that follows in the command reaches the registry."""
-    done = []
-
-    def counted(method):
-        def call(*arguments):
-            done.append(method(*arguments))
-            if len(done) == writes:
-                raise Killed
-            return done[-1]
-
-        return call
-
-    for name in WRITES:
-        patch.setattr(kind, name, counted(getattr(kind, name)))
-
-
-# The writes are the version, evidence, result, page, move, alias and its mark. The last five are
-# all tags or an alias in MLflow, and their order is not the adapter's.
-@pytest.mark.parametrize(
-    ("backend", "kills"),
-    [("wandb", range(1, 8)), ("mlflow-server", (1, 2, 6))],
-    indirect=["backend"],
-    ids=["wandb", "mlflow-server"],
-)
-def test_a_kill_after_any_write_is_completed_by_repeating(team, backend, kills, monkeypatch):
-    team.promote(team.evaluate(1))
-    expected = [(PROMOTED, 0)]
-    for index, writes in enumerate(kills, 1):
-        run = team.evaluate(1 + writes)
-        with monkeypatch.context() as patch, pytest.raises(Killed):
-            kill_after(patch, registry_class(backend), writes)
-            team.promote(run)
-        moved = [(PROMOTED, index)] * (writes >= 6)
-        assert (team.history(), team.holder) == (expected + moved, index - 1 + len(moved))
-
-        team.promote(run)
-        expected.append((PROMOTED, index))
-        assert (team.history(), backend.count_versions()) == (expected, index + 1)
-
-    for writes in (1, 2):
-        with monkeypatch.context() as patch, pytest.raises(Killed):
-            kill_after(patch, registry_class(backend), writes)
-            cli("rollback", team.alias)
-        cli("rollback", team.alias)
-        expected.append(("rollback", len(kills) - writes))
-        assert (team.history(), team.holder) == (expected, len(kills) - writes)
-
-
-@pytest.mark.parametrize(
-    ("backend", "method"),
-    [("wandb", "store_evidence"), ("wandb", "set_alias"), ("mlflow-server", "set_alias")],
-    indirect=["backend"],
-)
-def test_an_alias_that_someone_moves_meanwhile_is_an_error(team, backend, monkeypatch, method):
-    team.promote(team.evaluate(1))
-    cli("register", team.evaluate(2).path, "--model", backend.model)
-    original = getattr(registry_class(backend), method)
-
-    def interfering(*arguments):
-        result = original(*arguments)
-        backend.set_alias("champion", 1)
-        return result
-
-    monkeypatch.setattr(registry_class(backend), method, interfering)
-    assert "Someone else moved" in team.promote(team.evaluate(3), code=1)["error"]
-    assert team.history() == [(PROMOTED, 0), (OUTSIDE, 1)]

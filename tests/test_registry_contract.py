@@ -8,8 +8,9 @@ import pytest
 from safetensors.torch import save_file
 
 import trackeval
-from tests.kit.backends import each_service, only, remote_only
+from tests.kit.backends import cheapest, each_service, only, remote_only
 from tests.kit.project import cli, cli_json, empty_machine, paint, weights
+from tests.kit.team import PROMOTED
 from trackeval import TrackevalError
 
 
@@ -18,6 +19,7 @@ def register(run, target, *options, code=0):
 
 
 @pytest.mark.slow
+@each_service
 def test_a_version_carries_its_results_and_all_that_is_needed_to_evaluate_it(
     project, backend, monkeypatch
 ):
@@ -94,7 +96,7 @@ def test_someone_elses_version_gets_results_and_keeps_its_own_words(project, bac
 
 
 @pytest.mark.slow
-@remote_only
+@cheapest
 def test_unfinished_runs_and_changed_files_are_refused(project, backend):
     run = project.run()
     shutil.move("model.pt", "moved.pt")
@@ -185,3 +187,33 @@ def test_the_embedded_store_is_the_default_but_not_in_github_actions(
         in cli("run", project.pipeline, "register.model=models:/m", "--out", "out", code=1).stderr
     )
     assert not Path("out").exists()
+
+
+@pytest.mark.slow
+@each_service
+def test_an_alias_is_moved_kept_and_given_back_and_the_registry_tells_why(
+    team, backend, monkeypatch
+):
+    good, bad, better = (team.evaluate(scale) for scale in (1, 0, 2))
+    first = team.promote(good)
+    assert (team.holder, first["load_check"]["result"]) == (0, "reproduced")
+    empty_machine(monkeypatch)
+
+    refused = team.promote(bad, code=3)
+    assert (refused["checks"][1]["baseline"], team.holder) == (0.9, 0)
+    description, shown, _ = backend.page(1)
+    assert (backend.page(0)[1]["verdict"], shown["verdict"]) == ("pass", "fail")
+    assert "accuracy" in shown["reason"] and "/val (" in shown["data"]
+    assert f"**FAIL**: not promoted to champion, against version {first['version']}" in description
+    report = backend.report(1)
+    assert "0.9000" in report and "0.3000" in report and "FAIL" in report.upper()
+
+    assert team.promote(better, "--allow-code")["promoted"] and team.holder == 2
+    before = backend.page(2)
+    assert team.promote(better)["already_holder"] and backend.page(2) == before
+    cli("rollback", team.alias)
+
+    assert (team.holder, team.history()) == (0, [(PROMOTED, 0), (PROMOTED, 2), ("rollback", 0)])
+    (refusal,) = cli_json("history", team.alias)["refusals"]
+    assert (refusal["version"], refusal["run"]) == (refused["version"], bad.id)
+    assert "refused" in cli("history", team.alias).stdout

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit.backends import only
+from tests.kit.backends import cheapest, only, remote_only
 from tests.kit.project import cli, cli_json, empty_machine, spawn
-from tests.kit.team import PROMOTED
+from tests.kit.team import OUTSIDE, PROMOTED
 from trackeval import TrackevalError
 from trackeval.registry import moves
 from trackeval.registry.entries import Grounds
@@ -26,8 +26,8 @@ on_mlflow = only("mlflow-server")
 @pytest.mark.parametrize(
     ("backend", "remedy"),
     [
-        ("mlflow-server", "force"),
-        ("mlflow-server", "reevaluate"),
+        ("wandb", "force"),
+        ("wandb", "reevaluate"),
         ("mlflow-server", "the same run"),
         ("wandb", "a fresh result"),
     ],
@@ -153,7 +153,7 @@ def test_of_two_machines_that_move_an_alias_at_once_one_wins(team, backend, roun
             assert team.history() == [(PROMOTED, won.index(True))]
 
 
-@on_mlflow
+@cheapest
 def test_a_promotion_that_another_overtakes_leaves_the_alias_alone(team, backend, monkeypatch):
     from trackeval.promotion import decision
 
@@ -192,3 +192,167 @@ def test_a_run_that_was_deleted_in_wandb_is_synced_under_another_id(project, bac
     backend.server.delete_run(run.id)
     again = cli_json("sync", run.path)["trackers"]["wandb"]["run_id"]
     assert again != run.id and backend.finals(again)["accuracy"] == 0.9
+
+
+@remote_only
+def test_a_registry_error_never_counts_as_no_holder(team, backend):
+    team.promote(team.evaluate(1))
+    bad = team.evaluate(0)
+    asking = ("registered-models/get", "ArtifactMembershipByName")
+    for status in (403, 404):
+        backend.proxy.fault = lambda r, status=status: (
+            status if any(a in r for a in asking) else None
+        )
+        team.promote(bad, code=1)
+        cli(
+            "gate",
+            bad.path,
+            "--baseline",
+            team.alias,
+            "--policy",
+            team.policy,
+            "--allow-no-baseline",
+            code=1,
+        )
+    backend.proxy.heal()
+    assert team.holder == 0
+    shown = cli(
+        "gate",
+        bad.path,
+        "--baseline",
+        backend.alias("champ"),
+        "--policy",
+        team.policy,
+        "--allow-no-baseline",
+    )
+    assert "the aliases champion" in shown.stdout
+
+
+class Killed(BaseException):
+    pass
+
+
+WRITES = ("create", "store_evidence", "add_entry", "show_result", "set_alias")
+
+
+def registry_class(backend):
+    from trackeval.registry.mlflow_registry import MlflowRegistry
+    from trackeval.registry.wandb_registry import WandbRegistry
+
+    return {"mlflow": MlflowRegistry, "wandb": WandbRegistry}[backend.tracker]
+
+
+def kill_after(patch, kind, writes):
+    """Stop dead after so many writes; nothing that follows in the command reaches the registry."""
+    done = []
+
+    def counted(method):
+        def call(*arguments):
+            done.append(method(*arguments))
+            if len(done) == writes:
+                raise Killed
+            return done[-1]
+
+        return call
+
+    for name in WRITES:
+        patch.setattr(kind, name, counted(getattr(kind, name)))
+
+
+# The writes are the version, evidence, result, page, move, alias and its mark. The last five are
+# all tags or an alias in MLflow, and their order is not the adapter's.
+@pytest.mark.parametrize(
+    ("backend", "kills"),
+    [("wandb", range(1, 8)), ("mlflow-server", (1, 2, 6))],
+    indirect=["backend"],
+    ids=["wandb", "mlflow-server"],
+)
+def test_a_kill_after_any_write_is_completed_by_repeating(team, backend, kills, monkeypatch):
+    team.promote(team.evaluate(1))
+    expected = [(PROMOTED, 0)]
+    for index, writes in enumerate(kills, 1):
+        run = team.evaluate(1 + writes)
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, registry_class(backend), writes)
+            team.promote(run)
+        moved = [(PROMOTED, index)] * (writes >= 6)
+        assert (team.history(), team.holder) == (expected + moved, index - 1 + len(moved))
+
+        team.promote(run)
+        expected.append((PROMOTED, index))
+        assert (team.history(), backend.count_versions()) == (expected, index + 1)
+
+    for writes in (1, 2):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, registry_class(backend), writes)
+            cli("rollback", team.alias)
+        cli("rollback", team.alias)
+        expected.append(("rollback", len(kills) - writes))
+        assert (team.history(), team.holder) == (expected, len(kills) - writes)
+
+
+@cheapest
+@pytest.mark.parametrize("method", ["store_evidence", "set_alias"])
+def test_an_alias_that_someone_moves_meanwhile_is_an_error(team, backend, monkeypatch, method):
+    team.promote(team.evaluate(1))
+    cli("register", team.evaluate(2).path, "--model", backend.model)
+    original = getattr(registry_class(backend), method)
+
+    def interfering(*arguments):
+        result = original(*arguments)
+        backend.set_alias("champion", 1)
+        return result
+
+    monkeypatch.setattr(registry_class(backend), method, interfering)
+    assert "Someone else moved" in team.promote(team.evaluate(3), code=1)["error"]
+    assert team.history() == [(PROMOTED, 0), (OUTSIDE, 1)]
+
+
+@remote_only
+def test_a_registry_that_fails_once_the_alias_has_moved_causes_only_warnings(team, backend):
+    team.promote(team.evaluate(1))
+    promote = ("promote", team.evaluate(2).path, "--to", team.alias, "--policy", team.policy)
+
+    for command, holder in ((promote, 1), (("rollback", team.alias), 0)):
+        seen = []
+
+        def refuse_after_the_move(request, seen=seen):
+            # W&B's client goes on after the move, so only a read can tell whether it took place.
+            if seen and (backend.tracker == "mlflow" or "mutation" in request):
+                return 403
+            if request.startswith("POST") and ("/alias " in request or "addAliases" in request):
+                seen.append(request)
+            return None
+
+        backend.proxy.fault = refuse_after_the_move
+        assert f"{team.alias} was moved" in cli(*command).stderr
+        backend.proxy.heal()
+        assert team.holder == holder
+        cli(*command)
+        assert team.holder == holder
+
+    assert team.history() == [(PROMOTED, 0), (PROMOTED, 1), ("rollback", 0)]
+    assert "ROLLBACK" in backend.page(1)[0]
+
+
+@on_mlflow
+def test_a_move_whose_reply_is_lost_is_a_move(team, backend):
+    backend.proxy.fault = lambda r: "drop" if r.startswith("POST") and "/alias " in r else None
+    assert team.promote(team.evaluate(1))["promoted"] and team.holder == 0
+
+
+@cheapest
+def test_a_version_that_is_promoted_and_rolled_back_meanwhile_stays_out(team, monkeypatch):
+    from trackeval.promotion import decision
+
+    team.promote(team.evaluate(1))
+    run, check_version = team.evaluate(2), decision.check_version
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(decision, "check_version", check_version)
+        team.promote(run)
+        cli("rollback", team.alias)
+        return check_version(*arguments, **options)
+
+    monkeypatch.setattr(decision, "check_version", overtaken)
+    assert "away and back" in team.promote(run, code=1)["error"] and team.holder == 0

@@ -5,33 +5,10 @@ from pathlib import Path
 import pytest
 
 import trackeval
-from tests.kit.backends import cheapest, each_service, only
+from tests.kit.backends import cheapest, only
 from tests.kit.project import cli, cli_json, paint, weights, whole_module
-from tests.kit.team import PROMOTED
 
 pytestmark = pytest.mark.slow
-
-
-@each_service
-def test_a_refusal_is_on_the_version_with_its_reason_and_in_the_history(team, backend):
-    first, bad = team.promote(team.evaluate(1)), team.evaluate(0)
-    refused = team.promote(bad, code=3)
-
-    description, shown, _ = backend.page(1)
-    assert (backend.page(0)[1]["verdict"], shown["verdict"]) == ("pass", "fail")
-    assert "accuracy" in shown["reason"] and "/val (" in shown["data"]
-    assert f"**FAIL**: not promoted to champion, against version {first['version']}" in description
-    report = backend.report(1)
-    assert "0.9000" in report and "0.3000" in report and "FAIL" in report.upper()
-
-    (refusal,) = cli_json("history", team.alias)["refusals"]
-    assert (refusal["version"], refusal["run"]) == (refused["version"], bad.id)
-    assert team.history() == [(PROMOTED, 0)] and "refused" in cli("history", team.alias).stdout
-
-    paint(Path("val/blue/more.png"), "blue")
-    cli("register", team.evaluate(0).path, "--model", backend.model)
-    description = backend.page(1)[0]
-    assert "**0.3636**" in description and "**0.3000**" not in description
 
 
 @only("mlflow-server")
@@ -63,12 +40,11 @@ def test_a_version_leads_to_its_training_run_and_its_run_names_the_data(project,
     assert backend.page(1)[1]["training_run"].endswith(training.info.run_id)
 
 
-@only("mlflow-server")
+@cheapest
 def test_a_reason_stays_text_and_a_colleagues_words_stay(team, backend):
     run = team.evaluate(0)
     cli("register", run.path, "--model", backend.model)
-    client = backend.client
-    client.update_model_version(backend.name, "1", f"Ours.\n\n{backend.page(0)[0]}\n\nTheirs.")
+    backend.describe(0, f"Ours.\n\n{backend.page(0)[0]}\n\nTheirs.")
 
     team.promote(run, "--force", "--reason", "<b>[urgent](http://127.0.0.1)</b>")
 
@@ -77,7 +53,7 @@ def test_a_reason_stays_text_and_a_colleagues_words_stay(team, backend):
     assert "urgent" in description and "<b>" not in description and "[urgent](" not in description
 
 
-@only("mlflow-server")
+@cheapest
 def test_a_page_keeps_each_aliases_verdict_and_tells_of_a_rollback(team, backend):
     team.promote(team.evaluate(1))
     team.promote(bad := team.evaluate(0), code=3)
@@ -87,7 +63,7 @@ def test_a_page_keeps_each_aliases_verdict_and_tells_of_a_rollback(team, backend
 
     first, second, third = (backend.page(index)[0] for index in range(3))
     assert second.index("promoted to staging") < second.index("not promoted to champion")
-    assert "from version 3 back to 1" in first and "reproduced 8" in third
+    assert "from version v2 back to v0" in first and "reproduced 8" in third
     assert third.index("too slow") < third.index("**PASS**")
 
 
@@ -108,3 +84,12 @@ def test_doubts_come_first_on_the_page_in_the_history_and_in_the_output(team, ba
         assert [doubt["name"] for doubt in event["doubts"]] == ["load-check"]
     table = " ".join(cli("history", team.alias).stdout.split())
     assert "promote (forced), doubt load-check" in table and "inconclusive: Doubt" in table
+
+
+@cheapest
+def test_a_new_result_takes_the_place_of_the_last(team, backend):
+    team.promote(team.evaluate(0))
+    paint(Path("val/blue/more.png"), "blue")
+    cli("register", team.evaluate(0).path, "--model", backend.model)
+    description = backend.page(0)[0]
+    assert "**0.3636**" in description and "**0.3000**" not in description

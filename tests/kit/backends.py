@@ -91,6 +91,9 @@ class Mlflow:
     def set_alias(self, name, index):
         self.client.set_registered_model_alias(self.name, name, str(index + 1))
 
+    def describe(self, index, text):
+        self.client.update_model_version(self.name, str(index + 1), text)
+
     def holder(self, name):
         number = self.client.get_registered_model(self.name).aliases.get(name)
         return number and int(number) - 1
@@ -175,6 +178,11 @@ class Wandb:
         artifact.aliases.append(name)
         artifact.save()
 
+    def describe(self, index, text):
+        artifact = self.api.artifact(f"{self.path}:v{index}")
+        artifact.description = text
+        artifact.save()
+
     def holder(self, name):
         exists = self.api.artifact_exists(f"{self.path}:{name}")
         return int(self.api.artifact(f"{self.path}:{name}").version[1:]) if exists else None
@@ -211,8 +219,10 @@ def only(*kinds):
     return pytest.mark.parametrize("backend", kinds, indirect=True)
 
 
-cheapest = only("mlflow-sqlite")
-"""For the rules of promotion, which are the same on every registry."""
+cheapest = only("wandb")
+"""For the rules of promotion, which are the same on every registry. MLflow takes twice as long."""
+can_delete = only("mlflow-sqlite")
+"""For those rules that need a deleted version, which W&B's stand-in does not have."""
 HOSTED = pytest.param("wandb-hosted", marks=pytest.mark.hosted)
 # The test server keeps its data in SQLite, so a direct store would show nothing more.
 each_service = only("mlflow-server", "wandb", HOSTED)
