@@ -6,7 +6,6 @@ Each trial makes the records of two runs in memory, and has them summarized, pai
 the code that `run` and `gate` use. Seeded, so it repeats.
 """
 
-import argparse
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,18 +14,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from ruamel.yaml import YAML
 
-from benchmarks.gate_in_use import MANIFEST, MARGIN, copying, outcomes, policy_of, run_of, verdict
-from trackeval.commands.init.measure import Measured
-from trackeval.commands.init.policy import starter_policy
+from benchmarks.gate_in_use import (
+    MANIFEST,
+    MARGIN,
+    copying,
+    outcomes,
+    policy_for,
+    policy_of,
+    print_tables,
+    run_of,
+    verdict,
+)
 from trackeval.config.policy import Policy
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.gating.pairing import pair
 from trackeval.gating.verdict import decide
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Summary
-from trackeval.tasks.classification.metrics import METRICS
 
 
 def texts(values: Any) -> pa.Array:
@@ -177,10 +182,8 @@ def ordinary_table(trials: int) -> Iterator[list[str]]:
 
 
 def inits_policy(samples: int, classes: int, accuracy: float) -> Policy:
-    measured = Measured(accuracy, math.sqrt(accuracy * (1 - accuracy)), samples, None, 1)
-    each_class = classified("any", np.arange(2), np.arange(2), 2).scoring.each_class
-    text = starter_policy(METRICS["accuracy"], samples, classes, measured, each_class)
-    return Policy(**YAML(typ="safe").load(text))
+    label, wrong = np.arange(samples) % classes, np.random.default_rng(0).random(samples) > accuracy
+    return policy_for(classified("first", label, (label + wrong) % classes, classes))
 
 
 def vanishing_class_passes(policy: Policy, trials: int, vanishes: bool = True) -> float:
@@ -212,18 +215,5 @@ TABLES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", choices=TABLES)
-    parser.add_argument("--trials", type=int, default=1000)
-    options = parser.parse_args()
-    for name in [options.table] if options.table else TABLES:
-        for number, row in enumerate(TABLES[name](options.trials)):
-            print("| " + " | ".join(row) + " |", flush=True)
-            if not number:
-                print("|---" * len(row) + "|")
-        print()
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, TABLES, 1000)

@@ -50,6 +50,13 @@ def predictions(
     return {"label": label, "prediction": before}, {"label": label, "prediction": after}
 
 
+def rare_classes_break(random: Generator, size: int, worse: bool) -> tuple[Columns, Columns]:
+    """The whole regression lies in the ten rarest of thirty classes, of which few samples show."""
+    before, after = predictions(LONG_TAIL, 0.02, 0, random, size, False)
+    is_lost = worse & (after["label"] >= 20) & (random.random(size) < 0.2)
+    return before, after | {"prediction": np.where(is_lost, 0, after["prediction"])}
+
+
 def noisy_losses(random: Generator, size: int, worse: bool) -> tuple[Columns, Columns]:
     """Cross-entropy of two models whose logit margins share most of their variation."""
     shared = random.normal(4, 3, size)
@@ -102,6 +109,7 @@ def confidences(random: Generator, size: int, worse: bool) -> tuple[Columns, Col
 
 
 EVEN, SKEWED = [1.0] * 10, [0.55, 0.25, 0.12, 0.05, 0.03]
+LONG_TAIL = [0.87**rank for rank in range(30)]
 SCENARIOS = (
     Scenario("accuracy", "8% of answers change", partial(predictions, EVEN, 0.08, 0.02), 0.02),
     Scenario("accuracy", "only breaks, 1%", partial(predictions, EVEN, 0.01, 0.01), 0.01),
@@ -114,6 +122,8 @@ SCENARIOS = (
     Scenario("f1_macro", "10 even classes", partial(predictions, EVEN, 0.08, 0.02)),
     Scenario("f1_macro", "10 even classes, only breaks", partial(predictions, EVEN, 0.01, 0.01)),
     Scenario("f1_macro", "5 classes, 55% to 3%", partial(predictions, SKEWED, 0.08, 0.02)),
+    Scenario("f1_macro", "30 classes, 13% to 0.2%", partial(predictions, LONG_TAIL, 0.1, 0.02)),
+    Scenario("f1_macro", "the same, and only rare ones break", rare_classes_break),
     Scenario("roc_auc", "20% positives", scores),
     Scenario("calibration_error", "overconfident by 0.04", confidences, 0.04),
 )

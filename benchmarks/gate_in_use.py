@@ -21,16 +21,17 @@ import pyarrow as pa
 from numpy.random import Generator
 from ruamel.yaml import YAML
 
-from trackeval.commands.init.measure import Measured
-from trackeval.commands.init.policy import starter_policy
 from trackeval.config.policy import Policy
 from trackeval.gating.early_stop import EarlyStop, watches_of
+from trackeval.gating.equal_models import EqualModels
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.gating.pairing import Pair, pair
+from trackeval.gating.proposal import propose
 from trackeval.gating.verdict import decide
 from trackeval.runs.manifest import DataIdentity, Manifest, ModelInfo
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Summary
+from trackeval.stats.sampling import INDEPENDENT
 from trackeval.tasks.classification.metrics import METRICS
 
 MARGIN, DISAGREEMENT, BOTH_WRONG = 0.02, 0.1, 0.08
@@ -176,14 +177,15 @@ def selection_table(trials: int) -> Iterator[list[str]]:
         yield [name, *(f"{false:.1%} / {equal:.0%}" for false, equal in rates)]
 
 
-def inits_policy(size: int, accuracy: float) -> Policy:
-    measured = Measured(accuracy, math.sqrt(accuracy * (1 - accuracy)), size, None, 1)
-    return Policy(**YAML(typ="safe").load(starter_policy(METRICS["accuracy"], size, 2, measured)))
+def policy_for(*runs: LoadedRun) -> Policy:
+    """What `policy` writes for a run, or for several seeds."""
+    models = EqualModels(runs[0], INDEPENDENT, [each.records for each in runs[1:]])
+    return Policy(**YAML(typ="safe").load(propose({None: models}).text()))
 
 
 def sinking(size: int, keep: Callable[[Any], bool], trials: int) -> tuple[Any, float]:
     """Ten candidates, each half a margin worse than the holder. Returns the true losses."""
-    policy = inits_policy(size, 0.87)
+    policy = policy_for(run_of(np.random.default_rng(0).random(size) < 0.87))
     margin, limit = (policy.checks[at].max_regression for at in (1, 2))
     policy = policy.model_copy(update={"checks": list(filter(keep, policy.checks))})
     random, losses = np.random.default_rng(size), []
@@ -262,13 +264,14 @@ TABLES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", choices=TABLES)
-    parser.add_argument("--trials", type=int, default=2000)
+def print_tables(usage: str, tables: dict[str, Any], trials: int) -> None:
+    """Print the table that the command line names, or all of them, as Markdown."""
+    parser = argparse.ArgumentParser(description=usage)
+    parser.add_argument("table", nargs="?", choices=tables)
+    parser.add_argument("--trials", type=int, default=trials)
     options = parser.parse_args()
-    for name in [options.table] if options.table else TABLES:
-        for number, row in enumerate(TABLES[name](options.trials)):
+    for name in [options.table] if options.table else tables:
+        for number, row in enumerate(tables[name](options.trials)):
             print("| " + " | ".join(row) + " |", flush=True)
             if not number:
                 print("|---" * len(row) + "|")
@@ -276,4 +279,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, TABLES, 2000)

@@ -287,9 +287,9 @@ def test_init_writes_a_careful_policy_which_its_own_checkpoint_passes(project):
 
     pipeline, policy = init(project, "val.csv")
 
-    floor, margin, best, each = policy["checks"]
+    floor, margin, best, each, search = policy["checks"]
     assert 280 / 300 - 0.06 < floor["min"] < 280 / 300 and policy["candidates"] == "auto"
-    assert (best["against"], each["slice"]) == ("best", "label")
+    assert (best["against"], each["slice"], search["slice"]) == ("best", "label", "auto")
     assert margin["max_regression"] < best["max_regression"] < 0.2
     assert pipeline["data"]["group"] == "patient_id"
     lines = Path("policy.yaml").read_text().splitlines()

@@ -8,7 +8,6 @@ from scipy import stats
 
 from benchmarks.gate_error_rates import SCENARIOS, lower_bounds, true_regression
 from tests.kit.scoring import classification
-from trackeval.commands.init.policy import fair_margin
 from trackeval.stats.paired import paired_difference, tango
 
 FAMILY = classification("abc")
@@ -54,7 +53,7 @@ def test_the_closed_form_equals_drawing_gaffkes_bound(samples):
 @pytest.mark.parametrize("name", ["accuracy", "loss", "f1_macro"])
 def test_identical_runs_on_few_samples_prove_no_small_margin(name):
     labels = np.arange(60) % 3
-    records = {"label": labels, "prediction": labels, "loss": np.linspace(0, 3, 60)}
+    records = {"label": labels, "prediction": labels, "loss": np.arange(60.0) % 4}
     low, high = paired_difference(FAMILY.metric(name), records, records).bounds(0.95)
     assert low < -0.04 and high > 0.04
 
@@ -71,11 +70,3 @@ def test_a_short_simulation_of_a_model_worse_by_the_margin(scenario):
     trials = 1000 if scenario.metric in ("accuracy", "loss") else 60
     passes = (lower_bounds(scenario, 100, True, trials)[1] > -true_regression(scenario)).sum()
     assert stats.binomtest(int(passes), trials, 0.065, "greater").pvalue > 0.05
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("samples", [200, 10_000])
-def test_an_equal_model_passes_inits_margin_about_nine_times_in_ten(samples):
-    draws = np.random.default_rng(0).multinomial(samples, [0.05, 0.05, 0.9], 1000)
-    passed = [tango(a, b, samples, 0.95)[0] > -fair_margin(samples) for a, b, _ in draws]
-    assert 0.86 < np.mean(passed) < 0.95

@@ -106,6 +106,12 @@ class Comparison:
     """For a suite, each set's comparison."""
     doubts: list[dict[str, str]] = field(default_factory=list)
     """The `name` and `text` of each doubt of the two runs, or of their comparison."""
+    concerns: list[str] = field(default_factory=list)
+    """The slices that are proven worse, and those that are too small to tell."""
+    agreement: float | None = None
+    """The share of answers that equal the baseline's, for a task that has answers."""
+    probability_difference: float | None = None
+    """The most that a probability differs between the runs, on any sample."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

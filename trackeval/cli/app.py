@@ -24,7 +24,7 @@ app = typer.Typer(
 
 _COMMANDS = (
     *("demo", "init", "run", "sweep", "show", "summarize", "import_", "compare", "gate", "report"),
-    *("sync", "register", "promote", "rollback", "history", "list_", "clean"),
+    *("policy", "sync", "register", "promote", "rollback", "history", "list_", "clean"),
 )
 for _name in _COMMANDS:  # Each is a function in a module of the same name.
     app.command(_name.rstrip("_"))(

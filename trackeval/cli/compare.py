@@ -7,7 +7,8 @@ from rich.console import Console
 
 from trackeval.cli.options import RUN_HELP, JsonFlag, RegistryUri
 from trackeval.cli.progress import ConsoleProgress
-from trackeval.cli.terminal import session
+from trackeval.cli.terminal import Terminal, session
+from trackeval.errors import UsageError
 
 
 def compare(
@@ -15,6 +16,12 @@ def compare(
     candidates: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="Likewise.")],
     shared: Annotated[
         bool, typer.Option("--shared", help="Compare only the samples that both runs have.")
+    ] = False,
+    seeds: Annotated[
+        bool,
+        typer.Option(
+            "--seeds", help="Compare two recipes, each a pattern or a sweep of three or more runs."
+        ),
     ] = False,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
@@ -25,6 +32,9 @@ def compare(
         from trackeval.commands import gate as gating
         from trackeval.promotion.baseline import Baselines
 
+        if seeds:
+            _compare_seeds(terminal, baseline, candidates, shared, registry_uri)
+            return
         baselines = Baselines(ConsoleProgress(terminal.err), registry_uri)
         found = [gating.compare(baseline, each, baselines, shared=shared) for each in candidates]
 
@@ -35,3 +45,18 @@ def compare(
                 render_comparison(console, comparison)
 
         terminal.result({"comparisons": [each.to_dict() for each in found]}, render)
+
+
+def _compare_seeds(
+    terminal: Terminal, baseline: str, candidates: list[str], shared: bool, registry_uri: str | None
+) -> None:
+    from trackeval.cli.render_decisions import render_recipes
+    from trackeval.commands.seeds import compare_seeds
+
+    if shared or len(candidates) > 1:
+        raise UsageError(
+            "--seeds takes two recipes, and no --shared. Put each pattern in quotes, as in: "
+            "trackeval compare 'runs/old-*' 'runs/new-*' --seeds"
+        )
+    found = compare_seeds(baseline, candidates[0], registry_uri, ConsoleProgress(terminal.err))
+    terminal.result(found.to_dict(), lambda console: render_recipes(console, found))

@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 
 from trackeval.cli.options import JsonFlag, OverrideArguments
+from trackeval.cli.policy import render_policy
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.render import line
 from trackeval.cli.terminal import session
@@ -66,9 +67,11 @@ def init(
 
 
 def _render(console: Console, written: dict[str, Any], pipeline: Path) -> None:
-    for name in ("pipeline", "policy", "workflow", "requirements"):
+    for name in ("pipeline", "workflow", "requirements"):
         if name in written:
             line(console, name, short_path(written[name]))
+    if "policy" in written:
+        render_policy(console, written)
     if "pipeline" in written:
         line(console, "next", f"check the lines marked GUESS, then: trackeval run {pipeline}")
     if "workflow" in written:

@@ -4,7 +4,14 @@ from rich.console import Console
 from rich.text import Text
 
 from trackeval.cli.render import grid, line, render_uploaded_code
-from trackeval.gating.outcomes import Change, ComparisonResult, GateResult, Promotion
+from trackeval.errors import listing
+from trackeval.gating.outcomes import (
+    Change,
+    ComparisonResult,
+    GateResult,
+    Promotion,
+    RecipeComparison,
+)
 from trackeval.report import wording
 from trackeval.utils.numbers import number
 
@@ -13,8 +20,8 @@ _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": 
 
 def render_comparison(console: Console, comparison: ComparisonResult) -> None:
     _render_sides(console, comparison)
-    for doubt in comparison.doubts:
-        line(console, "warning", (str(doubt), "yellow"))
+    for remark in (*comparison.doubts, *comparison.concerns):
+        line(console, "warning", (str(remark), "yellow"))
     for name, each in (comparison.sets or {"": comparison}).items():
         if name:
             console.print()
@@ -35,6 +42,36 @@ def _render_changes(console: Console, comparison: ComparisonResult) -> None:
         console.print(grid((f"{slices[0].metric} by slice", *columns), rows), "")
     counts = f"{comparison.fixed:,} fixed, {comparison.broken:,} broken"
     line(console, "samples", f"{counts}, of {comparison.samples:,}")
+    if agreement := wording.agreement(comparison):
+        line(console, "agreement", agreement)
+
+
+def render_recipes(console: Console, comparison: RecipeComparison) -> None:
+    for side in ("candidate", "baseline"):
+        runs = getattr(comparison, side)
+        line(console, side, f"{len(runs)} runs: {listing(each.reference for each in runs)}")
+    for doubt in comparison.doubts:
+        line(console, "warning", (str(doubt), "yellow"))
+    rows = [
+        (
+            name,
+            f"{number(each.baseline)} ± {number(each.baseline_spread)}",
+            f"{number(each.candidate)} ± {number(each.candidate_spread)}",
+            *wording.change_cells(each),
+        )
+        for name, each in comparison.metrics.items()
+    ]
+    columns = ("metric", "baseline", "candidate", "difference", "95% interval")
+    console.print("", grid(columns, rows), "")
+    said = (
+        f"The candidate's recipe is {comparison.verdict}, by more than seeds and samples explain."
+    )
+    unknown = "These runs do not show that either recipe is better."
+    line(
+        console,
+        comparison.verdict.upper(),
+        unknown if comparison.verdict == "inconclusive" else said,
+    )
 
 
 def render_verdict(console: Console, verdict: GateResult) -> None:

@@ -13,7 +13,9 @@ from trackeval.predict.doubts import (
 )
 
 RESOURCES = ("throughput", "parameters", "model_size_mb")
-BROKEN = "broken"
+BROKEN, AGREEMENT, PROBABILITY_DIFFERENCE = "broken", "agreement", "probability_difference"
+OF_PAIRS = (BROKEN, AGREEMENT, PROBABILITY_DIFFERENCE)
+"""The measures that only a run and its baseline together have."""
 NO_GROUP = "none"
 """The `group` of a policy which says that the rows are independent, whatever they look like."""
 
@@ -44,7 +46,7 @@ class Check(Section):
     min_improvement: Margin = None
     slice: Annotated[
         NonEmpty | _Several | Annotated[dict[str, str], Field(min_length=1)] | None,
-        expecting("a column, a list of columns, or {column: value}"),
+        expecting("a column, a list of columns, {column: value}, or auto"),
     ] = None
     per_class: Annotated[bool | _Several, expecting("true, or a list of classes")] = False
     against: Literal["baseline", "best"] = "baseline"
@@ -68,6 +70,13 @@ class Check(Section):
             raise ValueError("`against` goes with a margin, and not with min or max")
         if self.per_class and self.each_column:
             raise ValueError("per_class goes with one slice, as {column: value}, or with none")
+        is_regression = self.has_margin and self.min_improvement is None
+        has_more = self.per_class or self.inconclusive or self.method == "point"
+        if self.searches and (not is_regression or has_more or self.against == "best"):
+            raise ValueError(
+                "`slice: auto` blocks on a proven fall from the baseline, so it takes only "
+                "max_regression or max_relative_regression, and a level"
+            )
         if self.metric in RESOURCES and (not absolute or self.slice or self.per_class):
             raise ValueError(f"{self.metric} takes only min or max, and no slice")
         return self
@@ -84,13 +93,18 @@ class Check(Section):
 
     @property
     def needs_baseline(self) -> bool:
-        return self.has_margin or self.metric == BROKEN
+        return self.has_margin or self.metric in OF_PAIRS
+
+    @property
+    def searches(self) -> bool:
+        """Whether it is made on all the slices that can be found."""
+        return self.slice == "auto"
 
     @property
     def each_column(self) -> list[str]:
         """The columns on each of whose values, or combinations of values, the check is made."""
         if isinstance(self.slice, str):
-            return [self.slice]
+            return [] if self.searches else [self.slice]
         return self.slice if isinstance(self.slice, list) else []
 
     @property
@@ -100,7 +114,8 @@ class Check(Section):
 
     @property
     def blocks_if_inconclusive(self) -> bool:
-        default = "warn" if self.each_column or self.per_class is True else "block"
+        is_of_many = self.each_column or self.searches or self.per_class is True
+        default = "warn" if is_of_many else "block"
         return self.level == "block" and (self.inconclusive or default) == "block"
 
     def rule(self) -> str:

@@ -22,6 +22,8 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.text_files import join_surrogates, read_text
 from trackeval.utils.secrets import ENV_REFERENCE
 
+GUESS = "GUESS, please check."
+"""How a written file marks a line that its writer could not know."""
 MAX_YAML_BYTES = 1 << 20
 MAX_CHARACTERS = 8 << 20
 MAX_VALUES = 100_000

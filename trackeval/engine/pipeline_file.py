@@ -23,6 +23,7 @@ from trackeval.config.reader import (
     resolve_config,
     to_document,
 )
+from trackeval.config.yaml import GUESS
 from trackeval.engine.choose_task import choose_task, written_path
 from trackeval.errors import UsageError, suggestion
 from trackeval.predict.documents import Section
@@ -31,7 +32,6 @@ from trackeval.runs.suite import SET_NAME
 from trackeval.tasks import all_tasks, find_task
 from trackeval.utils.progress import log
 
-GUESS = "GUESS, please check."
 _FLAGS = {"--checkpoint": ("load", "checkpoint"), "--data": ("data", "source")}
 
 

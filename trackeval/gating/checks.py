@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from trackeval.config.policy import BROKEN, RESOURCES, Check
+from trackeval.config.policy import AGREEMENT, BROKEN, RESOURCES, Check
 from trackeval.errors import UsageError
+from trackeval.gating.agreement import agreement_of
 from trackeval.gating.comparison import Levels, difference_by_name, higher_is_better
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.margins import ROUNDING, against_margin, could_fail, has_collapsed
 from trackeval.gating.outcomes import CheckResult, Finding
 from trackeval.gating.pairing import Pair
-from trackeval.gating.scopes import MissingError, Scope, scopes_of
+from trackeval.gating.scopes import OTHER_METRICS, MissingError, Scope, is_of_pairs, scopes_of
+from trackeval.gating.search_check import search_finding
 from trackeval.predict.errors import blamed_on
 from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import SHARE, Columns, Metric, MetricOnRows, finite
@@ -30,14 +32,22 @@ _NO_BASELINE = "no baseline"
 
 
 def run_check(
-    check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None
+    check: Check,
+    levels: Levels,
+    candidate: LoadedRun,
+    paired: Pair | None,
+    others: Sequence[Check] = (),
 ) -> CheckResult:
+    """`others` are all the checks that the policy makes on this run."""
     name = check.metric
     if is_code_reference(name):
         name = find_metric(candidate.scoring, name).name
     with blamed_on(f"The check on {name}"):
         try:
-            finding = _find(check, levels, candidate, paired if check.needs_baseline else None)
+            if check.searches:
+                finding = _search(check, levels, candidate, paired, others)
+            else:
+                finding = _find(check, levels, candidate, paired if check.needs_baseline else None)
         except MissingError as error:
             finding = failed(str(error))
     return as_result(check, name, finding)
@@ -48,6 +58,7 @@ def as_result(check: Check, name: str, finding: Finding) -> CheckResult:
     blocks = {"fail": check.level == "block", "inconclusive": check.blocks_if_inconclusive}
     fields: dict[str, Any] = stated | {"metric": name} | _ALWAYS_THERE | finding.to_dict()
     blocking = blocks.get(finding.verdict, False)
+    fields |= {"is_unbounded": finding.is_unbounded}
     return CheckResult(rule=check.rule(), blocking=blocking, level=check.level, **fields)
 
 
@@ -64,8 +75,8 @@ def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | Non
     if definition and not definition.stored and not check.slice:
         return _without_code(check, levels, candidate, paired)
     scopes = scopes_of(check, candidate)
-    if check.metric == BROKEN and not definition:
-        findings = [_broken(check, scope.rows, paired) for scope in scopes]
+    if is_of_pairs(check, candidate):
+        findings = [_of_pair(check, scope.rows, paired) for scope in scopes]
     else:
         levels = levels.among(len(scopes))
         _check_usable(check, scopes[0].metric, candidate, paired)
@@ -75,6 +86,18 @@ def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | Non
     for finding, scope in zip(findings, scopes, strict=True):
         finding.value = scope.value
     return _worst_of(findings, check)
+
+
+def _search(
+    check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None, others: Sequence[Check]
+) -> Finding:
+    if check.metric in OTHER_METRICS and check.metric not in candidate.summary.metrics:
+        raise UsageError(f"{check.metric} takes no `slice: auto`. Name a metric of the task.")
+    metric = find_metric(candidate.scoring, check.metric)
+    _check_usable(check, metric, candidate, paired)
+    if paired is None:
+        return Finding(verdict="skipped", reason=_NO_BASELINE)
+    return search_finding(check, metric, levels, paired, others)
 
 
 def _check_usable(check: Check, metric: Metric, candidate: LoadedRun, paired: Pair | None) -> None:
@@ -110,6 +133,7 @@ def _test(
         if is_open and has_collapsed(check, metric, old[0], found, among):
             finding.verdict, finding.margin_that_would_pass = "fail", None
             finding.reason = f"it fell from {number(found.baseline)} to 0"
+        finding.is_unbounded = check.method == "paired" and math.isinf(np.ptp(metric.bounds))
         if check.against == "best":
             finding.best = rival.baseline.name
         if check.level == "block" and not check.blocks_if_inconclusive:
@@ -120,12 +144,27 @@ def _test(
     return finding
 
 
-def _broken(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
-    """The number of samples that the candidate scores worse on."""
+def _of_pair(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
     if check.has_margin or check.per_class:
-        raise UsageError("`broken` is a count against the baseline, and takes only `max`.")
+        limit = "min" if check.metric == AGREEMENT else "max"
+        raise UsageError(
+            f"`{check.metric}` is measured against the baseline, and takes only `{limit}`."
+        )
     if paired is None:
         return Finding(verdict="skipped", reason=_NO_BASELINE)
+    if check.metric == BROKEN:
+        return _broken(check, rows, paired)
+    check_scale(check, check.metric, SHARE)
+    if (value := agreement_of(paired, rows).get(check.metric)) is None:
+        return failed(f"the runs' records lack what {check.metric} needs")
+    finding = _against_limits(check, value)
+    finding.samples = paired.candidate.records.rows if rows is None else len(rows)
+    finding.higher_is_better = check.metric == AGREEMENT
+    return finding
+
+
+def _broken(check: Check, rows: Rows | None, paired: Pair) -> Finding:
+    """The number of samples that the candidate scores worse on."""
     if not paired.ranks_samples:
         return failed("no metric gives a sample a score of its own, so none counts as broken")
     broken = np.flatnonzero(paired.improvements < 0)

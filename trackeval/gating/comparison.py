@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from trackeval.errors import UsageError
+from trackeval.gating.agreement import agreement_of
+from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, ComparisonResult, SliceChange
 from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.stats.metric import finite
 from trackeval.stats.paired import Difference, bootstrap_bounds, paired_difference, unbounded
-from trackeval.summary.slices import slices_of
+from trackeval.summary.slices import slices_in_ranges
 
 MOVED_SLICES = 10
 _UNRANKED = "No metric gives a sample a score of its own, so none counts as fixed or broken."
@@ -53,8 +55,10 @@ def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResul
         slices=moved_slices(paired),
         differences=paired.differences(),
         doubts=find_doubts(candidate, paired),
+        concerns=find_concerns(paired, 0.95, {}),
         notes=paired.notes() if paired.ranks_samples else [*paired.notes(), _UNRANKED],
     )
+    comparison = comparison.model_copy(update=agreement_of(paired))
     if paired.left_out:
         comparison.left_out = paired.left_out
     return comparison
@@ -75,6 +79,7 @@ def compare_suite(candidate: LoadedSuite, pairs: Mapping[SetName, Pair]) -> Comp
         differences=first.differences(),
         notes=candidate.told({name: one.notes for name, one in sets.items()}),
         doubts=candidate.doubted({name: one.doubts for name, one in sets.items()}),
+        concerns=candidate.told({name: one.concerns for name, one in sets.items()}),
         sets=sets,
     )
 
@@ -128,7 +133,7 @@ def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[SliceChange]
     moved = [
         (abs(total) / math.sqrt((change[rows] ** 2).sum()), name, value, rows)
         for name, column in candidate.slice_columns().items()
-        for value, rows in slices_of(candidate.records, column).items()
+        for value, rows in slices_in_ranges(candidate.records, column).items()
         if (total := change[rows].sum()) < 0 or (total > 0 and not only_worse)
     ]
     moved.sort(key=lambda entry: (-entry[0], entry[1], entry[2]))

@@ -1,59 +1,50 @@
-"""What an overall score hides: classes and slices that are proven worse, or too small to tell."""
+"""What an overall score hides: slices that are proven worse, and classes too small to tell."""
 
 from collections.abc import Iterator
 
 from trackeval.errors import listing
+from trackeval.gating.fallen_slices import FallenSlice, find_fallen
 from trackeval.gating.pairing import Pair
 from trackeval.stats.metric import Metric
-from trackeval.stats.paired import mean_difference
-from trackeval.summary.slices import slices_of
+from trackeval.summary.slices import slices_in_ranges
 from trackeval.utils.numbers import number
 
 FEWEST_SAMPLES = 30  # With fewer, a drop of 20 points is missed more often than it is proven.
 
 
 def find_concerns(paired: Pair, confidence: float, also: dict[str, str]) -> list[str]:
-    """Of the headline metric, in the run's own slices and the columns in `also`."""
-    metric = paired.candidate.scoring.headline
-    if metric is None or metric.per_sample is None:
+    """Word them for the headline metric.
+
+    Small slices are named only in the run's own slices and the columns in `also`.
+    """
+    if (metric := paired.candidate.scoring.headline) is None:
         return []
-    columns = paired.candidate.slice_columns() | also
-    return [
-        sentence
-        for column, name in {column: name for name, column in columns.items()}.items()
-        for sentence in _in_column(paired, metric, name, column, confidence)
-    ]
-
-
-def _in_column(
-    paired: Pair, metric: Metric, name: str, column: str, confidence: float
-) -> Iterator[str]:
-    records, sign = paired.candidate.records, 1 if metric.higher_is_better else -1
-    old, new, slices = (
-        metric.values(paired.aligned),
-        metric.values(records),
-        slices_of(records, column),
+    fallen = find_fallen(paired, metric, confidence)
+    values = (
+        _shown(str(each.slice), each.found.baseline, each.found.candidate, len(each.slice.rows))
+        for each in fallen
     )
-    if len(slices) < 2:
-        return
-    strict, gains = 1 - (1 - confidence) / len(slices), sign * (new - old)
-    worse, small = [], []
-    for value, rows in slices.items():
-        gain = gains[rows].sum() / len(rows)
-        if gain < 0:
-            found = mean_difference(metric, old[rows], new[rows], paired.sampling.subset(rows))
-            if max(sign * bound for bound in found.bounds(strict)) < 0:
-                worse.append((gain, value))
-                continue
-        if len(rows) < FEWEST_SAMPLES:
-            small.append((gain, value))
+    concerns = [f"{metric.name} is proven worse on {listing(values)}."] if fallen else []
+    columns = paired.candidate.slice_columns() | also if metric.per_sample else {}
+    for column, name in {column: name for name, column in columns.items()}.items():
+        if small := sorted(_too_small(paired, metric, name, column, fallen)):
+            values = (text for _, text in small)
+            concerns.append(f"{metric.name} has too few samples to tell on {listing(values)}.")
+    return concerns
 
-    def shown(value: str) -> str:
-        rows = slices[value]
-        change = f"{number(old[rows].mean())} → {number(new[rows].mean())}"
-        return f"{name} = {value} ({change}, {len(rows):,} samples)"
 
-    for words, chosen in (("is proven worse", worse), ("has too few samples to tell", small)):
-        if chosen:
-            values = listing(shown(value) for _, value in sorted(chosen))
-            yield f"{metric.name} {words} on {values}."
+def _too_small(
+    paired: Pair, metric: Metric, name: str, column: str, fallen: list[FallenSlice]
+) -> Iterator[tuple[float, str]]:
+    """Yield each such slice's gain, and its words."""
+    records, sign = paired.candidate.records, 1 if metric.higher_is_better else -1
+    old, new = metric.values(paired.aligned), metric.values(records)
+    slices, proven = slices_in_ranges(records, column), [each.slice.where for each in fallen]
+    for value, rows in slices.items() if len(slices) > 1 else ():
+        if len(rows) < FEWEST_SAMPLES and {name: value} not in proven:
+            before, after = old[rows].mean(), new[rows].mean()
+            yield sign * (after - before), _shown(f"{name} = {value}", before, after, len(rows))
+
+
+def _shown(where: str, before: float, after: float, samples: int) -> str:
+    return f"{where} ({number(before)} → {number(after)}, {samples:,} samples)"

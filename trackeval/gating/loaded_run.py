@@ -44,7 +44,7 @@ class LoadedRun:
         return loaded.masked()
 
     def masked(self) -> "LoadedRun":
-        """Return the run as it would be stored today; release 0.1.0 masked no credentials."""
+        """Return the run as it would be stored today; format 1 masked no credentials."""
         manifest, summary = masked_document(self.manifest), masked_document(self.summary)
         records = Records(masked(self.records.table))
         return replace(self, manifest=manifest, summary=summary, records=records)

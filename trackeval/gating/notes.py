@@ -1,13 +1,19 @@
 """What a verdict says about its own bounds: what they allow for, and what they may not."""
 
+from collections.abc import Sequence
+
+from trackeval.errors import listing
+from trackeval.gating.outcomes import CheckResult
 from trackeval.gating.pairing import Pair
 from trackeval.stats.serial import Blocks
 
 
-def selection_notes(candidates: int, swept: int) -> list[str]:
+def selection_notes(candidates: int, swept: int, refused: int) -> list[str]:
     notes = []
     if candidates > 1:
-        notes.append(f"The bounds allow for the choice among {candidates:,} candidates.")
+        counted = refused and candidates == swept + refused
+        why = f", of which {refused:,} were refused since the last promotion" if counted else ""
+        notes.append(f"The bounds allow for the choice among {candidates:,} candidates{why}.")
     if swept > candidates:
         notes.append(f"The policy has `candidates: {candidates}`, but the sweep tried {swept:,}.")
     return notes
@@ -29,3 +35,17 @@ def group_notes(paired: Pair, *regrouped: Pair) -> list[str]:
             "independent, add `group: none` to the policy."
         )
     return notes
+
+
+def tail_notes(checks: Sequence[CheckResult]) -> list[str]:
+    """No test sees what the data lacks, and without a limit one sample can outweigh all others."""
+    passed = [c for c in checks if c.verdict == "pass" and c.is_unbounded and not c.values]
+    if not passed:
+        return []
+    names = listing(dict.fromkeys(check.metric for check in passed))
+    rare = max(1, min(check.samples or 1 for check in passed) // 3)
+    return [
+        f"One sample can move {names} without limit. The bounds assume that no unseen sample goes "
+        f"much further wrong than the worst that was seen. A far larger error on fewer than one in "
+        f"{rare:,} samples cannot be ruled out."
+    ]

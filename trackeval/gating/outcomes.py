@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from pydantic import Field
+
 from trackeval.errors import EXIT_CODES
 from trackeval.predict.documents import JsonModel
 from trackeval.predict.doubts import (
@@ -55,11 +57,34 @@ class ComparisonResult(JsonModel):
     fixed: int
     broken: int
     slices: list[SliceChange]
+    concerns: list[str] = []
+    """The slices that are proven worse, and those that are too small to tell."""
+    agreement: float | None = None
+    probability_difference: float | None = None
     differences: list[ChangedSetting]
     notes: list[str]
     doubts: list[Doubt] = []
     left_out: dict[str, int] | None = None
     sets: dict[str, "ComparisonResult"] = {}
+
+
+class RecipeChange(Change):
+    """A metric's mean over each recipe's runs, and its standard deviation between them."""
+
+    verdict: str
+    baseline_spread: float | None
+    candidate_spread: float | None
+
+
+class RecipeComparison(JsonModel):
+    """What `compare --seeds` finds."""
+
+    verdict: str
+    """`better`, `worse` or `inconclusive`, of the candidate's recipe."""
+    doubts: list[Doubt]
+    baseline: list[RunReference]
+    candidate: list[RunReference]
+    metrics: dict[str, RecipeChange]
 
 
 class Finding(Change):
@@ -77,6 +102,10 @@ class Finding(Change):
     """For `against: best`, the holder that the candidate was held to."""
     could_fail: bool | None = None
     """For a check that blocks only on a proven failure, whether the worst model would fail it."""
+    is_unbounded: bool = Field(default=False, exclude=True)
+    """Whether its bounds had to assume how far one sample can go wrong."""
+    searched: int | None = None
+    """For `slice: auto`, the number of slices."""
     method: str | None = None
     reason: str | None = None
     margin: float | None = None

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trackeval.config.policy import NO_GROUP
+from trackeval.data.delimited import header_key
 from trackeval.errors import NotComparableError, listing
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import ChangedSetting, RunReference
@@ -23,8 +24,11 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import Floats, Metric
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
 from trackeval.stats.serial import blocks
-from trackeval.summary.groups import sampling_of
+from trackeval.summary.groups import has_usual_name, likely_groups, sampling_of
+from trackeval.summary.slice_search import SliceSearch
+from trackeval.summary.slices import sliceable
 
+_MOST_GROUPINGS = 3
 _NOT_TIMED = (
     "times from different occasions do not compare; with --reevaluate the two models are timed in "
     "turns on this machine"
@@ -47,6 +51,8 @@ class Pair:
     remarks: tuple[str, ...] = ()
     baseline_doubts: tuple[Doubt, ...] = ()
     """Doubts that arose while the baseline and the former holders were looked for."""
+    refused: int = 0
+    """How many other versions were refused on this data since the baseline was promoted."""
     timings: tuple[Floats, Floats] | str = _NOT_TIMED
     """The baseline's and the candidate's milliseconds, taken in turns; or why there are none."""
     left_out: dict[str, int] | None = None
@@ -83,6 +89,30 @@ class Pair:
         places = self.candidate.scoring.places(records)
         neighbours = None if places is None else blocks(places, self.improvements)
         return sampling_of(records, self.group_name, self.aligned, neighbours)
+
+    @cached_property
+    def regrouped(self) -> list["Pair"]:
+        """The pair grouped by each column that looks like a group, though nobody declared it."""
+        if self.group == NO_GROUP:
+            return []
+        records, score = self.candidate.records, self.candidate.scoring.sample_score
+        own = [np.nan_to_num(score(side)) for side in (self.aligned, records)]
+        names = likely_groups(records, self.improvements, self.sampling, own)
+        return [self.grouped_by(name) for name in names[:_MOST_GROUPINGS]]
+
+    @cached_property
+    def search(self) -> SliceSearch:
+        """The slices of all columns and properties, apart from those that name a sample's group."""
+        scoring, columns = self.candidate.scoring, dict[str, pa.Array]()
+        for records in (self.aligned, self.candidate.records):
+            columns |= {name: records.column(each) for name, each in sliceable(records).items()}
+        if scoring.group_column != "label_name":  # Its labels are no classes.
+            columns.pop("label", None)
+        groups = [each.group for each in self.regrouped if has_usual_name(each.group or "")]
+        left_out = {header_key(name) for name in (self.group_name, *groups) if name}
+        columns |= {n: x for n, x in scoring.properties(records).items() if n not in columns}
+        kept = {name: each for name, each in columns.items() if header_key(name) not in left_out}
+        return SliceSearch(kept, as_values="label")
 
     @property
     def holders(self) -> list["Pair"]:

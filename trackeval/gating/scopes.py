@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackeval.config.policy import BROKEN, RESOURCES, Check
+from trackeval.config.policy import OF_PAIRS, RESOURCES, Check
 from trackeval.errors import TrackevalError, listing
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.stats.latency import LATENCIES
@@ -14,7 +14,7 @@ from trackeval.summary.scoring import find_metric
 from trackeval.summary.slices import combinations_of, slice_column, slices_of
 from trackeval.utils.files import natural_key
 
-OTHER_METRICS = (*RESOURCES, *LATENCIES, BROKEN)
+OTHER_METRICS = (*RESOURCES, *LATENCIES, *OF_PAIRS)
 """What a check may name besides the task's metrics."""
 
 
@@ -47,10 +47,16 @@ def scopes_of(check: Check, candidate: LoadedRun) -> list[Scope]:
     return [Scope(v, metric, slices[v], is_class) for v in sorted(slices, key=natural_key)]
 
 
+def is_of_pairs(check: Check, candidate: LoadedRun) -> bool:
+    """The run's own metric of such a name comes first."""
+    own = candidate.manifest.own_metrics.keys() | candidate.summary.metrics.keys()
+    return check.metric in OF_PAIRS and check.metric not in own
+
+
 def _metric(check: Check, candidate: LoadedRun, columns: list[str]) -> Metric:
     scoring = candidate.scoring
-    if check.metric == BROKEN and BROKEN not in candidate.manifest.own_metrics:
-        return Metric.mean(BROKEN, higher_is_better=False)
+    if is_of_pairs(check, candidate):
+        return Metric.mean(check.metric, higher_is_better=False)
     within = scoring.metric_within(check.metric, columns)
     return within or find_metric(scoring, check.metric, also=OTHER_METRICS)
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from trackeval.config.policy import NO_GROUP, Check, Policy
 from trackeval.data.delimited import header_key
 from trackeval.errors import UsageError, listing
@@ -12,14 +10,13 @@ from trackeval.gating.comparison import Levels
 from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
-from trackeval.gating.notes import group_notes, selection_notes
+from trackeval.gating.notes import group_notes, selection_notes, tail_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
 from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
 from trackeval.runs.sweep_size import sweep_size
-from trackeval.summary.groups import group_column, has_column, likely_groups
+from trackeval.summary.groups import group_column, has_column
 from trackeval.summary.slices import slice_column
 
-_MOST_GROUPINGS = 3
 _CANNOT_BLOCK = (
     "No check could have blocked any model: on so few samples not even the worst would be proven "
     "to fail. Add a check on the whole data, or slice by a column with fewer values."
@@ -37,12 +34,18 @@ def require_absolute_check(policy: Policy, why: str) -> None:
 def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResult:
     """On a set without a pair, the checks against the baseline are skipped."""
     pairs = grouped_pairs(policy, candidate, baselines)
-    groupings = {name: _groupings(policy, paired) for name, paired in pairs.items()}
+    groupings = {
+        name: [paired, *(paired.regrouped if policy.needs_baseline else ())]
+        for name, paired in pairs.items()
+    }
     swept = max(sweep_size(run.path) for run in candidate.runs.values())
-    candidates = swept if policy.candidates == "auto" else policy.candidates
+    refused = max((paired.refused for paired in pairs.values()), default=0)
+    candidates = swept + refused if policy.candidates == "auto" else policy.candidates
     levels = Levels.of(policy.confidence, candidates)
     checks = [
-        each for check in policy.checks for each in _results(check, levels, candidate, groupings)
+        each
+        for check in policy.checks
+        for each in _results(policy, check, levels, candidate, groupings)
     ]
     objections = candidate.told(
         {name: _objections(policy, run, baselines[name]) for name, run in candidate.runs.items()}
@@ -54,7 +57,7 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         objections.append(_CANNOT_BLOCK)
     notes = candidate.told({name: baseline.notes() for name, baseline in baselines.items()})
     if pairs and policy.needs_baseline:
-        notes += selection_notes(candidates, swept)
+        notes += selection_notes(candidates, swept, refused) + tail_notes(checks)
         notes += candidate.told({name: group_notes(*each) for name, each in groupings.items()})
     first = next(iter(pairs.values()), None)
     result = GateResult(
@@ -100,16 +103,6 @@ def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> d
     }
 
 
-def _groupings(policy: Policy, paired: Pair) -> list[Pair]:
-    """The pair as it is, and grouped by each column that looks like a group nobody declared."""
-    if policy.group == NO_GROUP or not policy.needs_baseline:
-        return [paired]
-    records, score = paired.candidate.records, paired.candidate.scoring.sample_score
-    own = [np.nan_to_num(score(side)) for side in (paired.aligned, records)]
-    names = likely_groups(records, paired.improvements, paired.sampling, own)
-    return [paired, *(paired.grouped_by(name) for name in names[:_MOST_GROUPINGS])]
-
-
 def _compared(policy: Policy, name: SetName, pairs: Mapping[SetName, Pair]) -> Pair | None:
     """A baseline that no check looks at has no say in the verdict."""
     needed = any(check.needs_baseline for check in policy.checks_on(name))
@@ -117,7 +110,11 @@ def _compared(policy: Policy, name: SetName, pairs: Mapping[SetName, Pair]) -> P
 
 
 def _results(
-    check: Check, levels: Levels, candidate: LoadedSuite, groupings: Mapping[SetName, list[Pair]]
+    policy: Policy,
+    check: Check,
+    levels: Levels,
+    candidate: LoadedSuite,
+    groupings: Mapping[SetName, list[Pair]],
 ) -> list[CheckResult]:
     if check.set and check.set not in candidate.runs:
         has = f"has only {listing(candidate.runs)}" if candidate.is_suite else "is no suite"
@@ -127,7 +124,8 @@ def _results(
     for name in [check.set] if check.set else candidate.runs:
         ways = _ways(check, groupings.get(name, []))
         try:
-            each = [run_check(check, levels, candidate.runs[name], paired) for paired in ways]
+            run, others = candidate.runs[name], policy.checks_on(name)
+            each = [run_check(check, levels, run, paired, others) for paired in ways]
         except UsageError as error:
             where = f"In the set {name}: " if candidate.is_suite else ""
             raise UsageError(f"{where}{error}") from None
@@ -144,7 +142,7 @@ def _ways(check: Check, groupings: list[Pair]) -> list[Pair | None]:
     paired, *regrouped = groupings
     sliced = {header_key(name) for name in (*check.each_column, *check.named_slice)}
     others = (each for each in regrouped if header_key(each.group or "") not in sliced)
-    return [paired, *others] if check.has_margin else [paired]
+    return [paired, *others] if check.has_margin and not check.searches else [paired]
 
 
 def _objections(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaseline) -> list[str]:
@@ -162,9 +160,8 @@ def _objections(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaselin
 def _could_block_nothing(checks: list[CheckResult]) -> bool:
     """A check that only blocks on a proven failure says nothing where none could be proven."""
     deciding = [check for check in checks if check.level == "block"]
-    return any(check.verdict == "inconclusive" for check in deciding) and all(
-        check.could_fail is False for check in deciding
-    )
+    is_open = any(check.verdict == "inconclusive" or check.searched == 0 for check in deciding)
+    return is_open and all(check.could_fail is False for check in deciding)
 
 
 def _concerns(policy: Policy, set_name: SetName, paired: Pair) -> list[str]:

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trackeval.gating.comparison import TWO_SIDED_95, Levels, compare_pair, moved_slices
-from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, GateResult
@@ -51,7 +50,7 @@ class Report:
         if self.verdict:
             return wording.concerns(self.verdict)
         doubts = self.suite.doubted({p.name: find_doubts(p.run, p.paired) for p in self.parts})
-        concerns = {p.name: find_concerns(p.paired, 0.95, {}) for p in self.parts if p.paired}
+        concerns = {p.name: p.comparison.concerns for p in self.parts if p.comparison}
         return [*map(str, doubts), *self.suite.told(concerns)]
 
     @property

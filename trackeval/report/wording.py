@@ -5,7 +5,13 @@ from collections import Counter
 
 from trackeval.config.policy import BROKEN
 from trackeval.errors import listing
-from trackeval.gating.outcomes import Change, ChangedSetting, CheckResult, GateResult
+from trackeval.gating.outcomes import (
+    Change,
+    ChangedSetting,
+    CheckResult,
+    ComparisonResult,
+    GateResult,
+)
 from trackeval.runs.manifest import Threshold
 from trackeval.runs.summary import Latency
 from trackeval.utils.numbers import number, span
@@ -23,6 +29,9 @@ def subject(check: CheckResult) -> str:
         )
     if isinstance(where, dict):
         text += " on " + ", ".join(f"{k} = {v}" for k, v in where.items())
+    elif where == "auto":
+        count = f" of {check.searched:,}" if check.searched else ""
+        text += f" on {check.value}" if check.value else f" on any slice{count}"
     elif where:
         text += f" on each {where if isinstance(where, str) else ' and '.join(where)}{worst}"
     return f"{check.set}: {text}" if check.set else text
@@ -39,6 +48,8 @@ def result_word(check: CheckResult) -> str:
 
 def measured(check: CheckResult) -> str:
     is_count = check.metric == BROKEN and check.candidate is not None
+    if check.searched and check.verdict == "pass":
+        return "none proven worse"
     return f"{check.candidate:,.0f}" if is_count else number(check.candidate)
 
 
@@ -117,6 +128,17 @@ def difference(entry: ChangedSetting) -> str:
 def change_cells(change: Change) -> list[str]:
     """The difference and its interval."""
     return [number(change.difference, signed=True), span(change.interval, signed=True)]
+
+
+def agreement(comparison: ComparisonResult) -> str:
+    """Empty for a task that has no answers."""
+    if comparison.agreement is None:
+        return ""
+    text, most = (
+        f"{comparison.agreement:.2%} of the answers are equal",
+        comparison.probability_difference,
+    )
+    return text if most is None else f"{text}; probabilities differ by at most {most:.2g}"
 
 
 def threshold(decided: Threshold) -> str:

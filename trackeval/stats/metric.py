@@ -7,6 +7,7 @@ on two runs.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -175,6 +176,44 @@ class MetricOnRows(Metric):
 
     def rows(self, *runs: Columns) -> NDArray[np.intp]:
         return np.flatnonzero(np.logical_or.reduce([self.bears(run) for run in runs]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exponential(Metric):
+    """A metric that is e to the power of another, as perplexity is of the loss.
+
+    Its change is bounded through the other's, so that equivalent checks on the two agree.
+    """
+
+    exponent: Metric
+
+    @classmethod
+    def of(cls, name: str, exponent: Metric) -> "Exponential":
+        sums = exponent.of_sums
+        assert sums is not None
+        power = OfSums(lambda totals: np.exp(sums.finish(totals)), sums.columns)
+        return cls(
+            name,
+            exponent.columns,
+            compute=power,
+            coarseness=power.largest_step,
+            higher_is_better=exponent.higher_is_better,
+            bounds=(math.exp(exponent.bounds[0]), math.inf),
+            exponent=exponent,
+        )
+
+
+def log_loss(name: str, total: str, count: str, scale: float = 1) -> Metric:
+    """A summed loss over a count, such as of tokens. `scale` turns the sum's unit into its own."""
+    ratio = OfSums(lambda sums: scale * sums[total] / sums[count], (total, count))
+    return Metric(
+        name,
+        ratio.columns,
+        compute=ratio,
+        coarseness=partial(ratio.largest_step, unit=abs(scale)),
+        higher_is_better=False,
+        bounds=(0, math.inf),
+    )
 
 
 def finite(value: float) -> float | None:

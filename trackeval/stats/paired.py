@@ -6,20 +6,21 @@ seen, as bad as a sample can plausibly be. `benchmarks/gate_error_rates.py` simu
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from statistics import NormalDist
 
 import numpy as np
 
 from trackeval.stats.intervals import bootstrap, is_binary
-from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows
+from trackeval.stats.metric import Columns, Exponential, Floats, Metric, MetricOnRows
 from trackeval.stats.sampling import INDEPENDENT, Sampling
 
 _UNSEEN_RANGES = 1.25  # An unbounded metric's worst sample, in ranges of the values seen.
 _LARGE_SAMPLE = 5000
 _UNSEEN_DEVIATIONS = 40
+_ROUNDING, _MANY_VALUES = 1e-4, 20
 
 Bounds = tuple[float, float]
 
@@ -36,6 +37,8 @@ class Difference:
     """The lower and the upper bound, each at the given confidence. Infinite if there are none."""
     effect: float = 1
     """The design effect: how many of the samples count as one, because they are in groups."""
+    error: float = math.nan
+    """The standard error of the change."""
 
     @property
     def value(self) -> float:
@@ -54,6 +57,11 @@ def paired_difference(
     samples = len(candidate[metric.columns[0]])
     if not math.isfinite(after - before):
         return Difference(before, after, samples, "none", unbounded)
+    if isinstance(metric, Exponential):
+        inner = paired_difference(metric.exponent, baseline, candidate, sampling)
+        through = partial(_of_exponent, before, inner.bounds)
+        error = before * inner.error
+        return replace(inner, baseline=before, candidate=after, bounds=through, error=error)
     if metric.per_sample:
         return mean_difference(metric, metric.values(baseline), metric.values(candidate), sampling)
     unseen = max(metric.resolution(side) for side in (baseline, candidate))
@@ -63,8 +71,11 @@ def paired_difference(
     effect = sampling.paired_effect(change, [old, new]) if old and new and change else 1
     bias = max(map(metric.bias, (baseline, candidate))) if metric.bias else 0
     unseen *= sampling.unseen_rows(effect)
+    if _is_same_model(metric, [(baseline[name], candidate[name]) for name in metric.columns]):
+        unseen = float(np.nanstd(draws[-1]))
     bounds = bootstrap_bounds(draws[-1], after - before, unseen, bias, effect)
-    return Difference(before, after, samples, "bootstrap", bounds, effect)
+    error = float(np.nanstd(draws[-1])) * math.sqrt(effect)
+    return Difference(before, after, samples, "bootstrap", bounds, effect, error)
 
 
 def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling) -> Difference:
@@ -78,7 +89,8 @@ def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling
         method, bounds = "tango", partial(tango, *(count / effect for count in counts))
     else:
         method, bounds = "gaffke", _mean(new - old, _reach(metric, old, new, effect), effect)
-    return Difference(float(old.mean()), float(new.mean()), samples, method, bounds, effect)
+    error = float((new - old).std()) * math.sqrt(effect / samples)
+    return Difference(float(old.mean()), float(new.mean()), samples, method, bounds, effect, error)
 
 
 @lru_cache(4096)  # Among a thousand classes, many have the same counts.
@@ -106,6 +118,29 @@ def unbounded(_confidence: float) -> Bounds:
     return -math.inf, math.inf
 
 
+def _of_exponent(before: float, bounds: Callable[[float], Bounds], confidence: float) -> Bounds:
+    with np.errstate(over="ignore"):
+        low, high = before * np.expm1(bounds(confidence))
+    return float(low), float(high)
+
+
+def _is_same_model(metric: Metric, columns: Sequence[tuple[Floats, Floats]]) -> bool:
+    """Whether measurements that could take any value agree on every sample, apart from rounding.
+
+    Two different models never do that, so no unseen sample need be feared. Grades, counts and
+    shares do agree by chance, and are no such evidence.
+    """
+    is_bounded = math.isfinite(metric.bounds[1] - metric.bounds[0])
+    if is_bounded or any(old.dtype.kind not in "iuf" for old, _ in columns):
+        return False
+    return all(
+        np.allclose(old, new, _ROUNDING, _ROUNDING * old.std()) for old, new in columns
+    ) and any(
+        len(np.unique(old[old % 0.5 != 0])) >= min(_MANY_VALUES, max(3, len(old) / 2))
+        for old, _ in columns
+    )
+
+
 def _reach(metric: Metric, old: Floats, new: Floats, effect: float) -> float:
     """How far one sample could differ between the runs."""
     low, high = metric.bounds
@@ -114,7 +149,7 @@ def _reach(metric: Metric, old: Floats, new: Floats, effect: float) -> float:
         low = low if math.isfinite(low) else min(old.min(), new.min())
         high = high if math.isfinite(high) else max(old.max(), new.max())
         reach = _UNSEEN_RANGES * float(high - low)
-    if len(old) / effect < _LARGE_SAMPLE:
+    if len(old) / effect < _LARGE_SAMPLE and not _is_same_model(metric, [(old, new)]):
         return reach
     # So many samples that all differ little are evidence in themselves. Without this limit, two
     # nearly identical models could never prove a margin that suits their tiny differences.

@@ -6,7 +6,7 @@ interval and bound takes that count. `benchmarks/gate_in_use.py` simulates the r
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from trackeval.stats.metric import Floats
 
 Rows = NDArray[np.intp]
-_VARIANCE_Z = 1.645  # A gate takes the variance between groups at its upper 95% bound.
+_VARIANCE_Z = 0.5  # A gate takes the variance between groups at its upper 70% bound.
 
 
 class Spread(NamedTuple):
@@ -33,6 +33,8 @@ class Sampling:
     """Each row's group, numbered from 0 without gaps; None if every row was drawn alone."""
 
     groups: Rows | None = None
+    least_correlation: float = 0
+    """Of differences within a group, where other rows than these have shown one."""
 
     @classmethod
     def of(cls, labels: Rows) -> "Sampling":
@@ -114,7 +116,18 @@ class Sampling:
         measured = change.by_group / change.by_row
         inflated = change.by_group * _inflation(self.freedom(max(own, measured)))
         upper = (inflated + together**2 * change.step) / (change.by_row + together * change.step)
-        return max(1.0, measured, min(self.largest_effect, upper))
+        known = 1 + (self.largest_effect - 1) * self.least_correlation
+        return max(known, measured, min(self.largest_effect, upper))
+
+    def part(self, rows: Rows, changes: Floats) -> "Sampling":
+        """Return the subset, with the correlation that all the rows' `changes` show.
+
+        A search finds the very slices whose few groups happen to agree, and so hide their spread.
+        """
+        if self.groups is None or not (spread := self.spread(changes)).by_row > 0:
+            return self.subset(rows)
+        least = self.correlation(max(1, spread.by_group / spread.by_row))
+        return replace(self.subset(rows), least_correlation=least)
 
     def unseen_rows(self, effect: float) -> float:
         """How many rows the one more sample that a bound allows for stands for."""

@@ -41,8 +41,11 @@ class OfSums:
         rows = zip(*(records[name] for name in self.columns), strict=True)
         return np.array([self.value(dict(zip(self.columns, row, strict=True))) for row in rows])
 
-    def largest_step(self, records: _Arrays) -> float:
-        """How far the value moves if one of the most extreme samples counts once more."""
+    def largest_step(self, records: _Arrays, unit: float | None = None) -> float:
+        """How far the value moves if one of the most extreme samples counts once more.
+
+        It is at least as far as if one sample were off by `unit`, or else by the value itself.
+        """
         sums, samples = self.sums(records), len(records[self.columns[0]])
         flat = np.hstack([records[name].reshape(samples, -1) for name in self.columns])
         value = self.value(sums)
@@ -50,4 +53,4 @@ class OfSums:
             abs(self.value({name: sums[name] + records[name][row] for name in sums}) - value)
             for row in {*flat.argmax(0), *flat.argmin(0)}
         ]
-        return max(abs(value) / samples, *steps)
+        return max((unit or abs(value)) / samples, *steps)

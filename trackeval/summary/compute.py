@@ -16,7 +16,7 @@ from trackeval.stats.serial import blocks
 from trackeval.summary.custom_metrics import bootstrap_draws
 from trackeval.summary.groups import sampling_of
 from trackeval.summary.scoring import Scoring
-from trackeval.summary.slices import MAX_SLICE_VALUES, slice_column, slices_of
+from trackeval.summary.slices import MAX_SLICE_VALUES, slice_column, slices_in_ranges
 from trackeval.utils.files import natural_key
 
 _MOST_RESAMPLED_SLICES = 1000
@@ -42,7 +42,7 @@ def summarize_records(
             with _blamed(metric):
                 summary.draws = summary.draws | {metric.name: bootstrap_draws(metric, records)}
     for name in slices:
-        groups = slices_of(records, slice_column(name, records))
+        groups = slices_in_ranges(records, slice_column(name, records))
         if len(groups) > MAX_SLICE_VALUES:
             summary.warnings.append(
                 f"Not sliced on {name}: it has {len(groups):,} values, and the limit is "

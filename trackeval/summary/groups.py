@@ -68,7 +68,7 @@ def likely_groups(
     """
     found = []
     for name, codes in _repeating_columns(records):
-        sampling, usual = Sampling.of(codes), bool(_USUAL_NAME.fullmatch(name))
+        sampling, usual = Sampling.of(codes), has_usual_name(name)
         many = (sampling.count or 0) >= _MANY_VALUES
         if not (many or usual):
             continue
@@ -82,9 +82,13 @@ def likely_groups(
     return [name for *_, name in sorted(found, reverse=True)]
 
 
+def has_usual_name(name: str) -> bool:
+    return bool(_USUAL_NAME.fullmatch(name))
+
+
 def named_group(records: Records) -> str | None:
     """The first column whose name says that it is a group."""
-    return next((n for n, _ in _repeating_columns(records) if _USUAL_NAME.fullmatch(n)), None)
+    return next((n for n, _ in _repeating_columns(records) if has_usual_name(n)), None)
 
 
 def _repeating_columns(records: Records) -> Iterator[tuple[str, Rows]]:

@@ -1,6 +1,6 @@
 """How a kind of records is scored and shown, and finding its metrics by name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from trackeval.runs.panels import Curve, Panel
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
+from trackeval.summary.features import input_properties
 from trackeval.summary.slices import slices_of
 from trackeval.usercode.references import is_code_reference
 
@@ -35,7 +36,7 @@ class Scoring:
     """Whether it has `pictures`."""
     legend = ""
     """How to read the samples that a report shows."""
-    each_class: str | None = None
+    each_class: Mapping[str, Any] = {}
     """The keys of a check on each class, for the policy that `init` writes."""
     context = "the context that they were scored in"
     """What the manifest's `data.context` is a digest of."""
@@ -113,6 +114,10 @@ class Scoring:
         """Each sample's place, if they are parts of one sequence in which neighbours are alike."""
         return None
 
+    def properties(self, records: Records) -> dict[str, pa.Array]:
+        """Cheap properties of the inputs, which a comparison searches beside the data's columns."""
+        return dict(input_properties(records))
+
     def panels(self, records: Columns) -> list[Panel]:
         """Tables and plots for the terminal, the report and the trackers."""
         return []
@@ -134,6 +139,23 @@ class Scoring:
     ) -> list[Doubt]:
         """Evidence that a comparison of these metrics with the baseline's would mislead."""
         return []
+
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any] | None:
+        """For each sample, whether or how far the two answers are equal. None if there are none.
+
+        Measurements are equal within a hundredth of their spread.
+        """
+        if not ("prediction" in baseline and "prediction" in own):
+            return None
+        old, new = baseline["prediction"], own["prediction"]
+        if old.dtype == object:
+            return None if all(np.size(x) == 1 and x == "" for x in old) else equal_rows(old, new)
+        same = np.abs(old - new) <= old.std() / 100 if old.dtype.kind == "f" else old == new
+        return np.asarray(same.reshape(len(old), -1).all(1))
+
+    def probability_differences(self, baseline: Records, own: Records) -> Floats | None:
+        """For each sample, the most that a probability differs between the two runs."""
+        return None
 
     def stated_directions(self) -> dict[str, bool]:
         """Whether higher is better, for the metrics of which the user or a file decides that."""
@@ -166,6 +188,11 @@ class Scoring:
         if name in self.manifest.own_metrics:
             return next((metric for metric in self.stored_means if metric.name == name), None)
         return self.metric(name)
+
+
+def equal_rows(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
+    """Compare two columns of texts or lists."""
+    return np.array(list(map(np.array_equal, old, new)), bool)
 
 
 def find_metric(scoring: Scoring, name: str, also: Sequence[str] = ()) -> Metric:

@@ -10,8 +10,10 @@ from trackeval.data.delimited import header_key
 from trackeval.errors import UsageError, suggestion
 from trackeval.predict.text_files import composed
 from trackeval.runs.records import Records
+from trackeval.summary.features import as_numbers, by_range
 
 MAX_SLICE_VALUES = 25_000
+_MANY = 30
 
 
 def sliceable(columns: Iterable[str]) -> dict[str, str]:
@@ -44,11 +46,23 @@ def slices_of(records: Records, column: str) -> dict[str, NDArray[np.intp]]:
     return groups
 
 
+def slices_in_ranges(records: Records, column: str) -> dict[str, NDArray[np.intp]]:
+    """As `slices_of`, but measurements, of which few are equal, make ten ranges."""
+    numbers = None if column == "label_name" else as_numbers(records.column(column))
+    known = np.empty(0) if numbers is None else numbers[np.isfinite(numbers)]
+    has_many = len(np.unique(known)) > (_MANY if (known % 1).any() else max(_MANY, len(known) / 3))
+    if numbers is None or not has_many:
+        return slices_of(records, column)
+    ranges = by_range(column, numbers, 10)
+    names = [*(ranges.value(n, n) for n in range(len(ranges.labels))), ""]
+    return {names[n]: np.flatnonzero(ranges.cells == n) for n in np.unique(ranges.cells)}
+
+
 def combinations_of(records: Records, columns: Sequence[str]) -> dict[str, NDArray[np.intp]]:
     """Return the rows of each combination of values that occurs, named as `north, cat`."""
     if len(columns) == 1:
-        return slices_of(records, columns[0])
-    each = [slices_of(records, column) for column in columns]
+        return slices_in_ranges(records, columns[0])
+    each = [slices_in_ranges(records, column) for column in columns]
     codes = np.zeros((records.rows, len(columns)), np.intp)
     for place, slices in enumerate(each):
         for number, rows in enumerate(slices.values()):

@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.commands.init.measure import measure
-from trackeval.commands.init.policy import starter_policy
+from trackeval.commands.init.policy import save_proposal
 from trackeval.commands.init.schemas import FOLDER, modeline, write_schemas
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
-from trackeval.config.yaml import flow
+from trackeval.config.yaml import GUESS, flow
 from trackeval.distributed.group import ProcessGroup
+from trackeval.engine.evaluation import Evaluation
 from trackeval.engine.job import Job
-from trackeval.engine.pipeline_file import GUESS
 from trackeval.engine.stages import load, open_data
 from trackeval.errors import TrackevalError
+from trackeval.gating.equal_models import EqualModels
+from trackeval.gating.proposal import Proposal, add_guesses, propose
 from trackeval.tasks import scoring_for
 from trackeval.usercode.references import is_file_reference
 from trackeval.utils.files import write_text
@@ -33,9 +35,36 @@ def write_pipeline(
         raise TrackevalError(f"{path} is the name of the policy. Choose another --out.")
     job, group = Job(config), ProcessGroup()
     evaluation = open_data(job, load(job, group, progress), group, progress)
-    stored, manifest, samples = config.stored(), evaluation.manifest, evaluation.data.info.samples
-    classes = manifest.model.recipe.classes or []
     measured = measure(evaluation, group, progress)
+    write_text(
+        path,
+        _pipeline_text(evaluation, measured.run.manifest.data.group if measured else None, path),
+    )
+    written: dict[str, Any] = {"pipeline": str(path.absolute()), "policy": str(policy.absolute())}
+    if policy.exists():
+        log.warning(f"{policy} already exists and was left as it is.")
+    else:
+        with progress.phase("trying margins"):
+            written |= save_proposal(_proposal(evaluation, measured), policy)
+    return written | {
+        "schemas": [str(each.absolute()) for each in write_schemas(path.parent / FOLDER)],
+        "samples": evaluation.data.info.samples,
+        "guesses": evaluation.manifest.to_dict()["guesses"],
+    }
+
+
+def _proposal(evaluation: Evaluation, measured: EqualModels | None) -> Proposal:
+    if measured:
+        return propose({None: measured})
+    manifest, samples = evaluation.manifest, evaluation.data.info.samples or 1000
+    headline = scoring_for(manifest).headline or evaluation.metrics[0]
+    add_guesses(proposal := Proposal(), None, headline, samples, len(manifest.classes))
+    return proposal
+
+
+def _pipeline_text(evaluation: Evaluation, group: str | None, path: Path) -> str:
+    config, manifest = evaluation.config, evaluation.manifest
+    stored, classes = config.stored(), manifest.model.recipe.classes or []
     tree = config.given()
     tree = {"name": Path.cwd().name or "trackeval", "task": stored["task"], **tree}
     names = [metric.name for metric in evaluation.metrics]
@@ -60,10 +89,10 @@ def write_pipeline(
             tree["data"]["preprocess"] = _as_settings(
                 manifest.model.recipe.preprocess, tree["data"]
             )
-    if measured and measured.group and not manifest.data.group:
-        tree["data"]["group"] = measured.group
+    if group and not manifest.data.group:
+        tree["data"]["group"] = group
         why = "rows with one value seem to belong together, so they are not independent"
-        notes["data"].append(f"{GUESS} group: {measured.group} ({why})")
+        notes["data"].append(f"{GUESS} group: {group} ({why})")
     lines = [modeline("pipeline"), f"# Run with: trackeval run {path.name}"]
     lines.append("# Paths are relative to this file.")
     for name, value in tree.items():
@@ -72,24 +101,7 @@ def write_pipeline(
             continue
         lines += ["", f"{name}:", *(f"  # {' '.join(n.split())}" for n in notes.get(name, []))]
         lines += [f"  {key}: {flow(_relative(item, path))}" for key, item in value.items()]
-    write_text(path, "\n".join(lines) + "\n")
-    if policy.exists():
-        log.warning(f"{policy} already exists and was left as it is.")
-    else:
-        scoring = scoring_for(manifest)
-        headline = scoring.headline or evaluation.metrics[0]
-        rules = starter_policy(
-            headline, samples or 1000, len(classes), measured, scoring.each_class
-        )
-        write_text(policy, f"{modeline('policy')}\n{rules}")
-    schemas = write_schemas(path.parent / FOLDER)
-    return {
-        "pipeline": str(path.absolute()),
-        "policy": str(policy.absolute()),
-        "schemas": [str(each.absolute()) for each in schemas],
-        "samples": samples,
-        "guesses": manifest.to_dict()["guesses"],
-    }
+    return "\n".join(lines) + "\n"
 
 
 def _as_settings(preprocess: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:

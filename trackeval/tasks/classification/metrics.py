@@ -69,12 +69,12 @@ def _roc_auc(records: Columns, weights: Floats) -> float:
     return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs)
 
 
-def _rarest_sample(records: Columns) -> float:
-    """The weight of one sample of the rarest class, in a mean over classes."""
+def _class_sample(choose: Callable[[Floats], float], records: Columns) -> float:
+    """The weight of one sample in a mean over classes: `choose` has it for each class."""
     support = np.bincount(records["label"])
     support = support[support > 0]
     # In classes this small a resample mostly drops the class, which understates the spread.
-    return math.inf if np.median(support) < 5 else 1 / float(len(support) * support.min())
+    return math.inf if np.median(support) < 5 else float(choose(1 / (len(support) * support)))
 
 
 def _calibration_noise(records: Columns) -> float:
@@ -89,7 +89,7 @@ def top_k_accuracy(k: int) -> Metric:
 
 
 _share = partial(Metric, higher_is_better=True, bounds=SHARE)
-_over_classes = partial(_share, columns=_PAIR, coarseness=_rarest_sample)
+_over_classes = partial(_share, columns=_PAIR, coarseness=partial(_class_sample, np.mean))
 METRICS = {
     metric.name: metric
     for metric in (
@@ -106,6 +106,11 @@ METRICS = {
             higher_is_better=False,
             bias=_calibration_noise,
         ),
-        _over_classes("roc_auc", columns=("label", "score"), compute=_roc_auc),
+        _share(
+            "roc_auc",
+            ("label", "score"),
+            compute=_roc_auc,
+            coarseness=partial(_class_sample, np.max),
+        ),
     )
 }

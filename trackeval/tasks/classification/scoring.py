@@ -42,7 +42,7 @@ class ClassificationScoring(Scoring):
     """Records with a `label` and a `prediction`, which index the manifest's `classes`."""
 
     group_column = "label_name"
-    each_class = "metric: accuracy, slice: label"
+    each_class = {"metric": "accuracy", "slice": "label"}
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
@@ -163,6 +163,15 @@ class ClassificationScoring(Scoring):
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
         return Records(renumbered(baseline, own, manifest.classes, self._classes))
+
+    def probability_differences(self, baseline: Records, own: Records) -> Floats | None:
+        """Of the two that the records keep: the label's, and the predicted class's."""
+        found = []
+        if "loss" in baseline and "loss" in own:
+            found.append(np.exp(-baseline["loss"]) - np.exp(-own["loss"]))
+        if "confidence" in baseline and "confidence" in own:
+            found.append(baseline["confidence"] - own["confidence"])
+        return np.abs(found).max(0) if found else None
 
     def fit_threshold(
         self, records: Records, rate: str, target: float

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from trackeval.errors import UsageError
@@ -23,6 +25,7 @@ SHOWN_SCORE = 0.5
 _ALL = range(THRESHOLDS)
 _SIZES = ("small", "medium", "large")
 _CANVAS = 360
+_NEAR = 0.05  # Of a box's size, or of a score.
 
 
 def _metric(
@@ -74,6 +77,16 @@ def finds_hardly_any(records: Columns) -> bool:
     return found < sum(map(len, records["true_classes"])) / 10
 
 
+def _found_by(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    """Whether each box that one model shows has a like one in the other's, with a like score."""
+    (classes, boxes, scores), (their_classes, their_boxes, their_scores) = one, other
+    shown = scores >= SHOWN_SCORE
+    own, theirs = boxes.reshape(-1, 1, 4)[shown], their_boxes.reshape(1, -1, 4)
+    is_near = (np.abs(own - theirs) <= _NEAR * np.tile(own[..., 2:], 2) + 0.5).all(2)
+    is_alike = (classes[shown, None] == their_classes) & (their_scores >= SHOWN_SCORE - _NEAR)
+    return bool((is_near & is_alike).any(1).all())
+
+
 class DetectionScoring(Scoring):
     """Records with each image's detections and their matches, as `matching` makes them."""
 
@@ -82,7 +95,7 @@ class DetectionScoring(Scoring):
         f"True boxes are white. Detections with a score of {SHOWN_SCORE} or more are green if they "
         "match one, and red if not."
     )
-    each_class = "metric: ap, per_class: true"
+    each_class = {"metric": "ap", "per_class": True}
     context = "the list of classes"
 
     def metrics(self) -> Sequence[Metric]:
@@ -140,6 +153,19 @@ class DetectionScoring(Scoring):
                 colour = "#3be06f" if KINDS[kind] == "correct" else "#ff5a52"
                 outline(box, colour, 2, " ".join(self.manifest.classes[n].split())[:20])
         return {"got": picture}
+
+    def properties(self, records: Records) -> dict[str, pa.Array]:
+        areas = [each[each >= 0] for each in records["true_areas"]]
+        sides = [np.sqrt(each).mean().round() if len(each) else np.nan for each in areas]
+        objects = {
+            "object size": pa.array(sides, pa.float64()),
+            "objects": pa.array(map(len, areas)),
+        }
+        return super().properties(records) | objects
+
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
+        sides = (zip(x["classes"], x["boxes"], x["scores"], strict=True) for x in (baseline, own))
+        return np.array([_found_by(a, b) and _found_by(b, a) for a, b in zip(*sides, strict=True)])
 
     def details(self, records: Columns) -> dict[str, Any]:
         return {"per_class": self._per_class(records)}

@@ -1,34 +1,25 @@
 """A language model's metrics, each a ratio of sums over all samples."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
-from trackeval.stats.metric import SHARE, Columns, Floats, Metric
+from trackeval.stats.metric import SHARE, Columns, Exponential, Floats, Metric, log_loss
 from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import Scoring
 
 KIND = "language-modeling"
 
 
-def _ratio(name: str, over: str, finish: Callable[[Any], Any], least: float = 0) -> Metric:
-    return Metric.from_sums(
-        name,
-        ("nll", over),
-        lambda sums: finish(sums["nll"] / sums[over]),
-        higher_is_better=False,
-        bounds=(least, math.inf),
-    )
-
-
+_LOSS = log_loss("loss", "nll", "tokens")
 METRICS = (
-    _ratio("loss", "tokens", float),
-    _ratio("perplexity", "tokens", np.exp, 1),
-    _ratio("bits_per_byte", "bytes", lambda nats: nats / math.log(2)),
+    _LOSS,
+    Exponential.of("perplexity", _LOSS),
+    log_loss("bits_per_byte", "nll", "bytes", 1 / math.log(2)),
     Metric.from_sums(
         "accuracy",
         ("correct", "tokens"),

@@ -111,7 +111,7 @@ _ON_REQUEST = {name: counts.micro(name, name) for name in ("precision", "recall"
 class MultiLabelScoring(Scoring):
     """Records with a 0 or 1 for each class in `labelled`, `predicted` and `hits`."""
 
-    each_class = "metric: f1, per_class: true"
+    each_class = {"metric": "f1", "per_class": True}
     context = "the list of labels"
 
     def metrics(self) -> Sequence[Metric]:
@@ -176,6 +176,14 @@ class MultiLabelScoring(Scoring):
         order = [manifest.classes.index(name) for name in self.manifest.classes]
         vectors = [name for name in (*counts.COUNTS, "logits") if name in baseline]
         return Records(baseline.replaced({name: baseline[name][:, order] for name in vectors}))
+
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
+        return np.asarray((baseline["predicted"] == own["predicted"]).all(1))
+
+    def probability_differences(self, baseline: Records, own: Records) -> Floats | None:
+        if not ("logits" in baseline and "logits" in own):
+            return None
+        return np.asarray(np.abs(sigmoid(baseline["logits"]) - sigmoid(own["logits"])).max(1))
 
     def fit_threshold(
         self, records: Records, rate: str, target: float

@@ -16,9 +16,10 @@ from trackeval.predict.doubts import (
     Doubt,
 )
 from trackeval.runs.manifest import Manifest
+from trackeval.runs.records import Records
 from trackeval.stats.chance import near_chance
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
-from trackeval.summary.scoring import Scoring
+from trackeval.summary.scoring import Scoring, equal_rows
 
 Whole = NDArray[np.int64]
 CUTOFF = re.compile(r"(ndcg|recall|precision|mrr|map)_at_([1-9]\d{0,8})|top([1-9]\d{0,8})_accuracy")
@@ -106,6 +107,10 @@ class CorpusScoring(Scoring):
     def severity(self, records: Columns) -> Floats:
         return (1 - _per_query("ndcg", 10, records)).round(12)
 
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
+        """The answer is the best document."""
+        return equal_rows(*(np.array([str(top[:1]) for top in x["top"]]) for x in (baseline, own)))
+
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         relevant = [name for name, grade in json.loads(row["label_name"]) if grade > 0]
         found = f"at rank {', '.join(map(str, row['ranks'][:5]))}" if row["ranks"] else "not found"
@@ -152,6 +157,9 @@ class CandidateScoring(Scoring):
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         got = f"rank {row['rank']} of {row['candidates']}; first is {row['top']}"
         return {"expected": row["label_name"], "got": got}
+
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
+        return equal_rows(baseline["top"], own["top"])
 
     def remarks(self, records: Columns) -> list[Doubt]:
         chance = float((1 / records["candidates"]).mean())

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,17 +12,13 @@ from trackeval.predict.doubts import (
     Doubt,
 )
 from trackeval.runs.records import Records
-from trackeval.stats.metric import SHARE, Columns, Floats, Metric
+from trackeval.stats.metric import SHARE, Columns, Exponential, Floats, Metric, log_loss
 from trackeval.summary.custom_metrics import RESERVED
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks.scores.directions import by_name
 
 KIND = "scores"
 Aggregation = Literal["mean", "share", "perplexity", "bits"]
-_OF_RATIO: dict[str, Callable[[Any], Any]] = {
-    "perplexity": lambda likelihood: np.exp(-likelihood),
-    "bits": lambda likelihood: -likelihood / math.log(2),
-}
 
 
 @dataclass
@@ -45,16 +41,12 @@ def metric_name(header: str) -> str:
 
 def metric_of(name: str, aggregation: str, higher_is_better: bool) -> Metric:
     values, sizes = f"score.{name}", f"size.{name}"
-    if aggregation not in _OF_RATIO:
-        bounds = SHARE if aggregation == "share" else (-math.inf, math.inf)
-        return Metric.mean(name, values, higher_is_better=higher_is_better, bounds=bounds)
-    return Metric.from_sums(
-        name,
-        (values, sizes),
-        lambda sums: _OF_RATIO[aggregation](sums[values] / sums[sizes]),
-        higher_is_better=higher_is_better,
-        bounds=(1 if aggregation == "perplexity" else 0, math.inf),
-    )
+    if aggregation == "perplexity":
+        return Exponential.of(name, log_loss(name, values, sizes, -1))
+    if aggregation == "bits":
+        return log_loss(name, values, sizes, -1 / math.log(2))
+    bounds = SHARE if aggregation == "share" else (-math.inf, math.inf)
+    return Metric.mean(name, values, higher_is_better=higher_is_better, bounds=bounds)
 
 
 class ScoresScoring(Scoring):

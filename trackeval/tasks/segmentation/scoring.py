@@ -13,7 +13,7 @@ from trackeval.errors import UsageError
 from trackeval.predict.decoding import as_png
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
-from trackeval.stats.metric import SHARE, Columns, Metric, finite
+from trackeval.stats.metric import SHARE, Columns, Floats, Metric, finite
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks.segmentation.masks import VOID, Mask
 
@@ -78,7 +78,7 @@ class SegmentationScoring(Scoring):
 
     draws = True
     legend = "Each class has its own colour, and void is black."
-    each_class = "metric: iou, per_class: true"
+    each_class = {"metric": "iou", "per_class": True}
 
     def metrics(self) -> Sequence[Metric]:
         return METRICS
@@ -107,6 +107,11 @@ class SegmentationScoring(Scoring):
         columns = {"expected": "true_mask", "got": "mask"}
         return {caption: _coloured(row[column], image) for caption, column in columns.items()}
 
+    def same_answers(self, baseline: Records, own: Records) -> Floats:
+        """The share of the previews' pixels that have the same class."""
+        pairs = zip(map(_pixels, baseline["mask"]), map(_pixels, own["mask"]), strict=True)
+        return np.array([np.mean(old == new) for old, new in pairs])
+
     def details(self, records: Columns) -> dict[str, Any]:
         return {"per_class": self._per_class(records)}
 
@@ -125,8 +130,12 @@ class SegmentationScoring(Scoring):
         ]
 
 
+def _pixels(preview: bytes) -> Mask:
+    return np.asarray(Image.open(io.BytesIO(preview), formats=["PNG"]))
+
+
 def _coloured(content: bytes, image: Image.Image | None) -> Image.Image:
-    values = np.asarray(Image.open(io.BytesIO(content), formats=["PNG"]))
+    values = _pixels(content)
     hues = (colorsys.hsv_to_rgb(n * 0.618 % 1, 0.75, 1 - n % 3 / 5) for n in range(values.max()))
     colours = Image.fromarray((255 * np.array([(0, 0, 0), *hues])).astype(np.uint8)[values])
     scale = _SHOWN_SIDE / max(colours.size)

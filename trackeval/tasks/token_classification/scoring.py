@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from trackeval.predict.doubts import (
     Doubt,
@@ -13,7 +14,7 @@ from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
-from trackeval.summary.scoring import Scoring
+from trackeval.summary.scoring import Scoring, equal_rows
 from trackeval.tasks.token_classification.spans import Entity, parse, plain, spans_of, strict_spans
 
 KIND = "token-classification"
@@ -76,7 +77,7 @@ class EntityScoring(Scoring):
     """Records with each sentence's `words` and predicted `tags`, and its entities' counts."""
 
     legend = "Entities are in brackets, with their types."
-    each_class = "metric: f1, per_class: true"
+    each_class = {"metric": "f1", "per_class": True}
 
     def metrics(self) -> Sequence[Metric]:
         return METRICS
@@ -96,6 +97,9 @@ class EntityScoring(Scoring):
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         truth, found = spans_of(split_tags(row["label_name"])), spans_of(row["tags"])
         return {"expected": _marked(row["words"], truth), "got": _marked(row["words"], found)}
+
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
+        return equal_rows(baseline["tags"], own["tags"])
 
     def details(self, records: Columns) -> dict[str, Any]:
         return {"per_class": self._per_type(records)}
