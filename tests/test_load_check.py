@@ -1,5 +1,6 @@
 """An alias moves only to a version that loads, and that answers as it was evaluated."""
 
+import compileall
 import json
 import os
 import shutil
@@ -53,6 +54,16 @@ def test_a_promotion_says_what_it_could_try(team, monkeypatch):
     shutil.rmtree(team.project.root / "val")
     checked = team.promote(fourth, "--allow-code")["load_check"]
     assert checked == {"result": "reproduced", "reason": "", "samples": 0}  # By its input example.
+
+
+@only("mlflow-sqlite")
+def test_a_version_that_was_loaded_where_it_is_stored_is_still_checked(team, backend):
+    run = team.evaluate(1)
+    cli("register", run.path, "--model", backend.model)
+    source = backend.client.get_model_version(backend.name, "1").source
+    stored = backend.client.get_logged_model(source.removeprefix("models:/")).artifact_location
+    assert compileall.compile_dir(Path(stored.removeprefix("file://"), "code"), quiet=1)
+    assert team.promote(run)["load_check"]["result"] == "reproduced"
 
 
 @only("mlflow-sqlite")

@@ -1,5 +1,6 @@
 """Loading a version afresh from its registry, before an alias moves to it."""
 
+import shutil
 from pathlib import Path
 
 from trackeval.errors import listing
@@ -28,6 +29,9 @@ def check_version(
         return LoadCheck(result="external", reason=reason)
     with scratch("check") as folder:
         registry.download(version, folder)
+        # Loading a version from a store on a local disk leaves bytecode in the store.
+        for bytecode in list(folder.rglob("__pycache__")):
+            shutil.rmtree(bytecode)
         if changed := _changed_files(folder, version):
             reason = f"{listing(changed)} changed in the registry. Delete the version, and repeat"
             return LoadCheck(result="failed", reason=reason)
