@@ -64,6 +64,7 @@ class Load(Section):
     passage_checkpoint: NonEmpty | None = None
     base: NonEmpty | None = None
     architecture: NonEmpty | None = None
+    predictor: NonEmpty | None = None
     args: dict[str, Any] = {}
     weights: NonEmpty = "auto"
     outputs: Literal["logits", "probabilities", "log_probabilities"] | None = None
@@ -71,6 +72,15 @@ class Load(Section):
     allow_code: bool = False
     upload_code: bool = True
     extra_files: Names = []
+
+    @model_validator(mode="after")
+    def _predictor_stands_alone(self) -> Self:
+        if self.predictor and not is_code_reference(self.predictor):
+            raise ValueError("its predictor should be written as file.py:name")
+        ours = {"passage_checkpoint", "base", "architecture", "weights", "outputs"}
+        if self.predictor and (given := self.model_dump(include=ours, exclude_defaults=True)):
+            raise ValueError(f"a predictor opens the checkpoint itself, so remove {min(given)}")
+        return self
 
 
 class ImagePreprocess(Section):

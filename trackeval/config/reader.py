@@ -26,6 +26,7 @@ _PATH_KEYS = {
 _CODE_KEYS = {
     ("task",),
     ("load", "architecture"),
+    ("load", "predictor"),
     ("data", "source"),
     ("summarize", "metrics"),
     ("evaluate", "callbacks"),

@@ -28,7 +28,7 @@ from trackeval.predict.doubts import Remark
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
-_PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
+PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
 _NAME_HEADERS = ("image_name", "image_id", "id_code", "id", "name")
 """With `data.images`, a column of names is one of paths."""
 
@@ -47,7 +47,7 @@ def list_images(source: Path, reading: TableReading, images: str | None = None) 
     if images and not Path(images).is_dir():
         raise TrackevalError(f"{images}: no such folder. Check data.images.")
     named = reading.named
-    headers = [*_PATH_HEADERS, *(_NAME_HEADERS if images else ())]
+    headers = [*PATH_HEADERS, *(_NAME_HEADERS if images else ())]
     headers = [named.input] if isinstance(named.input, str) else named.input or headers
     table = read_table(source, [*headers, *([named.label] if named.label else reading.headers)])
     if table.images and not named.input and not images:

@@ -52,13 +52,13 @@ class TextsByLength(TableTexts):
         return [np.array(self._lengths)]
 
 
-def encoder_schema(text: str) -> DataSchema:
+def encoder_schema(example: Text) -> DataSchema:
     """Describe data whose texts an encoder embeds. Any one of them will do to try it on."""
 
     @contextmanager
     def trial(predictor: Predictor) -> Iterator[list[Any]]:
         with blamed_on("Running the encoder"):
-            yield [text]
+            yield list(map(predictor.preprocess, padded_batch([example])))
 
     return DataSchema("texts", trial)
 

@@ -8,6 +8,7 @@ from trackeval.engine.evaluation import Evaluation
 from trackeval.engine.job import Job, SetTurn
 from trackeval.engine.latency import require_timeable
 from trackeval.engine.manifest import describe_run
+from trackeval.errors import UsageError
 from trackeval.recipes.job_model import JobModel
 from trackeval.stats.latency import LATENCIES
 from trackeval.summary.groups import group_column
@@ -56,8 +57,13 @@ def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
 def _open_dataset(job: Job, model: JobModel) -> Dataset:
     """List the data, settle the recipe, make the predictor, and get ready to read for it."""
     task, (options, items) = job.task, _located(job, model)
+    if model.is_users and not task.user_predictor:
+        raise UsageError("load.predictor is for the built-in tasks. Check `task`.")
+    if model.is_users and items and items.collate:
+        raise UsageError("load.predictor's function gets single samples. Remove the collate_fn.")
     data = task.open_data(model, options, items)
-    recipe = task.resolve_recipe(model, options, data.schema)
+    resolve = task.resolve_user_recipe if model.is_users else task.resolve_recipe
+    recipe = resolve(model, options, data.schema)
     if (threshold := job.config.settings.evaluate.threshold) is not None:
         value = None if isinstance(threshold, FittedThreshold) else threshold
         recipe = task.with_threshold(recipe, value, options, data.schema)

@@ -88,7 +88,8 @@ class LoadedModel:
     code_files: dict[str, bytes] = field(default_factory=dict)
     """The contents of those files, as they were when the model was built."""
     doubts: list[Doubt] = field(default_factory=list)
-    parameters: int = 0
+    parameters: int | None = 0
+    """None for a model that the user's own function runs."""
     bytes_held: list[int] | None = None
     """For a split model, the bytes of weights in each process."""
 

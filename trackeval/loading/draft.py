@@ -29,7 +29,7 @@ def draft_recipe(
     stored = checkpoint.args if architecture == checkpoint.architecture else {}
     stored = {name: value for name, value in stored.items() if name not in settings.args}
     trained, shown = saved_arguments(checkpoint, saved.own_architecture, settings.args)
-    _check_stored_args({n: value for n, value in stored.items() if n not in trained}, saved.path)
+    check_stored_args({n: value for n, value in stored.items() if n not in trained}, saved.path)
     args = _implied_args(architecture, tensors_of(saved.weights)) | stored | trained | settings.args
     recipe = Recipe(architecture=architecture, args=args, preprocess=checkpoint.preprocess)
     return recipe, [ResolvedSetting("architecture", architecture, source), *shown]
@@ -58,7 +58,7 @@ def portable_name(architecture: str) -> str:
     return Path(architecture).name if is_file_reference(architecture) else architecture
 
 
-def _check_stored_args(args: Mapping[str, Any], path: Path) -> None:
+def check_stored_args(args: Mapping[str, Any], path: Path) -> None:
     """Refuse arguments from a checkpoint that are more than sizes, switches and simple words."""
     for name, value in args.items():
         if not is_storable(name, value):

@@ -17,6 +17,7 @@ from trackeval.loading.draft import architecture_doubts, draft_recipe, is_users_
 from trackeval.loading.formats.detect import as_evaluated, read_checkpoint
 from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
+from trackeval.loading.user_predictor import load_with_function
 from trackeval.predict.building import architectures
 from trackeval.predict.building.model import MismatchError, SavedModel, build_model
 from trackeval.predict.card import ModelCard, UserCode, VersionCard
@@ -57,7 +58,11 @@ def load_model(
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
     """
-    if stored := _allowed_code(path, settings):
+    stored, recorded = _allowed_code(path, settings), card or VersionCard.find(path)
+    was_users = recorded and recorded.recipe.is_users and not settings.architecture
+    if settings.predictor or was_users:
+        return load_with_function(path, settings, card, stored if was_users else None)
+    if stored:
         code, snapshot = stored
         settings = settings.model_copy(update={"architecture": code.architecture})
         with snapshot.building():

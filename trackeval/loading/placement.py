@@ -6,11 +6,23 @@ from trackeval.config.pipeline import Evaluate
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.predict.runtime import is_out_of_memory
+from trackeval.predict.user import UserFunction
 from trackeval.predict.weights.onnx import OnnxModel
 
 
 def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:
     """Return the device that the model is on."""
+    if isinstance(model.module, UserFunction):
+        if (
+            settings.precision != "fp32"
+            or settings.device not in ("auto", "cpu")
+            or settings.compile
+        ):
+            raise UsageError(
+                "load.predictor's function chooses its own device and precision. Remove "
+                "evaluate.precision, evaluate.device and evaluate.compile."
+            )
+        return torch.device("cpu")
     if isinstance(model.module, OnnxModel):
         if settings.precision != "fp32" or settings.device not in ("auto", "cpu"):
             raise UsageError(

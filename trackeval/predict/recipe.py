@@ -11,6 +11,8 @@ from .doubts import Remark
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Side = Annotated[int, Field(gt=0, le=16384)]
 
+USERS = "predictor:"
+"""What `load.predictor` stands after, as a recipe's architecture."""
 HANDLING = ("tensors", "image_size", "raw_texts", "one_at_a_time", "hides_scores")
 """The fields that say how samples reach the model. A card stores them beside its recipe."""
 
@@ -62,8 +64,15 @@ class Recipe(JsonModel):
     """The warnings and doubts that came up meanwhile."""
 
     @property
+    def is_users(self) -> bool:
+        """Whether the user's own function runs the model, as `load.predictor` has it."""
+        return str(self.architecture).startswith(USERS)
+
+    @property
     def takes(self) -> str:
         """The kind of input: `texts`, `images`, or `tensors` that a data set has prepared."""
+        if self.is_users:
+            return str(self.preprocess["input"])
         if "max_length" in self.preprocess:
             return "texts"
         return "images" if self.preprocess else "tensors"

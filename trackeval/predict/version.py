@@ -21,6 +21,7 @@ from .recipe import Recipe
 from .runtime import Runtime
 from .served import Served
 from .snapshot import Snapshot
+from .user import UserFunction
 from .weights.onnx import OnnxModel
 from .weights.packed import state_entries
 from .weights.single_file import Reading, file_kind, read_file
@@ -59,6 +60,13 @@ def load_version(
         raise NotServableError(f"{listing(changed)} changed since it was evaluated")
     recipe, code = card.whole_recipe(), _snapshot(card)
     named = card.user_code.architecture if card.user_code else None
+    if recipe.is_users and code and named:
+        with code.building():
+            function = UserFunction(
+                code.load(named), card.checkpoint, _arguments(recipe.args, None)
+            )
+        model = Model(function, card.checkpoint, Runtime(torch.device("cpu")))
+        return Served(make_predictor(model, recipe), interface)
     with code.building() if code else nullcontext():
         own_module = code.module(named.rpartition(":")[0]) if code and named else None
         saved = read(card, Reading(allow_pickle, own_module))

@@ -58,7 +58,7 @@ def why_not_loadable(registry: Registry, version: Version) -> str | None:
 def _carries_known_code(folder: Path, card: VersionCard) -> bool:
     from trackeval.promotion.mlflow_model import carries_known_code  # It imports MLflow.
 
-    return carries_known_code(folder, TASKS[card.task].predictor_path)
+    return carries_known_code(folder, TASKS[card.task].path_of_predictor(card.recipe))
 
 
 def _changed_files(folder: Path, version: Version) -> list[str]:

@@ -52,7 +52,8 @@ def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_ml
     added = folder_hashes(folder)
     taken = {name.partition("/")[0].lower() for name in (*added, CARD, CONVERTED)}
     clashes = any(name.partition("/")[0].lower() in taken for name in files.checkpoint)
-    root = "checkpoint" if clashes else "."
+    is_users_folder = card.recipe.is_users and not files.entry  # It must hold nothing of ours.
+    root = "checkpoint" if clashes or is_users_folder else "."
     for name, path in files.checkpoint.items():
         _copy(path, inside(folder / root, name), card.all_files[name])
     if serving and needs_our_readers(card):
@@ -87,7 +88,9 @@ def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> Serv
     except NotServableError:
         return None  # The version then only keeps the weights, and its page says why.
     task = TASKS[manifest.task]
-    save_mlflow_files(folder, task.predictor_path, interface, requirements(manifest, card))
+    save_mlflow_files(
+        folder, task.path_of_predictor(card.recipe), interface, requirements(manifest, card)
+    )
     columns = {"inputs": dict(interface.inputs), "outputs": dict(interface.outputs)}
     return Serving(**columns, auto_class=task.auto_class)
 

@@ -15,6 +15,7 @@ from trackeval.engine.run import dry_run, run, run_job
 from trackeval.errors import TrackevalError, UsageError, brief, listing
 from trackeval.gating.loaded_run import SetName
 from trackeval.predict.card import CODE, ModelCard
+from trackeval.predict.recipe import USERS
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
@@ -24,7 +25,7 @@ from trackeval.utils.progress import Progress, log
 from trackeval.utils.secrets import expand_known
 
 _RECIPE_KEYS = {
-    "load": ("architecture", "args", "weights", "outputs"),
+    "load": ("architecture", "predictor", "args", "weights", "outputs"),
     "data": ("classes", "preprocess"),
     "evaluate": ("threshold",),
 }
@@ -147,7 +148,7 @@ class Reevaluation:
 
     def warn_if_ignored(self, baseline: str) -> None:
         """The architecture and its arguments may be needed to find the recorded code."""
-        if keys := _recipe_keys(self.stated) - {"architecture", "args"}:
+        if keys := _recipe_keys(self.stated) - {"architecture", "predictor", "args"}:
             log.warning(
                 f"{baseline} has its own recipe on record, which holds: the override of "
                 f"{listing(sorted(keys))} does not apply to it."
@@ -264,15 +265,17 @@ def _recorded_load(load: Load, model: ModelCard) -> Load:
     named, recorded = load.architecture, recipe.architecture or ""
     # A live model's class was never named by a reference, so only the pipeline can build it.
     same_code = named and (portable_name(named) == recorded or recorded.startswith("live:"))
+    same_function = load.predictor and USERS + portable_name(load.predictor) == recorded
     unusual = [name for name, value in recipe.args.items() if not is_storable(name, value)]
     return Load(
         checkpoint=load.checkpoint,
         architecture=load.architecture if same_code else None,
+        predictor=load.predictor if same_function else None,
         args=load.args
         if recorded.startswith("live:")
         else {n: load.args[n] for n in unusual if n in load.args},
         allow_pickle=load.allow_pickle,
         allow_code=load.allow_code or trust.was_run_here(model),
         upload_code=load.upload_code,
-        extra_files=load.extra_files if same_code else [],
+        extra_files=load.extra_files if same_code or same_function else [],
     )

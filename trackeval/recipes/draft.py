@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trackeval.data.schema import DataSchema
 from trackeval.errors import listing
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import Recipe
@@ -15,6 +16,13 @@ def first_draft(model: JobModel) -> Recipe:
     if model.loaded.program:
         recipe = recipe.changed(program=model.loaded.program)
     return recipe.changed(one_at_a_time=True) if model.checkpoint.one_at_a_time else recipe
+
+
+def with_handling(recipe: Recipe, schema: DataSchema) -> Recipe:
+    """Add what a served model must know of how the data set prepared its samples."""
+    if schema.tensors is not None:
+        recipe = recipe.changed(tensors=schema.tensors)
+    return recipe.changed(raw_texts=True) if schema.raw_texts else recipe
 
 
 def with_stated_outputs(recipe: Recipe, model: JobModel) -> Recipe:

@@ -13,7 +13,6 @@ from trackeval.predict.encoder import Encoder, Encoding, encodes_itself, towers_
 from trackeval.predict.passages import Passage
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
-from trackeval.predict.tokenizers import padded_batch
 from trackeval.predict.towers import DualEncoder
 from trackeval.recipes.draft import first_draft
 from trackeval.recipes.independence import checked_for_independence
@@ -60,11 +59,11 @@ def _tried(model: JobModel, recipe: Recipe, schema: DataSchema) -> Recipe:
         padded = shortest(inputs)
         return checked_for_independence(recipe, model.runtime, padded, lambda: shortest(inputs[:1]))
 
-    with schema.trial(draft) as (text, *_):
-        texts = padded_batch([text])
+    with schema.trial(draft) as examples:
+        texts = [each if isinstance(each, str) else each[0] for each in examples]
         recipe = check(recipe, texts)
         if towers.passage is not towers.query:
-            recipe = check(recipe, [Passage("", "", str(each)) for each in texts])
+            recipe = check(recipe, [Passage("", "", each) for each in texts])
     return recipe
 
 

@@ -6,20 +6,24 @@ from typing import Any
 
 from torch import Tensor
 
-from trackeval.config.data_options import InputPreprocess
+from trackeval.config.data_options import HeadOptions, InputPreprocess
+from trackeval.data.items import Items
+from trackeval.data.labelled import kind_in
 from trackeval.data.schema import DataSchema
 from trackeval.predict.head import HeadPredictor, parameters_of, scores_of
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
-from trackeval.recipes.draft import first_draft, with_length
+from trackeval.recipes.draft import first_draft, with_handling, with_length
 from trackeval.recipes.images import with_images
 from trackeval.recipes.independence import checked_for_independence
 from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import operations_after_last_layer
 
 
-def usual_input(model: JobModel) -> str:
+def usual_input(model: JobModel, options: HeadOptions, items: Items | None) -> str:
     """A model that takes `input_ids` gets a table's texts, and any other its images."""
+    if model.is_users:
+        return kind_in(options, items)
     takes_tokens = any(each.name == "input_ids" for each in parameters_of(model.module))
     return "texts" if takes_tokens else "images"
 
@@ -59,10 +63,6 @@ def head_trial(model: JobModel, given: InputPreprocess, schema: DataSchema) -> I
         recipe = with_images(recipe, model, given)
     elif schema.takes == "texts":
         recipe = with_length(recipe, model, given.max_length)
-    if schema.tensors is not None:
-        recipe = recipe.changed(tensors=schema.tensors)
-    if schema.raw_texts:
-        recipe = recipe.changed(raw_texts=True)
-    draft = HeadPredictor(model, recipe)
+    draft = HeadPredictor(model, with_handling(recipe, schema))
     with schema.trial(draft) as examples:
         yield HeadTrial(model, draft, examples)

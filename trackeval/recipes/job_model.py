@@ -21,6 +21,7 @@ from trackeval.predict.model import Model
 from trackeval.predict.runtime import Runtime
 from trackeval.predict.tokenizers import Tokenizer
 from trackeval.predict.towers import Tower
+from trackeval.predict.user import UserFunction
 from trackeval.runs.provenance import cores
 from trackeval.runs.summary import FastPathUse
 
@@ -98,6 +99,11 @@ class JobModel(Model):
     @property
     def checkpoint(self) -> Checkpoint:
         return self.loaded.checkpoint
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the user's own function runs it, as `load.predictor` has it."""
+        return isinstance(self.module, UserFunction)
 
     def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
         """A tokenizer beside a single file of weights becomes a part of that checkpoint."""

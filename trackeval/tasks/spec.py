@@ -70,6 +70,8 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     """How its records are scored and shown, by the `kind` that its data sets give them."""
     predictor_path: str
     """Where its predictor is, as `module:name`. A version carries a copy of that module."""
+    user_predictor: str | None = None
+    """The `UserPredictor` in that module that reads the answers of `load.predictor`."""
     auto_class: str | None = None
     """The transformers `AutoModel…` class; None for the class that a checkpoint was saved as."""
     import_keys: Sequence[str] = ()
@@ -83,6 +85,12 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     def resolve_recipe(self, model: JobModel, options: TaskOptions, schema: DataSchema) -> Recipe:
         """Settle how the model is to be used, by its checkpoint, the pipeline and a short trial."""
 
+    def resolve_user_recipe(
+        self, model: JobModel, options: TaskOptions, schema: DataSchema
+    ) -> Recipe:
+        """Do so for a model that `load.predictor` runs."""
+        return self._tried_function(model, options, schema)[0]
+
     def with_threshold(
         self, recipe: Recipe, value: float | None, options: TaskOptions, schema: DataSchema
     ) -> Recipe:
@@ -91,8 +99,13 @@ class TaskSpec(ABC, Generic[TaskOptions]):
 
     def predictor(self, model: Model, recipe: Recipe) -> Predictor:
         """Make the predictor, for an evaluation and for serving alike."""
-        predictor: Predictor = pkgutil.resolve_name(self.predictor_path)(model, recipe)
+        predictor: Predictor = pkgutil.resolve_name(self.path_of_predictor(recipe))(model, recipe)
         return predictor
+
+    def path_of_predictor(self, recipe: Recipe) -> str:
+        if not recipe.is_users:
+            return self.predictor_path
+        return f"{self.predictor_path.partition(':')[0]}:{self.user_predictor}"
 
     def import_predictions(self, path: Path, options: TaskOptions) -> Imported:
         """Unless it is given, the options' `source` is the path itself."""
@@ -113,3 +126,13 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
         """Predict a few of the run's samples again, if they are at hand, and compare."""
         return Reproduction()
+
+    def _tried_function(
+        self, model: JobModel, options: TaskOptions, schema: DataSchema, *, alone: bool = False
+    ) -> tuple[Recipe, Mapping[str, Any]]:
+        """`alone` is for whole images: runtimes pad those of a batch, which changes answers."""
+        from trackeval.recipes.user import tried_function, user_draft
+
+        draft = user_draft(model, options, schema)
+        draft = draft.changed(one_at_a_time=True) if alone else draft
+        return tried_function(self.predictor(model, draft), schema)

@@ -48,7 +48,7 @@ def is_dcp(folder: Path) -> bool:
 
 def needs_our_readers(card: ModelCard) -> bool:
     """Whether a model's files are a trainer's shards or NeMo's, and no plain weights files."""
-    is_sharded = any(_SHARDED.search(name) for name in card.files)
+    is_sharded = not card.recipe.is_users and any(_SHARDED.search(name) for name in card.files)
     return is_sharded or str(card.recipe.architecture).startswith("megatron:")
 
 

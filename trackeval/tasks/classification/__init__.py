@@ -33,6 +33,7 @@ class Classification(TaskSpec[ClassificationOptions]):
     Options = ClassificationOptions
     scorings = {"classification": ClassificationScoring}
     predictor_path = f"{__name__}.predictor:Classifier"
+    user_predictor = "UserClassifier"
     import_keys = ("positive",)
 
     def __init__(self, takes: str) -> None:
@@ -51,6 +52,13 @@ class Classification(TaskSpec[ClassificationOptions]):
         from trackeval.tasks.classification.recipe import resolve_recipe
 
         return resolve_recipe(model, options, schema)
+
+    def resolve_user_recipe(
+        self, model: JobModel, options: ClassificationOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.classification.recipe import for_function
+
+        return for_function(model, options, schema, *self._tried_function(model, options, schema))
 
     def with_threshold(
         self,

@@ -10,7 +10,9 @@ from torch import Tensor
 from ...predict.errors import TrackevalError
 from ...predict.head import SET_OUTPUTS, HeadPredictor, Piece
 from ...predict.predictor import Outputs, Predictions
+from ...predict.recipe import Recipe
 from ...predict.thresholds import decide
+from ...predict.user import UserPredictor, probabilities
 
 _SUM_TOLERANCE = 2e-2  # Of half precision.
 _LEAST = 2.0**-126  # fp32's least normal number.
@@ -31,19 +33,36 @@ class Classifier(HeadPredictor):
         return Outputs({"loss": loss, "accuracy": accuracy}, outputs)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
-        """A tie goes to the lower index."""
-        recipe, names = self.recipe, self.recipe.classes or []
-        if recipe.hides_scores:
+        if self.recipe.hides_scores:
             return columns
-        logits = as_logits(columns["scores"], recipe.outputs or "logits").double()
-        if recipe.threshold is None:
-            confidence = logits.log_softmax(1).amax(1).exp()
-            found = {"prediction": logits.argmax(1).numpy(), "confidence": confidence.numpy()}
-        else:
-            log_odds = (logits[:, 1] - logits[:, 0]).numpy()
-            found = decide(log_odds, names.index(str(recipe.positive)), recipe.threshold)
-        labels = [names[index] for index in found["prediction"].tolist()]
-        return {"label": labels, "logits": logits, **found}
+        logits = as_logits(columns["scores"], self.recipe.outputs or "logits")
+        return _decided(logits.double(), self.recipe)
+
+
+class UserClassifier(UserPredictor):
+    """Decides as `Classifier` does, from the `probabilities` of all classes."""
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        found = probabilities(columns["answers"], self.recipe.classes or [])
+        if not sum_to_one(found):
+            raise TrackevalError(
+                "load.predictor's function gave `probabilities` that do not sum to 1. Give one "
+                "for every class, or set `task: multi-label`."
+            )
+        return _decided(found.clamp(min=_LEAST).log(), self.recipe)
+
+
+def _decided(logits: Tensor, recipe: Recipe) -> Predictions:
+    """A tie goes to the lower index."""
+    names = recipe.classes or []
+    if recipe.threshold is None:
+        confidence = logits.log_softmax(1).amax(1).exp()
+        found = {"prediction": logits.argmax(1).numpy(), "confidence": confidence.numpy()}
+    else:
+        log_odds = (logits[:, 1] - logits[:, 0]).numpy()
+        found = decide(log_odds, names.index(str(recipe.positive)), recipe.threshold)
+    labels = [names[index] for index in found["prediction"].tolist()]
+    return {"label": labels, "logits": logits, **found}
 
 
 def loss_and_accuracy(output: Any) -> tuple[float, float] | None:

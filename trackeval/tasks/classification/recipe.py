@@ -10,10 +10,12 @@ from trackeval.loading.checkpoint import Checkpoint
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.head import SET_OUTPUTS
 from trackeval.predict.recipe import Recipe
+from trackeval.predict.user import Answer
 from trackeval.recipes.draft import with_stated_outputs
 from trackeval.recipes.heads import head_trial
 from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import SIGMOID
+from trackeval.recipes.user import classes_in
 from trackeval.tasks.classification.classes import classes_of, outputs_by_label
 from trackeval.tasks.classification.options import ClassificationOptions
 from trackeval.tasks.classification.predictor import loss_and_accuracy, sum_to_one
@@ -25,11 +27,37 @@ _OTHER_PROBLEMS = {"regression": "regression", "multi_label_classification": "mu
 
 
 def resolve_recipe(model: JobModel, options: ClassificationOptions, schema: DataSchema) -> Recipe:
-    checkpoint = model.checkpoint
     recipe, outputs = _tried(model, options, schema)
-    classes = classes_of(
-        schema.labels, outputs, options.classes, checkpoint.classes, checkpoint.class_order
-    )
+    return _with_classes(recipe, model.checkpoint, options, schema, outputs, None)
+
+
+def for_function(
+    model: JobModel,
+    options: ClassificationOptions,
+    schema: DataSchema,
+    recipe: Recipe,
+    answer: Answer,
+) -> Recipe:
+    outputs, names = classes_in(answer)
+    if outputs < 2:
+        raise TrackevalError(
+            "load.predictor's function gave one probability. Give one for each of the two classes."
+        )
+    # Probabilities by name are looked up, so `data.classes` may list them in any order.
+    names = None if options.classes else names
+    return _with_classes(recipe, model.checkpoint, options, schema, outputs, names)
+
+
+def _with_classes(
+    recipe: Recipe,
+    checkpoint: Checkpoint,
+    options: ClassificationOptions,
+    schema: DataSchema,
+    outputs: int | None,
+    answered: list[str] | None,
+) -> Recipe:
+    stored = answered or checkpoint.classes
+    classes = classes_of(schema.labels, outputs, options.classes, stored, checkpoint.class_order)
     recipe = recipe.changed(*classes.settings, classes=classes.names).remarking(*classes.warnings)
     if (recorded := checkpoint.recorded) and recorded.threshold is not None:
         recipe = recipe.changed(threshold=recorded.threshold, positive=recorded.positive)

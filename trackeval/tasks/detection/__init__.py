@@ -33,6 +33,7 @@ class Detection(TaskSpec[DetectionOptions]):
     Options = DetectionOptions
     scorings = {KIND: DetectionScoring}
     predictor_path = f"{__name__}.predictor:Detector"
+    user_predictor = "UserDetector"
     auto_class = "AutoModelForObjectDetection"
     import_keys = ("source", "images", "classes", "ignore")
 
@@ -49,6 +50,14 @@ class Detection(TaskSpec[DetectionOptions]):
         from trackeval.tasks.detection.recipe import resolve_recipe
 
         return resolve_recipe(model, options, schema)
+
+    def resolve_user_recipe(
+        self, model: JobModel, options: DetectionOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.detection.recipe import for_function
+
+        recipe, _ = self._tried_function(model, options, schema, alone=True)
+        return for_function(model, options, recipe)
 
     def import_predictions(self, path: Path, options: DetectionOptions) -> Imported:
         from trackeval.tasks.detection.imported import read_results

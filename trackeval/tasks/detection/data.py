@@ -21,7 +21,7 @@ from trackeval.data.items import Items
 from trackeval.data.samples import Samples
 from trackeval.data.schema import DataLabels, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
-from trackeval.errors import TrackevalError, listing
+from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.digests import json_digest
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
@@ -121,7 +121,7 @@ class AnnotatedBoxes(_Boxes):
     def __init__(self, truth: Annotations, recipe: Recipe) -> None:
         super().__init__(truth.classes, truth.context)
         self._truths, self._images = truth.truths, {image.id: image for image in truth.images}
-        names = recipe.classes or []
+        names = recipe.classes or truth.classes  # A user's function need not list its names.
         known = {truth.classes[number] for number in map(self._number, names) if number >= 0}
         if lacking := [name for name in truth.counts if name not in known]:
             first = next(i for i in truth.images if any(box.name == lacking[0] for box in i.boxes))
@@ -148,6 +148,8 @@ class ItemBoxes(_Boxes):
 
     def __init__(self, ignore: list[str], predictor: Predictor) -> None:
         self._names, self._pixels = predictor.recipe.classes or [], predictor.preprocess
+        if not self._names:
+            raise UsageError("Set data.classes to the names of the numbers in the data's `labels`.")
         classes = sorted(set(self._names) - set(ignore))
         super().__init__(classes, json_digest(classes))
 

@@ -11,6 +11,7 @@ from ...predict.errors import TrackevalError, UsageError
 from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions
 from ...predict.recipe import Recipe
+from ...predict.user import Answer, UserPredictor, entry, numbers
 from ...predict.whole_images import WholeImage, WholeImagePredictor
 
 NAME_CLASSES = "Set data.classes to the model's names from number 0 on, its background included."
@@ -43,15 +44,14 @@ class Detector(WholeImagePredictor):
         return Outputs(columns, list(outputs), notes)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
-        found: dict[str, list[Any]] = {"boxes": [], "labels": [], "scores": []}
-        for labels, boxes, scores, scale in zip(*map(columns.get, (*_KEYS, "scale")), strict=True):
-            order = scores.argsort(descending=True, stable=True)
-            corners = boxes.double()[order] * scale
+        images = []
+        for labels, boxes, scores, scale in zip(
+            *(columns[n] for n in (*_KEYS, "scale")), strict=True
+        ):
+            corners = boxes.double() * scale
             corners[:, 2:] = corners[:, 2:].maximum(corners[:, :2])
-            found["boxes"].append(corners)
-            found["labels"].append(self._named(labels[order].long().tolist()))
-            found["scores"].append(scores.double()[order])
-        return found | {"peak": columns.get("peak")}
+            images.append(_best_first(corners, _named(labels, self.recipe), scores.double()))
+        return _columns(images) | {"peak": columns.get("peak", [])}
 
     def _set_sizes(self, transform: Any) -> None:
         """torchvision's detectors resize and normalise their images themselves."""
@@ -81,14 +81,46 @@ class Detector(WholeImagePredictor):
         scale = [width / pixels.shape[-1], height / pixels.shape[-2]] * 2
         return output, _tensors(result) | {"scale": torch.tensor(scale, dtype=torch.float64)}
 
-    def _named(self, numbers: list[int]) -> list[str]:
-        names = self.recipe.classes or []
-        if numbers and not 0 <= min(numbers) <= max(numbers) < len(names):
+
+class UserDetector(UserPredictor):
+    """Its `labels` are names, or else numbers that `data.classes` names."""
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        return _columns([self._read(each) for each in columns["answers"]])
+
+    def _read(self, answer: Answer) -> tuple[Any, ...]:
+        scores = numbers(entry(answer, "scores"), "scores", -1)
+        boxes = numbers(entry(answer, "boxes"), "boxes", len(scores), 4)
+        if (boxes[:, 2:] < boxes[:, :2]).any():
             raise TrackevalError(
-                f"The detector gave the class {max(numbers)}, but there are names for "
-                f"{len(names)}. {NAME_CLASSES}"
+                "load.predictor's function gave a box that ends before it starts. Give each as "
+                "x1, y1, x2 and y2, in the image's own pixels."
             )
-        return [names[number] for number in numbers]
+        labels = entry(answer, "labels")
+        if len(labels) != len(scores) or not all(isinstance(each, str) for each in labels):
+            labels = _named(numbers(labels, "labels", len(scores)), self.recipe)
+        return _best_first(boxes, list(map(str, labels)), scores)
+
+
+def _named(labels: Tensor, recipe: Recipe) -> list[str]:
+    found, names = labels.long().tolist(), recipe.classes or []
+    if found and not 0 <= min(found) <= max(found) < len(names):
+        raise TrackevalError(
+            f"The detector gave the class {max(found)}, but there are names for {len(names)}. "
+            + NAME_CLASSES
+        )
+    return [names[number] for number in found]
+
+
+def _best_first(boxes: Tensor, labels: list[str], scores: Tensor) -> tuple[Any, ...]:
+    order = scores.argsort(descending=True, stable=True)
+    return boxes[order], [labels[place] for place in order.tolist()], scores[order]
+
+
+def _columns(images: list[tuple[Any, ...]]) -> dict[str, list[Any]]:
+    return {
+        name: [each[n] for each in images] for n, name in enumerate(("boxes", "labels", "scores"))
+    }
 
 
 def _has_more_than_boxes(output: Any) -> bool:

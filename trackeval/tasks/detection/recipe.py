@@ -24,3 +24,12 @@ def resolve_recipe(model: JobModel, options: DetectionOptions, schema: DataSchem
     if not names:
         raise TrackevalError(f"The detector does not name its classes. {NAME_CLASSES}")
     return recipe.changed(classes_setting(names, source, guessed=guessed), classes=names)
+
+
+def for_function(model: JobModel, options: DetectionOptions, recipe: Recipe) -> Recipe:
+    """Only a function that labels its boxes with numbers needs names for them."""
+    given = given_classes(options.classes)
+    if not (names := given or model.checkpoint.classes):
+        return recipe
+    source = "data.classes" if given else "the checkpoint"
+    return recipe.changed(classes_setting(names, source), classes=names)

@@ -25,6 +25,7 @@ class LanguageModeling(TaskSpec[LanguageOptions]):
     Options = LanguageOptions
     scorings = {KIND: LanguageScoring}
     predictor_path = f"{__name__}.predictor:LanguageModel"
+    user_predictor = "UserLanguageModel"
     auto_class = "AutoModelForCausalLM"
 
     def open_data(
@@ -32,7 +33,7 @@ class LanguageModeling(TaskSpec[LanguageOptions]):
     ) -> OpenedData:
         from trackeval.tasks.language_modeling.data import open_data
 
-        return open_data(options, items)
+        return open_data(model, options, items)
 
     def resolve_recipe(
         self, model: JobModel, options: LanguageOptions, schema: DataSchema

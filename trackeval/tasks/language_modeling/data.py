@@ -21,11 +21,12 @@ from trackeval.data.sources import ItemSource, ListedSource, Source
 from trackeval.data.tables import DataTable
 from trackeval.data.text_inputs import TableTexts
 from trackeval.data.texts import is_table, read_text_table, text_columns, text_keys
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.digests import json_digest
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.text_files import read_text
+from trackeval.recipes.job_model import JobModel
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
@@ -40,11 +41,17 @@ _PAIRS = (("prompt", "completion"), ("prompt", "response"), ("context", "continu
 _NOT_SCORED = -100
 
 
-def open_data(options: LanguageOptions, items: Items | None) -> OpenedData:
+def open_data(model: JobModel, options: LanguageOptions, items: Items | None) -> OpenedData:
     path = Path(options.source)
-    if items and (hasattr(items.first, "shape") or _has_tokens(items.first)):
+    are_documents = not _has_tokens(items.first) if items else is_table(path)
+    if model.is_users and not are_documents:
+        raise UsageError(
+            "load.predictor's function has its own tokenizer, so it takes whole documents. Name a "
+            "table of texts in data.source."
+        )
+    if items and not are_documents:
         return _opened(ItemSource(items), TokenizedItems(items))
-    if not items and not is_table(path):
+    if not are_documents:
         return OpenedData(DataSchema("windows"), partial(_in_windows, path, options.limit))
     reading = TableReading(options.columns, headers=[name for pair in _PAIRS for name in pair])
     table = table_of(items, ("text",)) if items else read_text_table(path, reading)
@@ -53,7 +60,7 @@ def open_data(options: LanguageOptions, items: Items | None) -> OpenedData:
 
 
 def _has_tokens(item: Any) -> bool:
-    return isinstance(item, Mapping) and "input_ids" in item
+    return hasattr(item, "shape") or (isinstance(item, Mapping) and "input_ids" in item)
 
 
 def _opened(source: Source, inputs: SampleInputs) -> OpenedData:
@@ -81,7 +88,9 @@ class NextTokens(Targets):
         info.protocol |= self._protocol
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
-        return {name: predictions[name] for name in ("nll", "correct", "tokens")}
+        return {
+            name: predictions[name] for name in ("nll", "correct", "tokens") if name in predictions
+        }
 
 
 class TextWindows(SampleInputs):

@@ -16,6 +16,7 @@ from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
 from ...predict.recipe import Recipe
 from ...predict.token_batches import by_length
 from ...predict.tokenizers import Text, Tokenizer
+from ...predict.user import UserPredictor, number_each
 from .logits import PiecewiseLogits
 from .windows import Window, windows_of
 
@@ -139,3 +140,14 @@ class LanguageModel(Predictor):
             losses.append(logits.exp_().sum(1).log() - chosen)
             hits.append(best == own)
         return torch.cat(losses), torch.cat(hits)
+
+
+class UserLanguageModel(UserPredictor):
+    """Its input is a text, or a prompt with its completion. It does not count correct tokens."""
+
+    def input_of(self, request: Request) -> Text:
+        return text_of(request, raw=True)
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        loss, tokens = (number_each(columns["answers"], name) for name in ("loss", "tokens"))
+        return {"loss": loss, "nll": loss * tokens, "tokens": tokens.long().numpy()}

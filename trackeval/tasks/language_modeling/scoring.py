@@ -36,8 +36,9 @@ class LanguageScoring(Scoring):
     legend = "A passage is as wrong as its loss is high for its length."
 
     def metrics(self) -> Sequence[Metric]:
-        has_text = self.manifest.protocol["samples"] != "tokens"
-        return [metric for metric in METRICS if has_text or "bytes" not in metric.columns]
+        lacking = {"bytes"} if self.manifest.protocol["samples"] == "tokens" else set()
+        lacking |= {"correct"} if self.manifest.model.recipe.is_users else set()
+        return [metric for metric in METRICS if lacking.isdisjoint(metric.columns)]
 
     def sample_score(self, records: Columns) -> Floats:
         size = records["bytes" if "bytes" in records else "tokens"]

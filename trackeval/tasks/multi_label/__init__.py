@@ -30,6 +30,7 @@ class MultiLabel(TaskSpec[MultiLabelOptions]):
     Options = MultiLabelOptions
     scorings = {KIND: MultiLabelScoring}
     predictor_path = f"{__name__}.predictor:Labeller"
+    user_predictor = "UserLabeller"
     import_keys = ("columns", "classes")
 
     def open_data(
@@ -45,6 +46,13 @@ class MultiLabel(TaskSpec[MultiLabelOptions]):
         from trackeval.tasks.multi_label.recipe import resolve_recipe
 
         return resolve_recipe(model, options, schema)
+
+    def resolve_user_recipe(
+        self, model: JobModel, options: MultiLabelOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.multi_label.recipe import for_function
+
+        return for_function(model, options, schema, *self._tried_function(model, options, schema))
 
     def with_threshold(
         self, recipe: Recipe, value: float | None, options: MultiLabelOptions, schema: DataSchema

@@ -38,7 +38,7 @@ def open_data(model: JobModel, options: MultiLabelOptions, items: Items | None) 
 
     headers = [*labels.LIST_HEADERS, *(numbered or ())]
     reading = TableReading(options.columns, (), False, read_labels, headers)
-    takes, decoding = usual_input(model), model.runtime.decoding
+    takes, decoding = usual_input(model, options, items), model.runtime.decoding
     source, inputs = open_labelled(options, items, takes, reading, decoding)
 
     def read_for(predictor: Predictor) -> Dataset:
@@ -63,7 +63,8 @@ class LabelSets(Targets):
                 f"{first_uses[lacking[0]]}: has the label {lacking[0]!r}, but the model's are "
                 f"{listing(names)}. Set data.classes to their names, in the outputs' order."
             )
-        self._classes = sorted(names) if numbered else names
+        are_numbers = not numbered and names == list(map(str, range(len(names))))
+        self._classes = names if are_numbers else sorted(names)
         self._numbered, self._threshold = numbered or names, recipe.threshold
         self._order = [names.index(name) for name in self._classes]
 

@@ -8,10 +8,12 @@ from trackeval.errors import TrackevalError
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.head import SET_OUTPUTS
 from trackeval.predict.recipe import Recipe
+from trackeval.predict.user import Answer
 from trackeval.recipes.draft import classes_setting, with_stated_outputs
 from trackeval.recipes.heads import HeadTrial, head_trial
 from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import SIGMOID
+from trackeval.recipes.user import classes_in
 from trackeval.tasks.multi_label.options import MultiLabelOptions
 
 
@@ -29,9 +31,22 @@ def resolve_recipe(model: JobModel, options: MultiLabelOptions, schema: DataSche
         if not recipe.outputs and (found := _find_outputs(scores, trial)):
             setting = ResolvedSetting("outputs", found, "its last sigmoid")
             recipe = recipe.changed(setting, outputs=found)
-    if checkpoint.recorded and checkpoint.recorded.threshold is not None:
-        recipe = recipe.changed(threshold=checkpoint.recorded.threshold)
+    recipe = _with_recorded_threshold(recipe, checkpoint.recorded)
     return _with_names(recipe, scores.shape[1], checkpoint.classes, given_classes(options.classes))
+
+
+def for_function(
+    model: JobModel, options: MultiLabelOptions, schema: DataSchema, recipe: Recipe, answer: Answer
+) -> Recipe:
+    outputs, names = classes_in(answer)
+    recipe = _with_recorded_threshold(recipe, model.checkpoint.recorded)
+    own = names or model.checkpoint.classes
+    return _with_names(recipe, outputs, own, None if names else given_classes(options.classes))
+
+
+def _with_recorded_threshold(recipe: Recipe, recorded: Recipe | None) -> Recipe:
+    is_set = recorded and recorded.threshold is not None
+    return recipe.changed(threshold=recorded.threshold) if recorded and is_set else recipe
 
 
 def _find_outputs(scores: Tensor, trial: HeadTrial) -> str | None:

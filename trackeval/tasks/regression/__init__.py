@@ -28,6 +28,7 @@ class Regression(TaskSpec[HeadOptions]):
     Options = HeadOptions
     scorings = {"regression": RegressionScoring}
     predictor_path = f"{__name__}.predictor:Regressor"
+    user_predictor = "UserRegressor"
     import_keys = ("columns",)
 
     def open_data(self, model: JobModel, options: HeadOptions, items: Items | None) -> OpenedData:

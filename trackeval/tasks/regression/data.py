@@ -25,7 +25,7 @@ from trackeval.tasks.regression.scoring import regression_columns
 def open_data(model: JobModel, options: HeadOptions, items: Items | None) -> OpenedData:
     labels = partial(read_numbers, named=options.columns)
     reading = TableReading(options.columns, (), False, labels, NUMBER_HEADERS)
-    takes, decoding = usual_input(model), model.runtime.decoding
+    takes, decoding = usual_input(model, options, items), model.runtime.decoding
     source, inputs = open_labelled(options, items, takes, reading, decoding)
     return OpenedData(inputs.schema(), partial(ComposedDataset, source, inputs, Numbers()))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...predict.head import HeadPredictor
 from ...predict.predictor import Predictions
+from ...predict.user import UserPredictor, number_each
 
 
 class Regressor(HeadPredictor):
@@ -12,3 +13,8 @@ class Regressor(HeadPredictor):
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
         return {"prediction": columns["scores"][:, 0].double()}
+
+
+class UserRegressor(UserPredictor):
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        return {"prediction": number_each(columns["answers"], "prediction")}

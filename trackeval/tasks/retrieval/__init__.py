@@ -28,6 +28,7 @@ class Retrieval(TaskSpec[RetrievalOptions]):
     Options = RetrievalOptions
     scorings = {"retrieval": CorpusScoring, "candidates": CandidateScoring}
     predictor_path = f"{__name__}.predictor:text_encoder"
+    user_predictor = "UserEncoder"
     auto_class = "AutoModel"
     import_keys = ("qrels",)
 

@@ -34,6 +34,7 @@ class Segmentation(TaskSpec[SegmentationOptions]):
     Options = SegmentationOptions
     scorings = {KIND: SegmentationScoring}
     predictor_path = f"{__name__}.predictor:Segmenter"
+    user_predictor = "UserSegmenter"
     auto_class = "AutoModelForSemanticSegmentation"
     import_keys = ("masks", "classes", "ignore", "reduce_labels")
 
@@ -50,6 +51,13 @@ class Segmentation(TaskSpec[SegmentationOptions]):
         from trackeval.tasks.segmentation.recipe import resolve_recipe
 
         return resolve_recipe(model, options, schema)
+
+    def resolve_user_recipe(
+        self, model: JobModel, options: SegmentationOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.segmentation.recipe import for_function
+
+        return for_function(*self._tried_function(model, options, schema, alone=True))
 
     def import_predictions(self, path: Path, options: SegmentationOptions) -> Imported:
         return read_predicted_masks(path, options)

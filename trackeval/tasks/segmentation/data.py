@@ -98,7 +98,7 @@ class MaskClasses:
     ) -> None:
         """`stored` are the checkpoint's own names, and `masks` a few to look at."""
         outputs, given = predictor.recipe.classes or [], given_classes(options.classes)
-        own = stored if stored == outputs else None
+        own = outputs if stored == outputs or predictor.recipe.is_users else None
         self.names = given or outputs
         processor = getattr(predictor, "processor", None)
         shifted = bool(getattr(processor, "do_reduce_labels", False))

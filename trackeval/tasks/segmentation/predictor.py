@@ -1,15 +1,19 @@
 """Calling a segmenter: transformers', torchvision's or the user's own."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ...predict.errors import TrackevalError
 from ...predict.predictor import Notes, Outputs, Predictions
+from ...predict.user import Answer, UserPredictor, entry
 from ...predict.whole_images import WholeImage, WholeImagePredictor
 
 
@@ -67,3 +71,37 @@ class Segmenter(WholeImagePredictor):
             return scores.max(0).indices  # On a CPU, `argmax` takes ten times as long.
         half = {"probabilities": 0.5, "log_probabilities": math.log(0.5)}
         return scores[0] > half.get(self.recipe.outputs or "logits", 0)
+
+
+class UserSegmenter(UserPredictor):
+    """Its `mask` has the image's size, and its values are places in `labels`."""
+
+    def preprocess(self, given: Any) -> Any:
+        return super().preprocess(given.image if isinstance(given, AtSize) else given)
+
+    def forward(self, batch: list[list[Any]]) -> Outputs:
+        outputs = super().forward(batch)
+        sizes = [(image.height, image.width) for piece in batch for image in piece]
+        return Outputs({**outputs.columns, "sizes": sizes}, outputs.raw)
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        masks = list(map(self._mask, columns["answers"], columns["sizes"]))
+        return {"mask": masks, "labels": [self.recipe.classes] * len(masks)}
+
+    def _mask(self, answer: Answer, size: tuple[int, int]) -> Any:
+        given, names = entry(answer, "mask"), self.recipe.classes or []
+        if isinstance(given, bytes):
+            given = Image.open(io.BytesIO(given), formats=["PNG"])
+        mask = np.asarray(given.cpu().numpy() if isinstance(given, Tensor) else given)
+        is_valid = mask.shape == size and mask.dtype.kind in "biu"
+        if not is_valid or mask.min() < 0 or mask.max() >= len(names):
+            raise TrackevalError(
+                f"load.predictor's function gave a `mask` of {mask.dtype} {list(mask.shape)}. Give "
+                f"whole numbers from 0 to {len(names) - 1}, at the image's own size, {list(size)}."
+            )
+        if list(map(str, entry(answer, "labels"))) != names:
+            raise TrackevalError(
+                "load.predictor's function gave other `labels` than for the first image. Give the "
+                "names of all the model's classes each time."
+            )
+        return mask.astype(np.int32)

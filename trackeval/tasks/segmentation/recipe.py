@@ -8,6 +8,7 @@ from trackeval.errors import TrackevalError
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
+from trackeval.predict.user import Answer, entry
 from trackeval.recipes.draft import first_draft, with_stated_outputs
 from trackeval.recipes.images import with_whole_images
 from trackeval.recipes.job_model import JobModel
@@ -43,3 +44,7 @@ def _tried(model: JobModel, recipe: Recipe, schema: DataSchema) -> tuple[Recipe,
             setting = ResolvedSetting("outputs", "probabilities", "its last sigmoid")
             recipe = recipe.changed(setting, outputs="probabilities")
     return recipe, max(2, len(scores))
+
+
+def for_function(recipe: Recipe, answer: Answer) -> Recipe:
+    return recipe.changed(classes=list(map(str, entry(answer, "labels"))))

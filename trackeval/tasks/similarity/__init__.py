@@ -25,6 +25,7 @@ class Similarity(TaskSpec[SimilarityOptions]):
     Options = SimilarityOptions
     scorings = {KIND: SimilarityScoring}
     predictor_path = f"{__name__}.predictor:PairScorer"
+    user_predictor = "UserPairScorer"
     auto_class = "AutoModel"
 
     def open_data(

@@ -41,7 +41,7 @@ def open_data(options: SimilarityOptions, items: Items | None) -> OpenedData:
             "in data.columns.input=[a, b]."
         )
     source = ListedSource(samples, options.limit, items)
-    schema = encoder_schema(next(source.listing.column("input"))[0])
+    schema = encoder_schema(tuple(next(source.listing.column("input"))))
     return OpenedData(schema, partial(ComposedDataset, source, TableTexts(source), PairScores()))
 
 

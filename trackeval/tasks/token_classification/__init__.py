@@ -29,6 +29,7 @@ class TokenClassification(TaskSpec[TaggingOptions]):
     Options = TaggingOptions
     scorings = {KIND: EntityScoring}
     predictor_path = f"{__name__}.predictor:Tagger"
+    user_predictor = "UserTagger"
     auto_class = "AutoModelForTokenClassification"
     import_keys = ("columns", "classes", "strict")
 

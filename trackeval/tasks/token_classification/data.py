@@ -71,9 +71,12 @@ class WordTags(Targets):
     kind = KIND
 
     def __init__(self, corpus: Corpus, names: list[str], strict: bool) -> None:
-        _require_types(corpus, names)
+        """A user's function lists no `names`, and is taken to tag in the data's scheme."""
+        if names:
+            _require_types(corpus, names)
         self._types, self._grouping = corpus.types, corpus.grouping
-        self._names, self._strict = names, strict
+        self._names = names or sorted({tag for each in corpus.sentences for tag in each.tags})
+        self._strict = strict
 
     def describe(self, info: DataInfo) -> None:
         info.columns = [name for name in info.columns if name.startswith("data.")]

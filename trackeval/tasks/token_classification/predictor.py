@@ -12,6 +12,7 @@ from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
 from ...predict.recipe import Recipe
 from ...predict.token_batches import by_length
+from ...predict.user import UserPredictor, entry, numbers
 
 _WINDOWS = "{} sentence(s) were longer than the model's limit, and went in overlapping windows."
 _Words = Sequence[str]
@@ -127,3 +128,28 @@ class Tagger(Predictor):
                 "`logits`. Check the model and `task`."
             )
         return [each[w.places] for each, w in zip(logits.float(), windows, strict=True)]
+
+
+class UserTagger(UserPredictor):
+    """Its input is a sentence's list of words. Without `confidences`, each tag's is 1."""
+
+    def input_of(self, request: Request) -> _Words:
+        return str(request["text"]).split()
+
+    def forward(self, batch: list[list[Any]]) -> Outputs:
+        sentences = [list(words) for piece in batch for words in piece]
+        outputs = super().forward(batch)
+        return Outputs({**outputs.columns, "words": sentences}, outputs.raw)
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        tags, confidences = [], []
+        for words, answer in zip(columns["words"], columns["answers"], strict=True):
+            tags.append(said := list(entry(answer, "tags")))
+            if len(said) != len(words) or not all(isinstance(tag, str) for tag in said):
+                raise TrackevalError(
+                    f"load.predictor's function gave the tags {said!r:.80} for {len(words)} words. "
+                    "Give one for each word, by its name."
+                )
+            given = answer.get("confidences", [1] * len(words))
+            confidences.append(numbers(given, "confidences", len(words)).float())
+        return {"words": columns["words"], "tags": tags, "confidences": confidences}
