@@ -74,11 +74,15 @@ def _boxes(path: Path, names: list[str], image: AnnotatedImage) -> list[Box]:
             continue
         try:
             index, *values = map(float, line.split())
+            if len(values) >= 6 and len(values) % 2 == 0:
+                xs, ys = values[::2], values[1::2]
+                centre = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2]
+                values = [*centre, max(xs) - min(xs), max(ys) - min(ys)]
             x, y, width, height = values
         except ValueError:
             raise TrackevalError(
                 f"{path}, line {number}: expected a class and four numbers, with spaces between. "
-                "Polygons and scores are not read."
+                "Scores are not read."
             ) from None
         if not (index.is_integer() and 0 <= index < len(names)):
             raise TrackevalError(

@@ -1,0 +1,43 @@
+"""Ordinary models and exports, each with a value that was obtained without trackeval."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from trackeval.cli.app import app
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# The labelling tools' exports.
+EXPORTS = """
+yolo-polygons
+"""
+
+# Models, as their own libraries run them.
+MODELS = """
+"""
+
+# Tables and texts.
+TEXTS = """
+"""
+
+
+@pytest.mark.parametrize("name", [*EXPORTS.split(), *MODELS.split(), *TEXTS.split()])
+def test_a_case_gives_its_right_value(shared, name, monkeypatch):
+    monkeypatch.delenv("TRACKEVAL_DEBUG")
+    shutil.copytree(shared / "cases" / name, ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    case = json.loads(Path("case.json").read_text())
+    arguments = [*case["args"], "--out", "out", "--json"]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    if "expected" not in case or (result.exit_code and "or_refuse" in case):
+        assert result.exit_code
+        assert case["or_refuse"] in result.output
+        return
+    assert result.exit_code == 0, result.output
+    run = json.loads(result.stdout)
+    found = {metric: run["metrics"][metric] for metric in case["expected"]}
+    assert found == pytest.approx(case["expected"], abs=case["tolerance"])
+    assert not run["doubts"]
