@@ -16,11 +16,11 @@ from tests.kit.backends import only
 from tests.kit.consumer import Consumer
 from tests.kit.project import NET, cli_json, weights
 from trackeval.promotion.carried_code import package_for
-from trackeval.tasks import TASKS
+from trackeval.tasks import all_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PACKAGE = Path(trackeval.__file__).parent
-PREDICTORS = {getattr(task, "predictor_path", None) for task in TASKS.values()} - {None}
+PREDICTORS = {getattr(task, "predictor_path", None) for task in all_tasks()} - {None}
 WITH_A_HOOK = (
     NET.replace("hold_after=None", "hold_after=None, order=(0, 1, 2)")
     .replace("self.calls, self", "self.order, self.calls, self")

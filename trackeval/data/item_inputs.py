@@ -117,7 +117,7 @@ class ItemTensors(ItemInputs):
     takes = "tensors"
 
     def schema(self) -> DataSchema:
-        return replace(super().schema(), tensors=_described(self.pick(self._items.first)))
+        return replace(super().schema(), tensors=described_tensors(self.pick(self._items.first)))
 
     def pick(self, item: Any) -> Any:
         return take_apart(item).inputs
@@ -177,7 +177,7 @@ def _named_inputs(item: Any) -> Mapping[str, Any]:
     return inputs if isinstance(inputs, Mapping) else {"": inputs}
 
 
-def _described(sample: Any) -> dict[str, TensorInput]:
+def described_tensors(sample: Any) -> dict[str, TensorInput]:
     """Return nothing unless the sample is one array, or a mapping with some."""
     if isinstance(sample, Mapping):
         named = {name: value for name, value in sample.items() if _is_array(value)}

@@ -121,6 +121,8 @@ def _describe_model(
     )
     if model.user_code:
         info.user_code = model.user_code
+    if model.task_code and recipe.served_task:
+        info.task_code = model.task_code
     if trained := model.training_run:
         link = trained.link or ""
         shown = link if config.mask(link) == link else None  # The address may be a secret's value.

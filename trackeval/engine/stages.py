@@ -231,6 +231,7 @@ def _load_checkpoint(
             located.path, pipeline.load, job.task.auto_class, job.card, lazy=split, digest=hashes
         )
         model.source, model.training_run = located.source, located.training_run
+        model.may_upload_code = pipeline.load.upload_code
         return model, device if split else place_model(model, settings, device)
 
     model, device = group.on_all(read)

@@ -85,8 +85,10 @@ class LoadedModel:
     """The checkpoint's reference, pinned where it can be."""
     training_run: TrainingRun | None = None
     user_code: UserCode | None = None
+    task_code: UserCode | None = None
     code_files: dict[str, bytes] = field(default_factory=dict)
     """The contents of those files, as they were when the model was built."""
+    may_upload_code: bool = True
     doubts: list[Doubt] = field(default_factory=list)
     parameters: int | None = 0
     """None for a model that the user's own function runs."""

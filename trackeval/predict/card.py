@@ -14,6 +14,7 @@ from .text_files import read_json
 CARD = "trackeval.json"  # Beside the weights of a registered version.
 CODE = "user_code"  # In a run folder and in a version.
 CONVERTED = "converted_weights"
+TASK_CODE = "custom-task"  # Within that, by a name which no import can take.
 MLMODEL = "MLmodel"
 CARD_FORMAT = 1
 
@@ -51,6 +52,11 @@ class ModelCard(JsonModel):
     other_files: dict[str, str] | None = None
     """The same for the rest of the checkpoint, such as a chat template. 0.1.0 did not record it."""
     user_code: UserCode | None = None
+    task_code: UserCode | None = None
+    """The files of a custom task that is served. Its `architecture` names the task.
+
+    They hold its metrics too, so only the recipe's digest of `predict` counts in the identity.
+    """
     tensors: dict[str, TensorInput] = {}
     """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
     image_size: list[int] | None = None
@@ -67,6 +73,13 @@ class ModelCard(JsonModel):
     @property
     def all_files(self) -> dict[str, str]:
         return self.files | (self.other_files or {})
+
+    @property
+    def stored_code(self) -> dict[str, str]:
+        """The SHA-256 of each of the user's files that a run folder or a version keeps."""
+        own = self.user_code.files if self.user_code and self.user_code.uploaded else {}
+        of_task = self.task_code.files if self.task_code else {}
+        return own | {f"{TASK_CODE}/{name}": sha for name, sha in of_task.items()}
 
     @property
     def is_whole_module(self) -> bool:

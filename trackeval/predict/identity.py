@@ -83,7 +83,8 @@ def executable_digest(card: ModelCard) -> str:
     """Identify the part of a model that runs when it is loaded, whatever its weights are."""
     code, recipe = card.user_code, card.recipe
     files = code and [code.architecture, code.files]
-    return json_digest([recipe.architecture, recipe.args, files, _program(card)])
+    of_task = [card.task_code.architecture, card.task_code.files] if card.task_code else []
+    return json_digest([recipe.architecture, recipe.args, files, _program(card), *of_task])
 
 
 def _program(card: ModelCard) -> list[str] | None:

@@ -1,6 +1,8 @@
 """All that a predictor needs of a model that has been loaded."""
 
 import copy
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from .errors import blamed_on
+from .errors import UsageError, blamed_on
 from .quiet import quiet_transformers
 from .runtime import Runtime
 from .tokenizers import Tokenizer, live_tokenizer
@@ -23,6 +25,8 @@ class Model:
     path: Path | None
     """The checkpoint's folder or file. A model that was passed in memory has none."""
     runtime: Runtime
+    user_task: Any = field(default=None, kw_only=True)
+    """The object of a custom task whose `predict` is served."""
     _tokenizers: dict[object, Tokenizer] = field(default_factory=dict, init=False)
 
     @property
@@ -41,6 +45,15 @@ class Model:
         """Return a copy of the checkpoint's transformers processor, for the caller to configure."""
         return copy.deepcopy(self._image_processor)
 
+    def asked_for(self, method: Callable[..., Any]) -> dict[str, Any]:
+        """Return the `tokenizer` or the `processor`, if a user's method has such a parameter."""
+        names, found = inspect.signature(method).parameters, {}
+        if "tokenizer" in names:
+            found["tokenizer"] = self.tokenizer(None).inner
+        if "processor" in names:
+            found["processor"] = self._processor
+        return found
+
     def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
         if tower and tower.tokenizer:
             return tower.tokenizer(max_length)
@@ -52,6 +65,14 @@ class Model:
 
     @cached_property
     def _image_processor(self) -> Any:
-        reading = blamed_on(f"Reading the image processor in {self.path}")
-        with quiet_transformers() as library, reading:
-            return library.AutoImageProcessor.from_pretrained(self.path, trust_remote_code=False)
+        return self._read("AutoImageProcessor")
+
+    @cached_property
+    def _processor(self) -> Any:
+        return self._read("AutoProcessor")
+
+    def _read(self, auto_class: str) -> Any:
+        if self.path is None or not self.path.is_dir():
+            raise UsageError(f"{self.name}: has no processor. Name a transformers folder.")
+        with quiet_transformers() as library, blamed_on(f"Reading the processor in {self.path}"):
+            return getattr(library, auto_class).from_pretrained(self.path, trust_remote_code=False)

@@ -24,6 +24,16 @@ class TensorInput(JsonModel):
     shape: list[int]
 
 
+class ServedTask(JsonModel):
+    """How a custom task's `predict` answers requests."""
+
+    code: str
+    """A digest of that method, and of what it uses."""
+    takes: str
+    outputs: dict[str, Any]
+    """The type of each column that it returns, by name."""
+
+
 class Recipe(JsonModel):
     """All that decides a model's answers besides its weights.
 
@@ -46,6 +56,7 @@ class Recipe(JsonModel):
     """The class of a binary classifier that the threshold is for."""
     outputs: str | None = None
     """`load.outputs`, if it was set or found not to be logits."""
+    served_task: ServedTask | None = None
 
     # The fields below are no part of the model's identity, and are not written with the rest.
     tensors: dict[str, TensorInput] = Field(default={}, exclude=True)
@@ -71,6 +82,8 @@ class Recipe(JsonModel):
     @property
     def takes(self) -> str:
         """The kind of input: `texts`, `images`, or `tensors` that a data set has prepared."""
+        if self.served_task:
+            return self.served_task.takes
         if self.is_users:
             return str(self.preprocess["input"])
         if "max_length" in self.preprocess:

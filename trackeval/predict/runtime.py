@@ -96,7 +96,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _is_ragged(column: Any) -> bool:
-    return isinstance(column, list) and bool(column) and isinstance(column[0], Tensor)
+    return isinstance(column, list) and bool(column) and all(isinstance(x, Tensor) for x in column)
 
 
 def _fetching(column: Any) -> Callable[[], Any]:

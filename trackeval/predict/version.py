@@ -1,5 +1,6 @@
 """Loading a version's folder as the predictor that was evaluated."""
 
+import inspect
 import os
 import re
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch
 from .building.lightning import as_data, trainer_state
 from .building.model import SavedModel, build_model
 from .building.names import ADAPTER_FILES, ADAPTER_GROUP
-from .card import VersionCard
+from .card import TASK_CODE, VersionCard
 from .errors import NotServableError, TrackevalError, listing
 from .interface import Interface
 from .model import Model
@@ -76,7 +77,7 @@ def load_version(
         module = build_model(saved, recipe.changed(args=args), auto_class).module
     on_gpu = torch.cuda.is_available() and not isinstance(module, OnnxModel)
     runtime = Runtime(torch.device("cuda" if on_gpu else "cpu"))
-    model = Model(module.to(runtime.device), card.checkpoint, runtime)
+    model = Model(module.to(runtime.device), card.checkpoint, runtime, user_task=_task(card))
     return Served(make_predictor(model, recipe), interface)
 
 
@@ -102,6 +103,16 @@ def _snapshot(card: VersionCard) -> Snapshot | None:
             "its code was kept back (load.upload_code), and the working directory does not have "
             f"{listing(card.user_code.files)} as evaluated"
         ) from None
+
+
+def _task(card: VersionCard) -> Any:
+    """Make the object of a custom task, from the files that were stored with the model."""
+    if card.task_code is None:
+        return None
+    code = Snapshot(card.code_folder / TASK_CODE, card.task_code.files)
+    with code.building():
+        found = code.load(str(card.task_code.architecture))
+        return found() if inspect.isclass(found) or inspect.isroutine(found) else found
 
 
 def _arguments(stored: Any, hyperparameters: Any) -> Any:

@@ -10,7 +10,7 @@ from trackeval.promotion.load_check import LoadCheck, check_in_new_process
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.versions import is_loadable
 from trackeval.runs.run import StoredRun
-from trackeval.tasks import TASKS
+from trackeval.tasks import task_that_serves
 from trackeval.tasks.servable import why_not_servable
 from trackeval.usercode import trust
 from trackeval.utils.cache import scratch
@@ -58,7 +58,9 @@ def why_not_loadable(registry: Registry, version: Version) -> str | None:
 def _carries_known_code(folder: Path, card: VersionCard) -> bool:
     from trackeval.promotion.mlflow_model import carries_known_code  # It imports MLflow.
 
-    return carries_known_code(folder, TASKS[card.task].path_of_predictor(card.recipe))
+    return carries_known_code(
+        folder, task_that_serves(card.task, card).path_of_predictor(card.recipe)
+    )
 
 
 def _changed_files(folder: Path, version: Version) -> list[str]:

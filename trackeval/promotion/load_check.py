@@ -22,7 +22,7 @@ from trackeval.predict.errors import blamed_on
 from trackeval.predict.interface import Interface
 from trackeval.promotion.requirements import requirements
 from trackeval.runs.run import StoredRun
-from trackeval.tasks import TASKS
+from trackeval.tasks import task_that_serves
 from trackeval.tasks.example import TOLERANCE, as_stored, differences, example_input
 from trackeval.tasks.reproduction import Reproduction
 from trackeval.tasks.servable import interface_of
@@ -126,7 +126,9 @@ def _try_directly(
     model, how = load_stored(card, allow_code=allow_code), run.manifest.evaluate
     exact = how and how.precision == "fp32" and how.decoder != "nvJPEG"
     with blamed_on("Running the model"):
-        found = TASKS[card.task].reproduce(model.predictor, run, TOLERANCE if exact else _ROUGH)
+        found = task_that_serves(card.task, card).reproduce(
+            model.predictor, run, TOLERANCE if exact else _ROUGH
+        )
     return found, _attempt(lambda: model.predict([example_input(model.interface)])[0])
 
 

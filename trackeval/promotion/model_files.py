@@ -89,13 +89,12 @@ class ModelSources:
         return {name: path if name in renamed else inside(root, name) for name in names}
 
     def _code(self, model: ModelInfo, version: Reference | None) -> dict[str, bytes]:
-        if model.user_code is None or not model.user_code.uploaded:
-            return {}
-        files = {name: inside(self.run.path / CODE, name) for name in model.user_code.files}
+        hashes = model.stored_code
+        files = {name: inside(self.run.path / CODE, name) for name in hashes}
         if not _all_there(files):
-            files = self._from_version(model.user_code.files, version) or files
+            files = self._from_version(hashes, version) or files
         for name, path in files.items():
-            if not path.is_file() or file_sha256(path) != model.user_code.files[name]:
+            if not path.is_file() or file_sha256(path) != hashes[name]:
                 raise TrackevalError(
                     f"{path}: is missing, or is not the file that was evaluated. Restore it, or "
                     "evaluate the checkpoint again."

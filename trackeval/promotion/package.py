@@ -20,7 +20,7 @@ from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import NotServableError
 from trackeval.promotion.requirements import requirements
 from trackeval.runs.manifest import Manifest, ModelInfo
-from trackeval.tasks import TASKS
+from trackeval.tasks import task_that_serves
 from trackeval.tasks.servable import interface_of
 from trackeval.utils.cache import folder_hashes
 from trackeval.utils.files import write_json
@@ -87,7 +87,7 @@ def _add_mlflow_files(folder: Path, manifest: Manifest, card: ModelCard) -> Serv
         interface = interface_of(manifest.task, card, may_lack_code=True)
     except NotServableError:
         return None  # The version then only keeps the weights, and its page says why.
-    task = TASKS[manifest.task]
+    task = task_that_serves(manifest.task, card)
     save_mlflow_files(
         folder, task.path_of_predictor(card.recipe), interface, requirements(manifest, card)
     )

@@ -35,8 +35,8 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
     versions = {name: evaluated.get(name) or _installed(name) for name in names}
     # PyPI has no local builds, such as 2.14.1+cpu.
     pinned = {name: f"{name}=={v.partition('+')[0]}" if v else name for name, v in versions.items()}
-    for line in card.user_code.requirements if card.user_code else ():
-        pinned[line.partition("==")[0].lower()] = line
+    for code in filter(None, (card.task_code, card.user_code)):
+        pinned |= {line.partition("==")[0].lower(): line for line in code.requirements}
     return sorted(pinned.values(), key=str.lower)
 
 

@@ -9,7 +9,7 @@ from trackeval.predict.card import ModelCard, VersionCard
 from trackeval.predict.served import Served
 from trackeval.predict.version import load_version, read_saved
 from trackeval.predict.weights.single_file import Reading
-from trackeval.tasks import TASKS
+from trackeval.tasks import task_that_serves
 from trackeval.tasks.servable import interface_of
 
 _ONLY_DATA = ("saved:Exported", "saved:OnnxModel")
@@ -24,7 +24,7 @@ def load_stored(card: VersionCard, *, allow_code: bool) -> Served:
     interface = interface_of(card.task, card, may_lack_code=True)
     if not allow_code:
         _require_no_code(card)
-    task = TASKS[card.task]
+    task = task_that_serves(card.task, card)
     return load_version(
         card, task.predictor, interface, task.auto_class, allow_pickle=allow_code, read=_read
     )
@@ -33,7 +33,7 @@ def load_stored(card: VersionCard, *, allow_code: bool) -> Served:
 def _require_no_code(card: ModelCard) -> None:
     """Refuse a stored model that is more than data."""
     unusual = [name for name, value in card.recipe.args.items() if not is_storable(name, value)]
-    if code := card.user_code:
+    if code := card.user_code or card.task_code:
         what = f"the code stored with it ({listing(code.files or [code.architecture])})"
     elif card.is_whole_module and card.recipe.architecture not in _ONLY_DATA:
         what = "the code in its checkpoint, which is a pickled module or TorchScript"

@@ -1,6 +1,6 @@
 """How a job runs its model: in which processes, on which fast path, and with which caches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from trackeval.distributed.group import ProcessGroup
 from trackeval.errors import ProcessError, TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel
 from trackeval.loading.formats.markers import tokenizer_files
+from trackeval.predict.card import TASK_CODE, UserCode
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.model import Model
@@ -104,6 +105,11 @@ class JobModel(Model):
     def is_users(self) -> bool:
         """Whether the user's own function runs it, as `load.predictor` has it."""
         return isinstance(self.module, UserFunction)
+
+    def keep_task_code(self, code: UserCode, files: Mapping[str, bytes]) -> None:
+        """Have a custom task's files stored with the run, for a version to carry."""
+        self.loaded.task_code = code
+        self.loaded.code_files |= {f"{TASK_CODE}/{name}": each for name, each in files.items()}
 
     def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
         """A tokenizer beside a single file of weights becomes a part of that checkpoint."""

@@ -3,6 +3,8 @@
 from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError, suggestion
+from trackeval.predict.card import ModelCard
+from trackeval.predict.errors import NotServableError
 from trackeval.runs.manifest import Manifest
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks.classification import Classification
@@ -45,6 +47,17 @@ def find_task(name: str, custom: object = None) -> TaskSpec[Any]:
         return CustomTask(name if custom is None else custom)
     if name not in TASKS:
         raise UsageError(f"Unknown task {name!r}. {suggestion(name, TASKS)}")
+    return TASKS[name]
+
+
+def task_that_serves(name: str, card: ModelCard) -> TaskSpec[Any]:
+    """Return the task of a stored model. A custom one's name is that of its class."""
+    if card.task_code:
+        return CustomTask(None)
+    if name not in TASKS or card.recipe.served_task:
+        raise NotServableError(
+            "a custom task scores a model, but does not say what it predicts; give it a `predict`"
+        )
     return TASKS[name]
 
 

@@ -13,7 +13,7 @@ from trackeval.predict.interface import Interface
 from trackeval.predict.served import Served
 from trackeval.recipes.job_model import JobModel
 from trackeval.runs.manifest import Manifest
-from trackeval.tasks import TASKS
+from trackeval.tasks import task_that_serves
 from trackeval.tasks.servable import interface_of
 
 TOLERANCE = 2e-3
@@ -39,7 +39,7 @@ def record_answer(model: JobModel, manifest: Manifest) -> None:
     with suppress(Exception):
         interface = interface_of(manifest.task, card, may_lack_code=True)
         # The card has the threshold, which may have been fitted since the run began.
-        predictor = TASKS[manifest.task].predictor(model, card.whole_recipe())
+        predictor = task_that_serves(manifest.task, card).predictor(model, card.whole_recipe())
         (answer,) = Served(predictor, interface).predict([example_input(interface)])
         card.example_answer = as_stored(answer)
     runtime.precision = precision

@@ -3,7 +3,7 @@
 from trackeval.predict.card import ModelCard
 from trackeval.predict.errors import NotServableError
 from trackeval.predict.interface import Interface
-from trackeval.tasks import TASKS
+from trackeval.tasks import task_that_serves
 
 _NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:")
 
@@ -18,15 +18,14 @@ def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> 
             "it was evaluated in memory, where neither its code nor its preprocessing is "
             "recorded; evaluate the saved checkpoint with `trackeval run`"
         )
-    if task not in TASKS:
-        raise NotServableError("a custom task scores a model, but does not say what it predicts")
+    spec = task_that_serves(task, card)
     if card.user_code is None and not architecture.startswith(_NEED_NO_CODE):
         raise NotServableError(
             f"the code of {architecture} was not stored with it; evaluate the checkpoint again"
         )
     if card.user_code and not card.user_code.uploaded and not may_lack_code:
         raise NotServableError("its code was kept back by load.upload_code")
-    return TASKS[task].interface(card.whole_recipe())
+    return spec.interface(card.whole_recipe())
 
 
 def why_not_servable(task: str, card: ModelCard) -> str | None:

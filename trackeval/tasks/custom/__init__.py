@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from trackeval.predict.interface import Interface, interface_for
 from trackeval.predict.recipe import Recipe
 from trackeval.tasks.custom.interface import Task
 from trackeval.tasks.custom.options import CustomOptions
@@ -25,6 +26,7 @@ class CustomTask(TaskSpec[CustomOptions]):
 
     Options = CustomOptions
     scorings = {"own": CustomScoring}
+    predictor_path = f"{__name__}.served:TaskPredictor"
 
     def __init__(self, task: Any) -> None:
         self._given = task
@@ -37,12 +39,20 @@ class CustomTask(TaskSpec[CustomOptions]):
     def resolve_recipe(self, model: JobModel, options: CustomOptions, schema: DataSchema) -> Recipe:
         from trackeval.tasks.custom.recipe import resolve_recipe
 
-        return resolve_recipe(model, options, schema, self._task)
+        reference = self._given if isinstance(self._given, str) else None
+        return resolve_recipe(model, options, schema, self._task, reference)
 
     def predictor(self, model: Model, recipe: Recipe) -> Predictor:
+        """A pipeline's task is run by its `score`, and a stored model's by its `predict`."""
         from trackeval.tasks.custom.predictor import CustomPredictor
 
+        if self._given is None:
+            return super().predictor(model, recipe)
         return CustomPredictor(model, recipe, self._task)
+
+    def interface(self, recipe: Recipe) -> Interface:
+        assert recipe.served_task is not None
+        return interface_for(recipe, recipe.served_task.outputs)
 
     @cached_property
     def _task(self) -> Task:

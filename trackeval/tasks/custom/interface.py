@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class Task(Protocol):
-    """A way to score a model. Name the class or an instance as `task: file.py:Name`."""
+    """A way to score a model. Name the class or an instance as `task: file.py:Name`.
+
+    With a method `predict(model, inputs)`, which returns columns too, the model can be served.
+    """
 
     @property
     def metrics(self) -> Sequence[Metric]:

@@ -34,6 +34,7 @@ class CustomPredictor(Predictor):
     def __init__(self, model: Model, recipe: Recipe, task: Task) -> None:
         super().__init__(model, recipe)
         self._task, self._name = task, type(task).__name__
+        self._extras = model.asked_for(task.score)
         self._images = ImageKind(model, image_steps(model, recipe)) if recipe.preprocess else None
         self.image_steps = self._images.steps if self._images else None
 
@@ -65,7 +66,8 @@ class CustomPredictor(Predictor):
         return Outputs(columns, outputs[0] if len(outputs) == 1 else outputs)
 
     def _score(self, batch: Any, samples: int) -> pa.Table:
-        columns = self.runtime.call(self._task.score, self.model.module, self.runtime.move(batch))
+        batch = self.runtime.move(batch)
+        columns = self.runtime.call(self._task.score, self.model.module, batch, **self._extras)
         if not isinstance(columns, Mapping) or {"id", "step"} & columns.keys():
             raise TrackevalError(
                 f"{self._name}.score must return a mapping from column names, other than `id` and "
