@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote_plus, unquote, unquote_plus
 
@@ -64,14 +64,18 @@ def redact(text: str, *addresses: str) -> str:
     In running text an address ends at a space, so a password that has one is found only if its
     address is among `addresses` or in the environment.
     """
-    for address in (*addresses, *os.environ.values()):
+    return _redact(text, addresses, dict(os.environ))
+
+
+def _redact(text: str, addresses: Sequence[str], environment: Mapping[str, str]) -> str:
+    for address in (*addresses, *environment.values()):
         if _ADDRESS.fullmatch(address):
             for spelled in (address, repr(address)[1:-1]):
                 text = text.replace(spelled, without_credentials(address))
             text = text.replace(f"://{login_of(address)}", "://")
             for key, value in _QUERY_SECRET.findall(address):
                 text = text.replace(key[1:] + value, f"{key[1:]}***")
-    for name, value in os.environ.items():
+    for name, value in environment.items():
         if value in text and name != "PWD" and is_secret_name(name):
             text = _hide(text, value)
     text = _ADDRESS_IN_TEXT.sub(lambda found: without_credentials(found[0]), text)
@@ -100,14 +104,18 @@ def redacted_error(error: BaseException, *addresses: str) -> str:
 
 def redact_tree(value: Any) -> Any:
     """Redact every string in nested JSON, and whole values under keys such as `password`."""
+    return _redact_tree(value, dict(os.environ))  # Reading `os.environ` decodes each variable.
+
+
+def _redact_tree(value: Any, environment: Mapping[str, str]) -> Any:
     if isinstance(value, Mapping):
         return {
-            key: "***" if _holds_secret(key, item) else redact_tree(item)
+            key: "***" if _holds_secret(key, item) else _redact_tree(item, environment)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [redact_tree(item) for item in value]
-    return redact(value, value) if isinstance(value, str) else value
+        return [_redact_tree(item, environment) for item in value]
+    return _redact(value, [value], environment) if isinstance(value, str) else value
 
 
 def _holds_secret(key: object, item: object) -> bool:
