@@ -1,3 +1,5 @@
+import compileall
+import gc
 import gzip
 import os
 import shutil
@@ -18,6 +20,10 @@ os.environ.update(
 )
 if _data := os.environ.get("TRACKEVAL_TEST_DATA"):
     os.environ["TRACKEVAL_TEST_DATA"] = str(Path(_data).resolve())
+# As the command line does: a million objects of libraries would be searched again and again.
+gc.set_threshold(50_000, 20, 20)
+# Where Python is told to write no bytecode, each new process would compile the package.
+compileall.compile_dir(Path(__file__).parents[1] / "trackeval", quiet=2)
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402

@@ -9,6 +9,8 @@ from PIL import Image
 
 import trackeval
 from tests.kit.project import PIPELINES, cli_json, used
+from trackeval.gating.leaderboard import leaderboard
+from trackeval.runs.suite import StoredSuite
 
 pytestmark = pytest.mark.slow
 
@@ -61,25 +63,36 @@ def test_transformers_models_agree_with_transformers(name, shared, tmp_path):
     assert records["loss"].to_pylist() == pytest.approx(losses.tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("activation", "correct", "batch_size"),
-    [
-        ("leakyrelu", 8892, 1),
-        ("leakyrelu", 8892, 999),
-        ("swish", 8873, 64),
-        ("tanh", 8759, 999),
-        ("sigmoid", 1000, 64),
-    ],
-)
-def test_published_fashion_scores(activation, correct, batch_size, shared, fashion_images):
-    run = trackeval.run(
-        PIPELINES / "fashion.yaml",
-        {"load.args.activation": activation, "evaluate.batch_size": batch_size, "track": "none"},
-        checkpoint=shared / f"fashion-mnist/FashionMNIST_{activation}.tar",
-        data=fashion_images,
-    )
+def test_published_fashion_scores_at_any_batch_size_and_their_leaderboard(shared, fashion_images):
+    def run(activation, batch_size, *overrides):
+        settings = [f"load.args.activation={activation}", f"evaluate.batch_size={batch_size}"]
+        done = trackeval.run(
+            PIPELINES / "fashion.yaml",
+            [*settings, "track=none", *overrides],
+            checkpoint=shared / f"fashion-mnist/FashionMNIST_{activation}.tar",
+            data=fashion_images,
+        )
+        assert f"batches of {batch_size}" in used(done)["device"]
+        return done
 
-    assert run.metrics["accuracy"] == correct / 10_000
-    assert f"batches of {batch_size}" in used(run)["device"]
-    if activation == "leakyrelu":
-        assert run.metrics["loss"] == pytest.approx(0.369090, abs=2e-6)
+    sizes = {"tanh": 999, "swish": 64, "leakyrelu": 999, "sigmoid": 64}
+    runs = {activation: run(activation, size) for activation, size in sizes.items()}
+
+    published = {"leakyrelu": 0.8892, "swish": 0.8873, "tanh": 0.8759, "sigmoid": 0.1}
+    assert {name: each.metrics["accuracy"] for name, each in runs.items()} == published
+    assert runs["leakyrelu"].metrics["loss"] == pytest.approx(0.369090, abs=2e-6)
+
+    singly = run("leakyrelu", 1, "data.limit=300").records().to_pandas().set_index("id")
+    together = runs["leakyrelu"].records().to_pandas().set_index("id").loc[singly.index]
+    assert len(singly) == 300 and list(singly.prediction) == list(together.prediction)
+    assert list(singly.loss) == pytest.approx(list(together.loss), abs=1e-4)
+    assert singly.loss.mean() == pytest.approx(together.loss.mean(), abs=2e-6)
+
+    # Against leakyrelu, swish breaks 259 and fixes 240 images; tanh breaks 414 and fixes 281.
+    metric, places = leaderboard([StoredSuite.of([runs[name]]) for name in list(runs)[:3]])
+    assert metric == "accuracy"
+    assert [(p["value"], p["tied_with_best"]) for p in places] == [
+        (0.8892, True),
+        (0.8873, True),
+        (0.8759, False),
+    ]

@@ -19,7 +19,6 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import trackeval
 from tests.kit import transformers as tiny
@@ -31,11 +30,11 @@ from tests.kit.project import (
     cli,
     cli_json,
     imported,
+    invoke,
     manifest_of,
     weights,
     write_policy,
 )
-from trackeval.cli.app import app
 from trackeval.utils.credentials import mask
 from trackeval.utils.secret_scan import secrets_in_file
 
@@ -354,7 +353,7 @@ def test_planted_secrets_are_in_nothing_that_is_stored_or_sent(backend, seed, mo
 
     def run(*more):
         words = ["run", "colours.yaml", *TABLE, *backend.track, f"load.extra_files=[{name}]", *more]
-        said.append((result := CliRunner().invoke(app, words)).output)
+        said.append((result := invoke(*words)).output)
         return result.exit_code
 
     assert run(argument.format(in_argument)) == 2

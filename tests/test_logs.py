@@ -7,11 +7,9 @@ import re
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from tests.kit.backends import only
-from tests.kit.project import NET, cli, imported, paired_runs, spawn, write_policy
-from trackeval.cli.app import app
+from tests.kit.project import NET, cli, imported, invoke, paired_runs, spawn, write_policy
 
 NAMES = [
     "a\n::set-output name=verdict::pass",
@@ -82,8 +80,7 @@ def test_any_class_name_can_be_shown_in_any_encoding(charset):
         ("gate", "new", "--baseline", "old", "--policy", policy): 3,
         ("show", "no\udcffwhere"): 1,
     }
-    runner = CliRunner(charset=charset)
-    assert {words: runner.invoke(app, words).exit_code for words in commands} == commands
+    assert {words: invoke(*words, charset=charset).exit_code for words in commands} == commands
 
 
 @pytest.mark.slow
@@ -106,6 +103,5 @@ def test_a_process_has_its_true_exit_code_and_a_safe_log_with_cp1252():
 def test_a_promotion_ends_with_0_on_cp1252(team):
     team.promote(team.evaluate(1))
     words = ["promote", str(team.evaluate(2).path), "--to", team.alias, "--policy", team.policy]
-    runner = CliRunner(charset="cp1252")
-    assert runner.invoke(app, list(map(str, words))).exit_code == 0 and team.holder == 1
-    assert runner.invoke(app, ["history", team.alias]).exit_code == 0
+    assert invoke(*words, charset="cp1252").exit_code == 0 and team.holder == 1
+    assert invoke("history", team.alias, charset="cp1252").exit_code == 0

@@ -111,13 +111,13 @@ def test_more_processes_than_batches_and_a_batch_with_nothing_readable():
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["rows", "stream"])
 @pytest.mark.parametrize("task", [["task=classification"], ["task=data.py:Spread"]])
-def test_data_sets_streams_custom_tasks_and_callbacks(source, task):
+def test_data_sets_streams_custom_tasks_and_callbacks(source, task, processes=THREE):
     noise_project(samples=3)
     Path("data.py").write_text(DATA)
     settings = [*task, f"data={{source: 'data.py:{source}'}}", "summarize=null"]
     settings += ["evaluate.batch_size=10", "evaluate.callbacks=data.py:attach_image"]
 
-    run = noise(THREE, *settings)
+    run = noise(processes, *settings)
 
     assert_same_run(run, noise(*settings))
     assert run.samples == 41
@@ -183,7 +183,7 @@ def test_new_processes_can_also_be_started_afresh(monkeypatch):
 @pytest.mark.slow
 def test_spawned_workers_run_the_users_data_task_and_callback(monkeypatch):
     start_workers_by("spawn", monkeypatch)
-    test_data_sets_streams_custom_tasks_and_callbacks("stream", ["task=data.py:Spread"])
+    test_data_sets_streams_custom_tasks_and_callbacks("stream", ["task=data.py:Spread"], TWO)
 
 
 def vit_project():

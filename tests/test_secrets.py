@@ -12,12 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy.engine import make_url
-from typer.testing import CliRunner
 
 from tests.kit.backends import only
-from tests.kit.project import cli, write_policy
+from tests.kit.project import cli, invoke, write_policy
 from tests.kit.servers import FaultyProxy
-from trackeval.cli.app import app
 from trackeval.utils.secrets import redact, redact_tree, redacted_error, without_credentials
 
 HALVES = ("Xy7q", "k9QzLm2")
@@ -145,7 +143,7 @@ def test_no_command_prints_or_stores_any_secret(project, kind, secret):
     ]
     environment = {"MLFLOW_TRACKING_URI": address, "MLFLOW_TRACKING_TOKEN": secret}
     with mock.patch.dict(os.environ, environment | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}):
-        outputs = [CliRunner().invoke(app, list(map(str, each))).output for each in commands]
+        outputs = [invoke(*each).output for each in commands]
     files = [path.read_bytes().decode("latin-1") for path in out.rglob("*") if path.is_file()]
     assert all(outputs)
     assert_clean(*outputs, *files)

@@ -14,7 +14,7 @@ from tests.kit import megatron
 from tests.kit import transformers as tiny
 from tests.kit.backends import Mlflow, only
 from tests.kit.processes import command, ended, forked, losses_of, noise_project
-from tests.kit.project import PIPELINES, cli, cli_json, paint, weights
+from tests.kit.project import cli, cli_json, paint, weights
 from tests.kit.servers import wait_until
 from trackeval.commands.sweep import targets
 
@@ -149,28 +149,6 @@ def test_the_cache_tells_files_and_preprocessing_apart(project):
     assert [run["metrics"]["accuracy"] for run in shown["runs"]] == [0.9, 1, 1]
     assert shown["runs"][1]["metrics"] == project.run(checkpoint="s2.pt").metrics
     assert [place["rank"] for place in shown["leaderboard"]] == [1, 1, None]
-
-
-@pytest.mark.slow
-def test_the_leaderboard_on_published_checkpoints(shared, fashion_images):
-    """Against leakyrelu, swish breaks 259 and fixes 240 images; tanh breaks 414 and fixes 281."""
-    for name in ("leakyrelu", "swish", "tanh"):
-        run = trackeval.run(
-            PIPELINES / "fashion.yaml",
-            [f"load.args.activation={name}", "track=none", "summarize.slices=[]"],
-            checkpoint=shared / f"fashion-mnist/FashionMNIST_{name}.tar",
-            data=fashion_images,
-            out=name,
-        )
-    from trackeval.gating.leaderboard import leaderboard
-
-    metric, places = leaderboard([run, *map(trackeval.open_run, ("swish", "leakyrelu"))])
-    assert metric == "accuracy"
-    assert [(p["value"], p["tied_with_best"]) for p in places] == [
-        (0.8892, True),
-        (0.8873, True),
-        (0.8759, False),
-    ]
 
 
 @pytest.mark.slow

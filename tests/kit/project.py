@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -131,9 +132,27 @@ def wrong_usage(message):
     assert caught.value.exit_code == 2
 
 
+def invoke(*arguments, charset="utf-8"):
+    """Run a command in this process, and return its `exit_code`, `stdout`, `stderr` and `output`.
+
+    `CliRunner.invoke` would build all the commands anew, which takes longer than most gates.
+    """
+    with CliRunner(charset=charset).isolation() as streams:
+        try:
+            PROGRAM.main(list(map(str, arguments)), prog_name="trackeval")
+        except SystemExit as stop:
+            code = stop.code or 0
+        sys.stdout.flush()
+        sys.stderr.flush()
+        out, err, both = (
+            each.getvalue().decode(charset, "replace").replace("\r\n", "\n") for each in streams
+        )
+    return SimpleNamespace(exit_code=code, stdout=out, stderr=err, output=both)
+
+
 def cli(*arguments, code=0):
-    """Run a command in this process. With no `code`, any verdict will do."""
-    result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+    """Run a command in this process, and check its exit code. With no `code`, any verdict does."""
+    result = invoke(*arguments)
     assert result.exit_code in ((0, 3, 4) if code is None else (code,)), result.output
     return result
 

@@ -11,18 +11,7 @@ import sys
 from types import SimpleNamespace
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *(
-            f"trackeval.tracking.{name}"
-            for name in ("uploader", "mlflow_database", "mlflow_tracker", "wandb_tracker")
-        ),
-        *(f"mlflow.store.{name}.sqlalchemy_store" for name in ("tracking", "model_registry")),
-        "trackeval.promotion.stored_model",
-        "mlflow.pyfunc",
-        __name__,
-    ]
-)
+_CONTEXT.set_forkserver_preload([__name__, "tests.kit.preloaded"])
 _OWNER = os.getpid()
 
 
