@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from trackeval.cli.app import app
+from tests.kit.project import invoke
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -31,7 +30,7 @@ def test_a_case_gives_its_right_value(shared, name, monkeypatch):
     shutil.copytree(shared / "cases" / name, ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
     case = json.loads(Path("case.json").read_text())
     arguments = [*case["args"], "--out", "out", "--json"]
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    result = invoke(*arguments)
     if "expected" not in case or (result.exit_code and "or_refuse" in case):
         assert result.exit_code
         assert case["or_refuse"] in result.output

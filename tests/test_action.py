@@ -10,13 +10,11 @@ import pytest
 import torch
 
 from tests.kit import backends
+from tests.kit.action_steps import Comments, JobResult, changed_checkpoints
+from tests.kit.action_steps import outputs as account
 from tests.kit.github import JOB, PERSON, TOKEN, CommentsApi, Runner, commit, git
+from tests.kit.predictors import Transform
 from tests.kit.project import cli_json, paint, weights, write_policy
-from trackeval.actions import outputs as account
-from trackeval.actions.changes import changed_checkpoints
-from trackeval.actions.comments import Comments
-from trackeval.actions.results import JobResult
-from trackeval.predict.transforms import Transform
 
 ODD_NAME = 'checkpoints/it\'s "new" $(touch pwned) `touch pwned` ##[error]<b>@team\n::error::x.pt'
 NO_COMMIT = "0" * 40

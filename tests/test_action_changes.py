@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.kit.action_steps import dependencies
 from tests.kit.github import ACTION, commit, git
 from tests.kit.project import NET, cli_json, paint, weights, write_policy
 from tests.test_action import NO_COMMIT, api, blind_to, inputs, runner  # noqa: F401
-from trackeval.actions.dependencies import dependencies
 
 
 @pytest.fixture

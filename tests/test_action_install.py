@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.kit.action_steps import install
 from tests.kit.github import ACTION, ROOT
-from trackeval.actions import install
 
 BANNER = "| NVIDIA-SMI 570.86.15   Driver Version: 570.86.15   CUDA Version: {}   |"
 

@@ -8,8 +8,8 @@ import torch
 
 from tests.kit.backends import can_delete, cheapest, only, remote_only
 from tests.kit.project import cli, cli_json, paint, weights, write_policy
+from tests.kit.registries import is_slip
 from tests.kit.team import CHECKS
-from trackeval.registry.vacancy import is_slip
 
 
 @pytest.mark.parametrize(

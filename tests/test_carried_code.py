@@ -14,9 +14,9 @@ import torch.distributed.checkpoint as dcp
 import trackeval
 from tests.kit.backends import only
 from tests.kit.consumer import Consumer
+from tests.kit.predictors import all_tasks
 from tests.kit.project import NET, cli_json, weights
-from trackeval.promotion.carried_code import package_for
-from trackeval.tasks import all_tasks
+from tests.kit.registries import package_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PACKAGE = Path(trackeval.__file__).parent

@@ -13,8 +13,7 @@ import trackeval
 from tests.kit.backends import each_service
 from tests.kit.project import cli, cli_json, modules_imported_by, spawn, weights, write_policy
 from tests.kit.servers import FaultyProxy
-from trackeval.utils import cache
-from trackeval.utils.progress import Progress
+from tests.kit.storage import Progress, cache
 
 
 def test_runs_are_listed_newest_first_and_found_by_id(project):

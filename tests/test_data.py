@@ -14,9 +14,8 @@ import pytest
 
 import trackeval
 from tests.kit.project import paint, used, write_linear_model
+from tests.kit.storage import StoredRecords, records
 from trackeval import TrackevalError
-from trackeval.runs import records
-from trackeval.runs.stored import StoredRecords
 
 
 def data_digest(run):

@@ -7,15 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.kit.predictors import (
+    ImageReader,
+    SampleCache,
+    Transform,
+    choose_device,
+    gpu_jpeg,
+    read_image,
+)
 from tests.kit.processes import NET, assert_same_run, noise, noise_project
+from tests.kit.storage import files
 from trackeval import TrackevalError
-from trackeval.data import gpu_jpeg
-from trackeval.data.cache import SampleCache
-from trackeval.data.image_files import read_image
-from trackeval.data.image_reader import ImageReader
-from trackeval.loading.placement import choose_device
-from trackeval.predict.transforms import Transform
-from trackeval.utils import files
 
 CPU, STEPS = torch.device("cpu"), Transform(size=224, crop_pct=0.875)
 

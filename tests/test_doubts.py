@@ -13,6 +13,7 @@ from PIL import Image
 import trackeval
 from benchmarks import doubts as simulated
 from tests.kit import transformers as tiny
+from tests.kit.config import DoubtName
 from tests.kit.project import (
     COLOURS,
     cli,
@@ -22,7 +23,6 @@ from tests.kit.project import (
     write_policy,
     wrong_usage,
 )
-from trackeval.predict.doubts import DoubtName
 
 MARGIN = {"metric": "accuracy", "max_regression": 0.2}
 FLOOR = {"metric": "accuracy", "min": 0.0}

@@ -153,7 +153,7 @@ def test_a_collapsed_model_is_pointed_out(project):
 
 @pytest.mark.parametrize("trainer", ["highest", "high"])
 def test_exact_kernels_cover_rnns_keep_the_switches_readable_and_are_undone(trainer):
-    from trackeval.predict.cuda import _exact_switches, exact_kernels
+    from tests.kit.predictors import _exact_switches, exact_kernels
 
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 

@@ -11,14 +11,11 @@ import torch
 
 import trackeval
 from tests.kit import transformers as tiny
+from tests.kit.predictors import ImageReader, JobRuntime, Transform, read_image
+from tests.kit.predictors import fast_path as path
 from tests.kit.processes import assert_same_run, corpus_project, losses_of, noise, noise_project
 from tests.kit.project import cli_json, manifest_of, write_policy
 from trackeval import TrackevalError
-from trackeval.data.image_files import read_image
-from trackeval.data.image_reader import ImageReader
-from trackeval.engine.optimize import fast_path as path
-from trackeval.predict.transforms import Transform
-from trackeval.recipes.job_model import JobRuntime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OFF = "evaluate.optimize=off"

@@ -15,9 +15,9 @@ import torch
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.backends import only
+from tests.kit.predictors import Runtime
 from tests.kit.project import cli_json, imported, journal_steps, manifest_of, weights
 from trackeval import Metric, TrackevalError
-from trackeval.predict.runtime import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

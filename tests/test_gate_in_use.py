@@ -22,8 +22,7 @@ from tests.kit.project import (
     write_policy,
     wrong_usage,
 )
-from trackeval.stats.paired import tango
-from trackeval.stats.sampling import Sampling
+from tests.kit.scoring import Sampling, tango
 
 MARGIN = {"metric": "accuracy", "max_regression": 0.03}
 FLOOR = {"metric": "accuracy", "min": 0.1}

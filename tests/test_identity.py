@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from tests.kit.backends import only
+from tests.kit.loading import weights_digest
 from tests.kit.project import cli_json, write_policy
-from trackeval.predict.weights.state_dicts import weights_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WHOLE = ("load.allow_pickle=true", "load.architecture=null")

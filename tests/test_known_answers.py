@@ -9,8 +9,7 @@ from PIL import Image
 
 import trackeval
 from tests.kit.project import PIPELINES, cli_json, used
-from trackeval.gating.leaderboard import leaderboard
-from trackeval.runs.suite import StoredSuite
+from tests.kit.scoring import StoredSuite, leaderboard
 
 pytestmark = pytest.mark.slow
 

@@ -15,14 +15,10 @@ from torch.distributed.launcher import api
 
 from tests.kit.processes import noise_project
 from tests.kit.project import spawn
+from tests.kit.storage import Progress
+from tests.kit.workers import Evaluate, Layout, launch, launcher, load_rows
+from tests.kit.workers import start as layouts
 from trackeval import TrackevalError
-from trackeval.config.pipeline import Evaluate
-from trackeval.data.workers import load_rows
-from trackeval.distributed import launcher
-from trackeval.distributed import start as layouts
-from trackeval.distributed.group import Layout
-from trackeval.distributed.launcher import launch
-from trackeval.utils.progress import Progress
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

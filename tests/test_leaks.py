@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.backends import only
+from tests.kit.masking import mask, secrets_in_file
 from tests.kit.processes import corpus_project
 from tests.kit.project import (
     NET,
@@ -35,8 +36,6 @@ from tests.kit.project import (
     weights,
     write_policy,
 )
-from trackeval.utils.credentials import mask
-from trackeval.utils.secret_scan import secrets_in_file
 
 SECRET = "Xy7qk9QzLm2w"
 HUB_TOKEN = "hf_" + "QwErTyUiOpAsDfGhJkLzXcVbNmQwErTyUi"

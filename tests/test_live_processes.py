@@ -15,8 +15,8 @@ from torch.distributed.fsdp import fully_shard
 import trackeval
 from tests.kit.processes import ended, forked, losses_of
 from tests.kit.project import manifest_of
+from tests.kit.workers import rendezvous as joining
 from trackeval import TrackevalError
-from trackeval.distributed import rendezvous as joining
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 INPUTS = torch.randn(23, 4, generator=torch.Generator().manual_seed(0))

@@ -11,8 +11,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 import trackeval
 from tests.kit.project import wrong_usage
-from tests.kit.scoring import classification, columns_of
-from trackeval.stats.intervals import interval
+from tests.kit.scoring import classification, columns_of, interval
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 

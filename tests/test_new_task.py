@@ -11,10 +11,10 @@ from sklearn.metrics import accuracy_score, recall_score
 
 import trackeval
 from tests.kit.backends import each_service
+from tests.kit.predictors import TASKS
 from tests.kit.processes import command, ended, forked
 from tests.kit.project import cli, cli_json, journal_steps, write_policy
 from tests.kit.tagging import Tagging
-from trackeval.tasks import TASKS
 
 TOKENS, TAGS, SENTENCES = 30, 3, 200
 NET = """

@@ -17,18 +17,22 @@ from hypothesis import strategies as st
 from safetensors.torch import save
 
 from tests.kit.config import read_pipeline, read_policy, split_arguments
+from tests.kit.loading import Reading, read_checkpoint
+from tests.kit.parsers import (
+    flow,
+    parse,
+    parse_value,
+    read_class_list,
+    read_passages,
+    read_predictions,
+    read_qrels,
+    read_questions,
+    read_table,
+    read_trec_run,
+)
 from tests.kit.project import weights
+from tests.kit.storage import JournalReader
 from trackeval import TrackevalError
-from trackeval.config.yaml import flow, parse_value
-from trackeval.data.class_lists import read_class_list
-from trackeval.data.tables import read_table
-from trackeval.loading.formats.detect import read_checkpoint
-from trackeval.predict.weights.single_file import Reading
-from trackeval.registry.references import parse
-from trackeval.runs.journal import JournalReader
-from trackeval.tasks.classification.imported import read_predictions
-from trackeval.tasks.retrieval.corpora import read_passages, read_qrels, read_trec_run
-from trackeval.tasks.retrieval.questions import read_questions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -14,7 +14,7 @@ from benchmarks.gate_error_rates import SCENARIOS, lower_bounds
 from benchmarks.gate_in_use import policy_for, verdict
 from tests.kit.config import Policy
 from tests.kit.project import cli, cli_json, imported
-from trackeval.gating.pairing import pair
+from tests.kit.scoring import pair
 
 LABELS, EASE = np.arange(1500) % 5, np.random.default_rng(0).normal(1.5, 1, 1500)
 

@@ -13,10 +13,7 @@ from PIL import Image
 
 import trackeval
 from tests.kit import transformers as tiny
-from trackeval.predict.model import Model
-from trackeval.predict.recipe import Recipe
-from trackeval.predict.runtime import Runtime
-from trackeval.tasks import TASKS
+from tests.kit.predictors import TASKS, Model, Recipe, Runtime
 
 TEXTS = ["w1 w2 w3 w4", "w5"]
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import trackeval
-from trackeval.predict import torch_internals as internals
+from tests.kit.predictors import torch_internals as internals
 
 PACKAGE = Path(trackeval.__file__).parent
 LIBRARIES = r"torch|Tensor|nn|distributed|transformers|timm|torchvision|mlflow|wandb|peft"
@@ -109,7 +109,7 @@ def test_a_dispatch_mode_sees_each_operator_by_name():
 
 
 def test_saved_tensors_are_rebuilt_without_torchs_own_loader():
-    from trackeval.predict.weights.unpickle import load_inert
+    from tests.kit.loading import load_inert
 
     saved = {"plain": torch.arange(4.0)[1:], "newer type": torch.ones(2, dtype=torch.uint16)}
     torch.save(saved, file := io.BytesIO())
@@ -118,7 +118,7 @@ def test_saved_tensors_are_rebuilt_without_torchs_own_loader():
 
 
 def test_wandb_tells_whether_it_has_a_login_without_a_request(wandb_server, monkeypatch):
-    from trackeval.tracking.wandb_session import require_login
+    from tests.kit.registries import require_login
 
     require_login()
     assert wandb_server.received == []

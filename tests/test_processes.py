@@ -18,6 +18,7 @@ import trackeval
 from tests.kit import megatron
 from tests.kit import transformers as tiny
 from tests.kit.backends import Mlflow
+from tests.kit.predictors import Runtime
 from tests.kit.processes import (
     assert_same_run,
     command,
@@ -32,7 +33,6 @@ from tests.kit.processes import (
 from tests.kit.project import cli, journal_steps, manifest_of
 from tests.kit.servers import wait_until
 from trackeval import TrackevalError
-from trackeval.predict.runtime import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TWO, THREE = (f"evaluate.parallel.processes={n}" for n in (2, 3))
@@ -154,7 +154,7 @@ def test_text_and_both_kinds_of_retrieval():
 
 @pytest.mark.slow
 def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus(monkeypatch):
-    from trackeval.predict.encoder import Encoder
+    from tests.kit.predictors import Encoder
 
     corpus_project()
     alone, encode = trackeval.run("corpus.yaml"), Encoder.encode
@@ -407,7 +407,7 @@ def test_two_machines_that_share_no_folder(machines):
 
 @pytest.mark.slow
 def test_a_file_that_differs_between_machines_only_in_its_content(monkeypatch):
-    from trackeval.distributed import rendezvous as joining
+    from tests.kit.workers import rendezvous as joining
 
     noise_project(Path("0"), 30)
     shutil.copytree("0", "1", copy_function=shutil.copyfile)

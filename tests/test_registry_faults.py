@@ -10,14 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.kit.backends import cheapest, only, remote_only
+from tests.kit.parsers import parse
 from tests.kit.project import cli, cli_json, empty_machine, spawn
+from tests.kit.registries import Grounds, MlflowUris, moves, open_registry, read_history
 from tests.kit.team import OUTSIDE, PROMOTED
 from trackeval import TrackevalError
-from trackeval.registry import moves
-from trackeval.registry.entries import Grounds
-from trackeval.registry.history import read_history
-from trackeval.registry.references import parse
-from trackeval.registry.stores import MlflowUris, open_registry
 
 pytestmark = pytest.mark.slow
 on_mlflow = only("mlflow-server")
@@ -73,7 +70,7 @@ def test_a_run_that_was_deleted_and_collected_is_delivered_again(team, backend, 
 
 @on_mlflow
 def test_uploads_may_outlast_the_timeout_and_a_timeout_is_called_one(project, backend, monkeypatch):
-    from trackeval.tracking import mlflow_store
+    from tests.kit.registries import mlflow_store
 
     monkeypatch.setattr(mlflow_store, "_REQUEST_SECONDS", "4")
     monkeypatch.setitem(mlflow_store.ENVIRONMENT, "MLFLOW_HTTP_REQUEST_TIMEOUT", "4")
@@ -155,7 +152,7 @@ def test_of_two_machines_that_move_an_alias_at_once_one_wins(team, backend, roun
 
 @cheapest
 def test_a_promotion_that_another_overtakes_leaves_the_alias_alone(team, backend, monkeypatch):
-    from trackeval.promotion import decision
+    from tests.kit.registries import decision
 
     team.promote(team.evaluate(1))
     slow, fast, check_version = team.evaluate(2), team.evaluate(3), decision.check_version
@@ -236,8 +233,7 @@ WRITES = ("create", "store_evidence", "add_entry", "show_result", "set_alias")
 
 
 def registry_class(backend):
-    from trackeval.registry.mlflow_registry import MlflowRegistry
-    from trackeval.registry.wandb_registry import WandbRegistry
+    from tests.kit.registries import MlflowRegistry, WandbRegistry
 
     return {"mlflow": MlflowRegistry, "wandb": WandbRegistry}[backend.tracker]
 
@@ -343,7 +339,7 @@ def test_a_move_whose_reply_is_lost_is_a_move(team, backend):
 
 @cheapest
 def test_a_version_that_is_promoted_and_rolled_back_meanwhile_stays_out(team, monkeypatch):
-    from trackeval.promotion import decision
+    from tests.kit.registries import decision
 
     team.promote(team.evaluate(1))
     run, check_version = team.evaluate(2), decision.check_version

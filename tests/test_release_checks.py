@@ -18,7 +18,7 @@ from tests.kit.project import (
     write_policy,
     wrong_usage,
 )
-from trackeval.stats.paired import tango
+from tests.kit.scoring import tango
 
 FLOOR = {"metric": "accuracy", "min": 0.1}
 SLOW = """

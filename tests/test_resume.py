@@ -15,6 +15,8 @@ import pytest
 import torch
 
 import trackeval
+from tests.kit.predictors import corpus_pass
+from tests.kit.predictors import encoder as embedding
 from tests.kit.processes import (
     assert_same_run,
     command,
@@ -27,12 +29,10 @@ from tests.kit.processes import (
 )
 from tests.kit.project import cli, cli_json, journal_steps, manifest_of
 from tests.kit.servers import wait_until
+from tests.kit.storage import journal, records
 from tests.test_processes import DATA
 from tests.test_tracker_contract import assert_equals_the_journal
 from trackeval import TrackevalError
-from trackeval.predict import encoder as embedding
-from trackeval.runs import journal, records
-from trackeval.tasks.retrieval import corpus_pass
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RESUME = ("run", "noise.yaml", "--out", "out", "--resume")

@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.project import PIPELINES, cli, cli_json, write_policy
-from tests.kit.scoring import columns_of, scoring
+from tests.kit.scoring import BestDocuments, columns_of, scoring
 from trackeval import TrackevalError
-from trackeval.tasks.retrieval.search import BestDocuments
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 MEASURES = {

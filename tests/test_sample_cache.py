@@ -18,14 +18,11 @@ from PIL import Image, ImageFile
 
 import trackeval
 from tests.kit import transformers as tiny
+from tests.kit.predictors import PixelDecoder, Tokenizer, Transform
 from tests.kit.processes import NET, corpus_project, losses_of, noise, noise_project
 from tests.kit.project import cli, cli_json
+from tests.kit.storage import DiskCache
 from trackeval import TrackevalError
-from trackeval.data.pixels import PixelDecoder
-from trackeval.predict.tokenizers import Tokenizer
-from trackeval.predict.transforms import Transform
-from trackeval.utils.cache import samples_folder
-from trackeval.utils.disk_cache import DiskCache, stored_entries
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SIZE = "data.preprocess={resize: squash, size: 4}"
@@ -43,8 +40,13 @@ def photos():
         image.resize((64, 60)).save(path, compress_level=0, **options)
 
 
+def samples_folder():
+    usual = Path(os.environ["TRACKEVAL_CACHE"], "samples")
+    return Path(os.environ.get("TRACKEVAL_SAMPLE_CACHE", usual)).expanduser().absolute()
+
+
 def entries():
-    return sorted(entry.path for entry in stored_entries(samples_folder()))
+    return sorted(samples_folder().glob("??/*.entry"))
 
 
 def uncached(monkeypatch, evaluate):
@@ -88,7 +90,7 @@ def rewrite_a_file(_monkeypatch):
 
 
 def upgrade_pillow(monkeypatch):
-    from trackeval.data import pixels
+    from tests.kit.predictors import pixels
 
     monkeypatch.setattr(pixels, "_decoder", pixels._decoder.__wrapped__)
     monkeypatch.setattr(pixels.features, "version", lambda _: "99")

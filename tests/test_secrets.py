@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from sqlalchemy.engine import make_url
 
 from tests.kit.backends import only
+from tests.kit.masking import redact, redact_tree, redacted_error, without_credentials
 from tests.kit.project import cli, invoke, write_policy
 from tests.kit.servers import FaultyProxy
-from trackeval.utils.secrets import redact, redact_tree, redacted_error, without_credentials
 
 HALVES = ("Xy7q", "k9QzLm2")
 

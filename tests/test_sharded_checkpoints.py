@@ -23,17 +23,22 @@ from safetensors.torch import save_file
 
 import trackeval
 from tests.kit import megatron, probe
-from tests.kit.loading import load_directly, weights_digest
+from tests.kit.loading import (
+    ModelCard,
+    Reading,
+    archives,
+    find_checkpoints,
+    is_finished,
+    load_directly,
+    read,
+    read_file,
+    spans,
+    values_of,
+    weights_digest,
+)
 from tests.kit.project import cli_json, manifest_of, paint, used, weights
 from tests.kit.transformers import WORDS
 from trackeval import TrackevalError
-from trackeval.loading import archives
-from trackeval.loading.formats.discovery import find_checkpoints, is_finished
-from trackeval.predict.building.meta_init import values_of
-from trackeval.predict.card import ModelCard
-from trackeval.predict.weights import spans
-from trackeval.predict.weights.lazy_tensor import read
-from trackeval.predict.weights.single_file import Reading, read_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

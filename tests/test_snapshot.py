@@ -12,8 +12,8 @@ from types import ModuleType
 
 import pytest
 
+from tests.kit.loading import Snapshot
 from trackeval import TrackevalError
-from trackeval.predict.snapshot import Snapshot
 
 LATE_IMPORTS = [
     "import blocks; return blocks.NAME",

@@ -16,13 +16,10 @@ from tests.kit import megatron
 from tests.kit import transformers as tiny
 from tests.kit.forked import on_ranks
 from tests.kit.loading import load_directly, weights_digest
+from tests.kit.predictors import DualEncoder, Runtime, Tokenizer, is_out_of_memory
 from tests.kit.project import wrong_usage
+from tests.kit.workers import check_layout, split
 from trackeval import TrackevalError
-from trackeval.distributed.parallel.layouts import check_layout
-from trackeval.distributed.parallel.split import split
-from trackeval.predict.runtime import Runtime, is_out_of_memory
-from trackeval.predict.tokenizers import Tokenizer
-from trackeval.predict.towers import DualEncoder
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:torch.distributed is disabled")]
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.gate_error_rates import SCENARIOS, lower_bounds, true_regression
-from tests.kit.scoring import classification
-from trackeval.stats.paired import paired_difference, tango
+from tests.kit.scoring import classification, paired_difference, tango
 
 FAMILY = classification("abc")
 

@@ -14,7 +14,7 @@ from benchmarks import gate_in_use as simulated
 from tests.kit.backends import only
 from tests.kit.processes import command, ended, forked
 from tests.kit.project import cli, cli_json, journal_steps, paint, weights, write_policy
-from trackeval.stats.sequential import MeanBelow
+from tests.kit.scoring import MeanBelow
 
 SAMPLES = 3000
 CODE = f"""

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from trackeval.tasks import TASKS
+from tests.kit.predictors import TASKS
 
 PACKAGE = Path(__file__).parents[1] / "trackeval"
 TREES = {
@@ -47,6 +47,18 @@ def test_what_shows_and_judges_runs_names_no_task_and_none_of_its_columns():
     assert {(name, text) for name, text in found if text in tasks | columns} == allowed
     pages = "".join(path.read_text() for path in PACKAGE.glob("report/page/*.html"))
     assert not re.findall("confusion|calibration|prediction|per_class", pages)
+
+
+def test_tests_reach_private_modules_only_through_their_kit():
+    """So a module can move without a change to the tests, and the kit says why it is needed."""
+    found = [
+        f"{path.name}: {line.strip()}"
+        for path in Path(__file__).parent.glob("test_*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        and re.search(r"\btrackeval\.", line := ast.unparse(node))
+    ]
+    assert found == []
 
 
 def test_no_two_classes_have_one_name():

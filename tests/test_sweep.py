@@ -16,7 +16,7 @@ from tests.kit.backends import Mlflow, only
 from tests.kit.processes import command, ended, forked, losses_of, noise_project
 from tests.kit.project import cli, cli_json, paint, weights
 from tests.kit.servers import wait_until
-from trackeval.commands.sweep import targets
+from tests.kit.storage import targets
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -14,7 +14,7 @@ from sklearn import metrics as reference
 import trackeval
 from tests.kit.backends import only
 from tests.kit.project import cli, cli_json, imported, paint, write_policy, wrong_usage
-from trackeval.stats.thresholds import fit
+from tests.kit.scoring import fit
 
 NET = """
 import torch

@@ -13,8 +13,8 @@ import pytest
 
 import trackeval
 from tests.kit.backends import only
+from tests.kit.loading import load_object
 from tests.kit.project import cli, manifest_of, weights
-from trackeval.usercode.importing import load_object
 
 NET = """
 import pathlib, sys, torch
@@ -88,12 +88,13 @@ def test_unchanged_files_run_once_and_the_programs_own_modules_are_shared(projec
     assert registry.seen == ["blocks"] * 2 and sys.modules.pop("registry_of_mine") is registry
 
 
-def test_two_folders_each_have_their_own_helper():
+def test_two_folders_each_have_their_own_helper(project, capsys):
     for name in "ab":
         Path(name).mkdir()
         Path(name, "helper.py").write_text(f"name = {name!r}")
-        Path(name, "data.py").write_text("from helper import name")
-    assert [load_object(f"{name}/data.py:name") for name in "aba"] == list("aba")
+        Path(name, "data.py").write_text("from helper import name\nsay = lambda _: print(name)")
+    project.run("evaluate.callbacks=[a/data.py:say, b/data.py:say, a/data.py:say]")
+    assert capsys.readouterr().out.split() == list("aba")
 
 
 def test_a_new_process_finds_the_class_that_a_pickle_names():

@@ -1,8 +1,33 @@
-"""A task's private metrics, for what no run shows: weights, per-query values and simulations."""
+"""Private metrics and statistics, for what no run shows: weights, properties and simulations."""
 
+from trackeval.gating.leaderboard import leaderboard
+from trackeval.gating.pairing import pair
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
+from trackeval.runs.suite import StoredSuite
+from trackeval.stats.intervals import interval
+from trackeval.stats.paired import paired_difference, tango
+from trackeval.stats.sampling import Sampling
+from trackeval.stats.sequential import MeanBelow
+from trackeval.stats.thresholds import fit
 from trackeval.tasks import scoring_for
+from trackeval.tasks.retrieval.search import BestDocuments
+
+__all__ = [
+    "BestDocuments",
+    "MeanBelow",
+    "Sampling",
+    "StoredSuite",
+    "classification",
+    "columns_of",
+    "fit",
+    "interval",
+    "leaderboard",
+    "pair",
+    "paired_difference",
+    "scoring",
+    "tango",
+]
 
 
 def scoring(kind, **fields):
