@@ -134,7 +134,9 @@ def test_of_two_machines_that_move_an_alias_at_once_one_wins(team, backend, roun
         together.wait()
         time.sleep(pause)
         try:
-            return bool(moves.move_alias(registry, history, version, Grounds(action="promote")))
+            return bool(
+                moves.move_alias(registry, history, version, Grounds(action="promote"), None)
+            )
         except TrackevalError as error:
             assert "Someone else" in str(error)
             return False
@@ -152,16 +154,16 @@ def test_of_two_machines_that_move_an_alias_at_once_one_wins(team, backend, roun
 
 @cheapest
 def test_a_promotion_that_another_overtakes_leaves_the_alias_alone(team, backend, monkeypatch):
-    from tests.kit.registries import decision
+    from tests.kit.registries import attempt
 
     team.promote(team.evaluate(1))
-    slow, fast, check_version = team.evaluate(2), team.evaluate(3), decision.check_version
+    slow, fast, check_version = team.evaluate(2), team.evaluate(3), attempt.check_version
 
     def overtaken(*arguments, **options):
         assert spawn("promote", fast.path, "--to", team.alias, "--policy", team.policy).wait() == 0
         return check_version(*arguments, **options)
 
-    monkeypatch.setattr(decision, "check_version", overtaken)
+    monkeypatch.setattr(attempt, "check_version", overtaken)
     assert "Someone else moved" in team.promote(slow, code=1)["error"]
     assert team.history() == [(PROMOTED, 0), (PROMOTED, 2)]
 
@@ -339,16 +341,16 @@ def test_a_move_whose_reply_is_lost_is_a_move(team, backend):
 
 @cheapest
 def test_a_version_that_is_promoted_and_rolled_back_meanwhile_stays_out(team, monkeypatch):
-    from tests.kit.registries import decision
+    from tests.kit.registries import attempt
 
     team.promote(team.evaluate(1))
-    run, check_version = team.evaluate(2), decision.check_version
+    run, check_version = team.evaluate(2), attempt.check_version
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(decision, "check_version", check_version)
+        monkeypatch.setattr(attempt, "check_version", check_version)
         team.promote(run)
         cli("rollback", team.alias)
         return check_version(*arguments, **options)
 
-    monkeypatch.setattr(decision, "check_version", overtaken)
+    monkeypatch.setattr(attempt, "check_version", overtaken)
     assert "away and back" in team.promote(run, code=1)["error"] and team.holder == 0

@@ -130,6 +130,8 @@ def test_a_champion_that_the_release_promoted_becomes_one_that_loads(
     assert not Path(backend.download(0), "MLmodel").exists()
     assert cli_json("show", alias)["metrics"] == run.metrics
 
+    file, *overrides = PIPELINES[name]
+    promote = ("promote", trackeval.run(file, overrides).path, *promote[2:])
     outcome = cli_json(*promote)
 
     assert (outcome["version"], outcome["load_check"]["result"]) == ("2", "reproduced")

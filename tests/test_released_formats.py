@@ -169,7 +169,7 @@ def assert_promotes_the_second_model(folder, model):
 
 
 @only("mlflow-sqlite")
-def test_mlflow_keeps_its_history_and_a_stored_run_is_delivered_and_promoted(backend):
+def test_mlflow_keeps_its_history_and_a_stored_run_is_delivered_and_registered(backend):
     assert_same_answers(model := replay_mlflow(backend))
     folder = "runs/images-better"
 
@@ -178,8 +178,9 @@ def test_mlflow_keeps_its_history_and_a_stored_run_is_delivered_and_promoted(bac
     (step,) = journal_steps(folder)
     assert backend.history(remote, "eval/loss") == [(0, step["time"], step["metrics"]["loss"])]
     assert backend.finals(remote)["accuracy"] == 0.9
-    shutil.copy("project/net.py", ".")  # The run says that it was in a folder which is gone.
-    assert_promotes_the_second_model(folder, model)
+    assert cli_json("register", folder, "--model", model)["version"] == "2"
+    run = trackeval.run("project/colours.yaml", checkpoint="project/better.pt")
+    assert_promotes_the_second_model(run.path, model)
     backend.model = model
     assert Path(backend.download(3), "MLmodel").is_file()
 

@@ -1,13 +1,13 @@
 """The private parts of registries and promotion, to act between two steps of a command."""
 
-from trackeval.promotion import decision
+from trackeval.promotion import attempt
 from trackeval.promotion.carried_code import package_for
+from trackeval.promotion.vacancy import is_slip
 from trackeval.registry import moves
 from trackeval.registry.entries import Grounds
 from trackeval.registry.history import read_history
 from trackeval.registry.mlflow_registry import MlflowRegistry
 from trackeval.registry.stores import MlflowUris, open_registry
-from trackeval.registry.vacancy import is_slip
 from trackeval.registry.wandb_registry import WandbRegistry
 from trackeval.tracking import mlflow_store
 from trackeval.tracking.wandb_session import require_login
@@ -17,7 +17,7 @@ __all__ = [
     "MlflowRegistry",
     "MlflowUris",
     "WandbRegistry",
-    "decision",
+    "attempt",
     "is_slip",
     "mlflow_store",
     "moves",

@@ -13,7 +13,7 @@ from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.promotion.first_holder import check_vacancy
+from trackeval.promotion.vacancy import check_vacancy
 from trackeval.registry import references
 from trackeval.registry.history import read_history
 from trackeval.registry.references import Reference

@@ -18,6 +18,7 @@ from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import Terminal
 from trackeval.commands.gate import gate
 from trackeval.commands.promote import promote
+from trackeval.commands.register import register
 from trackeval.commands.run import run_pipeline
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy
@@ -31,9 +32,8 @@ from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
 from trackeval.predict.doubts import Doubt
 from trackeval.promotion.baseline import Baselines
-from trackeval.promotion.first_holder import check_vacancy
 from trackeval.promotion.reevaluate import Reevaluation, task_of
-from trackeval.promotion.register import register
+from trackeval.promotion.vacancy import check_vacancy
 from trackeval.registry.history import read_history
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry
 from trackeval.report import wording

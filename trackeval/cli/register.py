@@ -25,8 +25,8 @@ def register(
 ) -> None:
     """Make a model version from a run's checkpoint, or put its results on an existing one."""
     with session(as_json) as terminal:
+        from trackeval.commands import register as registering
         from trackeval.commands.open_run import open_writable
-        from trackeval.promotion import register as registering
         from trackeval.registry.references import parse
         from trackeval.registry.stores import MlflowUris
 

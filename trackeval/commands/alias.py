@@ -12,7 +12,6 @@ from trackeval.registry.page import refresh_page
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings
-from trackeval.utils.secrets import redact
 
 
 class AliasHistory(JsonModel):
@@ -36,9 +35,7 @@ def rollback(
             former = former_holder(registry, history, force=force)
             weights = history.holder.weights if history.holder else None
             grounds = Grounds(action="rollback", previous_digest=weights)
-            if reason:
-                grounds.reason = redact(reason)
-            move = move_alias(registry, history, former, grounds)
+            move = move_alias(registry, history, former, grounds, reason)
         if replaced := history.versions.get(move.previous or ""):
             record_takeback(registry, replaced, move)
             refresh_page(registry, replaced)

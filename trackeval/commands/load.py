@@ -7,7 +7,7 @@ from trackeval.predict.card import CARD, VersionCard
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import NotServableError
 from trackeval.predict.served import Served
-from trackeval.promotion.model_files import ModelSources, with_recovered_code
+from trackeval.promotion.model_files import ModelSources
 from trackeval.promotion.package import write_package
 from trackeval.promotion.register import one_model
 from trackeval.promotion.stored_model import CodeNotAllowedError, load_stored
@@ -62,7 +62,7 @@ def _of_run(run: StoredRun, uris: MlflowUris, progress: Progress) -> Path:
     """A copy in the cache, whose files are checked as a version's are."""
     if run.manifest.threshold and run.manifest.threshold.value is None:
         raise NotServableError("the run ended before its threshold was fitted")
-    interface_of(run.task, with_recovered_code(run)[0], may_lack_code=True)
+    interface_of(run.task, run.manifest.model, may_lack_code=True)
     files = ModelSources(run, None, uris, progress).gather()
 
     def pack(folder: Path) -> None:

@@ -8,17 +8,16 @@ from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import Promotion
 from trackeval.gating.pairing import Pair, without_baseline
 from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
-from trackeval.promotion import decision
+from trackeval.promotion.attempt import Attempt
 from trackeval.promotion.baseline import Baselines
-from trackeval.promotion.first_holder import check_vacancy, vacancy_note
 from trackeval.promotion.model_files import ModelSources
 from trackeval.promotion.register import one_model, register_loadable
+from trackeval.promotion.vacancy import check_vacancy, vacancy_note
 from trackeval.registry.history import read_history
 from trackeval.registry.moves import confirm, move_alias, record_refusal
 from trackeval.registry.page import refresh_page
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import open_registry
-from trackeval.report.content import Report
 from trackeval.runs.suite import StoredSuite
 from trackeval.utils.secrets import redact
 
@@ -55,24 +54,16 @@ def promote(
         paired = grouped_pairs(rules, candidate, baseline)
         verdict = decide(rules, candidate, {**baseline, **paired})
 
-        is_holder, promoted, loaded = version.number == history.holder_number, False, None
+        attempt = Attempt(registry, history, version, run, policy, verdict)
+        is_holder, promoted = version.number == history.holder_number, False
         if not is_holder:
-            decision.add_rollback(verdict, history, version)
+            attempt.check_rollbacks()
             if verdict.verdict == "pass" or force:
-                loaded = decision.load_check(
-                    registry, version, run, progress, allow_code=allow_code
-                )
-                decision.add_load_check(
-                    verdict, loaded, registry, history, version, rules.allow.doubts
-                )
-            grounds = decision.grounds_of(verdict, candidate, policy, history, loaded)
-            report = Report(candidate, paired, verdict)
-            grounds.report = decision.store_report(registry, version, run, report)
+                attempt.check_loading(progress, allow_code=allow_code)
+            grounds = attempt.grounds(candidate, paired)
             if promoted := verdict.verdict == "pass" or force:
                 grounds.action, grounds.forced = "promote", force
-                if reason:
-                    grounds.reason = redact(reason)
-                move_alias(registry, history, version, grounds)
+                move_alias(registry, history, version, grounds, reason)
             else:
                 record_refusal(registry, history, version, grounds)
         refresh_page(registry, version)
@@ -90,7 +81,7 @@ def promote(
         version=version.number,
         reference=str(version.reference),
         uploaded_code=registered.uploaded_code,
-        load_check=loaded.model_dump() if loaded else None,
+        load_check=attempt.load_check.model_dump() if attempt.load_check else None,
     )
     if promoted and reason:
         promotion.reason = redact(reason)

@@ -3,10 +3,10 @@
 import shlex
 from typing import Any
 
+from trackeval.commands.register import register
 from trackeval.engine.job import Job
 from trackeval.engine.run import dry_run, run, run_job
 from trackeval.errors import TrackevalError
-from trackeval.promotion.register import register
 from trackeval.registry import references
 from trackeval.registry.references import Reference
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry

@@ -8,23 +8,21 @@ from pathlib import Path
 from trackeval.config.policy import Check, Policy
 from trackeval.errors import NotComparableError, TrackevalError
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
-from trackeval.gating.pairing import Pair, Pairs, only_pairs, pair, without_baseline
-from trackeval.predict.card import ModelCard, VersionCard
+from trackeval.gating.pairing import NoBaseline, Pair, Pairs, only_pairs, pair, without_baseline
 from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
-from trackeval.promotion.timing import timed
+from trackeval.promotion.timing import with_timings
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.history import History, read_history
 from trackeval.registry.references import Reference
 from trackeval.registry.results import open_result_to_compare, result_key
 from trackeval.registry.stores import MlflowUris, open_registry
-from trackeval.registry.versions import download_version, holdings, resolve, staged_holder
+from trackeval.registry.versions import holdings, resolve, staged_holder
 from trackeval.runs.listing import find_folder, open_named
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
-from trackeval.stats.latency import LATENCIES
 from trackeval.utils.progress import Progress, log
 
 _NO_HOLDERS = "The baseline is not an alias, so `against: best` has no earlier holder to add."
@@ -108,44 +106,30 @@ class Baselines:
     def _of_version(
         self, registry: Registry, version: Version, candidate: LoadedSuite, policy: Policy | None
     ) -> Pairs:
-        name, again, seen = str(version.reference), self.reevaluation, list[StoredRun]()
+        again = self._again(registry.uri)
 
         def stored(run: LoadedRun) -> StoredRun:
-            may_correct = again if again and not version.contents else None
-            if may_correct and may_correct.stated:
-                raise NotComparableError("What is stored may be what the user sets out to correct.")
             result = open_result_to_compare(registry, version, run.manifest, self.progress)
-            if may_correct and may_correct.outranks(result.manifest, run.manifest):
-                raise NotComparableError("It was scored on a guess that --same-recipe contradicts.")
-            seen.append(result)
+            if again and again.overrules(version, result.manifest, run.manifest):
+                raise NotComparableError(f"{version.reference} was scored with another recipe.")
             return result
 
-        def evaluate(again: Reevaluation, sets: list[SetName]) -> StoredSuite:
-            models = (run.manifest.model for run in seen if run.manifest.model.digest)
-            model: ModelCard | None = next(models, None)
-            if version.contents and model is None:
-                model = VersionCard.find(download_version(registry, version, self.progress))
-            if model and model.digest:
-                fresh = again.of_checkpoint(name, model, sets, registry.uri, self.progress)
-            else:
-                like = candidate.first.manifest
-                fresh = again.of_unrecorded(name, like, sets, registry.uri, self.progress)
-            for run in fresh.runs:
-                run.origin = name
-            return fresh
-
-        found, fresh = self._pairs(candidate, policy, stored, evaluate)
-        if again and seen and not fresh:
-            again.warn_if_ignored(name)
-            theirs, ours = seen[0].manifest.model.recipe, candidate.first.manifest.model.recipe
-            if again.same_recipe and not version.contents and theirs != ours:
+        found, lacking = self._pair_stored(candidate, policy, stored)
+        if again and lacking:
+            like = candidate.runs[lacking[0]].manifest
+            fresh = again.of_version(registry, version, like, lacking)
+            found |= _pair_fresh(fresh, candidate, lacking)
+            if self.keeps_results:
+                attach_all(registry, version, fresh.runs)
+        elif again:
+            again.warn_if_ignored(str(version.reference))
+            if again.same_recipe and not version.contents and _has_other_recipe(found):
                 log.warning(
-                    f"--same-recipe does not apply: {name} has a result with another recipe. If "
-                    "that is wrong, state the right one with data.preprocess=… and data.classes=…."
+                    f"--same-recipe does not apply: {version.reference} has a result with another "
+                    "recipe. If that is wrong, state the right one with data.preprocess=… and "
+                    "data.classes=…."
                 )
-        if fresh and self.keeps_results:
-            attach_all(registry, version, fresh.runs)
-        return self._with_timings(found, policy, registry.uri)
+        return with_timings(found, policy, again) if policy and again else found
 
     def _with_former_holders(
         self,
@@ -177,21 +161,23 @@ class Baselines:
         self, baseline: StoredSuite, candidate: LoadedSuite, policy: Policy | None
     ) -> Pairs:
         baseline.require_finished("compare with")
+        again = self._again(self.registry_uri)
+        found, lacking = self._pair_stored(candidate, policy, lambda run: _like(run, baseline))
+        if again and lacking:
+            found |= _pair_fresh(again.of_run(baseline.first, lacking), candidate, lacking)
+        return with_timings(found, policy, again) if policy and again else found
 
-        def evaluate(again: Reevaluation, sets: list[SetName]) -> StoredSuite:
-            return again.of_run(baseline.first, sets, self.registry_uri, self.progress)
+    def _again(self, registry_uri: str | None) -> Reevaluation | None:
+        again = self.reevaluation
+        return again and replace(again, registry_uri=registry_uri, progress=self.progress)
 
-        found, _ = self._pairs(candidate, policy, lambda run: _like(run, baseline), evaluate)
-        return self._with_timings(found, policy, self.registry_uri)
-
-    def _pairs(
+    def _pair_stored(
         self,
         candidate: LoadedSuite,
         policy: Policy | None,
         stored: Callable[[LoadedRun], StoredRun],
-        evaluate: Callable[[Reevaluation, list[SetName]], StoredSuite],
-    ) -> tuple[Pairs, StoredSuite | None]:
-        """Only the sets that the baseline lacks, and that a check needs, are evaluated."""
+    ) -> tuple[dict[SetName, Pair | NoBaseline], list[SetName]]:
+        """Return the pairs with stored results, and the sets that are still to be scored."""
         found, lacking = dict(without_baseline(candidate)), []
         for name, run in candidate.runs.items():
             try:
@@ -204,21 +190,14 @@ class Baselines:
                     where = f"In the set {name}: " if candidate.is_suite else ""
                     raise type(error)(f"{where}{error}") from None
                 lacking.append(name)
-        if not lacking or self.reevaluation is None:
-            return found, None
-        fresh = evaluate(self.reevaluation, lacking)
-        for name in lacking:
-            found[name] = _pair_fresh(_like(candidate.runs[name], fresh), candidate.runs[name])
-        return found, fresh
+        return found, lacking
 
-    def _with_timings(self, found: Pairs, policy: Policy | None, registry_uri: str | None) -> Pairs:
-        pairs = dict(found)
-        for name, paired in found.items():
-            checks = policy.checks_on(name) if policy else []
-            wanted = any(check.metric in LATENCIES and check.has_margin for check in checks)
-            if wanted and self.reevaluation and isinstance(paired, Pair):
-                pairs[name] = timed(paired, name, self.reevaluation, registry_uri, self.progress)
-        return pairs
+
+def _has_other_recipe(found: Pairs) -> bool:
+    sides = (
+        (each.baseline.manifest, each.candidate.manifest) for each in only_pairs(found).values()
+    )
+    return any(old.model.recipe_digest != new.model.recipe_digest for old, new in sides)
 
 
 def _against_best(checks: list[Check]) -> list[Check]:
@@ -253,9 +232,10 @@ def _like(candidate: LoadedRun, baseline: StoredSuite) -> StoredRun:
     return max(baseline.runs, key=likeness)
 
 
-def _pair_fresh(baseline: StoredRun, candidate: LoadedRun) -> Pair:
+def _pair_fresh(fresh: StoredSuite, candidate: LoadedSuite, sets: list[SetName]) -> Pairs:
+    runs = {name: candidate.runs[name] for name in sets}
     try:
-        return pair(LoadedRun.of(baseline, "compare with"), candidate)
+        return {n: pair(LoadedRun.of(_like(r, fresh), "compare with"), r) for n, r in runs.items()}
     except NotComparableError as error:
         raise TrackevalError(
             f"{error} The pipeline given to --reevaluate must read the candidate's data; "

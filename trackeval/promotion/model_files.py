@@ -18,9 +18,6 @@ from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
 from trackeval.runs.manifest import ModelInfo
 from trackeval.runs.run import StoredRun
-from trackeval.usercode import trust
-from trackeval.usercode.collect import collect
-from trackeval.usercode.importing import importing
 from trackeval.utils.cache import folder_hashes
 from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
@@ -59,8 +56,7 @@ class ModelSources:
 
     def gather(self, version: Reference | None = None) -> ModelFiles:
         """`version` is known to have the same model."""
-        model, recovered = with_recovered_code(self.run)
-        model = model.model_copy(update={"other_files": self.model.other_files})
+        model = self.run.manifest.model.model_copy(update={"other_files": self.model.other_files})
         if not model.files:
             return self._saved_live_model(model)
         path, files = self._path(), self._places(model.all_files)
@@ -76,7 +72,7 @@ class ModelSources:
         if entry and len(model.files) == 1 and (plain := _NOT_KEPT.sub("_", entry)) != entry:
             model = model.model_copy(update={"files": {plain: model.files[entry]}})
             files[plain], entry = files.pop(entry), plain
-        return ModelFiles(model, files, entry, recovered or self._code(model, version))
+        return ModelFiles(model, files, entry, self._code(model, version))
 
     def _path(self) -> Path:
         return self.checkpoint or Path(expand_known(self.run.manifest.model.path or ""))
@@ -134,25 +130,6 @@ class ModelSources:
         return ModelFiles(
             card, files | others, saved.path.name if saved.path.is_file() else None, {}
         )
-
-
-def with_recovered_code(run: StoredRun) -> tuple[ModelInfo, dict[str, bytes]]:
-    """Release 0.1.0 kept no copy of the user's code, but the file may still be as it was."""
-    model = run.manifest.model
-    if model.user_code or not model.code or run.version:
-        return model, {}
-    places = (run.manifest.pipeline["load"]["architecture"], str(model.recipe.architecture))
-    for reference in map(expand_known, places):
-        file = Path(reference.rpartition(":")[0])
-        if file.is_file() and file_sha256(file).startswith(model.code):
-            break
-    else:
-        return model, {}
-    with importing(reference):
-        code, contents = collect(reference)
-    model = model.model_copy(update={"user_code": code})
-    trust.remember(model)
-    return model, contents
 
 
 def _all_there(files: Mapping[str, Path]) -> bool:

@@ -1,7 +1,8 @@
 """`--reevaluate`: the baseline's weights, with their own recipe, on a pipeline's data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ from trackeval.config.suite import with_sets
 from trackeval.engine.job import Job
 from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.engine.run import dry_run, run, run_job
-from trackeval.errors import TrackevalError, UsageError, brief, listing
+from trackeval.errors import NotComparableError, TrackevalError, UsageError, brief, listing
 from trackeval.gating.loaded_run import SetName
-from trackeval.predict.card import CODE, ModelCard
+from trackeval.predict.card import CODE, ModelCard, VersionCard
 from trackeval.predict.recipe import USERS
+from trackeval.registry.base import Registry, Version
+from trackeval.registry.results import open_result_to_compare
+from trackeval.registry.versions import download_version
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
@@ -29,6 +33,7 @@ _RECIPE_KEYS = {
     "data": ("classes", "preprocess"),
     "evaluate": ("threshold",),
 }
+_Config = ResolvedConfig[Pipeline]
 _HARMLESS_GUESSES = ("labels", "class")  # They are of the data, or checked against the weights.
 
 
@@ -44,6 +49,8 @@ class Reevaluation:
     """The overrides that are the user's word on that baseline's recipe."""
     task: str | None = None
     """The candidate's, for a pipeline that leaves its task to the checkpoint."""
+    registry_uri: str | None = None
+    progress: Progress = field(default_factory=Progress)
 
     @classmethod
     def of(
@@ -67,19 +74,19 @@ class Reevaluation:
         """Drop what the user has stated of the baseline's recipe, which is no word on others."""
         return replace(self, stated=(), same_recipe=self.same_recipe and not self.stated)
 
-    def outranks(self, result: Manifest, candidate: Manifest) -> bool:
-        """Whether --same-recipe contradicts the guesses on which a stored result was scored."""
+    def overrules(self, version: Version, result: Manifest, candidate: Manifest) -> bool:
+        """Whether the user's word on another tool's version outranks a result that it has.
+
+        A stated recipe always does, and --same-recipe does if the result rests on a guess.
+        """
         guessed = {each.name for each in result.guesses if each.guessed} - {*_HARMLESS_GUESSES}
         differs = result.model.recipe_digest != candidate.model.recipe_digest
-        return self.same_recipe and differs and bool(guessed)
+        return not version.contents and bool(
+            self.stated or (self.same_recipe and differs and guessed)
+        )
 
-    def of_run(
-        self,
-        baseline: StoredRun,
-        sets: Sequence[SetName],
-        registry_uri: str | None,
-        progress: Progress,
-    ) -> StoredSuite:
+    def of_run(self, baseline: StoredRun, sets: Sequence[SetName]) -> StoredSuite:
+        """Score the weights that a run evaluated."""
         model = baseline.manifest.model
         checkpoint = expand_known(model.path or "")
         if not model.digest or not Path(checkpoint).exists():
@@ -88,60 +95,31 @@ class Reevaluation:
                 f"{baseline.reference}: cannot be evaluated again, since its weights {where}. "
                 "Run the pipeline on them yourself, and name that run as the baseline."
             )
-        return self.of_checkpoint(checkpoint, model, sets, registry_uri, progress)
+        return self._of_recorded(checkpoint, model, sets)
 
-    def of_checkpoint(
-        self,
-        checkpoint: str,
-        model: ModelCard,
-        sets: Sequence[SetName],
-        registry_uri: str | None,
-        progress: Progress,
+    def of_version(
+        self, registry: Registry, version: Version, candidate: Manifest, sets: Sequence[SetName]
     ) -> StoredSuite:
-        """`model` is an earlier run's account of the weights."""
-        self.warn_if_ignored(checkpoint)
-        config = self.recorded_config(checkpoint, model, sets)
-        fresh = run_job(run, Job(config, registry_uri=registry_uri, card=model), progress)
-        if not _has_code_of(model, fresh.first.manifest.model):
-            raise TrackevalError(
-                f"{checkpoint} was evaluated with other code than {model.recipe.architecture} has "
-                "now, so this would not be the baseline's result. To run the code that a version "
-                "stores, add load.allow_code=true; or name a copy of the old code with "
-                f"load.architecture=… (a run keeps one in {CODE}/)."
-            )
+        """Score a version, with the recipe of its results or its card if there is one."""
+        name = str(version.reference)
+        card: ModelCard | None = None
+        with suppress(NotComparableError):
+            result = open_result_to_compare(registry, version, candidate, self.progress).manifest
+            if result.model.digest and not self.overrules(version, result, candidate):
+                card = result.model
+        if version.contents and card is None:
+            card = VersionCard.find(download_version(registry, version, self.progress))
+        if card:
+            fresh = self._of_recorded(name, card, sets)
+        else:
+            fresh = self._score(_only(self._unrecorded_config(name, candidate), sets))
+        for each in fresh.runs:
+            each.origin = name
         return fresh
-
-    def of_unrecorded(
-        self,
-        checkpoint: str,
-        candidate: Manifest,
-        sets: Sequence[SetName],
-        registry_uri: str | None,
-        progress: Progress,
-    ) -> StoredSuite:
-        """For weights with no recipe on record: by what their files and the user say."""
-        config = self._config(checkpoint)
-        own = self._as_stated(config)
-        problem = "" if self.same_recipe else _problem(_guesses(own, registry_uri))
-        # Stating what differs from the candidate's recipe says that the rest does not.
-        stated = _recipe_keys(self.stated)
-        needs_preprocess = "preprocess" in config.settings.data.model_dump(exclude_defaults=True)
-        says_enough = stated and ("preprocess" in stated or not needs_preprocess)
-        if self.same_recipe or (problem and says_enough):
-            own, problem = _like_candidate(config, candidate, registry_uri)
-        if problem:
-            raise TrackevalError(
-                f"{checkpoint} has no recipe on record, and its files do not settle it: {problem}. "
-                "On a guess it could look worse than it is. State how it was trained after "
-                "--reevaluate PIPELINE, with data.preprocess=… and whichever of load.architecture, "
-                "load.args and data.classes differ from the pipeline's; or, if none does, add "
-                "--same-recipe (in the action, `same-recipe: true`)."
-            )
-        return run_job(run, Job(_only(own, sets), registry_uri=registry_uri), progress)
 
     def recorded_config(
         self, checkpoint: str, model: ModelCard, sets: Sequence[SetName]
-    ) -> ResolvedConfig[Pipeline]:
+    ) -> _Config:
         """The pipeline without the candidate's recipe, for a job that follows the card's."""
         config = self._config(checkpoint)
         return _only(_with_recipe(config, _recorded_load(config.settings.load, model), {}), sets)
@@ -154,14 +132,71 @@ class Reevaluation:
                 f"{listing(sorted(keys))} does not apply to it."
             )
 
-    def _config(self, checkpoint: str) -> ResolvedConfig[Pipeline]:
+    def _of_recorded(
+        self, checkpoint: str, model: ModelCard, sets: Sequence[SetName]
+    ) -> StoredSuite:
+        self.warn_if_ignored(checkpoint)
+        fresh = self._score(self.recorded_config(checkpoint, model, sets), model)
+        if not _has_code_of(model, fresh.first.manifest.model):
+            raise TrackevalError(
+                f"{checkpoint} was evaluated with other code than {model.recipe.architecture} has "
+                "now, so this would not be the baseline's result. To run the code that a version "
+                "stores, add load.allow_code=true; or name a copy of the old code with "
+                f"load.architecture=… (a run keeps one in {CODE}/)."
+            )
+        return fresh
+
+    def _score(self, config: _Config, card: ModelCard | None = None) -> StoredSuite:
+        return run_job(run, Job(config, registry_uri=self.registry_uri, card=card), self.progress)
+
+    def _unrecorded_config(self, checkpoint: str, candidate: Manifest) -> _Config:
+        """Settle a recipe that is not on record by what the files and the user say, or refuse."""
+        config, stated = self._config(checkpoint), _recipe_keys(self.stated)
+        # Stating what differs from the candidate's recipe says that the rest does not.
+        needs_preprocess = "preprocess" in config.settings.data.model_dump(exclude_defaults=True)
+        says_enough = stated and ("preprocess" in stated or not needs_preprocess)
+        own = self._as_stated(config)
+        try:
+            if not self.same_recipe:
+                with suppress(TrackevalError) if says_enough else nullcontext():
+                    _refuse_guesses(self._guesses(own))
+                    return own
+            return self._like_candidate(config, candidate)
+        except TrackevalError as error:
+            raise TrackevalError(
+                f"{checkpoint} has no recipe on record, and its files do not settle it: "
+                f"{brief(error).partition('. ')[0]}. On a guess it could look worse than it is. "
+                "State how it was trained after --reevaluate PIPELINE, with data.preprocess=… and "
+                "whichever of load.architecture, load.args and data.classes differ from the "
+                "pipeline's; or, if none does, add --same-recipe (in the action, "
+                "`same-recipe: true`)."
+            ) from None
+
+    def _like_candidate(self, config: _Config, candidate: Manifest) -> _Config:
+        """The pipeline may leave to the candidate's files what the baseline's do not say."""
+        guesses = self._guesses(config)
+        if guesses.pop("classes", None) and candidate.classes:
+            classes = {"classes": candidate.classes}
+            config = _with_data(config, lambda options: options.model_copy(update=classes))
+        theirs = {setting.name: setting.value for setting in candidate.guesses}
+        _refuse_guesses({n: value for n, value in guesses.items() if theirs.get(n) != value})
+        return config
+
+    def _guesses(self, config: _Config) -> dict[str, str]:
+        """Return what a run would guess about the model, by name."""
+        untracked = _changed(config, track=Track.model_validate("none"))
+        report = run_job(dry_run, Job(untracked, registry_uri=self.registry_uri), Progress())
+        guessed = {each["name"]: each["value"] for each in report["guesses"] if each.get("guessed")}
+        return {name: value for name, value in guessed.items() if name not in _HARMLESS_GUESSES}
+
+    def _config(self, checkpoint: str) -> _Config:
         config = read_pipeline(
             self.pipeline, self.overrides, checkpoint=checkpoint, default_task=self.task
         )
         whole = config.settings.load.model_copy(update={"passage_checkpoint": None, "base": None})
         return _changed(config, registration=None, load=whole)
 
-    def _as_stated(self, config: ResolvedConfig[Pipeline]) -> ResolvedConfig[Pipeline]:
+    def _as_stated(self, config: _Config) -> _Config:
         """The pipeline without its recipe, which is the candidate's, but for the overrides."""
         load, data, stated = config.settings.load, config.settings.data, _recipe_keys(self.stated)
         unsaid = {key for key in _RECIPE_KEYS["load"] if key not in stated}
@@ -190,13 +225,13 @@ def _recipe_keys(overrides: Sequence[str]) -> set[str]:
     return {k for part, keys in _RECIPE_KEYS.items() for k in keys if k in (tree.get(part) or ())}
 
 
-def _changed(config: ResolvedConfig[Pipeline], **changes: Any) -> ResolvedConfig[Pipeline]:
+def _changed(config: _Config, **changes: Any) -> _Config:
     return replace(config, settings=config.settings.model_copy(update=changes))
 
 
 def _with_recipe(
-    config: ResolvedConfig[Pipeline], load: Load, data: dict[str, Any], threshold: Any = None
-) -> ResolvedConfig[Pipeline]:
+    config: _Config, load: Load, data: dict[str, Any], threshold: Any = None
+) -> _Config:
     def changed(options: DataOptions) -> DataOptions:
         of_model = set(_RECIPE_KEYS["data"]) - set(options.of_data)
         rest = options.model_dump(exclude_unset=True, exclude=of_model)
@@ -206,48 +241,21 @@ def _with_recipe(
     return _changed(_with_data(config, changed), load=load, evaluate=evaluate)
 
 
-def _with_data(
-    config: ResolvedConfig[Pipeline], change: Callable[[DataOptions], DataOptions]
-) -> ResolvedConfig[Pipeline]:
+def _with_data(config: _Config, change: Callable[[DataOptions], DataOptions]) -> _Config:
     sets = {name: replace(own, settings=change(own.settings)) for name, own in config.sets.items()}
     return _changed(replace(config, sets=sets), data=change(config.settings.data))
 
 
-def _only(config: ResolvedConfig[Pipeline], sets: Sequence[SetName]) -> ResolvedConfig[Pipeline]:
+def _only(config: _Config, sets: Sequence[SetName]) -> _Config:
     """All of the pipeline's sets, if it does not have those that are asked for by name."""
     names = [name for name in config.sets if name in sets]
     return with_sets(config, names) if len(names) == len(sets) else config
 
 
-def _like_candidate(
-    config: ResolvedConfig[Pipeline], candidate: Manifest, registry_uri: str | None
-) -> tuple[ResolvedConfig[Pipeline], str]:
-    """The pipeline may leave to the candidate's files what the baseline's do not say."""
-    guesses = _guesses(config, registry_uri)
-    if isinstance(guesses, str):
-        return config, guesses
-    if guesses.pop("classes", None) and candidate.classes:
-        classes = {"classes": candidate.classes}
-        config = _with_data(config, lambda options: options.model_copy(update=classes))
-    theirs = {setting.name: setting.value for setting in candidate.guesses}
-    return config, _problem({n: value for n, value in guesses.items() if theirs.get(n) != value})
-
-
-def _guesses(config: ResolvedConfig[Pipeline], registry_uri: str | None) -> dict[str, str] | str:
-    """What a run would guess about the model, by name; or why it cannot start."""
-    untracked = _changed(config, track=Track.model_validate("none"))
-    try:
-        report = run_job(dry_run, Job(untracked, registry_uri=registry_uri), Progress())
-    except TrackevalError as error:
-        return brief(error).partition(". ")[0]
-    guessed = {each["name"]: each["value"] for each in report["guesses"] if each.get("guessed")}
-    return {name: value for name, value in guessed.items() if name not in _HARMLESS_GUESSES}
-
-
-def _problem(guesses: dict[str, str] | str) -> str:
-    if isinstance(guesses, str) or not guesses:
-        return str(guesses or "")
-    return "it would be a guess that " + "; ".join(f"{n} is {v}" for n, v in guesses.items())
+def _refuse_guesses(guesses: dict[str, str]) -> None:
+    if guesses:
+        named = "; ".join(f"{name} is {value}" for name, value in guesses.items())
+        raise TrackevalError(f"it would be a guess that {named}")
 
 
 def _has_code_of(earlier: ModelCard, now: ModelInfo) -> bool:

@@ -1,14 +1,12 @@
-"""`register`: a run's results onto the version that has its model."""
+"""Putting a run's results on the version that has its model, which is made if there is none."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.card import CARD
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.identity import ModelIdentity
-from trackeval.promotion.model_files import ModelSources, with_recovered_code
+from trackeval.promotion.model_files import ModelSources
 from trackeval.promotion.package import write_package
 from trackeval.promotion.same_model import (
     check_same_model,
@@ -22,7 +20,6 @@ from trackeval.registry.moves import model_lock
 from trackeval.registry.page import refresh_page
 from trackeval.registry.references import Reference
 from trackeval.registry.results import attach, is_attached
-from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import is_loadable, resolve
 from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.run import StoredRun
@@ -30,7 +27,7 @@ from trackeval.runs.suite import StoredSuite
 from trackeval.tasks.servable import why_not_servable
 from trackeval.tracking.sync import deliver_to_store
 from trackeval.utils.cache import scratch
-from trackeval.utils.progress import Progress, log
+from trackeval.utils.progress import log
 
 
 @dataclass(frozen=True)
@@ -42,34 +39,20 @@ class Registration:
     uploaded_code: list[str] = field(default_factory=list)
 
 
-def register(
-    stored: StoredSuite,
-    target: Reference,
-    uris: MlflowUris,
-    progress: Progress,
-    checkpoint: Path | None = None,
-) -> dict[str, Any]:
-    run, *others = one_model(stored, "register")
-    sources = ModelSources(run, checkpoint, uris, progress)
-    with open_registry(target, uris, create=True) as registry, model_lock(registry):
+def register_runs(
+    registry: Registry, sources: ModelSources, runs: list[StoredRun], target: Reference
+) -> Registration:
+    """Attach the results to the version that `target` names, or else to one with their model."""
+    with model_lock(registry), sources.progress.phase(f"registering with {registry.store}"):
         version: Version | None
         if target.names_a_version:
             version = resolve(registry, target)
             check_same_model(registry, version, sources)
         else:
             version = existing_version(registry, sources)
-        with progress.phase(f"registering with {registry.store}"):
-            done = Registration(version) if version else _create(registry, sources)
-            attach_all(registry, done.version, [run, *others])
-    return {
-        "reference": str(done.version.reference),
-        "model": done.version.reference.name,
-        "version": done.version.number,
-        "created": done.created,
-        "store": registry.store,
-        "run": stored.id,
-        "uploaded_code": done.uploaded_code,
-    }
+        done = Registration(version) if version else _create(registry, sources)
+        attach_all(registry, done.version, runs)
+    return done
 
 
 def register_loadable(
@@ -122,15 +105,13 @@ def deliver_if_needed(registry: Registry, run: StoredRun) -> None:
 
 
 def _is_worth_replacing(registry: Registry, version: Version, run: StoredRun) -> bool:
-    model = with_recovered_code(run)[0]
-    if why_not_servable(run.task, model):
+    """Whether the version cannot be loaded, although one that is made from the run could be."""
+    if why_not_servable(run.task, run.manifest.model):
         return False
-    if not version.contents and was_evaluated(version, run):
-        return False  # Someone else's version, and the user means that very one.
-    loadable = is_loadable(registry, version)
-    if loadable is None:  # In W&B, a version of release 0.1.0 lacks only the user's code.
-        return bool(version.contents and model.user_code)
-    return not loadable
+    if version.contents:
+        return not is_loadable(registry, version)
+    # Another tool's version stays if the user means that very one.
+    return not was_evaluated(version, run) and is_loadable(registry, version) is False
 
 
 def _create(

@@ -23,6 +23,7 @@ from trackeval.registry.references import Reference
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.provenance import github_job
 from trackeval.utils.cache import cache_root
+from trackeval.utils.secrets import redact
 
 LEASE_SECONDS = 60.0
 """A move that is older and unfinished was killed. Its own command gives up after half of that."""
@@ -56,13 +57,15 @@ def record_takeback(registry: Registry, replaced: Version, rollback: Decision) -
 
 
 def move_alias(
-    registry: Registry, history: History, version: Version, grounds: Grounds
+    registry: Registry, history: History, version: Version, grounds: Grounds, reason: str | None
 ) -> Decision:
     """Move the alias from the holder in `history`. Raises if anyone else moves it meanwhile.
 
     Once the alias is on the version, a registry that fails causes only warnings.
     """
     alias, move = history.alias, _decision(history, version, grounds)
+    if reason:
+        move.reason = redact(reason)
     with model_lock(registry) as lock:
         move.machine = _machine(Path(lock.lock_file))
         earlier = _wait_for_others(registry, alias, move.machine)

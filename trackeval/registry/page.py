@@ -15,11 +15,7 @@ MAX_DESCRIPTION = 5000
 """The width of MLflow's column, which every database but SQLite enforces."""
 # Markdown's way to write a comment.
 _START, _END = "[//]: # (trackeval rewrites what follows)", "[//]: # (end of trackeval's part)"
-_OURS = re.compile(
-    rf"{re.escape(_START)}.*{re.escape(_END)}"
-    r"|On [\d,]+ samples of [^\n]*, with 95% intervals:\n(\n- [^\n]*: \*\*[^\n]*)*",
-    re.DOTALL,
-)
+_OURS = re.compile(f"{re.escape(_START)}.*{re.escape(_END)}", re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,43 @@
 
 import re
 
+from trackeval.config.policy import Policy
+from trackeval.errors import TrackevalError
 from trackeval.registry.base import Registry
 from trackeval.registry.history import History
+from trackeval.registry.versions import holdings
+from trackeval.utils.progress import log
 from trackeval.utils.secrets import redacted_error
 
 _SHORTEST_WORD = 3
 
 
-def why_suspect(registry: Registry, history: History) -> str | None:
+def check_vacancy(registry: Registry, history: History, policy: Policy, *, allowed: bool) -> None:
+    """Refuse to go on without a baseline where that may be a mistake, unless it is `allowed`."""
+    if history.holder:
+        return
+    why = _why_suspect(registry, history)
+    if why is None and history.incumbent is None and not policy.allow.no_baseline:
+        why = f"{history.alias} has no holder, and the policy's allow.no_baseline is off."
+    if why and allowed:
+        log.warning(why)
+    elif why:
+        raise TrackevalError(
+            f"{why} Without its holder the comparison would be left out, so nothing was decided. "
+            "Correct the name or restore the holder; if this is meant, add --allow-no-baseline "
+            "(in the action, `allow-no-baseline: true`)."
+        )
+
+
+def vacancy_note(registry: Registry, history: History) -> str | None:
+    """If there is nothing to compare with, say what the registry does hold."""
+    if history.incumbent:
+        return None
+    versions = list(history.versions.values())
+    return f"{history.alias} has no holder yet. {holdings(registry, versions)}"
+
+
+def _why_suspect(registry: Registry, history: History) -> str | None:
     """Return a sentence if a first promotion to this alias may well be a mistake."""
     alias = history.alias
     held = [event.version for event in history.events]
