@@ -13,6 +13,14 @@ pytestmark = pytest.mark.slow
 FLOOR = {"metric": "accuracy", "min": 0.2}
 STEP = {"metric": "accuracy", "max_regression": 0.09, "method": "point"}
 BEST = STEP | {"against": "best"}
+OWN_METRIC = """
+from trackeval import Metric
+
+def right(records):
+    return records["prediction"] == records["label"]
+
+hits = Metric("hits", ["prediction", "label"], per_sample=right, higher_is_better=True)
+"""
 
 
 @pytest.fixture
@@ -128,3 +136,28 @@ def test_small_losses_do_not_add_up(team, backend, project):
     arguments = ("gate", "r4", "--policy", team.policy, "--baseline")
     assert cli_json(*arguments, team.alias, code=4)["checks"][2] == best
     assert "not an alias" in cli_json(*arguments, "r3")["notes"][0]
+
+
+@cheapest
+def test_a_former_holder_returns_on_new_data_without_a_doubt_of_itself(team, backend, missing):
+    team.promote(missing(0))
+    team.promote(missing(1))
+    paint(Path("val/green/new.png"), "green")
+    cli("register", missing(1).path, "--model", backend.model)
+    assert team.promote(missing(0))["doubts"] == [] and team.holder == 0
+
+
+@cheapest
+def test_a_former_holder_that_lacks_a_checks_metric_is_scored_again(team, project, missing):
+    team.promote(missing(0))
+    Path("own.py").write_text(OWN_METRIC)
+    project.pipeline.write_text(
+        project.pipeline.read_text() + "summarize: {metrics: [accuracy, own.py:hits]}\n"
+    )
+    team.promote(missing(1))
+    write_policy(FLOOR, BEST | {"metric": "hits"})
+    run = missing(2)
+
+    assert "has no values of hits" in team.promote(run, code=4)["doubts"][0]["text"]
+    outcome = team.promote(run, "--reevaluate", project.pipeline, code=3)
+    assert outcome["checks"][1]["baseline"] == 12 / 13

@@ -216,3 +216,15 @@ def test_another_tools_version_is_doubted_only_in_place_of_one_that_we_packed(
 
     team.promote(team.evaluate(3))
     assert "may not take the requests" in team.promote(theirs, code=4)["doubts"][0]["text"]
+
+
+@only("mlflow-sqlite")
+def test_an_alias_that_took_over_from_a_stage_can_go_back_to_it(team, backend):
+    cli("register", team.evaluate(1).path, "--model", backend.model)
+    backend.client.transition_model_version_stage(backend.name, "1", "Production")
+    team.promote(run := team.evaluate(2))
+
+    misspelt = ("--to", backend.alias("champoin"), "--policy", team.policy)
+    assert "Did you mean" in cli("promote", run.path, *misspelt, code=1).stderr
+    cli("rollback", team.alias)
+    assert team.holder == 0

@@ -98,6 +98,9 @@ class Baselines:
             return without_baseline(candidate, "", str(error))
         if is_repacked and not any(each.improvements.any() for each in only_pairs(found).values()):
             return without_baseline(candidate, repacked)
+        # The version may be a former holder itself, whose results are newer than the history.
+        versions = history.versions | {version.number: resolve(registry, version.reference)}
+        history = replace(history, versions=versions)
         return keeping._with_former_holders(found, registry, history, candidate, policy)
 
     def uris(self, candidate: LoadedSuite) -> MlflowUris:
