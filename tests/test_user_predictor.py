@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 
 import trackeval
 from tests.kit.backends import only
-from tests.kit.project import PIPELINES, cli_json, spawn, write_policy, wrong_usage
+from tests.kit.project import PIPELINES, cli, cli_json, spawn, write_policy, wrong_usage
 from tests.kit.tasks import EXAMPLES
 from trackeval import TrackevalError
 
@@ -138,6 +138,22 @@ def test_it_gets_the_scores_and_the_answers_of_the_same_model_run_by_us(task):
         assert answer[name] == (value if is_exact else pytest.approx(np.array(value), abs=1e-4))
 
 
+def test_a_detectors_name_that_the_annotations_lack_is_a_doubt_until_its_classes_are_listed():
+    source = {"source": EXAMPLES["object-detection"]().data["source"]}
+    found = '{"boxes": [[4, 4, 20, 20]] * 2, "labels": ["box", "crate"], "scores": [0.9, 0.8]}'
+    function(f"[{found}]")
+
+    def doubts(**data):
+        done = run("object-detection", source | data, predictor="own.py:load")
+        assert done.metrics["map"] == pytest.approx(1)
+        return [doubt["name"] for doubt in done.to_dict()["doubts"]]
+
+    assert doubts() == ["class-names"]
+    assert doubts(classes=["box", "crate"]) == []
+    with pytest.raises(TrackevalError, match=r"'crate', which data\.classes lacks"):
+        doubts(classes=["box"])
+
+
 def test_an_encoder_is_told_queries_from_passages():
     passages = {"positive_ctxs": [{"title": "t", "text": "aa"}], "negative_ctxs": [{"text": "b"}]}
     questions = [{"question": text, **passages} for text in ("a", "a?", "b")]
@@ -216,6 +232,24 @@ def test_a_folder_is_hashed_whole_and_served_with_its_arguments(project):
     Path("model/config.json").rename("model/other.json")
     second = run("image-classification", {"source": "val"}, **options)
     assert second.to_dict()["model"]["digest"] != first.to_dict()["model"]["digest"]
+
+
+@pytest.mark.slow
+def test_it_shares_a_run_between_processes_and_resumes_only_with_the_same_code(project):
+    Path("own.py").write_text(COLOURS)
+    Path("model").mkdir()
+    Path("model/names.json").write_text('["red", "green", "blue"]')
+    settings = ["load.predictor=own.py:load", "data.source=val", "evaluate.batch_size=2"]
+    arguments = ("run", *settings, "track=none", "--checkpoint", "model", "--out", "out")
+
+    shown = cli_json(*arguments, "evaluate.parallel.processes=2", "evaluate.latency=true")
+
+    assert shown["metrics"]["accuracy"] == 0.9 and shown["metrics"]["latency_p95_ms"] > 0
+    size = write_policy({"metric": "parameters", "max": 10})
+    cli("gate", "out", "--policy", size, "--allow-no-baseline", code=3)  # They are not known.
+    Path("own.py").write_text(COLOURS.replace("power=1", "power=2"))
+    refusal = cli_json(*arguments, "evaluate.latency=true", "--resume", code=1)
+    assert "your code" in refusal["error"]
 
 
 def test_arrays_reach_the_function_as_arrays():

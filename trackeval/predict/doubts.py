@@ -67,7 +67,13 @@ UNSCORED_OUTPUTS = (
     "Only the boxes were scored, but the detections of {} image(s) also have masks or keypoints. "
     "If boxes are all that you ship, allow this doubt in the policy."
 )
+UNLISTED_CLASSES = (
+    "{} detection(s) have names that the annotations lack, and were left out. If those are other "
+    "names for the annotations' classes, have load.predictor's function rename them. If they are "
+    "other classes, list all of the model's in data.classes."
+)
 _COUNTED = {
+    UNLISTED_CLASSES: ("class-names", 0.0),
     UNKNOWN_TOKENS: ("tokenizer", 0.1),
     TIED_QUERIES: ("chance", 0.1),
     UNSCORED_OUTPUTS: ("unscored-outputs", 0.0),

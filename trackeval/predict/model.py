@@ -46,8 +46,9 @@ class Model:
         return copy.deepcopy(self._image_processor)
 
     def asked_for(self, method: Callable[..., Any]) -> dict[str, Any]:
-        """Return the `tokenizer` or the `processor`, if a user's method has such a parameter."""
-        names, found = inspect.signature(method).parameters, {}
+        """Return the `tokenizer` or the `processor`, if a user's method requires it."""
+        parameters, found = inspect.signature(method).parameters.values(), {}
+        names = {each.name for each in parameters if each.default is each.empty}
         if "tokenizer" in names:
             found["tokenizer"] = self.tokenizer(None).inner
         if "processor" in names:

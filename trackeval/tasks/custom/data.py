@@ -137,6 +137,8 @@ class OwnScores(Targets):
                 f"{type(task).__name__}.metrics must list at least one trackeval.Metric, such as "
                 "Metric.mean('error', higher_is_better=False)."
             )
+        if not callable(getattr(task, "score", None)):
+            raise UsageError(f"{type(task).__name__} has no method score(model, batch). Add it.")
         self._code = code_digest(task, without=["metrics"])
 
     def describe(self, info: DataInfo) -> None:

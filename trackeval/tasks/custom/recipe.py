@@ -9,6 +9,7 @@ from torch import Tensor
 from trackeval.data.fingerprints import same_randomness
 from trackeval.data.schema import DataSchema
 from trackeval.errors import ProcessError, TrackevalError
+from trackeval.predict.errors import blamed_on
 from trackeval.predict.predictor import Notes, Predictions
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import first_draft
@@ -49,7 +50,7 @@ def resolve_recipe(
         return recipe
     model.user_task = task
     try:
-        with same_randomness():
+        with same_randomness(), blamed_on("Trying it"):
             alone = scored(examples[:1])
             return with_served_task(recipe, model, reference, examples[0], alone, options.columns)
     except ProcessError:

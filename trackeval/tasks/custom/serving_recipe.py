@@ -12,7 +12,6 @@ from trackeval.data.item_inputs import described_tensors
 from trackeval.data.items import take_apart
 from trackeval.data.texts import text_keys
 from trackeval.errors import TrackevalError
-from trackeval.predict.errors import blamed_on
 from trackeval.predict.inputs import as_tensors
 from trackeval.predict.interface import ColumnType
 from trackeval.predict.predictor import Predictions
@@ -45,8 +44,7 @@ def with_served_task(
         code=code_digest(model.user_task, ["metrics", "score"]), takes=takes, outputs={}
     )
     draft = TaskPredictor(model, recipe.changed(served_task=served))
-    with blamed_on("Calling it"):
-        answer = draft.postprocess(model.runtime.fetch(draft.forward(([batch], 1)).columns)())
+    answer = draft.postprocess(model.runtime.fetch(draft.forward(([batch], 1)).columns)())
     for name in answer.keys() & scored.keys():
         _require_same(name, answer[name][0], scored[name][0].as_py(), model.runtime.precision)
     served.outputs = {name: _type_of(name, values[0]) for name, values in answer.items()}

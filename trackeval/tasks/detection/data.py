@@ -23,6 +23,7 @@ from trackeval.data.schema import DataLabels, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.digests import json_digest
+from trackeval.predict.doubts import UNLISTED_CLASSES
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.recipe import Recipe
@@ -87,6 +88,7 @@ class _Boxes(Targets):
     """Each image's target is its `Truth`. A detection's class is matched to the data's by name."""
 
     kind = KIND
+    _of_other_classes = _OTHER_CLASS
 
     def __init__(self, classes: list[str], context: str) -> None:
         self._classes, self._context = classes, context
@@ -111,7 +113,7 @@ class _Boxes(Targets):
     ) -> Detections:
         classes = np.array(list(map(self._number, labels)), np.intp)
         if others := int((classes < 0).sum()):
-            notes[_OTHER_CLASS] += others
+            notes[self._of_other_classes] += others
         return Detections(classes, _with_sizes(corners.numpy()), scores.numpy()).take(classes >= 0)
 
 
@@ -121,7 +123,9 @@ class AnnotatedBoxes(_Boxes):
     def __init__(self, truth: Annotations, recipe: Recipe) -> None:
         super().__init__(truth.classes, truth.context)
         self._truths, self._images = truth.truths, {image.id: image for image in truth.images}
-        names = recipe.classes or truth.classes  # A user's function need not list its names.
+        if not (names := recipe.classes):  # A user's function, whose names show only as it runs.
+            self._of_other_classes = UNLISTED_CLASSES
+            return
         known = {truth.classes[number] for number in map(self._number, names) if number >= 0}
         if lacking := [name for name in truth.counts if name not in known]:
             first = next(i for i in truth.images if any(box.name == lacking[0] for box in i.boxes))

@@ -99,6 +99,11 @@ class UserDetector(UserPredictor):
         labels = entry(answer, "labels")
         if len(labels) != len(scores) or not all(isinstance(each, str) for each in labels):
             labels = _named(numbers(labels, "labels", len(scores)), self.recipe)
+        elif self.recipe.classes and (others := set(labels) - set(self.recipe.classes)):
+            raise TrackevalError(
+                f"load.predictor's function gave the class {min(others)!r}, which data.classes "
+                "lacks. List all of the model's classes there."
+            )
         return _best_first(boxes, list(map(str, labels)), scores)
 
 
