@@ -17,6 +17,18 @@ yolo-polygons
 
 # Models, as their own libraries run them.
 MODELS = """
+adapter-added-tokens
+cross-encoder-sigmoid
+detr-one-class
+detr-padded
+mask2former
+one-parameter-two-tensors
+padded-embeddings
+segformer-reduce-labels
+segmenter-centre-crop
+ssdlite-default-builder
+tagger-no-prefix-space
+weight-norm
 """
 
 # Tables and texts.

@@ -15,6 +15,7 @@ from trackeval.predict.weights.lazy_tensor import read
 from trackeval.predict.weights.single_file import Reading, read_file
 from trackeval.predict.weights.state_dicts import weights_digest
 from trackeval.predict.weights.unpickle import load_inert
+from trackeval.promotion.requirements import installable
 from trackeval.usercode.importing import load_object
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Snapshot",
     "archives",
     "find_checkpoints",
+    "installable",
     "is_finished",
     "load_directly",
     "load_inert",

@@ -37,6 +37,8 @@ class Checkpoint:
     """transformers' word for what the outputs are."""
     outputs: str | None = None
     """`load.outputs`, or what they were taken to be in an earlier run."""
+    activation: str | None = None
+    """What a CrossEncoder's `predict` applies to the model's output, as its dotted name."""
     recorded: Recipe | None = None
     """An earlier run's recipe, with the fields that its task added."""
     one_at_a_time: bool = False

@@ -1,5 +1,6 @@
 """The draft of a recipe: the architecture and its arguments, from the pipeline and the files."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,16 @@ from trackeval.usercode.references import is_code_reference, is_file_reference
 from trackeval.utils.credentials import MASK
 from trackeval.utils.secret_scan import secret_arguments
 
+_COCO_CLASSES = 91
+_ANCHORS = {
+    "retinanet": ("cls_logits.bias", 9),
+    "fcos": ("cls_logits.bias", 1),
+    "ssd300": ("module_list.0.bias", 4),
+    "ssdlite": ("module_list.0.1.bias", 6),
+}
+"""For each one-stage detector, a tensor with a value for each class and anchor, and the anchors."""
+_WITHOUT_EPSILON = re.compile(r"torchvision:(\w+rcnn|retinanet)_resnet50_fpn")
+
 
 def draft_recipe(
     checkpoint: Checkpoint, saved: SavedModel, settings: Load
@@ -32,6 +43,7 @@ def draft_recipe(
     check_stored_args({n: value for n, value in stored.items() if n not in trained}, saved.path)
     args = _implied_args(architecture, tensors_of(saved.weights)) | stored | trained | settings.args
     recipe = Recipe(architecture=architecture, args=args, preprocess=checkpoint.preprocess)
+    shown += _epsilon_guess(recipe, tensors_of(saved.weights))
     return recipe, [ResolvedSetting("architecture", architecture, source), *shown]
 
 
@@ -79,7 +91,24 @@ def _implied_args(architecture: str, weights: Mapping[str, Any]) -> dict[str, An
             implied["num_classes"] = len(tensor)
         elif "aux_classifier." in name:
             implied["aux_loss"] = True
+        elif "ssdlite" in architecture and "backbone.features." in name and 960 in tensor.shape:
+            implied["reduced_tail"] = False
+        for family, (ending, anchors) in _ANCHORS.items():
+            is_head = family in architecture and name.endswith(f"classification_head.{ending}")
+            if is_head and len(tensor) != anchors * _COCO_CLASSES:
+                implied["num_classes"] = len(tensor) // anchors
     return implied
+
+
+def _epsilon_guess(recipe: Recipe, weights: Mapping[str, Any]) -> list[ResolvedSetting]:
+    """Batch norms that count no batches were frozen, so training began from published weights."""
+    is_frozen = not any(name.endswith("num_batches_tracked") for name in weights)
+    if not (is_frozen and _WITHOUT_EPSILON.fullmatch(str(recipe.architecture))):
+        return []
+    if "norm_eps" in recipe.args:
+        return [ResolvedSetting("batch norm's eps", str(recipe.args["norm_eps"]), "load.args")]
+    source = "the default; set load.args.norm_eps=0 if training began from the COCO_V1 weights"
+    return [ResolvedSetting("batch norm's eps", "1e-05", source, guessed=True)]
 
 
 def _stored_architecture(checkpoint: Checkpoint) -> str:

@@ -16,6 +16,13 @@ from .runtime import Runtime
 from .tokenizers import Tokenizer, live_tokenizer
 from .towers import Tower
 
+FORMER_PROCESSOR_KEYS = {
+    "reduce_labels": "do_reduce_labels",
+    "size_divisibility": "size_divisor",
+    "do_flip_channels": "do_flip_channel_order",
+}
+"""Keys that earlier releases of transformers wrote and today's ignores, with their new names."""
+
 
 @dataclass
 class Model:
@@ -66,7 +73,12 @@ class Model:
 
     @cached_property
     def _image_processor(self) -> Any:
-        return self._read("AutoImageProcessor")
+        found = self._read("AutoImageProcessor")
+        stored, _ = found.get_image_processor_dict(self.path)
+        for former, name in FORMER_PROCESSOR_KEYS.items():
+            if former in stored and name not in stored:
+                setattr(found, name, stored[former])
+        return found
 
     @cached_property
     def _processor(self) -> Any:

@@ -56,6 +56,8 @@ class Recipe(JsonModel):
     """The class of a binary classifier that the threshold is for."""
     outputs: str | None = None
     """`load.outputs`, if it was set or found not to be logits."""
+    activation: str | None = None
+    """The layer of `torch.nn` that a regressor's library applies to the model's output."""
     served_task: ServedTask | None = None
 
     # The fields below are no part of the model's identity, and are not written with the rest.

@@ -128,8 +128,7 @@ class Tokenizer:
         rows = self._rows
         added = getattr(self.inner, "added_tokens_decoder", ())
         tokens = len(self.inner) - sum(number >= rows for number in added)
-        # Embedding tables are often padded a little, but the cased and uncased BERT differ by 5%.
-        if math.isfinite(rows) and not 0 <= rows - tokens <= max(8, 0.02 * rows):
+        if math.isfinite(rows) and not 0 <= rows - tokens <= _most_padding(int(rows)):
             raise TrackevalError(
                 f"{self.inner.name_or_path}: the tokenizer has {tokens:,} tokens, but the "
                 f"model has {rows:,}, so they do not belong together. {_REMEDY}"
@@ -167,6 +166,16 @@ class Tokenizer:
     def _lengths(self, texts: list[Text]) -> Arrays:
         tokens = self.encode(texts, truncation=True, max_length=self.max_length)
         return {"lengths": np.array(list(map(len, tokens["input_ids"])))}
+
+
+def _most_padding(rows: int) -> float:
+    """How many of an embedding table's rows may have no token.
+
+    Tables are rounded up to a multiple of a power of two, or have a few spare rows. Any more is
+    another vocabulary: the cased and the uncased BERT differ by 5%.
+    """
+    power_of_two = rows & -rows
+    return max(8, 0.02 * rows, min(power_of_two - 1, rows / 4))
 
 
 def live_tokenizer(module: nn.Module) -> Any:

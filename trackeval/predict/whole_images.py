@@ -1,6 +1,7 @@
 """Preparing an image for a detector or a segmenter, which see all of it and one at a time."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,15 @@ from .recipe import Recipe
 from .transforms import Transform
 
 
+class Frame(NamedTuple):
+    """Where an image lies in the model's padded input, in shares of that input's sides."""
+
+    top: float = 0
+    left: float = 0
+    height: float = 1
+    width: float = 1
+
+
 class WholeImage(NamedTuple):
     """One image of a batch."""
 
@@ -24,6 +34,7 @@ class WholeImage(NamedTuple):
     """What the model takes of it, as a batch of one on the device."""
     size: tuple[int, ...]
     """The height and width that its answer is scaled to."""
+    frame: Frame
 
 
 class WholeImagePredictor(Predictor):
@@ -40,7 +51,8 @@ class WholeImagePredictor(Predictor):
         self.inputs = ImageKind(model, self.image_steps)
         self.processor: Any = None
         if "processor" in settings:
-            self.processor = _configured(model.image_processor(), settings)
+            self.processor = configured(model.image_processor(), settings)
+        self._frame = lru_cache(1024)(self._find_frame)
 
     def input_of(self, request: Request) -> Any:
         return self.inputs.of_request(request)
@@ -50,10 +62,22 @@ class WholeImagePredictor(Predictor):
         return self.inputs.preprocess(given)
 
     def collate(self, prepared: Sequence[Tensor], notes: Notes) -> list[WholeImage]:
-        return [
-            WholeImage(self.runtime.move(self._model_input(pixels)), tuple(pixels.shape[-2:]))
-            for pixels in prepared
-        ]
+        return list(map(self._whole_image, prepared))
+
+    def _whole_image(self, pixels: Tensor) -> WholeImage:
+        size = tuple(pixels.shape[-2:])
+        is_padded = self._settings.get("padded") and not pixels.is_floating_point()
+        frame = self._frame(*size) if is_padded else Frame()
+        return WholeImage(self.runtime.move(self._model_input(pixels)), size, frame)
+
+    def _find_frame(self, height: int, width: int) -> Frame:
+        """However a processor pads, the padding is where a black and a white image are alike."""
+        images = [Image.new("RGB", (width, height), colour) for colour in ("black", "white")]
+        black, white = self.processor(images, return_tensors="pt")["pixel_values"]
+        inside = (black != white).any(0)
+        rows, columns = inside.any(1), inside.any(0)
+        top, left = (int(each.int().argmax()) / len(each) for each in (rows, columns))
+        return Frame(top, left, int(rows.sum()) / len(rows), int(columns.sum()) / len(columns))
 
     def _model_input(self, pixels: Tensor) -> dict[str, Any]:
         if pixels.is_floating_point():  # A data set has prepared them.
@@ -78,8 +102,12 @@ class WholeImagePredictor(Predictor):
         return max(1, int(width * scale + 1e-9)), max(1, int(height * scale + 1e-9))
 
 
-def _configured(processor: Any, settings: Mapping[str, Any]) -> Any:
+def configured(processor: Any, settings: Mapping[str, Any]) -> Any:
     """Lay the settings over a transformers processor's own."""
+    if settings.get("uncropped"):
+        processor.do_center_crop = False
+        if processor.size.get("height"):  # Such a model may take no other size than the crop's.
+            processor.size = processor.crop_size
     size, most, own = settings.get("size"), settings.get("max_size"), processor.size
     processor.do_resize = processor.do_resize and settings.get("resize") != "none"
     if isinstance(size, list) or (size and not own.get("shortest_edge")):

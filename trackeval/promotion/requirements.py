@@ -1,5 +1,6 @@
 """What must be installed to load a version."""
 
+import re
 from importlib import metadata
 
 from trackeval.predict.card import ModelCard
@@ -33,11 +34,23 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
     if architecture.startswith("saved:"):  # A pickle may name their classes.
         names |= {"timm", "torchvision", "transformers"} & evaluated.keys()
     versions = {name: evaluated.get(name) or _installed(name) for name in names}
-    # PyPI has no local builds, such as 2.14.1+cpu.
-    pinned = {name: f"{name}=={v.partition('+')[0]}" if v else name for name, v in versions.items()}
+    pinned = {name: f"{name}=={v}" if v else name for name, v in versions.items()}
     for code in filter(None, (card.task_code, card.user_code)):
         pinned |= {line.partition("==")[0].lower(): line for line in code.requirements}
-    return sorted(pinned.values(), key=str.lower)
+    return sorted(map(installable, pinned.values()), key=str.lower)
+
+
+def installable(line: str) -> str:
+    """Pin no build that PyPI lacks: a local one, a nightly, or NVIDIA's 2.8.0a0+5228986.
+
+    A build from before a release gets that release or, while that is not out, the one before.
+    """
+    line = re.sub(r"(==[\w.]+)\+[\w.]+$", r"\1", line)
+    if not (early := re.fullmatch(r"(.+)==((\d+)\.(\d+)[\d.]*?)(a0|\.dev\d*)", line)):
+        return line
+    name, release, major, minor, _ = early.groups()
+    earliest = f"{major}.{int(minor) - 1}" if int(minor) else max(0, int(major) - 1)
+    return f"{name}>={earliest},<={release}"
 
 
 def _installed(name: str) -> str | None:

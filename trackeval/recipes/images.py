@@ -14,6 +14,7 @@ from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import Recipe
 from trackeval.predict.text_files import read_json
 from trackeval.predict.transforms import ImageSteps, Processor, Transform
+from trackeval.predict.whole_images import configured
 from trackeval.recipes.job_model import JobModel
 
 
@@ -43,7 +44,9 @@ def with_whole_images(
     words = [f"{key} {value}" for key, value in settings.model_dump(exclude_defaults=True).items()]
     if found := _processor_of(model):
         preprocess |= found.recipe() | {"exif": settings.exif}
-        words.insert(0, str(found))
+        geometry = _geometry(configured(model.image_processor(), preprocess))
+        preprocess |= dict.fromkeys(geometry, True)
+        words = [str(found), *geometry, *words]
     needed = ("mean", "std", *["size"] * bool(settings.size))
     unsaid = [key for key in needed if key not in stored | stated]
     guessed = not found and is_normalised and bool(unsaid)
@@ -62,6 +65,21 @@ def _processor_of(model: JobModel) -> Processor | None:
     if path is None or model.checkpoint.format != "transformers":
         return None
     return Processor(model.image_processor(), read_json(path))
+
+
+def _geometry(processor: Any) -> list[str]:
+    """Name what must be done so that the model's answer covers the image, no more and no less."""
+
+    def has(name: str) -> Any:
+        return getattr(processor, name, None)
+
+    crops = has("do_center_crop") and not (has("do_resize") and has("crop_size") == has("size"))
+    # Without a size of their own, DETR's processors pad only to the largest image of a batch.
+    to_a_size = has("pad_size") or (has("do_pad") and not hasattr(processor, "format"))
+    pads = to_a_size and has("do_pad") is not False and not has("do_split_image")
+    # A processor that leaves the boxes to the training script says nothing of their frame.
+    pads = pads and has("do_convert_annotations") is not False
+    return [name for name, holds in (("uncropped", crops), ("padded", pads)) if holds]
 
 
 def _without_crop(settings: WholeImagePreprocess) -> WholeImagePreprocess:

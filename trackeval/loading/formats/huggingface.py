@@ -5,6 +5,7 @@ from typing import Any
 
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint
+from trackeval.loading.formats import cross_encoders
 from trackeval.loading.formats.indexed import read_shards, shard_files
 from trackeval.loading.formats.markers import WEIGHT_FILES, has_weights_file
 from trackeval.loading.formats.trainers import class_names
@@ -44,6 +45,7 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
     else:
         checkpoint.architecture = f"transformers:{config['model_type']}"
     checkpoint.problem_type = config.get("problem_type")
+    cross_encoders.describe(checkpoint, config)
     if has_adapter:
         kind = str(read_json(folder / ADAPTER_CONFIG).get("peft_type"))
         checkpoint.settings.append(ResolvedSetting("adapter", kind, ADAPTER_CONFIG))

@@ -42,6 +42,7 @@ def apply_adapter(model: nn.Module, folder: Path, adapter: StateDict) -> nn.Modu
         for name in stored.keys() - kind.__dataclass_fields__.keys():
             if stored.pop(name) not in (None, False, {}, []):  # peft would warn, and go on.
                 raise _unsupported(folder, name, read_json(folder / ADAPTER_CONFIG))
+        is_resized = _resize_embeddings(model, adapter)
         config = kind(**stored | {"inference_mode": True})
         adapted: Any = peft.get_peft_model(model, config)
         embeddings = peft.get_peft_model_state_dict(adapted, save_embedding_layers=True)
@@ -57,9 +58,34 @@ def apply_adapter(model: nn.Module, folder: Path, adapter: StateDict) -> nn.Modu
                 "and `task`."
             )
         peft.set_peft_model_state_dict(adapted, adapter)
+    if is_resized and any(layer.weight.isnan().any() for layer in _embeddings(adapted)):
+        raise TrackevalError(
+            f"{folder}: the adapter has added tokens, but not their rows in both the embeddings "
+            "and the output layer. Save it with `save_embedding_layers=True`."
+        )
     changes_inputs = config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None)
     whole: nn.Module = adapted if changes_inputs else adapted.get_base_model()
     return whole
+
+
+def _resize_embeddings(model: Any, adapter: StateDict) -> bool:
+    """Give the model as many tokens as the adapter has. New rows are NaN until it fills them."""
+    layers = (name for name, layer in model.named_modules() if isinstance(layer, nn.Embedding))
+    before = getattr(model.config, "vocab_size", None)
+    for name in (name for name in layers if model.get_submodule(name).num_embeddings == before):
+        saved = re.compile(rf"base_model\.model\.{re.escape(name)}\.(\w+\.)*weight")
+        rows = next((len(t) for key, t in adapter.items() if saved.fullmatch(key)), before)
+        if rows != before:
+            model.resize_token_embeddings(rows, mean_resizing=False)
+            for layer in _embeddings(model):
+                layer.weight.data[before:] = float("nan")
+            return True
+    return False
+
+
+def _embeddings(model: Any) -> list[Any]:
+    layers = model.get_input_embeddings(), model.get_output_embeddings()
+    return [layer for layer in layers if layer is not None]
 
 
 def _unsupported(folder: Path, name: str, stored: dict[str, Any]) -> TrackevalError:

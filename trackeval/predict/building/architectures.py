@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -110,10 +111,31 @@ def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
     """A detector prepares its images itself. Left alone, both would download a backbone."""
     from torchvision import models
 
+    options = {"weights": None, "weights_backbone": None, **args}
+    # These two follow from the weights that training began with, and are no builder's arguments.
+    has_full_tail, eps = not options.pop("reduced_tail", True), options.pop("norm_eps", None)
     with warnings.catch_warnings(action="ignore"):
-        model = models.get_model(name, **{"weights": None, "weights_backbone": None, **args})
+        model = models.get_model(name, **options)
+    if has_full_tail:
+        _give_full_tail(model, options.get("num_classes", 91))
+    if eps is not None:
+        for layer in model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eps = max(float(eps), 1e-37)  # torch refuses an epsilon of 0.
     weights = next(iter(models.get_model_weights(name)))
     usual, preset = {"categories": weights.meta["categories"]}, weights.transforms()
     if hasattr(preset, "resize_size"):
         usual |= {"size": preset.resize_size[0], "mean": preset.mean, "std": preset.std}
     return model, usual
+
+
+def _give_full_tail(ssdlite: Any, classes: int) -> None:
+    """Make an SSDlite what its builder makes with an ImageNet backbone, without the download."""
+    from torchvision.models import mobilenet_v3_large
+    from torchvision.models.detection.ssdlite import SSDLiteFeatureExtractorMobileNet, SSDLiteHead
+
+    norm = partial(nn.BatchNorm2d, eps=0.001)
+    features = mobilenet_v3_large(norm_layer=norm).features
+    ssdlite.backbone = SSDLiteFeatureExtractorMobileNet(features, c4_pos=13, norm_layer=norm)
+    anchors = ssdlite.anchor_generator.num_anchors_per_location()
+    ssdlite.head = SSDLiteHead([672, 960, 512, 256, 256, 128], anchors, classes, norm)

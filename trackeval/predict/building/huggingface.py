@@ -16,6 +16,17 @@ from . import adapters, meta_init
 from .names import ADAPTER_GROUP
 
 _UNUSED_BY_ENCODERS = r"pooler\.|^(cls|lm_head|vocab_\w+|discriminator_predictions)\."
+_TASKS = {
+    "ForImageClassification": "task=image-classification",
+    "ForSequenceClassification": "task=text-classification, regression or multi-label",
+    "ForTokenClassification": "task=token-classification",
+    "ForObjectDetection": "task=object-detection",
+    "Segmentation": "task=segmentation",
+    "ForCausalLM": "task=language-modeling",
+    "LMHeadModel": "task=language-modeling",
+    "Model": "task=retrieval or similarity, if it encodes texts",
+}
+"""The tasks for a model, by the end of its class's name."""
 
 
 def build_transformer(
@@ -34,8 +45,8 @@ def build_transformer(
         kind = _model_class(transformers, config, head)
         if kind is None:
             raise TrackevalError(
-                f"{folder}: transformers has no {head or 'class'} for this {config.model_type!r} "
-                "model. Check `task` and load.checkpoint."
+                f"{folder}: is a {_saved_as(config) or config.model_type} model, for which "
+                f"transformers has no {head or 'class'}. {_how_to_score(config)}"
             )
         # Not `load_state_dict`: transformers renames the keys of older files while it loads.
         model, report = kind.from_pretrained(
@@ -56,19 +67,35 @@ def build_transformer(
         sorted(name for name in report["unexpected_keys"] if not spare.search(name)),
         sorted({str(entry[0]) for entry in report["mismatched_keys"]} - replaced),
     )
-    saved_as = str((config.architectures or [""])[0])
+    saved_as = _saved_as(config)
     if not (problem or is_bare or adapter) and "For" in saved_as and saved_as != kind.__name__:
         problem = f"they were saved as {saved_as}" if hasattr(transformers, saved_as) else None
     if problem:
         raise TrackevalError(
             f"{folder}: the weights do not fit {kind.__name__} ({problem}). "
             "Use a checkpoint that was trained and saved with that head."
+            + ("" if saved_as in ("", kind.__name__) else f" {_how_to_score(config)}")
         )
     assert isinstance(model, nn.Module)
     if lazy:
         stored = {given[name].data_ptr(): tensor for name, tensor in weights.items()}
         _link(model, stored, report["missing_keys"])
     return adapters.apply_adapter(model, folder, adapter) if adapter else model
+
+
+def _saved_as(config: Any) -> str:
+    return str((config.architectures or [""])[0])
+
+
+def _how_to_score(config: Any) -> str:
+    saved_as = _saved_as(config)
+    for ending, tasks in _TASKS.items():
+        if saved_as.endswith(ending) and not (ending == "Model" and config.is_encoder_decoder):
+            return f"For a {saved_as}, set {tasks}."
+    return (
+        "No built-in task scores this model. Write a custom task, as task=file.py:Name, or score "
+        "its answers yourself and store them with `trackeval import FILE task=scores`."
+    )
 
 
 def _placeholder(tensor: torch.Tensor) -> torch.Tensor:
@@ -92,12 +119,19 @@ def _link(model: nn.Module, stored: dict[int, torch.Tensor], absent: set[str]) -
 
 def _model_class(transformers: Any, config: Any, head: str | None) -> Any:
     """Return the class for the task or, with no head, the one that the checkpoint was saved as."""
-    saved = getattr(transformers, str((config.architectures or [""])[0]), None)
+    saved = getattr(transformers, _saved_as(config), None)
     if head is None or config.model_type == "dpr":
         return saved if getattr(saved, "config_class", None) is type(config) else None
     # The classes of `AutoModelForCausalLM`, say, are in `MODEL_FOR_CAUSAL_LM_MAPPING`.
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.removeprefix("Auto"))
     kind = getattr(transformers, f"{words.upper()}_MAPPING").get(type(config), None)
+    if kind is None and head == "AutoModelForSemanticSegmentation":
+        if config.model_type == "oneformer":
+            raise TrackevalError(
+                "OneFormer also takes a text that names its task, which is not supported. Call it "
+                "in a function of yours, and name that in load.predictor."
+            )
+        kind = transformers.MODEL_FOR_UNIVERSAL_SEGMENTATION_MAPPING.get(type(config), None)
     return (saved if saved in kind else kind[0]) if isinstance(kind, tuple | list) else kind
 
 

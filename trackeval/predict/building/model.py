@@ -12,7 +12,7 @@ from ..documents import ResolvedSetting
 from ..errors import TrackevalError, UsageError, blamed_on
 from ..recipe import Recipe
 from ..weights.packed import Packed, unpacked
-from ..weights.state_dicts import StateDict, Weights, fit_names, is_quantized, mismatch
+from ..weights.state_dicts import StateDict, Weights, fit_names, is_quantized, mismatch, untied
 from . import architectures, encoders, huggingface, meta_init
 from .lightning import run_load_hook
 from .megatron.building import as_dual_encoder
@@ -89,7 +89,14 @@ def _build_and_fill(
     if (changed := run_load_hook(saved.trainer_state, module, weights)) is not None:
         weights, built.used_trainer_state = changed, True
     fitted, prefixes = fit_names(weights, module)
-    if problem := mismatch(fitted, module):
+    if names := untied(fitted, module):
+        raise TrackevalError(
+            f"{saved.path}: has different values for {names[0]} and {names[1]}, which are tied in "
+            f"{architecture}, so one would overwrite the other. Build the model as it was trained."
+        )
+    problem = mismatch(fitted, module)
+    is_filled = bool(problem) and not (lazy or is_ours) and _loads_former_names(module, fitted)
+    if problem and not is_filled:
         error = MismatchError(
             f"{saved.path}: the weights do not fit {architecture} ({problem}). "
             f"Check load.architecture, load.args and load.weights.{_advice(architecture, fitted)}"
@@ -99,6 +106,8 @@ def _build_and_fill(
     if prefixes:
         removed = ResolvedSetting("prefix removed", " ".join(prefixes), "matching the keys")
         built.settings.append(removed)
+    if is_filled:
+        return built
     with blamed_on(f"Loading {saved.path} into {architecture}"):
         if lazy:
             meta_init.link(module.float(), fitted)
@@ -111,6 +120,17 @@ def _build_and_fill(
         else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
             module.float().load_state_dict(fitted, strict=False)
     return built
+
+
+def _loads_former_names(module: nn.Module, weights: StateDict) -> bool:
+    """Try torch's strict load, in which layers such as `weight_norm` rename their older keys."""
+    if weights.keys() <= module.state_dict().keys():
+        return False
+    try:
+        nn.Module.load_state_dict(module.float(), weights)
+    except (RuntimeError, KeyError):
+        return False
+    return True
 
 
 def _untrained(saved: SavedModel, recipe: Recipe, lazy: bool) -> architectures.Built:

@@ -27,6 +27,11 @@ _OF_TRANSFORMER = {
     "modality_config": _TEXT,
     "module_output_name": "token_embeddings",
 }
+_OF_CROSS_ENCODER = {
+    "transformer_task": "sequence-classification",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
+    "module_output_name": "scores",
+}
 _OF_VECTORS = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
 _FOLLOWED = ("max_seq_length", "do_lower_case", "unpad_inputs")
 _DENSE_KEYS = ("in_features", "out_features", "bias", "activation_function")
@@ -89,11 +94,15 @@ def _prompts(model: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _text_settings(folder: Path) -> dict[str, Any]:
+def cross_encoder_text_settings(folder: Path) -> dict[str, Any]:
+    return _text_settings(folder, _OF_CROSS_ENCODER)
+
+
+def _text_settings(folder: Path, usual: Mapping[str, Any] = _OF_TRANSFORMER) -> dict[str, Any]:
     """Early releases named the file after the architecture."""
     paths = [folder / "sentence_bert_config.json", *sorted(folder.glob("sentence_*_config.json"))]
     path = next(filter(Path.is_file, paths), paths[0])
-    text = _require(path, _OF_TRANSFORMER, _FOLLOWED)
+    text = _require(path, usual, _FOLLOWED)
     return {"max_length": text.get("max_seq_length"), "lower_case": bool(text.get("do_lower_case"))}
 
 

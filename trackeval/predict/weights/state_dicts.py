@@ -138,6 +138,21 @@ def mismatch(weights: StateDict, model: nn.Module) -> str | None:
     )
 
 
+def untied(weights: StateDict, model: nn.Module) -> tuple[str, str] | None:
+    """Find two names that are one tensor in the model, and have different values in the weights."""
+    first: dict[object, str] = {}
+    for name, own in model.state_dict(keep_vars=True).items():
+        if name not in weights or not isinstance(own, Tensor) or nn.parameter.is_lazy(own):
+            continue
+        has_memory = own.layout == torch.strided and not own.is_meta and own.numel()
+        place = (own.data_ptr(), own.shape, own.stride()) if has_memory else id(own)
+        if (other := first.setdefault(place, name)) != name:
+            one, two = (read(weights[each]).float() for each in (other, name))
+            if one.shape == two.shape and not torch.allclose(one, two, 0, 0, equal_nan=True):
+                return other, name
+    return None
+
+
 def describe_mismatch(
     missing: Iterable[str], unexpected: Iterable[str], reshaped: Iterable[str]
 ) -> str | None:

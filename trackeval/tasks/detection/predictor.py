@@ -73,13 +73,15 @@ class Detector(WholeImagePredictor):
             output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
             post_process = self.processor.post_process_object_detection
             (result,) = post_process(output, threshold=-1.0, target_sizes=[image.size])
-            # A NaN drops its detection without a trace, but shows in the peak.
-            return output, _tensors(result) | {"scale": 1.0, "peak": output.logits.abs().max()}
+            # The model was trained on shares of its input, with the padding below and to the right.
+            scale = [1 / image.frame.width, 1 / image.frame.height] * 2
+            peak = output.logits.abs().max()  # A NaN drops its detection, but shows here.
+            return output, _tensors(result) | {"scale": _doubles(scale), "peak": peak}
         pixels, (height, width) = image.inputs["pixel_values"][0], image.size
         output = self.runtime.call(self.model.module, [pixels])
         result = output[0] if isinstance(output, list | tuple) and output else output
         scale = [width / pixels.shape[-1], height / pixels.shape[-2]] * 2
-        return output, _tensors(result) | {"scale": torch.tensor(scale, dtype=torch.float64)}
+        return output, _tensors(result) | {"scale": _doubles(scale)}
 
 
 class UserDetector(UserPredictor):
@@ -105,6 +107,10 @@ class UserDetector(UserPredictor):
                 "lacks. List all of the model's classes there."
             )
         return _best_first(boxes, list(map(str, labels)), scores)
+
+
+def _doubles(values: list[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64)
 
 
 def _named(labels: Tensor, recipe: Recipe) -> list[str]:

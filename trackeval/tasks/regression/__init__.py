@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trackeval.config.data_options import HeadOptions
-from trackeval.errors import TrackevalError
 from trackeval.predict.interface import Interface, interface_for
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.run import StoredRun
@@ -37,16 +36,9 @@ class Regression(TaskSpec[HeadOptions]):
         return open_data(model, options, items)
 
     def resolve_recipe(self, model: JobModel, options: HeadOptions, schema: DataSchema) -> Recipe:
-        from trackeval.recipes.heads import head_trial
+        from trackeval.tasks.regression.recipe import resolve_recipe
 
-        with head_trial(model, options.preprocess, schema) as trial:
-            recipe, scores = trial.checked()
-        if scores.shape[1] != 1:
-            raise TrackevalError(
-                f"{model.name}: the model has {scores.shape[1]} outputs, but regression takes one. "
-                "Check `task`; for several targets, use a custom task."
-            )
-        return recipe
+        return resolve_recipe(model, options, schema)
 
     def import_predictions(self, path: Path, options: HeadOptions) -> Imported:
         return read_predictions(path, options.columns)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from trackeval.predict.predictor import Predictor
     from trackeval.recipes.job_model import JobModel
 
+_HEADS = ("SemanticSegmentation", "UniversalSegmentation", "InstanceSegmentation")
 _TORCHVISION = re.compile(r"torchvision:(fcn|deeplabv3|lraspp)_\w+")
 
 
@@ -64,7 +65,7 @@ class Segmentation(TaskSpec[SegmentationOptions]):
 
     def recognises(self, hints: TaskHints) -> bool:
         is_torchvision = bool(_TORCHVISION.fullmatch(hints.architecture))
-        return hints.has_head("SemanticSegmentation") or is_torchvision
+        return hints.has_head(*_HEADS) or is_torchvision
 
     def interface(self, recipe: Recipe) -> Interface:
         return interface_for(recipe, {"mask": "binary", "labels": "strings"})

@@ -12,9 +12,14 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ...predict.errors import TrackevalError
+from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions
+from ...predict.recipe import Recipe
 from ...predict.user import Answer, UserPredictor, entry
 from ...predict.whole_images import WholeImage, WholeImagePredictor
+
+_WITH_QUERIES = ("ForUniversalSegmentation", "ForInstanceSegmentation", "ForSegmentation")
+_OF_QUERIES = ("class_queries_logits", "masks_queries_logits", "logits", "pred_masks")
 
 
 class AtSize(NamedTuple):
@@ -27,6 +32,19 @@ class AtSize(NamedTuple):
 class Segmenter(WholeImagePredictor):
     """Predicts a `mask` of places in `labels`. The scores are scaled to its size, never a mask."""
 
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        kind = type(model.module)
+        self.has_queries = kind.__module__.startswith("transformers.") and (
+            kind.__name__.endswith(_WITH_QUERIES)
+        )
+        """Whether the model gives a class and a mask for each query, as Mask2Former does."""
+        if self.has_queries and self.processor is None:
+            raise TrackevalError(
+                f"{model.name}: {kind.__name__} needs its image processor. Save both in one "
+                "folder, with `save_pretrained`, and evaluate that."
+            )
+
     def preprocess(self, given: Any) -> AtSize:
         if isinstance(given, AtSize):
             return AtSize(super().preprocess(given.image), given.size)
@@ -35,17 +53,19 @@ class Segmenter(WholeImagePredictor):
 
     def collate(self, prepared: Sequence[Any], notes: Notes) -> list[WholeImage]:
         images = super().collate([each.image for each in prepared], notes)
-        return [WholeImage(x.inputs, each.size) for x, each in zip(images, prepared, strict=True)]
+        return [x._replace(size=each.size) for x, each in zip(images, prepared, strict=True)]
 
     def forward(self, batch: list[WholeImage]) -> Outputs:
         outputs, masks, peaks = [], [], []
+        segment = self._by_queries if self.has_queries else self._by_pixels
         for image in batch:
-            output, scores = self.scores(image)
-            peaks.append(scores.abs().max())  # A NaN does not show in a mask, but does here.
-            if scores.shape[1:] != image.size:
-                scores = interpolate(scores[None], image.size, mode="bilinear")[0]
+            (height, width), frame = image.size, image.frame
+            padded = round(height / frame.height), round(width / frame.width)
+            output, mask, peak = segment(image, padded)
+            top, left = int(frame.top * padded[0]), int(frame.left * padded[1])
             outputs.append(output)
-            masks.append(self._classes(scores).int())
+            masks.append(mask[top : top + height, left : left + width].int())
+            peaks.append(peak)  # A NaN does not show in a mask, but does here.
         return Outputs({"mask": masks, "peak": torch.stack(peaks)}, outputs)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
@@ -65,6 +85,22 @@ class Segmenter(WholeImagePredictor):
                 "alone or in a mapping as `out` or `logits`. Check the model and `task`."
             )
         return output, found[0].float()
+
+    def _by_pixels(self, image: WholeImage, size: tuple[int, int]) -> tuple[Any, Tensor, Tensor]:
+        """Return the model's output, its mask at this size, and its largest score."""
+        output, scores = self.scores(image)
+        peak = scores.abs().max()
+        if scores.shape[1:] != size:
+            scores = interpolate(scores[None], size, mode="bilinear")[0]
+        return output, self._classes(scores), peak
+
+    def _by_queries(self, image: WholeImage, size: tuple[int, int]) -> tuple[Any, Tensor, Tensor]:
+        output = self.runtime.call(self.model.module, **image.inputs)
+        scores = {name: output[name].float() for name in _OF_QUERIES if name in output}
+        for name, values in scores.items():
+            output[name] = values
+        (mask,) = self.processor.post_process_semantic_segmentation(output, target_sizes=[size])
+        return output, mask, torch.stack([each.abs().max() for each in scores.values()]).max()
 
     def _classes(self, scores: Tensor) -> Tensor:
         if len(scores) > 1:

@@ -1,5 +1,7 @@
 """A segmenter's recipe: how its images are prepared, and what its outputs are."""
 
+from typing import Any
+
 from torch import Tensor
 
 from trackeval.data.class_lists import given_classes
@@ -30,11 +32,15 @@ def _tried(model: JobModel, recipe: Recipe, schema: DataSchema) -> tuple[Recipe,
     """Also returns the number of classes. One output is the second one's logit or probability."""
     draft = Segmenter(model, recipe)
     with schema.trial(draft) as (example, *_):
+        recipe = recipe.changed(image_size=list(example.size))
+        if draft.has_queries:
+            config: Any = model.module.config
+            return recipe, config.num_labels
 
         def forward() -> Tensor:
             return draft.scores(draft.collate([example], Notes())[0])[1]
 
-        recipe, scores = recipe.changed(image_size=list(example.size)), forward()
+        scores = forward()
         if len(scores) == 1 and not recipe.outputs and 0 <= scores.min() <= scores.max() <= 1:
             if not operations_after_last_layer(model.module, forward) & SIGMOID:
                 raise TrackevalError(

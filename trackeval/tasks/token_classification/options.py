@@ -11,6 +11,8 @@ class SentencePreprocess(Section):
     """A sentence of more than `max_length` tokens goes in overlapping windows."""
 
     max_length: PositiveInt | None = None
+    prefix_space: bool | None = None
+    """Whether each word gets a space before it. By default the tokenizer decides."""
 
 
 class TaggingOptions(DataOptions):

@@ -41,7 +41,8 @@ class Tagger(Predictor):
         self._tokenizer = tokenizer = model.tokenizer(recipe.preprocess["max_length"])
         tokenizer.require_offsets()
         # Such a tokenizer, RoBERTa's for one, marks a word's start by the space before it.
-        self._space = " " * (getattr(tokenizer.inner, "add_prefix_space", True) is False)
+        adds_none = getattr(tokenizer.inner, "add_prefix_space", True) is False
+        self._space = " " * recipe.preprocess.get("prefix_space", adds_none)
 
     def input_of(self, request: Request) -> _Words:
         """A text's words are what stands between its spaces."""

@@ -16,10 +16,14 @@ from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.token_classification.options import TaggingOptions
 from trackeval.tasks.token_classification.predictor import Tagger
 
+_REQUIRED_A_SPACE = ("Roberta", "GPT2", "Bloom", "DebertaTokenizer", "Longformer", "Bart")
+"""The tokenizers that took no lists of words without `add_prefix_space`, before transformers 5."""
+
 
 def resolve_recipe(model: JobModel, options: TaggingOptions, schema: DataSchema) -> Recipe:
     shown = "windows of at most {} tokens"
     recipe = with_length(first_draft(model), model, options.preprocess.max_length, shown)
+    recipe = _with_spaces(recipe, model, options.preprocess.prefix_space)
     draft = Tagger(model, recipe)
     with schema.trial(draft) as examples:
 
@@ -42,3 +46,29 @@ def resolve_recipe(model: JobModel, options: TaggingOptions, schema: DataSchema)
     source = "the checkpoint" if names is own else "data.classes"
     setting = ResolvedSetting("tags", f"{outputs}: {listing(names, 5)}", source)
     return recipe.changed(setting, classes=names)
+
+
+def _with_spaces(recipe: Recipe, model: JobModel, stated: bool | None) -> Recipe:
+    """Settle whether a space goes before each word, if the tokenizer's pieces depend on that."""
+    tokenizer = model.tokenizer(recipe.preprocess["max_length"])
+    bare, spaced = (
+        tokenizer.encode([space + word for word in ("the", "a", "1")], is_split_into_words=True)
+        for space in ("", " ")
+    )
+    if bare["input_ids"] == spaced["input_ids"]:
+        return recipe
+    space, source = stated, "data.preprocess"
+    if space is None:
+        space, source = model.checkpoint.preprocess.get("prefix_space"), "the checkpoint"
+    if space is None:
+        written_by = getattr(getattr(model.module, "config", None), "transformers_version", "")
+        is_older = str(written_by).startswith(("3.", "4."))
+        if is_older and type(tokenizer.inner).__name__.startswith(_REQUIRED_A_SPACE):
+            return recipe
+        source = (
+            "the tokenizer as it was saved; set data.preprocess.prefix_space=true if the model was "
+            "trained on running text"
+        )
+    shown = "each after a space" if space else "with no space before them"
+    setting = ResolvedSetting("words", shown, source, guessed=space is None)
+    return recipe.changed(setting, preprocess=recipe.preprocess | {"prefix_space": bool(space)})

@@ -1,0 +1,152 @@
+"""Settings that a model's own library follows, and the advice of the messages about them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import trackeval
+from tests.kit import transformers as tiny
+from tests.kit.loading import installable, load_directly
+from trackeval import TrackevalError
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture
+def case(shared):
+    """Copy an acceptance case here. Returns a function that runs it, and its right values."""
+
+    def copy(name):
+        source = shared / "cases" / name
+        shutil.copytree(source, ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
+        stored = json.loads(Path("case.json").read_text())
+        words = stored["args"]
+        checkpoint, data = (words[words.index(flag) + 1] for flag in ("--checkpoint", "--data"))
+
+        def run(*more):
+            overrides = [word for word in words if "=" in word]
+            return trackeval.run(None, [*overrides, *more], checkpoint=checkpoint, data=data)
+
+        return run, {name: pytest.approx(x, abs=1e-4) for name, x in stored["expected"].items()}
+
+    return copy
+
+
+def edit(path, *removed, **changed):
+    stored = json.loads(Path(path).read_text()) if Path(path).exists() else {}
+    Path(path).write_text(
+        json.dumps({k: v for k, v in stored.items() if k not in removed} | changed)
+    )
+
+
+def test_a_detector_without_names_numbers_its_classes_from_zero(case):
+    run, right = case("detr-one-class")
+    edit("model/config.json", id2label={0: "LABEL_0"}, label2id={"LABEL_0": 0})
+    assert run().metrics["map"] == right["map"]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"sbert_ce_default_activation_function": "torch.nn.modules.activation.Sigmoid"},
+        {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Sigmoid"}},
+        {"sentence_transformers": {"version": "4.0.1"}},
+    ],
+)
+def test_an_older_cross_encoder_has_its_activation_in_its_configuration(case, stored):
+    run, right = case("cross-encoder-sigmoid")
+    for name in ("modules", "config_sentence_transformers", "sentence_bert_config"):
+        Path(f"model/{name}.json").unlink()
+    edit("model/config.json", **stored)
+    assert run().metrics["mae"] == right["mae"]
+
+
+def test_an_unknown_activation_is_refused_until_the_logit_is_asked_for(case):
+    run, _ = case("cross-encoder-sigmoid")
+    edit("model/config_sentence_transformers.json", activation_fn="mine.Sigmoid")
+    with pytest.raises(TrackevalError, match=r"mine\.Sigmoid.*load\.outputs=logits"):
+        run()
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("model")
+    rows = np.loadtxt("val.csv", str, delimiter=",", skiprows=1)
+    tokens = transformers.AutoTokenizer.from_pretrained("model")(
+        rows[:, 0].tolist(), rows[:, 1].tolist(), padding=True, return_tensors="pt"
+    )
+    errors = model(**tokens).logits[:, 0].detach().numpy() - rows[:, 2].astype(float)
+    assert run("load.outputs=logits").metrics["mae"] == pytest.approx(abs(errors).mean(), abs=1e-4)
+
+
+def test_a_tagger_gets_spaces_if_it_is_told_so(case):
+    run, right = case("tagger-no-prefix-space")
+    stated = run("data.preprocess.prefix_space=true").metrics["f1"]
+    pieces = json.loads(Path("model/tokenizer.json").read_text())["pre_tokenizer"]
+    edit("model/tokenizer.json", pre_tokenizer=pieces | {"add_prefix_space": True})
+    edit("model/tokenizer_config.json", add_prefix_space=True)
+    assert stated == run().metrics["f1"] != right["f1"]
+
+
+def test_added_tokens_with_no_rows_in_the_output_layer_are_refused(case):
+    run, _ = case("adapter-added-tokens")
+    path = "adapter/adapter_model.safetensors"
+    save_file({n: t.clone() for n, t in load_file(path).items() if "lm_head" not in n}, path)
+    edit("adapter/adapter_config.json", modules_to_save=["embed_tokens"])
+    with pytest.raises(TrackevalError, match="save_embedding_layers"):
+        run()
+
+
+def test_an_ssdlite_tells_its_number_of_classes(shared):
+    path = shared / "cases/ssdlite-default-builder/model.pt"
+    loaded = load_directly(path, architecture="torchvision:ssdlite320_mobilenet_v3_large")
+    assert loaded.args == {"num_classes": 3, "reduced_tail": False}
+
+
+def test_the_epsilon_of_frozen_batch_norms_is_a_guess_until_it_is_stated():
+    from torchvision.models.detection import retinanet_resnet50_fpn
+    from torchvision.ops import FrozenBatchNorm2d
+
+    with torch.device("meta"):
+        shapes = retinanet_resnet50_fpn(weights_backbone=None, num_classes=2).state_dict()
+    small = torch.tensor(1e-5)
+    torch.save({n: small.expand(t.shape) for n, t in shapes.items() if t.ndim}, "model.pt")
+    settings = {"architecture": "torchvision:retinanet_resnet50_fpn", "digest": False}
+    (guess,) = (each for each in load_directly("model.pt", **settings).settings if each.guessed)
+    assert "load.args.norm_eps=0" in guess.source
+    ours = load_directly("model.pt", args={"norm_eps": 0}, **settings).module.backbone.body.bn1
+    trained, pixels = FrozenBatchNorm2d(64, eps=0.0), torch.rand(1, 64, 2, 2)
+    trained.load_state_dict(ours.state_dict())
+    torch.testing.assert_close(ours(pixels), trained(pixels))
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "advice"),
+    [
+        ("BertForQuestionAnswering", {}, "custom task.*task=scores"),
+        ("T5ForConditionalGeneration", {"d_ff": 8, "d_kv": 8}, "custom task.*task=scores"),
+        ("BertForTokenClassification", {}, "task=token-classification"),
+    ],
+)
+def test_a_model_of_another_task_is_told_how_to_be_scored(project, kind, sizes, advice):
+    tiny.save("other", kind, **sizes)
+    with pytest.raises(TrackevalError, match=f"is a {kind} model.*{advice}"):
+        trackeval.run(
+            None, ["track=none", "task=image-classification"], checkpoint="other", data="."
+        )
+
+
+@pytest.mark.parametrize(
+    ("installed", "required"),
+    [
+        ("torch==2.8.0a0+5228986c39.nv25.5", "torch>=2.7,<=2.8.0"),
+        ("torch==2.9.0.dev20250701+cu128", "torch>=2.8,<=2.9.0"),
+        ("transformers==5.0.0.dev0", "transformers>=4,<=5.0.0"),
+        ("transformers==5.0.0rc1", "transformers==5.0.0rc1"),
+        ("torch==2.14.1+cpu", "torch==2.14.1"),
+    ],
+)
+def test_a_version_requires_a_release_that_exists(installed, required):
+    assert installable(installed) == required
