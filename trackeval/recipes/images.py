@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from pydantic import ValidationError
 
 from trackeval.config.data_options import WholeImagePreprocess
@@ -74,6 +75,9 @@ def _geometry(processor: Any) -> list[str]:
         return getattr(processor, name, None)
 
     crops = has("do_center_crop") and not (has("do_resize") and has("crop_size") == has("size"))
+    if crops:  # Some processors have the key and never crop.
+        made = processor(Image.new("RGB", (48, 32)), return_tensors="pt")["pixel_values"]
+        crops = made.shape[-2:] == (processor.crop_size["height"], processor.crop_size["width"])
     # Without a size of their own, DETR's processors pad only to the largest image of a batch.
     to_a_size = has("pad_size") or (has("do_pad") and not hasattr(processor, "format"))
     pads = to_a_size and has("do_pad") is not False and not has("do_split_image")
