@@ -12,7 +12,15 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # The labelling tools' exports.
 EXPORTS = """
+labelstudio-windows
+numbered-images-import
+voc-root
+yolo-data-yaml
+yolo-exif
+yolo-exif-import
+yolo-exif-set
 yolo-polygons
+yolo-root
 """
 
 # Models, as their own libraries run them.

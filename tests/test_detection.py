@@ -364,7 +364,7 @@ def test_no_detections_score_zero():
     [
         ("3 0.5 0.5 0.2 0.2", "a.txt, line 1: has the class 3, but there are 2"),
         ("0 40 40 20 20", "a.txt, line 1: is in pixels"),
-        ("0 0.1 0.1 0.2 0.1 0.2 0.2", "a.txt, line 1: expected a class and four numbers"),
+        ("0 0.1 0.1 0.2 0.1 0.9", "a.txt, line 1: expected a class and four numbers"),
     ],
 )
 def test_a_bad_yolo_line_is_an_error_that_names_it(line, message):

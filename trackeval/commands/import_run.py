@@ -31,6 +31,7 @@ def import_run(
         name=path.stem,
         task=imported.kind,
         command=["trackeval", "import", source, *flags, *overrides],
+        guesses=imported.settings,
         model=ModelInfo(
             name=path.name,
             source=source,

@@ -59,6 +59,13 @@ class WholeImagePreprocess(Section):
     exif: bool = False
 
 
+class WholeImageOptions(DataOptions):
+    """Images that are annotated as a whole, in a labelling tool's export."""
+
+    split: NonEmpty | None = None
+    preprocess: WholeImagePreprocess = WholeImagePreprocess()
+
+
 class EncoderPreprocess(Section):
     """How texts become vectors. Each key left out keeps the checkpoint's own value."""
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from trackeval.config.pipeline import DataOptions
 from trackeval.data.dataset import Dataset
 from trackeval.data.samples import Samples
 from trackeval.predict.recipe import TensorInput
@@ -66,3 +67,5 @@ class OpenedData(NamedTuple):
 
     schema: DataSchema
     read_for: Callable[[Predictor], Dataset]
+    options: DataOptions | None = None
+    """The options to settle the recipe with, if the data has decided some that were left open."""

@@ -62,6 +62,7 @@ def _open_dataset(job: Job, model: JobModel) -> Dataset:
     if model.is_users and items and items.collate:
         raise UsageError("load.predictor's function gets single samples. Remove the collate_fn.")
     data = task.open_data(model, options, items)
+    options = data.options or options
     resolve = task.resolve_user_recipe if model.is_users else task.resolve_recipe
     recipe = resolve(model, options, data.schema)
     if (threshold := job.config.settings.evaluate.threshold) is not None:

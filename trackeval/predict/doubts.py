@@ -18,6 +18,7 @@ DoubtName = Literal[
     "missing-data",
     "prompts",
     "remote-code",
+    "rotation",
     "self-matches",
     "tag-scheme",
     "threshold",

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from trackeval.config.pipeline import DataOptions
 from trackeval.errors import UsageError
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import Remark
 from trackeval.predict.errors import NotServableError
 from trackeval.predict.interface import Interface
@@ -45,6 +46,8 @@ class Imported:
     protocol: dict[str, Any] = field(default_factory=dict)
     partial: bool = False
     """Whether the file says that it has only some of the samples."""
+    settings: list[ResolvedSetting] = field(default_factory=list)
+    """What was read and what was left, and where each choice came from."""
 
 
 @dataclass(frozen=True)

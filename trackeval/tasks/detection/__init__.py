@@ -28,14 +28,14 @@ _TORCHVISION = re.compile(r"torchvision:(\w+rcnn|retinanet|ssd|fcos)\w*")
 
 
 class Detection(TaskSpec[DetectionOptions]):
-    """A file is COCO's JSON, and a folder holds VOC's or YOLO's files."""
+    """The data is a labelling tool's export, in COCO's, VOC's, YOLO's or the tool's own format."""
 
     Options = DetectionOptions
     scorings = {KIND: DetectionScoring}
     predictor_path = f"{__name__}.predictor:Detector"
     user_predictor = "UserDetector"
     auto_class = "AutoModelForObjectDetection"
-    import_keys = ("source", "images", "classes", "ignore")
+    import_keys = ("source", "images", "split", "classes", "ignore", "preprocess.exif")
 
     def open_data(
         self, model: JobModel, options: DetectionOptions, items: Items | None

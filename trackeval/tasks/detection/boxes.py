@@ -1,5 +1,7 @@
 """An image's true boxes and its detections, and a whole data set's annotations."""
 
+import cmath
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trackeval.data.splits import kind_of
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.digests import content_hash, json_digest
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import (
     Doubt,
     Remark,
@@ -59,6 +63,22 @@ class Box(NamedTuple):
     is_crowd: bool = False
 
 
+def around(xs: Sequence[float], ys: Sequence[float]) -> list[float]:
+    """Return the bounding box of some points."""
+    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+
+
+def turned(box: list[float], degrees: float, centre: tuple[float, float]) -> list[float]:
+    """Return the bounding box of a box that was rotated clockwise."""
+    if not degrees:
+        return box
+    left, top, width, height = box
+    pivot, turn = complex(*centre), cmath.rect(1, math.radians(degrees))
+    corners = (complex(x, y) for x in (left, left + width) for y in (top, top + height))
+    points = [pivot + (each - pivot) * turn for each in corners]
+    return around([each.real for each in points], [each.imag for each in points])
+
+
 @dataclass
 class AnnotatedImage:
     id: str
@@ -79,13 +99,29 @@ class Annotations:
     images: list[AnnotatedImage]
     listed: list[str]
     """The classes in the files' own order."""
+    format: str
     category_ids: dict[Any, str] = field(default_factory=dict)
     """COCO's number for each."""
     lists_classes: bool = True
     """False if only those with boxes are known, as in VOC's files."""
     root: Path | None = None
     """The images' folder, if it was found."""
+    subset: str = ""
+    """The split's name, if the annotations or their file's name give one."""
+    is_listed: bool = False
+    """Whether one file says which images belong, so that their folders' names mean nothing."""
+    upright_in: str | None = None
+    """The format or the tool, if it is known to turn photos as their EXIF data says."""
+    notes: list[str] = field(default_factory=list)
+    """How the files were read, in a few words each."""
+    unread: set[str] = field(default_factory=set)
+    """The fields that were neither used nor known not to matter."""
+    settings: list[ResolvedSetting] = field(default_factory=list)
     warnings: list[Remark] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        words = self.source.stem.replace("-", "_").replace(".", "_").split("_")
+        self.subset = next(filter(kind_of, words[::-1]), "")
 
     def finish(self, ignore: Sequence[str]) -> "Annotations":
         """Leave out the ignored classes, check the boxes, and number the classes."""
@@ -109,7 +145,15 @@ class Annotations:
             remedy = "Check the images' sizes, and that a bbox is x, y, width and height."
             many = len(outside) >= max(_FEWEST_OUTSIDE, len(self.images) / 3)
             self.warnings.append(Doubt("box-format", f"{text} {remedy}") if many else text)
+        self.settings.append(self._setting())
         return self
+
+    def _setting(self) -> ResolvedSetting:
+        words = [f"{self.format}, {len(self.images):,} image(s), {self.counts.total():,} box(es)"]
+        words += [f"images in {'/'.join(self.root.parts[-2:])}"] if self.root else []
+        words += self.notes
+        words += [f"left unread: {listing(sorted(self.unread), 12)}"] if self.unread else []
+        return ResolvedSetting("annotations", "; ".join(words), self.source.name)
 
     @property
     def context(self) -> str:

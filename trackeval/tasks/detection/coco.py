@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from trackeval.errors import TrackevalError
-from trackeval.predict.text_files import read_json_value
-from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
+from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box, around
 
 _NO_COLUMNS = {"id", "file_name", "width", "height", "coco_url", "flickr_url", "url", "license"}
 _NO_COLUMNS |= {"date_captured"}
+_IGNORED = {"id", "info", "licenses", "type", "supercategory", "ignore", "date_captured", "license"}
+"""pycocotools does not heed `ignore` either."""
+LABEL_STUDIO = "Label Studio"
 
 
-def read_coco(path: Path) -> Annotations:
-    document = read_json_value(path)
+def read_coco(path: Path, document: Any) -> Annotations:
     parts = ("images", "annotations", "categories")
     if not isinstance(document, dict) or not all(isinstance(document.get(n), list) for n in parts):
         raise TrackevalError(
@@ -27,12 +28,14 @@ def read_coco(path: Path) -> Annotations:
         others = _other_keys(document["images"])
         images = [_image(path, entry, others) for entry in document["images"]]
     by_id = {image.id: image for image in images}
+    unread = {name for name, value in document.items() if value and name not in parts}
     for number, entry in enumerate(document["annotations"]):
         with reading(path, f"annotation {number + 1}"):
-            image, category = key(entry["image_id"]), key(entry["category_id"])
-            x, y, width, height = map(float, entry["bbox"])
-            area = None if entry.get("area") is None else float(entry["area"])
-            is_crowd = bool(int(entry.get("iscrowd") or 0))
+            image, category = key(entry.pop("image_id")), key(entry.pop("category_id"))
+            x, y, width, height = map(float, entry.pop("bbox", None) or _outline(entry))
+            area = None if (given := entry.pop("area", None)) is None else float(given)
+            is_crowd = bool(int(entry.pop("iscrowd", None) or 0))
+            unread.update(name for name, value in entry.items() if value)
         if image not in by_id or category not in names:
             what = f"image {image}" if image not in by_id else f"category {category}"
             raise TrackevalError(
@@ -40,7 +43,20 @@ def read_coco(path: Path) -> Annotations:
                 "Add it, or remove the annotation."
             )
         by_id[image].boxes.append(Box(names[category], (x, y, width, height), area, is_crowd))
-    return Annotations(path, images, list(dict.fromkeys(names.values())), names)
+    listed = list(dict.fromkeys(names.values()))
+    found = Annotations(path, images, listed, "COCO", names, is_listed=True)
+    found.unread = unread - _IGNORED
+    if isinstance(info := document.get("info"), dict) and info.get("contributor") == LABEL_STUDIO:
+        found.upright_in = LABEL_STUDIO
+    return found
+
+
+def _outline(entry: dict[str, Any]) -> list[float]:
+    """Return the box around an annotation's polygons."""
+    if not isinstance(polygons := entry.get("segmentation"), list) or not polygons:
+        raise KeyError("bbox")
+    points = [float(value) for polygon in polygons for value in polygon]
+    return around(points[::2], points[1::2])
 
 
 def key(value: Any) -> str:

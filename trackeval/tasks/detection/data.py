@@ -15,9 +15,9 @@ from trackeval.data.class_lists import loose
 from trackeval.data.composed import ComposedDataset, Targets
 from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
 from trackeval.data.image_inputs import ImageFiles
-from trackeval.data.imagesets import spelling_on_disk
 from trackeval.data.item_inputs import PairedImages, image_and_target
 from trackeval.data.items import Items
+from trackeval.data.rotation import Frame, find_frame
 from trackeval.data.samples import Samples
 from trackeval.data.schema import DataLabels, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
@@ -44,13 +44,15 @@ def open_data(model: JobModel, options: DetectionOptions, items: Items | None) -
     if items:
         return _open_items(items, options)
     truth = read_annotations(options)
-    source = ListedSource(_listed(truth), options.limit)
+    listed, frame = _listed(truth, options)
+    source = ListedSource(listed, options.limit)
     inputs = ImageFiles(source, options, model.runtime.decoding)
 
     def read_for(predictor: Predictor) -> Dataset:
         return ComposedDataset(source, inputs, AnnotatedBoxes(truth, predictor.recipe), predictor)
 
-    return OpenedData(replace(inputs.schema(), labels=_numbered_classes(truth)), read_for)
+    schema = replace(inputs.schema(), labels=_numbered_classes(truth))
+    return OpenedData(schema, read_for, frame.apply(options))
 
 
 def _open_items(items: Items, options: DetectionOptions) -> OpenedData:
@@ -62,16 +64,19 @@ def _open_items(items: Items, options: DetectionOptions) -> OpenedData:
     return OpenedData(inputs.schema(), read_for)
 
 
-def _listed(truth: Annotations) -> Samples:
+def _listed(truth: Annotations, options: DetectionOptions) -> tuple[Samples, Frame]:
     if truth.root is None:
         raise TrackevalError(
             f"{truth.source}: its first image, {truth.images[0].file}, is in none of the usual "
             "folders. Name the images' folder in data.images."
         )
-    files = [os.fsencode(spelling_on_disk(truth.root, image.file)) for image in truth.images]
+    files = [os.fsencode(image.file) for image in truth.images]
+    sizes = {truth.root / image.file: (image.width, image.height) for image in truth.images}
+    frame = find_frame(sizes, sizes.get, options.preprocess, truth.upright_in)
     table = pa.Table.from_pylist(list(map(truth.row, truth.images)))
     table = table.append_column("input", pa.array(files, pa.large_binary()))
-    return Samples(truth.source, table, truth.root, warnings=truth.warnings)
+    warnings, settings = truth.warnings + frame.doubts, truth.settings + frame.settings
+    return Samples(truth.source, table, truth.root, None, warnings, settings), frame
 
 
 def _numbered_classes(truth: Annotations) -> DataLabels:
@@ -123,6 +128,7 @@ class AnnotatedBoxes(_Boxes):
     def __init__(self, truth: Annotations, recipe: Recipe) -> None:
         super().__init__(truth.classes, truth.context)
         self._truths, self._images = truth.truths, {image.id: image for image in truth.images}
+        self._is_turned = recipe.preprocess.get("exif", False)
         if not (names := recipe.classes):  # A user's function, whose names show only as it runs.
             self._of_other_classes = UNLISTED_CLASSES
             return
@@ -141,7 +147,7 @@ class AnnotatedBoxes(_Boxes):
             raise UnreadableSampleError(
                 f"{image.file} is {width}x{height} pixels, but {image.origin} says "
                 f"{image.width}x{image.height} (if it has an EXIF rotation, set "
-                "data.preprocess.exif)"
+                f"data.preprocess.exif={str(not self._is_turned).lower()})"
             )
         sample.row |= {"width": width, "height": height}
         sample.target = self._truths[sample.id]

@@ -1,8 +1,9 @@
 """Detections in COCO's results format, as Ultralytics and MMDetection write them."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +11,22 @@ import pyarrow as pa
 from trackeval.data.class_lists import given_classes
 from trackeval.data.dataset import in_batches
 from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import UNSCORED_OUTPUTS, Doubt, Remark, counted
 from trackeval.predict.text_files import read_json_value
 from trackeval.runs.records import Records, joined
 from trackeval.tasks.detection.annotations import read_annotations
 from trackeval.tasks.detection.boxes import Annotations, Detections
 from trackeval.tasks.detection.coco import key, reading
+from trackeval.tasks.detection.image_paths import tails
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.scoring import KIND, finds_hardly_any, has_other_classes
+from trackeval.tasks.detection.scoring import KIND, boxes_found, finds_hardly_any, has_other_classes
 from trackeval.tasks.detection.voc import PASCAL_CLASSES
 from trackeval.tasks.spec import Imported
 
 _IMAGES_AT_ONCE = 250
+_CLEARLY_MORE = 3
 _NOT_SCORED = {"segmentation", "keypoints"}
 _AS_PLACES = "No image_id is an image's name, so they were taken as places, from 1."
 
@@ -33,10 +37,29 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
     truth = read_annotations(options)
     warnings = list(truth.warnings)
     images, categories, values = _read(path, warnings)
-    rows = _image_rows(path, list(images.index), truth, warnings)[images.codes]
+    ways = _image_rows(path, list(images.index), truth, warnings)
     names = _class_names(path, list(categories.index), truth, options, warnings)
     numbers = {name: number for number, name in enumerate(truth.classes)}
     classes = np.array([numbers.get(name, -1) for name in names], np.intp)[categories.codes]
+    tables = [_table(truth, way.rows[images.codes], classes, values) for way in ways]
+    chosen = _better_way(path, ways, tables, warnings)
+    table, rows = tables[chosen], ways[chosen].rows[images.codes]
+    are_places = not truth.category_ids or _count_from_one(categories.index, truth.category_ids)
+    if not options.classes and are_places and has_other_classes(Records(table)):
+        raise TrackevalError(
+            f"{path}: most of its boxes lie on a true box of another class, so its category ids "
+            f"are not places in {listing(truth.listed, 3)}. Give their names in data.classes."
+        )
+    if _AS_PLACES in warnings and finds_hardly_any(Records(table)):
+        text = f"{_AS_PLACES} Hardly any box was found so. Give each image's name as its image_id."
+        warnings[warnings.index(_AS_PLACES)] = Doubt("image-ids", text)
+    warnings += _outside(path, truth, rows, values)
+    data = {"source": str(truth.source), "context": truth.context}
+    settings = [*truth.settings, ResolvedSetting("images", f"by {ways[chosen].by}", path.name)]
+    return Imported(table, KIND, {"classes": truth.classes}, warnings, data, settings=settings)
+
+
+def _table(truth: Annotations, rows: Any, classes: Any, values: Any) -> pa.Table:
     order = np.flatnonzero(classes >= 0)
     order = order[np.argsort(rows[order], kind="stable")]
     own = np.split(order, np.searchsorted(rows[order], np.arange(1, len(truth.images))))
@@ -49,18 +72,7 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
         tables.append(
             pa.table({name: [row[name] for row in starts] for name in starts[0]} | columns)
         )
-    table = joined(tables)
-    if not options.classes and not truth.category_ids and has_other_classes(Records(table)):
-        raise TrackevalError(
-            f"{path}: most of its boxes lie on a true box of another class, so its category ids "
-            f"are not places in {listing(truth.listed, 3)}. Give their names in data.classes."
-        )
-    if _AS_PLACES in warnings and finds_hardly_any(Records(table)):
-        text = f"{_AS_PLACES} Hardly any box was found so. Give each image's name as its image_id."
-        warnings[warnings.index(_AS_PLACES)] = Doubt("image-ids", text)
-    warnings += _outside(path, truth, rows, values)
-    data = {"source": str(truth.source), "context": truth.context}
-    return Imported(table, KIND, {"classes": truth.classes}, warnings, data)
+    return joined(tables)
 
 
 def _outside(path: Path, truth: Annotations, rows: Any, values: Any) -> list[Doubt]:
@@ -77,7 +89,7 @@ class _Numbering:
     """Numbers the distinct values of a long column as they come."""
 
     def __init__(self) -> None:
-        self.index: dict[str, int] = defaultdict(lambda: len(self.index))
+        self.index: dict[Any, int] = defaultdict(lambda: len(self.index))
         self.codes: Any = []
 
 
@@ -92,7 +104,8 @@ def _read(path: Path, warnings: list[Remark]) -> tuple[_Numbering, _Numbering, A
         )
     images, categories = _Numbering(), _Numbering()
     with reading(path, "a detection"):
-        images.codes = np.array([images.index[key(each["image_id"])] for each in entries], np.intp)
+        named = ((key(each["image_id"]), str(each.get("file_name") or "")) for each in entries)
+        images.codes = np.array([images.index[each] for each in named], np.intp)
         categories.codes = np.array(
             [categories.index[key(e["category_id"])] for e in entries], np.intp
         )
@@ -109,24 +122,75 @@ def _read(path: Path, warnings: list[Remark]) -> tuple[_Numbering, _Numbering, A
     return images, categories, values
 
 
-def _image_rows(path: Path, ids: list[str], truth: Annotations, warnings: list[Remark]) -> Any:
-    """An `image_id` is the annotations' own, or else the image's name with or without its type."""
-    by_name: dict[str, int] = {}
-    for row, image in enumerate(truth.images):
-        stem = Path(image.file).stem
-        by_name |= dict.fromkeys((image.file, stem, stem.lstrip("0") or "0"), row)
-    ways = [{image.id: row for row, image in enumerate(truth.images)}, by_name]
+class _Way(NamedTuple):
+    """One way to tell which of the annotations' images each of the results' images is."""
+
+    by: str
+    rows: Any
+
+
+def _image_rows(
+    path: Path, images: list[tuple[str, str]], truth: Annotations, warnings: list[Remark]
+) -> list[_Way]:
+    """Match by `file_name`, or else take an `image_id` as the annotations' own or as a name.
+
+    Where images are named by numbers, both of the last two may fit, and both are returned.
+    """
+    by_name, ids = _rows_by_name(truth), [name for name, _ in images]
+    files = [next((t for t in tails(file) if t in by_name), None) for _, file in images]
+    if images and all(files):
+        return [_Way("file_name", np.array([by_name[file or ""] for file in files], np.intp))]
+    ways = {"id": {image.id: row for row, image in enumerate(truth.images)}, "name": by_name}
     if not truth.category_ids:
-        ways.append({str(row + 1): row for row in range(len(truth.images))})
-    rows = max(ways, key=lambda way: sum(name in way for name in ids))
-    if unknown := [name for name in ids if name not in rows]:
+        ways["place"] = {str(row + 1): row for row in range(len(truth.images))}
+    best = max(ways, key=lambda way: sum(name in ways[way] for name in ids))
+    unknown = [name for name in ids if name not in ways[best]]
+    if any(files) and all(file for _, file in images):
+        unknown = [file for (_, file), known in zip(images, files, strict=True) if not known]
+    if unknown:
         raise TrackevalError(
             f"{path}: has detections on {len(unknown)} image(s) that {truth.source} lacks: "
-            f"{listing(unknown, 3)}. Check data.source."
+            f"{listing(unknown, 3)}. Check data.source and data.split."
         )
-    if len(ways) > 2 and rows is ways[2]:
+    if best == "place":
         warnings.append(_AS_PLACES)
-    return np.array([rows[name] for name in ids], np.intp)
+    fitting = {best: [ways[best][name] for name in ids]}
+    if by_name.keys() >= set(ids) and (rows := [by_name[name] for name in ids]) != fitting[best]:
+        fitting["name"] = rows
+    return [
+        _Way(f"image_id, as the image's {by}", np.array(rows, np.intp))
+        for by, rows in fitting.items()
+    ]
+
+
+def _rows_by_name(truth: Annotations) -> dict[str, int]:
+    """A name that two images share, such as one file name in two folders, names neither."""
+    rows = defaultdict(set)
+    for row, image in enumerate(truth.images):
+        file = Path(image.file)
+        for name in (file.name, file.stem, file.stem.lstrip("0") or "0"):
+            rows[name].add(row)
+    whole = {image.file: row for row, image in enumerate(truth.images)}
+    return {name: found.pop() for name, found in rows.items() if len(found) == 1} | whole
+
+
+def _better_way(
+    path: Path, ways: list[_Way], tables: list[pa.Table], warnings: list[Remark]
+) -> int:
+    """Boxes that are laid on the wrong images find next to nothing, which tells the ways apart."""
+    if len(ways) == 1:
+        return 0
+    differ = ways[0].rows != ways[1].rows
+    rows = np.unique([way.rows[differ] for way in ways])
+    by_id, by_name = (boxes_found(Records(table.take(rows))) for table in tables)
+    if max(by_id, by_name) < 1.5 * min(by_id, by_name) + _CLEARLY_MORE:
+        text = (
+            f"Each image_id in {path} is both one image's id and another's name. They were taken "
+            f"as ids, which finds {by_id} box(es), against {by_name}. Add each image's file_name."
+        )
+        warnings.append(Doubt("image-ids", text))
+        return 0
+    return int(by_name > by_id)
 
 
 def _class_names(
@@ -141,7 +205,7 @@ def _class_names(
     are_numbers = all(name.isdecimal() for name in ids)
     if not known.keys() >= set(ids) and (set(ids) <= set(truth.listed) or not are_numbers):
         known = {name: name for name in ids}
-    elif given or not known:
+    elif given or not known or _count_from_one(ids, known):
         listed = given or _usual_order(path, truth)
         first = 0 if "0" in ids or listed[0].strip("_").lower() in ("background", "n/a") else 1
         known = {str(number): name for number, name in enumerate(listed, first)}
@@ -161,11 +225,17 @@ def _class_names(
     return [known[name] for name in ids]
 
 
+def _count_from_one(ids: Collection[str], known: dict[str, str]) -> bool:
+    """Ultralytics numbers its results' classes from 1, and Label Studio its categories from 0."""
+    are_places = list(known) == list(map(str, range(len(known))))
+    return are_places and str(len(known)) in ids and "0" not in ids
+
+
 def _usual_order(path: Path, truth: Annotations) -> list[str]:
     if truth.lists_classes:
         return truth.listed
     if set(truth.listed) <= set(PASCAL_CLASSES):
         return PASCAL_CLASSES
     raise TrackevalError(
-        f"{path}: numbers its classes, and VOC's files do not. List them in data.classes."
+        f"{path}: numbers its classes, and the annotations do not. List them in data.classes."
     )

@@ -1,10 +1,10 @@
 """The keys of `data` that detection takes."""
 
-from trackeval.config.data_options import ClassList, Labels, WholeImagePreprocess
-from trackeval.config.pipeline import DataOptions, NonEmpty
+from trackeval.config.data_options import ClassList, Labels, WholeImageOptions
+from trackeval.config.pipeline import NonEmpty
 
 
-class DetectionOptions(DataOptions):
+class DetectionOptions(WholeImageOptions):
     """`classes` are the model's, by the numbers in its `labels`."""
 
     path_keys = ("classes", "images")
@@ -12,4 +12,3 @@ class DetectionOptions(DataOptions):
     classes: ClassList = None
     images: NonEmpty | None = None
     ignore: Labels = []
-    preprocess: WholeImagePreprocess = WholeImagePreprocess()

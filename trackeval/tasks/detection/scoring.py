@@ -71,10 +71,13 @@ def has_other_classes(records: Columns) -> bool:
     return wrong >= 10 and right < min(wrong, boxes) / 5
 
 
+def boxes_found(records: Columns) -> int:
+    return int((np.concatenate(records["kinds"]) == KINDS.index("correct")).sum())
+
+
 def finds_hardly_any(records: Columns) -> bool:
     """Whether under a tenth of the true boxes were found."""
-    found = int((np.concatenate(records["kinds"]) == KINDS.index("correct")).sum())
-    return found < sum(map(len, records["true_classes"])) / 10
+    return boxes_found(records) < sum(map(len, records["true_classes"])) / 10
 
 
 def _found_by(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:

@@ -14,7 +14,7 @@ class RetrievalOptions(DataOptions):
     path_keys = ("qrels",)
 
     preprocess: EncoderPreprocess = EncoderPreprocess()
-    split: NonEmpty = "test"
+    split: NonEmpty | None = None
     qrels: NonEmpty | None = None
     ignore_identical_ids: bool = False
     pool: PositiveInt = 1

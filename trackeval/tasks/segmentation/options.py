@@ -1,10 +1,10 @@
 """The keys of `data` that segmentation takes."""
 
-from trackeval.config.data_options import ClassList, Labels, WholeImagePreprocess
-from trackeval.config.pipeline import DataOptions, NonEmpty
+from trackeval.config.data_options import ClassList, Labels, WholeImageOptions
+from trackeval.config.pipeline import NonEmpty
 
 
-class SegmentationOptions(DataOptions):
+class SegmentationOptions(WholeImageOptions):
     """`classes` names the masks' values, and `ignore` those that are void."""
 
     path_keys = ("classes", "masks")
@@ -14,4 +14,3 @@ class SegmentationOptions(DataOptions):
     classes: ClassList = None
     ignore: Labels = []
     reduce_labels: bool | None = None
-    preprocess: WholeImagePreprocess = WholeImagePreprocess()
