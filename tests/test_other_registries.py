@@ -160,7 +160,7 @@ def test_unity_catalog_takes_promotions_beyond_its_limit_of_tags(
     for _ in range(14):
         team.promote(bad, code=3)
     empty_machine(monkeypatch)
-    assert team.promote(better)["baseline"]["id"] == good.id
+    assert team.promote(better, "--allow-code")["baseline"]["id"] == good.id
 
     tags = workspace.models[name]["versions"]["2"]["tags"]
     assert tags["trackeval_verdict"] == "fail" and "trackevalrecords" in tags

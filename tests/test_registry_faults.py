@@ -46,7 +46,7 @@ def test_lost_evidence_is_named_and_each_remedy_works(team, backend, remedy, mon
     if not options:
         again = first if remedy == "the same run" else team.evaluate(1)
         cli("register", again.path, "--model", backend.model)
-    outcome = team.promote(second, *options)
+    outcome = team.promote(second, "--allow-code", *options)
     assert (team.holder, backend.count_versions()) == (1, 2)
     assert outcome["checks"][1].get("baseline") == (None if remedy == "force" else 0.9)
 
@@ -65,7 +65,7 @@ def test_a_run_that_was_deleted_and_collected_is_delivered_again(team, backend, 
     empty_machine(monkeypatch)
     assert "are gone" in team.promote(second, code=1)["error"]
     cli("register", first.path, "--model", backend.model)
-    assert team.promote(second)["baseline"]["id"] == first.id
+    assert team.promote(second, "--allow-code")["baseline"]["id"] == first.id
 
 
 @on_mlflow
