@@ -41,6 +41,16 @@ weight-norm
 
 # Tables and texts.
 TEXTS = """
+chat-messages
+chat-prompt-completion
+harness-missing-subtask
+harness-unweighted-group
+labels-as-tuples
+labels-with-spaces
+long-prompt
+tags-bmes
+tags-io
+tags-suffix
 """
 
 

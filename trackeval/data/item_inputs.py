@@ -101,6 +101,12 @@ class ItemTexts(ItemInputs):
 
     def pick(self, item: Any) -> Any:
         picked = tuple(_named_inputs(item)[key] for key in self.keys)
+        for key, text in zip(self.keys, picked, strict=True):
+            if key and isinstance(text, list | Mapping):
+                raise TrackevalError(
+                    f"A sample's {key} is a list or a mapping ({text!r:.60}), and not one text. "
+                    "Check `task` and data.columns, or give the text itself."
+                )
         return picked[0] if len(picked) == 1 else picked
 
     def examples(self) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from trackeval.config.pipeline import ColumnNames
-from trackeval.data.tables import DataTable
+from trackeval.data.tables import DataTable, not_scored
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import Remark
@@ -129,6 +129,8 @@ def from_table(
         identifier = table.require("id", [named.id], "Check data.columns.id.")
     columns = {"id": table.unique(identifier) if identifier else list(map(str, range(len(inputs))))}
     names = table.label_names.get(label or "") if reading.labelled else None
+    if label and reading.labelled:
+        table.require_plain(label, "label")
     if label:
         remedy = "Fill it in, remove the row, or leave such rows out with data.ignore=''."
         cells = table.filled(label, may_be_empty="" in ignore, remedy=remedy)
@@ -137,13 +139,13 @@ def from_table(
     if own_labels is not None:
         columns["label_name"] = own_labels
     columns["input"] = inputs
-    for name, cells in table.columns.items():
-        if name not in (label, identifier, *used, *also_used, *table.images):
-            columns[f"data.{name}"] = [cell.strip() for cell in cells]
+    taken = (label, identifier, *used, *also_used, *table.images)
+    columns |= table.others(taken)
     label = label or listing(also_used, 3)
     roles = (
         f"input {' and '.join(used)}, label {label or 'none'}, id {identifier or 'the row number'}"
     )
+    roles += not_scored([name for name in table.columns if name not in taken])
     setting = ResolvedSetting(
         "columns", roles, "data.columns" if named.model_fields_set else "the header"
     )

@@ -1,13 +1,11 @@
-"""The one reader of tables: CSV, TSV, JSON Lines, and Parquet, Arrow or WebDataset shards."""
+"""The one reader of tables: CSV, TSV, JSON, and Parquet, Arrow or WebDataset shards."""
 
-import ast
 import json
 import math
 import re
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -18,13 +16,15 @@ from trackeval.data.arrow_shards import ArrowShard
 from trackeval.data.delimited import find_header, header_key, read_rows
 from trackeval.data.image_files import embedded_name
 from trackeval.data.shard_files import find_shards, shard_kind
+from trackeval.data.written_values import parse_list, parse_nested
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.text_files import MAX_TEXT_BYTES, parse_json, stream_lines
 
 MAX_CELLS = 250_000_000
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-_LIST_ENTRY = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,()\[\]{}]{1,100}""")
+_VALUE_START = re.compile(r"[^\s,]")
 _Shard = tuple[int, dict[str, list[Any]], list[str], dict[str, list[str]]]
 """Its number of rows, its cells, its columns of images, and its labels' names."""
 
@@ -45,6 +45,8 @@ class DataTable:
     """The columns of embedded images. A cell is a name for `image_files.read_image`."""
     label_names: dict[str, list[str]] = field(default_factory=dict)
     """For each `ClassLabel` column, what its numbers stand for."""
+    nested: dict[str, int] | None = None
+    """The first row of each column that has a list or a mapping. None for CSV, which has none."""
 
     def find(self, names: Iterable[str]) -> str | None:
         """Return the header for the first of `names` present, ignoring case and separators."""
@@ -112,7 +114,27 @@ class DataTable:
 
     def listed(self, header: str) -> list[list[Any] | None]:
         """Each cell as a list, if it is one or is written as JSON, Python or NumPy write one."""
-        return [*self.lists.get(header, ())] or list(map(_parse_list, self.columns[header]))
+        return [*self.lists.get(header, ())] or list(map(parse_list, self.columns[header]))
+
+    def require_plain(self, header: str, role: str) -> None:
+        """Refuse a column of lists or mappings, whose JSON would be taken for a text or a name."""
+        row = (self.nested or {}).get(header)
+        if self.nested is None:
+            cells = self.columns[header]
+            if all(_is_written_value(cell) for cell in cells if cell.strip()):
+                row = next((row for row, cell in enumerate(cells) if cell.strip()), None)
+        if row is not None:
+            raise TrackevalError(
+                f"{self.where(row)}: {header} is a list or a mapping "
+                f"({self.columns[header][row]:.60}), and not one {role}. Check `task` and "
+                f"data.columns, or write the {role} itself as a string in JSON Lines."
+            )
+
+    def columns_setting(self, roles: Mapping[str, str], source: str) -> ResolvedSetting:
+        """Say which column had which role, given by header, and which are only to slice on."""
+        used = ", ".join(f"{role} {header}" for header, role in roles.items() if header)
+        left = [name for name in self.columns if name not in roles]
+        return ResolvedSetting("columns", used + not_scored(left), source)
 
     def others(self, used: Iterable[str | None]) -> dict[str, list[str]]:
         """The remaining columns as a record has them, to slice on."""
@@ -120,15 +142,15 @@ class DataTable:
         return {f"data.{name}": [cell.strip() for cell in self.columns[name]] for name in kept}
 
 
-def _parse_list(cell: str) -> list[Any] | None:
-    if not re.fullmatch(r"\[.*\]", cell := cell.strip(), re.DOTALL):
-        return None
-    with suppress(ValueError):
-        return list(parse_json(cell))
-    # Not `literal_eval` on the whole: it would join NumPy's `['a' 'b']` into one text.
-    with suppress(ValueError, SyntaxError):
-        return [ast.literal_eval(entry) for entry in _LIST_ENTRY.findall(cell[1:-1])]
-    return None
+def not_scored(names: Sequence[str]) -> str:
+    """Word the end of a setting that says what was read."""
+    return f"; not scored: {listing(names, 12)}" if names else ""
+
+
+def _is_written_value(cell: str) -> bool:
+    """A JSON object may well be a text for a model to read, but one that Python wrote is not."""
+    start = cell.lstrip()[:3]
+    return start == "[{'" or (start.startswith(("[", "{'")) and parse_nested(cell) is not None)
 
 
 def parse_number(text: str, decimal_mark: str = ".") -> float:
@@ -150,9 +172,9 @@ def read_table(path: Path, expected: Iterable[str]) -> DataTable:
         lines = list(stream_lines(path, MAX_TEXT_BYTES, allow_zeros=True))
         start = "".join(islice((line for line in lines if not line.isspace()), 2))
         if re.match(r"\s*\[\s*\{", start):
-            raise TrackevalError(f"{path}: is a JSON list. Write JSON Lines, one object a line.")
-        if re.match(r"\s*\{", start):
-            table = _read_json_lines(path, lines)
+            table = _of_objects(path, _listed_objects(path, "".join(lines)))
+        elif re.match(r"\s*\{", start):
+            table = _of_objects(path, json_objects(path, lines))
         else:
             table = _read_delimited(path, lines, expected)
     if not table.lines:
@@ -189,10 +211,29 @@ def _read_delimited(path: Path, lines: list[str], expected: Iterable[str]) -> Da
     return DataTable(path, named, starts)
 
 
-def _read_json_lines(path: Path, lines: list[str]) -> DataTable:
+def _listed_objects(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the objects of a JSON list, each with the line on which it starts."""
+    try:
+        entries = parse_json(text)
+    except ValueError as error:
+        raise TrackevalError(
+            f"{path}, line {getattr(error, 'lineno', 1)}: not a valid JSON list "
+            f"({getattr(error, 'msg', error)}). Write one list of objects, or one object a line."
+        ) from None
+    decoder, line, counted, end = json.JSONDecoder(), 1, 0, text.index("[") + 1
+    for entry in entries:
+        start = next(_VALUE_START.finditer(text, end)).start()
+        line, counted = line + text.count("\n", counted, start), start
+        if not isinstance(entry, dict):
+            raise TrackevalError(f"{path}, line {line}: is no JSON object. Make each row one.")
+        end = decoder.raw_decode(text, start)[1]
+        yield line, entry
+
+
+def _of_objects(path: Path, objects: Iterable[tuple[int, dict[str, Any]]]) -> DataTable:
     """Not with pyarrow's reader, which refuses mixed types and takes some texts for dates."""
     entries, starts, names = [], array("q"), dict[str, None]()
-    for line, entry in json_objects(path, lines):
+    for line, entry in objects:
         entries.append(entry)
         starts.append(line)
         names |= dict.fromkeys(entry)
@@ -240,7 +281,12 @@ def _read_tar(path: Path, rows_before: int) -> _Shard:
 def from_values(path: Path, values: dict[str, list[Any]], lines: Sequence[int]) -> DataTable:
     texts = {name: [_as_text(cell) for cell in cells] for name, cells in values.items()}
     lists = {n: cells for n, cells in values.items() if all(isinstance(c, list) for c in cells)}
-    return DataTable(path, texts, lines, lists)
+    nested: dict[str, int] = {}
+    for name, cells in values.items():
+        rows = (row for row, cell in enumerate(cells) if isinstance(cell, list | tuple | dict))
+        if (first := next(rows, None)) is not None:
+            nested[name] = first
+    return DataTable(path, texts, lines, lists, nested=nested)
 
 
 def _as_text(value: Any) -> str:

@@ -17,6 +17,9 @@ from trackeval.predict.digests import content_hash
 
 PAIR_SEPARATOR = " ‖ "
 TEXT_HEADERS = ("text", "sentence", "review", "content", "input", "tweet", "question", "body")
+CHOICE_HEADERS = ("choices", "options", "endings", "ending0", "option_a", "choice1", "option1")
+_SECOND_HEADERS = ("hypothesis", "text_pair")
+_ANSWER_HEADERS = ("answer", "answers", "context", "response", "document")
 _TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl?|ndjson)(\.gz)?$")
 _PAIR_HEADERS = (
     ("sentence1", "sentence2"),
@@ -45,12 +48,30 @@ def read_text_table(path: Path, reading: TableReading) -> DataTable:
 def texts_in(table: DataTable, reading: TableReading) -> Samples:
     named, path = reading.named, table.path
     headers = text_keys([name for name in table.columns if name not in table.images], named, path)
+    for header in headers:
+        table.require_plain(header, "text")
+    if not named.input and len(headers) == 1:
+        _refuse_half_an_input(table, headers[0], named)
     texts = [[cell.strip() for cell in table.columns[header]] for header in headers]
     inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
     samples = from_table(table, reading, pa.array(inputs), headers)
     if empty := sum(not any(cells) for cells in zip(*texts, strict=True)):
         samples.warnings.append(f"{empty} sample(s) have no text; they were scored as empty.")
     return samples
+
+
+def _refuse_half_an_input(table: DataTable, header: str, named: ColumnNames) -> None:
+    """A column that was found by its usual name may be only a part of what the model must read."""
+    others = [*CHOICE_HEADERS, *_SECOND_HEADERS, f"{header}2", f"{header}_b"]
+    others += _ANSWER_HEADERS if header_key(header) == "question" else ()
+    label = table.find([named.label or ""])
+    found = (table.find([name]) for name in others)
+    if other := next((name for name in found if name and name != label), None):
+        raise TrackevalError(
+            f"{table.path}: has {other} beside {header}, which the model would not get. Set "
+            f"data.columns.input=[{header},{other}] for a pair of texts, or "
+            f"data.columns.input={header} if that is all it reads."
+        )
 
 
 def text_columns(text: str | Sequence[str]) -> dict[str, str]:

@@ -215,6 +215,9 @@ def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
         name for name, (old, new) in _codes(before, after).items() if old and new and old != new
     ]:
         raise refuse(f"they were scored by different code for {listing(other)}")
+    for run in (baseline, candidate):
+        if fault := run.scoring.misreading(run.records):
+            raise refuse(f"{fault} by the release that scored {run.name}. Score it again")
     theirs, ours = baseline.scoring.stated_directions(), candidate.scoring.stated_directions()
     if other := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
         raise refuse(

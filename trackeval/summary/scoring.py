@@ -126,6 +126,10 @@ class Scoring:
         """Those of the panels beside which a report draws the baseline's."""
         return []
 
+    def misreading(self, records: Records) -> str | None:
+        """Say what the release that stored these records got wrong, if that bars comparing them."""
+        return None
+
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
         """Another run's records of the same samples, in this run's terms."""
         return baseline

@@ -31,6 +31,8 @@ def read_predictions(path: Path) -> Imported:
     remedy = "Write the header id,label,prediction; for a TREC run, give --qrels."
     headers = {role: table.require(role, names, remedy) for role, names in roles.items()}
     ids = table.unique(headers["id"])
+    for role in ("label", "prediction"):
+        table.require_plain(headers[role], role)
     labels, predictions = table.filled(headers["label"]), table.filled(headers["prediction"])
     spelled = {name: composed(name) for name in {*labels, *predictions}}
     if all(re.fullmatch(r"\d+([.,]0+)?", name) for name in spelled):  # As pandas writes indices.
@@ -64,7 +66,10 @@ def read_predictions(path: Path) -> Imported:
     columns |= table.others(headers.values())
     if text := table.find(["text", "sentence"]):
         columns["text"] = table.columns[text]
-    return Imported(pa.table(columns), "classification", {"classes": classes})
+    used = {header: role for role, header in headers.items()}
+    used |= {table.find(["score"]) or "": "score"} if len(classes) == 2 else {}
+    settings = [table.columns_setting(used, "the header")]
+    return Imported(pa.table(columns), "classification", {"classes": classes}, settings=settings)
 
 
 def _check_confidence(table: DataTable, header: str, values: Floats, classes: int) -> None:

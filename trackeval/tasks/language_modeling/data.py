@@ -15,19 +15,19 @@ from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
 from trackeval.data.item_inputs import ItemInputs
 from trackeval.data.item_tables import table_of
 from trackeval.data.items import Items
-from trackeval.data.samples import Samples, TableReading, from_table
+from trackeval.data.samples import Samples, TableReading
 from trackeval.data.schema import DataSchema, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource, Source
-from trackeval.data.tables import DataTable
-from trackeval.data.text_inputs import TableTexts
-from trackeval.data.texts import is_table, read_text_table, text_columns, text_keys
+from trackeval.data.texts import is_table, read_text_table, text_columns
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.digests import json_digest
-from trackeval.predict.errors import UnreadableSampleError, blamed_on
+from trackeval.predict.errors import blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.text_files import read_text
 from trackeval.recipes.job_model import JobModel
 from trackeval.runs.run import StoredRun
+from trackeval.tasks.language_modeling.columns import HEADERS
+from trackeval.tasks.language_modeling.documents import open_rows
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
 from trackeval.tasks.language_modeling.scoring import KIND
@@ -37,7 +37,6 @@ from trackeval.utils.secrets import expand_known
 
 MAX_FILE_BYTES = 16 << 20  # A tokenizer takes about 200 bytes for each character of one text.
 _STEP_TOKENS = 4096
-_PAIRS = (("prompt", "completion"), ("prompt", "response"), ("context", "continuation"))
 _NOT_SCORED = -100
 
 
@@ -49,14 +48,29 @@ def open_data(model: JobModel, options: LanguageOptions, items: Items | None) ->
             "load.predictor's function has its own tokenizer, so it takes whole documents. Name a "
             "table of texts in data.source."
         )
+    if not are_documents:
+        _refuse_turns(options, "")
     if items and not are_documents:
         return _opened(ItemSource(items), TokenizedItems(items))
     if not are_documents:
         return OpenedData(DataSchema("windows"), partial(_in_windows, path, options.limit))
-    reading = TableReading(options.columns, headers=[name for pair in _PAIRS for name in pair])
+    reading = TableReading(options.columns, headers=HEADERS)
     table = table_of(items, ("text",)) if items else read_text_table(path, reading)
-    source = ListedSource(_documents_in(table, options), options.limit, items)
-    return _opened(source, Documents(source))
+    source, inputs = open_rows(table, options, items)
+    if model.is_users and inputs.takes == "conversations":
+        raise UsageError(
+            f"{table.path}: has conversations, and load.predictor's function takes texts. Write "
+            "each row as the texts `prompt` and `completion`, in the model's chat template."
+        )
+    _refuse_turns(options, inputs.takes)
+    return _opened(source, inputs)
+
+
+def _refuse_turns(options: LanguageOptions, samples: str) -> None:
+    if options.turns != "all" and samples != "conversations":
+        raise UsageError(
+            "data.turns would have no effect, since the data has no messages. Remove it."
+        )
 
 
 def _has_tokens(item: Any) -> bool:
@@ -122,7 +136,7 @@ class TextWindows(SampleInputs):
 
     def load(self, batch: Batch) -> None:
         for sample in batch.samples:
-            window = cut(self._whole, *self._extents[sample.input])
+            window = cut(self._whole, *self._extents[sample.input], restart=self._model.restarts)
             sample.input = [window] if window.scored.any() else []
 
     def facts(self) -> Iterable[Any]:
@@ -142,43 +156,6 @@ def reproduce_first_window(predictor: Predictor, run: StoredRun, tolerance: floa
     now, then = float(data.start(batch).wait()["nll"][0]), record["nll"]
     difference = f"window {record['id']} has the summed loss {now:.4f}, but the run has {then:.4f}"
     return Reproduction(1, [] if abs(now - then) <= tolerance * max(1, then) else [difference])
-
-
-def _documents_in(table: DataTable, options: LanguageOptions) -> Samples:
-    named = options.columns
-    pair = next((found for p in _PAIRS if all(found := [table.find([n]) for n in p])), None)
-    if named.input or not pair:
-        pair = [*text_keys(list(table.columns), named, table.path)]
-    headers = list(map(str, pair))
-    sides = [[cell.replace("\r\n", "\n") for cell in table.columns[n]] for n in headers]
-    empty = [row for row, text in enumerate(sides[-1]) if not text.strip()]
-    if empty and (options.on_error != "skip" or len(empty) == len(table.lines)):
-        raise TrackevalError(
-            f"{table.where(empty[0])}: its {headers[-1]} is empty ({len(empty)} such row(s)). "
-            "Remove them, or set data.on_error=skip to leave them out and count them."
-        )
-    texts = sides[0] if len(sides) == 1 else list(zip(*sides, strict=True))
-    return from_table(table, TableReading(named, labelled=False), pa.array(texts), headers)
-
-
-class Documents(TableTexts):
-    """Each document is a sample, with its white space as it is. The longest come first."""
-
-    takes = "documents"
-
-    def begin(self, predictor: Predictor, info: DataInfo) -> None:
-        self._source.put_longest_first(predictor.lengths(self._texts()))
-
-    def load(self, batch: Batch) -> None:
-        super().load(batch)
-        batch.complete(_count_bytes)
-
-
-def _count_bytes(sample: Sample) -> None:
-    scored = sample.input if isinstance(sample.input, str) else sample.input[1]
-    if not scored.strip():
-        raise UnreadableSampleError("its text is empty")
-    sample.row["bytes"] = len(scored.encode())
 
 
 class TokenizedItems(ItemInputs):

@@ -1,5 +1,7 @@
 """The keys of `data` that language modeling takes."""
 
+from typing import Literal
+
 from pydantic import PositiveInt
 
 from trackeval.config.pipeline import ColumnNames, DataOptions
@@ -7,11 +9,14 @@ from trackeval.predict.documents import Section
 
 
 class WindowPreprocess(Section):
-    """Windows of `max_length` tokens start every `stride`. `bos` puts a token before each text."""
+    """Windows of `max_length` tokens start every `stride`.
+
+    `bos` puts a token before each text or, as `each`, at the start of each of its windows.
+    """
 
     max_length: PositiveInt | None = None
     stride: PositiveInt | None = None
-    bos: bool | None = None
+    bos: bool | Literal["each"] | None = None
 
 
 class LanguageOptions(DataOptions):
@@ -21,3 +26,4 @@ class LanguageOptions(DataOptions):
 
     columns: ColumnNames = ColumnNames()
     preprocess: WindowPreprocess = WindowPreprocess()
+    turns: Literal["all", "last"] = "all"

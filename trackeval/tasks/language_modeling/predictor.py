@@ -1,7 +1,7 @@
 """The loss of a causal language model on windows of tokens."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...predict.chat import ChatTemplate, Conversation
 from ...predict.errors import TrackevalError, UnreadableSampleError, UsageError
 from ...predict.inputs import text_of
 from ...predict.model import Model
@@ -38,7 +39,8 @@ class _Windows(NamedTuple):
 class LanguageModel(Predictor):
     """Predicts the mean `loss` of an input's `tokens`, their sum `nll`, and how many are `correct`.
 
-    An input is a text, a prompt with its completion, a sequence of tokens, or a list of windows.
+    An input is a text, a prompt with its completion, a conversation, a sequence of tokens, or a
+    list of windows.
     """
 
     has_fast_path = False
@@ -46,6 +48,7 @@ class LanguageModel(Predictor):
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
         self.length, self.stride = recipe.preprocess["max_length"], recipe.preprocess["stride"]
+        self.restarts = recipe.preprocess["bos"] == "each"
         self.logits = PiecewiseLogits(model.module, model.runtime)
 
     @property
@@ -53,17 +56,26 @@ class LanguageModel(Predictor):
         """It is read when a text first needs it, since a model that gets tokens may have none."""
         return self.model.tokenizer(self.length)
 
+    @cached_property
+    def template(self) -> ChatTemplate:
+        self.tokenizer.require_offsets()
+        return ChatTemplate(self.tokenizer.inner)
+
     def input_of(self, request: Request) -> list[Window]:
         """With a `text_pair`, that is scored as the completion of `text`."""
         if not (windows := self.preprocess(text_of(request, raw=True))):
             raise UnreadableSampleError("it has no token to score. Give a longer text")
         return windows
 
-    def preprocess(self, given: Text | Window | list[Window]) -> list[Window]:
+    def preprocess(self, given: Text | Conversation | Window | list[Window]) -> list[Window]:
         if isinstance(given, list):
             return given
-        whole = given if isinstance(given, Window) else self._document(given)
-        return windows_of(whole, self.length, self.stride)
+        whole = given if isinstance(given, Window) else self.tokenized(given)
+        return windows_of(whole, self.length, self.stride, restart=self.restarts)
+
+    def tokenized(self, given: Text | Conversation) -> Window:
+        """Return all of an input's tokens, before they are cut into windows."""
+        return self._chat(given) if isinstance(given, Conversation) else self._document(given)
 
     def collate(self, prepared: Sequence[list[Window]], notes: Notes) -> _Windows:
         windows = [window for each in prepared for window in each]
@@ -106,6 +118,17 @@ class LanguageModel(Predictor):
         prompt = [] if isinstance(text, str) else encode(text[0])["input_ids"]
         differing = (n for n, own in enumerate(prompt) if tokens[n : n + 1] != [own])
         return self.sequence(tokens, next(differing, len(prompt)))
+
+    def _chat(self, conversation: Conversation) -> Window:
+        """The text is tokenized once, and a token is scored if it overlaps a scored turn."""
+        text = self.template.render(conversation)
+        found = self.tokenizer.encode(text, add_special_tokens=False, return_offsets_mapping=True)
+        whole = self.sequence(found["input_ids"])
+        starts, ends = np.array(found["offset_mapping"]).reshape(-1, 2).T
+        scored = np.zeros(len(starts), np.bool_)
+        for start, end in self.template.answers(conversation, text):
+            scored |= (ends > start) & (starts < end)
+        return Window(whole.tokens, np.pad(scored, (len(whole.tokens) - len(scored), 0)))
 
     def _start(self, tokens: list[int]) -> list[int]:
         """A text that a chat template has begun with the token keeps that one."""

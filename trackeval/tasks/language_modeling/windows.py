@@ -23,13 +23,17 @@ def extents(tokens: int, length: int, stride: int) -> Iterator[tuple[int, int, i
             return
 
 
-def cut(whole: Window, start: int, new: int, end: int) -> Window:
-    scored = whole.scored[start:end].copy()
+def cut(whole: Window, start: int, new: int, end: int, *, restart: bool) -> Window:
+    """With `restart`, the sequence's BOS token takes the place of the window's first token."""
+    tokens, scored = whole.tokens[start:end].copy(), whole.scored[start:end].copy()
     scored[: max(1, new - start)] = False
-    return Window(whole.tokens[start:end], scored)
+    if restart:
+        tokens[:1] = whole.tokens[:1]
+    return Window(tokens, scored)
 
 
-def windows_of(whole: Window, length: int, stride: int) -> list[Window]:
+def windows_of(whole: Window, length: int, stride: int, *, restart: bool) -> list[Window]:
     """Only those that have something to score."""
-    windows = (cut(whole, *extent) for extent in extents(len(whole.tokens), length, stride))
+    every = extents(len(whole.tokens), length, stride)
+    windows = (cut(whole, *extent, restart=restart) for extent in every)
     return [window for window in windows if window.scored.any()]

@@ -8,9 +8,9 @@ from typing import Any
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError, listing
+from trackeval.tasks.multi_label.cells import FLAGS, cells_of, names_in, split, word
 
 LIST_HEADERS = ("labels", "label", "tags", "targets", "target", "classes", "categories", "y")
-_FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
 
 def as_label(names: Iterable[str]) -> str:
@@ -18,28 +18,42 @@ def as_label(names: Iterable[str]) -> str:
     return json.dumps(sorted(set(names)), ensure_ascii=False)
 
 
-def read_labels(
+def _label_columns(
     table: DataTable, named: ColumnNames, classes: list[str] | None
-) -> tuple[list[list[str]], list[str]]:
-    """Return each row's labels, and the columns that they came from."""
+) -> list[str] | str:
+    """Return the 0/1 column of each class, or else the one column that lists the labels."""
     flags = [table.find([name]) for name in classes or ()]
     if not named.label and flags and all(flags):
-        headers = list(map(str, flags))
-        rows = zip(*(_flags(table, header) for header in headers), strict=True)
-        return [_flagged(classes or [], row) for row in rows], headers
+        return list(map(str, flags))
     absent = [name for name, found in zip(classes or (), flags, strict=True) if not found]
     remedy = "Name it in data.columns.label, or give a 0/1 column for each of data.classes"
     remedy += f"; there is none for {listing(absent)}." if absent else "."
-    header = table.require("label", [named.label] if named.label else LIST_HEADERS, remedy)
-    return read_lists(table, header, classes), [header]
+    return table.require("label", [named.label] if named.label else LIST_HEADERS, remedy)
 
 
-def read_lists(table: DataTable, header: str, classes: list[str] | None) -> list[list[str]]:
-    """Numbers are places in the file's own list of names, or else in `classes`."""
+def read_labels(
+    table: DataTable, named: ColumnNames, classes: list[str] | None, beside: Sequence[str] = ()
+) -> tuple[list[list[str]], list[str]]:
+    """Return each row's labels, and the columns that they came from."""
+    found = _label_columns(table, named, classes)
+    if isinstance(found, str):
+        return read_lists(table, found, classes, beside), [found]
+    rows = zip(*(_flags(table, header) for header in found), strict=True)
+    return [_flagged(classes or [], row) for row in rows], found
+
+
+def read_lists(
+    table: DataTable, header: str, classes: list[str] | None, beside: Sequence[str] = ()
+) -> list[list[str]]:
+    """Numbers are places in the file's own list of names, or else in `classes`.
+
+    Without classes, the columns `beside` this one help to tell where a name ends.
+    """
     names, known = table.label_names.get(header) or classes, set(classes or ())
+    seen = known or names_in(table, [header, *beside])
     cells = [
-        _split(text, known) if listed is None else listed
-        for listed, text in zip(table.listed(header), table.columns[header], strict=True)
+        split(cell, seen) if isinstance(cell, str) else cell
+        for cell in cells_of(table, header, known)
     ]
     size = len(names or cells[0])
     if size > 1 and all(is_multi_hot(cell, size) for cell in cells):
@@ -51,17 +65,19 @@ def read_lists(table: DataTable, header: str, classes: list[str] | None) -> list
 
 
 def is_multi_hot(entries: Sequence[Any], size: int) -> bool:
-    return len(entries) == size and all(_word(each).lower() in _FLAGS for each in entries)
+    return len(entries) == size and all(word(each).lower() in FLAGS for each in entries)
 
 
 def of_multi_hot(entries: Sequence[Any], names: list[str] | None) -> list[str]:
-    flags = [_FLAGS[_word(each).lower()] for each in entries]
+    flags = [FLAGS[word(each).lower()] for each in entries]
     return _flagged(names or list(map(str, range(len(flags)))), flags)
 
 
 def label_named(entry: Any, names: list[str] | None, known: set[str], where: str) -> str:
     """Without `known` names, any is taken."""
-    name = _word(entry)
+    if isinstance(entry, list | dict):
+        raise TrackevalError(f"{where}: has {entry!r:.60} for a label. Give a flat list of names.")
+    name = word(entry)
     if name not in known and names and name.isdecimal() and int(name) < len(names):
         name = names[int(name)]
     if name not in known and re.fullmatch(r"-?\d*\.\d+(e-?\d+)?", name):
@@ -74,24 +90,11 @@ def label_named(entry: Any, names: list[str] | None, known: set[str], where: str
     return name
 
 
-def _word(entry: Any) -> str:
-    return re.sub(r"^(\d+)\.0*$", r"\1", str(entry).strip())
-
-
-def _split(cell: str, known: set[str]) -> list[str]:
-    """A name may have a comma or a space in it, so the first way that gives known names holds."""
-    for separator in ("\0", r"\|", ";", ",", r"[\s,;|]+"):
-        parts = [part.strip() for part in re.split(separator, cell) if part.strip()]
-        if all(part in known or re.fullmatch(r"\d+(\.0*)?", part) for part in parts):
-            return parts
-    return [part.strip() for part in re.split("[,;|]", cell) if part.strip()]
-
-
 def _flags(table: DataTable, header: str) -> list[bool]:
-    cells = [_word(cell).lower() for cell in table.filled(header, remedy="Write 0 or 1.")]
-    if (row := next((n for n, cell in enumerate(cells) if cell not in _FLAGS), None)) is not None:
+    cells = [word(cell).lower() for cell in table.filled(header, remedy="Write 0 or 1.")]
+    if (row := next((n for n, cell in enumerate(cells) if cell not in FLAGS), None)) is not None:
         raise TrackevalError(f"{table.where(row)}: {header} is {cells[row]!r:.60}. Write 0 or 1.")
-    return [_FLAGS[cell] for cell in cells]
+    return [FLAGS[cell] for cell in cells]
 
 
 def _flagged(names: Sequence[str], flags: Sequence[bool]) -> list[str]:

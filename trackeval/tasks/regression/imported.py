@@ -19,4 +19,6 @@ def read_predictions(path: Path, named: ColumnNames) -> Imported:
     said = np.array(table.finite_numbers(prediction))
     columns = {"id": table.unique(identifier), "label_name": labels}
     columns |= regression_columns(np.array(labels, np.float64), said)
-    return Imported(pa.table(columns | table.others([identifier, prediction, *used])), "regression")
+    roles = {identifier: "id", used[0]: "label", prediction: "prediction"}
+    records = pa.table(columns | table.others(roles))
+    return Imported(records, "regression", settings=[table.columns_setting(roles, "the header")])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from trackeval.data.tables import json_objects
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.text_files import MAX_TEXT_BYTES, read_json, stream_lines
-from trackeval.tasks.scores.scoring import Aggregation, Score, metric_name, metric_of
+from trackeval.tasks.scores.groups import Group, group_of, groups_in
+from trackeval.tasks.scores.scoring import Aggregation, Score, metric_name
 
 _FILE = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")
 _RATIOS: dict[str, Aggregation] = {
@@ -30,20 +32,24 @@ def is_harness_sample(entry: Any) -> bool:
     return set(entry) >= {"doc_id", "doc_hash", "filtered_resps"}
 
 
-class HarnessLog(NamedTuple):
-    """The samples of one run of the harness."""
+class ScoresRead(NamedTuple):
+    """The samples of one run of the harness, or of a table."""
 
     texts: dict[str, list[str]]
     scores: dict[str, Score]
+    settings: list[ResolvedSetting]
     warnings: list[str]
-    partial: bool
+    partial: bool = False
     """Whether the harness was told to score only some of a task's documents."""
 
 
-def read_samples(path: Path) -> HarnessLog:
-    """Read one task's file, or a folder of tasks, which are joined."""
+def read_samples(path: Path, weight_by_size: bool | None) -> ScoresRead:
+    """Read one task's file, or a folder of tasks, which are joined as their group's are."""
     rows, logged, directions, warnings, partial = [], [], dict[str, bool](), [], False
-    for task, file in _files(path).items():
+    files = _files(path)
+    results = sorted(set(filter(None, map(_results_beside, files.values()))))
+    group = group_of(path, files, groups_in(results)) if path.is_dir() else None
+    for task, file in files.items():
         own_rows, own_logged = _read_file(file)
         stated, wrong, size = _check_results(file, own_logged)
         partial |= len(own_rows) < size
@@ -59,13 +65,71 @@ def read_samples(path: Path) -> HarnessLog:
         raise TrackevalError(f"{path}: its tasks have no metric in common. Import each by itself.")
     if others := [name for name, _ in keys if (name, _) not in found]:
         warnings.append(f"Left out {listing(others)}: not one number for every sample.")
+    texts = {name: [row[name] for row in rows] for name in rows[0]}
+    names = [file.name for file in (*results, *files.values())]
+    settings = [ResolvedSetting("files", listing(names), "lm-evaluation-harness")]
+    if len(files) > 1:
+        joined = _joined(found, texts["data.task"], group, weight_by_size)
+        if others := [name for name, _ in found if (name, _) not in joined]:
+            warnings.append(f"Left out {listing(others)}: the group's value is no mean of samples.")
+        found = joined
+        settings.append(_subtasks_setting(found, len(files), group, weight_by_size))
     several = len({chosen for _, chosen in keys}) > 1
     scores = {}
     for (name, chosen), score in found.items():
         score.higher_is_better = directions.get(name, score.higher_is_better)
         scores[metric_name(f"{name}_{chosen}" if several else name)] = score
-    texts = {name: [row[name] for row in rows] for name in rows[0]}
-    return HarnessLog(texts, scores, warnings, partial)
+    return ScoresRead(texts, scores, settings, warnings, partial)
+
+
+def _joined(
+    pooled: dict[_Key, Score], tasks: list[str], group: Group | None, weight_by_size: bool | None
+) -> dict[_Key, Score]:
+    """Weigh the tasks as the group did, which its results show only through their values.
+
+    A metric that the group lacks, or that comes out the same both ways, follows the others.
+    """
+    sizes = Counter(tasks)
+    weights = np.array([len(tasks) / len(sizes) / sizes[task] for task in tasks])
+    means = {key: score for key, score in pooled.items() if score.aggregation == "mean"}
+    ways = {True: pooled, False: {key: score.weighted(weights) for key, score in means.items()}}
+    if weight_by_size is not None:
+        return ways[weight_by_size or len(set(sizes.values())) == 1]
+    values = group.values if group else {}
+    fitting = {
+        key: [way for way, own in ways.items() if key in own and _agrees(own[key], theirs)]
+        for key in pooled
+        if _is_number(theirs := values.get(",".join(key), ""))
+    }
+    usual = [False] not in fitting.values()
+    chosen = {key: fitting.get(key, list(ways)) for key in pooled}
+    return {
+        key: ways[way][key]
+        for key, options in chosen.items()
+        if options and key in ways[way := usual if usual in options else options[0]]
+    }
+
+
+def _subtasks_setting(
+    scores: dict[_Key, Score], tasks: int, group: Group | None, weight_by_size: bool | None
+) -> ResolvedSetting:
+    alike = [name for (name, _), score in scores.items() if score.is_weighted]
+    how = f"each counts alike in {listing(alike)}" if alike else "their samples are pooled"
+    source = f"the group {group.name}" if group else "the default, since they are no one group"
+    stated = weight_by_size is not None
+    return ResolvedSetting(
+        "subtasks", f"{tasks}; {how}", "data.weight_by_size" if stated else source
+    )
+
+
+def _agrees(score: Score, theirs: float) -> bool:
+    return math.isclose(score.value(), theirs, rel_tol=1e-6)
+
+
+def _results_beside(samples: Path) -> Path | None:
+    named = _FILE.fullmatch(samples.name)
+    results = samples.with_name(f"results_{named[2]}.json") if named else None
+    return results if results and results.is_file() else None
 
 
 def _files(path: Path) -> dict[str, Path]:
@@ -145,7 +209,7 @@ def _check_results(
     Return its directions, the metrics on which we differ, and the size of the whole task.
     """
     named = _FILE.fullmatch(path.name)
-    if not named or not (results := path.with_name(f"results_{named[2]}.json")).is_file():
+    if not named or not (results := _results_beside(path)):
         return {}, [], 0
     document = read_json(results)
     values, better, counts = (
@@ -157,14 +221,12 @@ def _check_results(
             f"{path}: has {len(logged)} samples, but {results.name} counts {counts['effective']}. "
             "Copy the whole file."
         )
-    wrong = []
-    for key in logged[0]:
-        theirs: Any = values.get(",".join(key))
-        if (score := _score(key, logged)) and _is_number(theirs):
-            columns: Any = {"score.x": score.values, "size.x": score.sizes}
-            if not math.isclose(
-                metric_of("x", score.aggregation, True)(columns), theirs, rel_tol=1e-6
-            ):
-                wrong.append(key)
+    wrong = [
+        key
+        for key in logged[0]
+        if (score := _score(key, logged))
+        and _is_number(theirs := values.get(",".join(key), ""))
+        and not _agrees(score, theirs)
+    ]
     stated = {name: each for name, each in better.items() if isinstance(each, bool)}
     return stated, wrong, int(size) if _is_number(size := counts.get("original", 0)) else 0

@@ -29,12 +29,14 @@ _TRUTH = {"true": "1", "false": "0"}
 
 
 def read_scores(path: Path, options: ScoresOptions) -> Imported:
+    if options.weight_by_size is not None and not (path.is_dir() and _is_harness_log(path)):
+        raise UsageError("data.weight_by_size is for a folder of the harness's tasks. Remove it.")
     if _is_harness_log(path):
-        texts, scores, warnings, partial = harness.read_samples(path)
+        read = harness.read_samples(path, options.weight_by_size)
+        texts, scores, settings, warnings, partial = read
         scores = {name: scores[name] for name in _known(options.scores, scores) or scores}
     else:
-        texts, scores = _read_table(path, options)
-        warnings, partial = [], False
+        texts, scores, settings, warnings, partial = _read_table(path, options)
     if not scores:
         raise TrackevalError(f"{path}: has no column of scores. {' '.join(warnings)}".strip())
     guessed = _choose_directions(scores, options.lower_is_better)
@@ -50,7 +52,9 @@ def read_scores(path: Path, options: ScoresOptions) -> Imported:
             {"name": name, "aggregation": aggregation, "higher_is_better": score.higher_is_better}
         )
     manifest = {"scores": described, "guessed_directions": guessed}
-    return Imported(pa.table(columns), KIND, manifest, [*warnings], partial=partial)
+    alike = sorted(name for name, score in scores.items() if score.is_weighted)
+    protocol = {"mean_of_subtasks": alike} if alike else {}
+    return Imported(pa.table(columns), KIND, manifest, [*warnings], {}, protocol, partial, settings)
 
 
 def _is_harness_log(path: Path) -> bool:
@@ -60,9 +64,7 @@ def _is_harness_log(path: Path) -> bool:
     return any(harness.is_harness_sample(each) for _, each in islice(json_objects(path, lines), 1))
 
 
-def _read_table(
-    path: Path, options: ScoresOptions
-) -> tuple[dict[str, list[str]], dict[str, Score]]:
+def _read_table(path: Path, options: ScoresOptions) -> harness.ScoresRead:
     named = options.columns
     ids = [named.id] if named.id else _IDS
     table = read_table(path, [*ids, *options.scores])
@@ -85,7 +87,11 @@ def _read_table(
         raise TrackevalError(f"{path}: two of {listing(headers, 9)} are too alike. Rename one.")
     texts = {role: table.filled(header, may_be_empty=True) for role, header in roles.items()}
     others = table.others([identifier, *headers, *roles.values()])
-    return {"id": table.unique(identifier)} | texts | others, scores
+    used = {identifier: "id", **dict.fromkeys(headers, "score")}
+    setting = table.columns_setting(used, "data.scores" if options.scores else "the cells")
+    return harness.ScoresRead(
+        {"id": table.unique(identifier)} | texts | others, scores, [setting], []
+    )
 
 
 def _has_numbers(table: DataTable, header: str) -> bool:

@@ -10,3 +10,4 @@ class ScoresOptions(DataOptions):
     columns: ColumnNames = ColumnNames()
     scores: Labels = []
     lower_is_better: Labels | None = None
+    weight_by_size: bool | None = None

@@ -18,7 +18,7 @@ from trackeval.summary.scoring import Scoring
 from trackeval.tasks.scores.directions import by_name
 
 KIND = "scores"
-Aggregation = Literal["mean", "share", "perplexity", "bits"]
+Aggregation = Literal["mean", "share", "weighted_mean", "weighted_share", "perplexity", "bits"]
 
 
 @dataclass
@@ -30,7 +30,23 @@ class Score:
     """None if the file does not say."""
     aggregation: Aggregation = "mean"
     sizes: Floats | None = None
-    """For a perplexity or bits, whose values are log-likelihoods: what each is of, in units."""
+    """For a perplexity or bits, whose values are log-likelihoods: what each is of, in units.
+
+    For a weighted mean, the weights, by which the values have been multiplied.
+    """
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.aggregation.startswith("weighted")
+
+    def value(self) -> float:
+        columns: Any = {"score.x": self.values, "size.x": self.sizes}
+        return metric_of("x", self.aggregation, True)(columns)
+
+    def weighted(self, weights: Floats) -> "Score":
+        is_share = np.isin(self.values, (0, 1)).all()
+        aggregation: Aggregation = "weighted_share" if is_share else "weighted_mean"
+        return Score(self.values * weights, self.higher_is_better, aggregation, weights)
 
 
 def metric_name(header: str) -> str:
@@ -45,7 +61,15 @@ def metric_of(name: str, aggregation: str, higher_is_better: bool) -> Metric:
         return Exponential.of(name, log_loss(name, values, sizes, -1))
     if aggregation == "bits":
         return log_loss(name, values, sizes, -1 / math.log(2))
-    bounds = SHARE if aggregation == "share" else (-math.inf, math.inf)
+    bounds = SHARE if aggregation.endswith("share") else (-math.inf, math.inf)
+    if aggregation.startswith("weighted"):
+        return Metric.from_sums(
+            name,
+            (values, sizes),
+            lambda sums: sums[values] / sums[sizes],
+            higher_is_better=higher_is_better,
+            bounds=bounds,
+        )
     return Metric.mean(name, values, higher_is_better=higher_is_better, bounds=bounds)
 
 

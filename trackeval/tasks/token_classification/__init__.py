@@ -31,7 +31,7 @@ class TokenClassification(TaskSpec[TaggingOptions]):
     predictor_path = f"{__name__}.predictor:Tagger"
     user_predictor = "UserTagger"
     auto_class = "AutoModelForTokenClassification"
-    import_keys = ("columns", "classes", "strict")
+    import_keys = ("columns", "classes", "strict", "bare_tags")
 
     def open_data(
         self, model: JobModel, options: TaggingOptions, items: Items | None

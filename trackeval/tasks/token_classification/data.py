@@ -1,6 +1,6 @@
 """Tagged sentences, matched with a model's tags by name."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from trackeval.data.class_lists import given_classes
 from trackeval.data.composed import ComposedDataset, SampleInputs, Targets
 from trackeval.data.dataset import Batch, DataInfo, Dataset
 from trackeval.data.item_tables import table_of
@@ -20,6 +19,7 @@ from trackeval.errors import TrackevalError, listing
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.tasks.token_classification.options import TaggingOptions
+from trackeval.tasks.token_classification.schemes import are_rewritten, with_prefixes
 from trackeval.tasks.token_classification.scoring import KIND, entity_columns, protocol_of
 from trackeval.tasks.token_classification.sentences import Corpus, corpus_of, read_corpus
 from trackeval.tasks.token_classification.spans import parse
@@ -28,11 +28,10 @@ _BATCH_SIZE = 128
 
 
 def open_data(options: TaggingOptions, items: Items | None) -> OpenedData:
-    given, named = given_classes(options.classes), options.columns
     corpus = (
-        corpus_of(table_of(items, ("tokens", "tags")), named, given, predicted=False)
+        corpus_of(table_of(items, ("tokens", "tags")), options, predicted=False)
         if items
-        else read_corpus(Path(options.source), named, given, predicted=False)
+        else read_corpus(Path(options.source), options, predicted=False)
     )
     table = pa.Table.from_pylist([each.row() | {"input": each.words} for each in corpus.sentences])
     source = ListedSource(Samples(corpus.source, table, corpus.source.parent), options.limit, items)
@@ -72,8 +71,11 @@ class WordTags(Targets):
 
     def __init__(self, corpus: Corpus, names: list[str], strict: bool) -> None:
         """A user's function lists no `names`, and is taken to tag in the data's scheme."""
-        if names:
+        self._scheme = corpus.scheme_for(names) if names else corpus.scheme
+        self._are_rewritten = are_rewritten(names, self._scheme)
+        if names := with_prefixes(names, self._scheme):
             _require_types(corpus, names)
+        self._settings = corpus.settings(self._scheme)
         self._types, self._grouping = corpus.types, corpus.grouping
         self._names = names or sorted({tag for each in corpus.sentences for tag in each.tags})
         self._strict = strict
@@ -81,11 +83,18 @@ class WordTags(Targets):
     def describe(self, info: DataInfo) -> None:
         info.columns = [name for name in info.columns if name.startswith("data.")]
         info.protocol = protocol_of(self._strict)
-        info.manifest, info.data = {"classes": self._types}, dict(self._grouping)
+        info.manifest = {"classes": self._types, "tag_scheme": self._scheme}
+        info.data = dict(self._grouping)
+        info.settings += self._settings
+
+    def facts(self) -> Iterable[Any]:
+        return [self._scheme] if self._are_rewritten else []
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
         labels, said = [row["label_name"] for row in batch.rows], predictions["tags"]
-        columns = entity_columns(batch.inputs, labels, said, self._types, self._names, self._strict)
+        columns = entity_columns(
+            batch.inputs, labels, said, self._types, self._names, self._strict, self._scheme
+        )
         return columns | {"confidence": torch.stack([x.mean() for x in predictions["confidences"]])}
 
 

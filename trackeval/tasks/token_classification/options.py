@@ -1,5 +1,7 @@
 """The keys of `data` that token classification takes."""
 
+from typing import Literal
+
 from pydantic import PositiveInt
 
 from trackeval.config.data_options import ClassList
@@ -24,4 +26,5 @@ class TaggingOptions(DataOptions):
     classes: ClassList = None
     columns: ColumnNames = ColumnNames()
     strict: bool = False
+    bare_tags: Literal["runs", "words"] | None = None
     preprocess: SentencePreprocess = SentencePreprocess()

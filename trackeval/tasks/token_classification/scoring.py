@@ -15,7 +15,20 @@ from trackeval.runs.records import Records
 from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring, equal_rows
-from trackeval.tasks.token_classification.spans import Entity, parse, plain, spans_of, strict_spans
+from trackeval.tasks.token_classification.schemes import (
+    Scheme,
+    are_rewritten,
+    scheme_of,
+    with_prefixes,
+)
+from trackeval.tasks.token_classification.spans import (
+    OUTSIDE,
+    Entity,
+    parse,
+    plain,
+    spans_of,
+    strict_spans,
+)
 
 KIND = "token-classification"
 _CONTEXT_WORDS = 3
@@ -31,17 +44,20 @@ def entity_columns(
     labels: Sequence[str],
     said: Sequence[_Tags],
     types: Sequence[str],
-    scheme: Sequence[str],
+    possible: Sequence[str],
     strict: bool,
+    scheme: Scheme = "prefixes",
 ) -> dict[str, Any]:
-    """`labels` are IOB2 tags with tabs between, and `scheme` all tags that can be predicted.
+    """`labels` are IOB2 tags with tabs between, and `possible` all tags that can be predicted.
 
+    What was `said` is in `scheme`, and is recorded so.
     The counts have one more place than there are `types`, for those that the data lacks.
     """
-    index, marks_ends = {n: i for i, n in enumerate(types)}, any(parse(t)[0] == "E" for t in scheme)
+    index = {name: place for place, name in enumerate(types)}
+    marks_ends = any(parse(tag)[0] == "E" for tag in possible)
     counted, correct = np.zeros((3, len(labels), len(types) + 1), np.int32), []
-    for row, (label, tags) in enumerate(zip(labels, said, strict=True)):
-        true_tags = split_tags(label)
+    for row, (label, written) in enumerate(zip(labels, said, strict=True)):
+        true_tags, tags = split_tags(label), with_prefixes(written, scheme)
         truth = set(spans_of(true_tags))
         found = set(strict_spans(tags, marks_ends) if strict else spans_of(tags))
         for place, spans in enumerate((truth & found, truth, found)):
@@ -95,8 +111,20 @@ class EntityScoring(Scoring):
         return -self.sample_score(records)
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
-        truth, found = spans_of(split_tags(row["label_name"])), spans_of(row["tags"])
+        tags = with_prefixes(row["tags"], self.manifest.extra("tag_scheme") or "words")
+        truth, found = spans_of(split_tags(row["label_name"])), spans_of(tags)
         return {"expected": _marked(row["words"], truth), "got": _marked(row["words"], found)}
+
+    def misreading(self, records: Records) -> str | None:
+        """A run that does not record its `tag_scheme` knew only the usual prefixes."""
+        if self.manifest.extra("tag_scheme"):
+            return None
+        tags = {tag for each in records["tags"] for tag in each}
+        true_tags = (tag for label in records["label_name"] for tag in split_tags(label))
+        are_words = all(tag.startswith("B-") for tag in true_tags)
+        if are_rewritten(tags, scheme_of(tags, "words" if are_words else "runs")):
+            return f"tags such as {max(tags - {OUTSIDE})} were misread"
+        return None
 
     def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
         return equal_rows(baseline["tags"], own["tags"])

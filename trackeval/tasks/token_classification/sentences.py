@@ -1,19 +1,28 @@
 """Reading tagged sentences: CoNLL's columns, or a table with lists of tokens and tags."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from trackeval.config.pipeline import ColumnNames
+from trackeval.data.class_lists import given_classes
 from trackeval.data.prediction_tables import PREDICTIONS
 from trackeval.data.samples import ID_HEADERS
-from trackeval.data.tables import DataTable, read_table
+from trackeval.data.tables import DataTable, not_scored, read_table
 from trackeval.data.texts import is_table, text_columns
 from trackeval.errors import TrackevalError
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.text_files import MAX_TEXT_BYTES, read_lines, stream_lines
+from trackeval.tasks.token_classification.options import TaggingOptions
+from trackeval.tasks.token_classification.schemes import (
+    DESCRIPTIONS,
+    Scheme,
+    fits,
+    scheme_of,
+    with_prefixes,
+)
 from trackeval.tasks.token_classification.spans import as_iob2, parse, spans_of
 
 _WORDS = ("tokens", "words", "sentence", "text")
@@ -43,6 +52,12 @@ class Sentence:
 class Corpus:
     source: Path
     sentences: list[Sentence]
+    columns: ResolvedSetting
+    """Which of the file's columns were read."""
+    scheme: Scheme = "prefixes"
+    """How the file wrote the true tags. The sentences have them with prefixes."""
+    bare: Scheme | None = None
+    """`data.bare_tags`."""
 
     @property
     def types(self) -> list[str]:
@@ -54,20 +69,31 @@ class Corpus:
         documents = {each.columns.get("data.document") for each in self.sentences}
         return {"group": "document"} if len(documents) > 1 else {}
 
+    def scheme_for(self, predicted: Iterable[str]) -> Scheme:
+        """Return the scheme of a model's tags. Bare ones are runs, unless the data's are words."""
+        return scheme_of(predicted, self.bare or ("words" if self.scheme == "words" else "runs"))
 
-def read_corpus(
-    path: Path, named: ColumnNames, names: list[str] | None, *, predicted: bool
-) -> Corpus:
-    """`names` are for tags that are numbers. With `predicted`, a second list of tags is read."""
+    def settings(self, predicted: Scheme) -> list[ResolvedSetting]:
+        """Say how the file was read, and the model's tags."""
+        scheme = DESCRIPTIONS[self.scheme]
+        if predicted != self.scheme:
+            scheme += f"; the predicted tags have {DESCRIPTIONS[predicted]}"
+        source = "data.bare_tags" if self.bare else "the tags"
+        return [self.columns, ResolvedSetting("tag scheme", scheme, source)]
+
+
+def read_corpus(path: Path, options: TaggingOptions, *, predicted: bool) -> Corpus:
+    """Read a file of tagged sentences. With `predicted`, it has a second list of tags."""
     if _is_conll(path):
-        return Corpus(path, _read_conll(path, names, 2 if predicted else 1))
+        corpus = _read_conll(path, given_classes(options.classes), 2 if predicted else 1)
+        return _with_scheme(corpus, options.bare_tags)
+    named = options.columns
     table = read_table(path, [*_WORDS, *_TAGS, *filter(None, [named.label, named.id])])
-    return corpus_of(table, named, names, predicted=predicted)
+    return corpus_of(table, options, predicted=predicted)
 
 
-def corpus_of(
-    table: DataTable, named: ColumnNames, names: list[str] | None, *, predicted: bool
-) -> Corpus:
+def corpus_of(table: DataTable, options: TaggingOptions, *, predicted: bool) -> Corpus:
+    named, names = options.columns, given_classes(options.classes)
     used = [
         table.require(
             "token", [str(named.input)] if named.input else _WORDS, "Set data.columns.input."
@@ -92,7 +118,27 @@ def corpus_of(
         columns = {name: cells[row] for name, cells in others.items()}
         lines = [table.lines[row]] * len(words)
         sentences.append(Sentence(ids[row], words, sides[0], lines, columns, sides[-1]))
-    return Corpus(table.path, sentences)
+    roles = {identifier or "": "id"} | dict(
+        zip(used, ("words", "tags", "prediction"), strict=False)
+    )
+    corpus = Corpus(table.path, sentences, table.columns_setting(roles, "the header"))
+    return _with_scheme(corpus, options.bare_tags)
+
+
+def _with_scheme(corpus: Corpus, bare: Scheme | None) -> Corpus:
+    """Find the scheme of the true tags, refuse those that break it, and give all a prefix."""
+    corpus.bare = bare
+    corpus.scheme = scheme_of((tag for each in corpus.sentences for tag in each.tags), bare)
+    for sentence in corpus.sentences:
+        for tag, line in zip(sentence.tags, sentence.lines, strict=True):
+            if bare != "words" and not fits(tag, corpus.scheme):
+                raise TrackevalError(
+                    f"{corpus.source}, line {line}: has the tag {tag!r:.60}, but the others have "
+                    f"{DESCRIPTIONS[corpus.scheme].partition(',')[0]}. Correct it, or set "
+                    "data.bare_tags=words if a tag with no prefix is an entity of one word."
+                )
+        sentence.tags = with_prefixes(sentence.tags, corpus.scheme)
+    return corpus
 
 
 def _is_conll(path: Path) -> bool:
@@ -104,8 +150,19 @@ def _is_conll(path: Path) -> bool:
 
 
 def _lists(table: DataTable, header: str) -> list[list[str]]:
-    pairs = zip(table.listed(header), table.columns[header], strict=True)
-    return [text.split() if listed is None else list(map(str, listed)) for listed, text in pairs]
+    """Most cells decide whether a column has lists, since a sentence may look like one."""
+    listed, texts = table.listed(header), table.columns[header]
+    if 2 * listed.count(None) > len(listed):
+        table.require_plain(header, "list of texts")
+        return [text.split() for text in texts]
+    for row, cell in enumerate(listed):
+        if any(isinstance(entry, list | dict) for entry in cell or ()):
+            raise TrackevalError(
+                f"{table.where(row)}: {header} has lists or mappings in it. Give one tag for each "
+                "token; spans with offsets are not read."
+            )
+    pairs = zip(listed, texts, strict=True)
+    return [text.split() if cell is None else list(map(str, cell)) for cell, text in pairs]
 
 
 def _tag(tag: str, names: list[str] | None, where: str) -> str:
@@ -119,7 +176,7 @@ def _tag(tag: str, names: list[str] | None, where: str) -> str:
     return (names or [])[int(tag)]
 
 
-def _read_conll(path: Path, names: list[str] | None, tag_columns: int) -> list[Sentence]:
+def _read_conll(path: Path, names: list[str] | None, tag_columns: int) -> Corpus:
     sentences: list[Sentence] = []
     width, documents = 0, []
     for document, lines in _blocks(path):
@@ -143,7 +200,21 @@ def _read_conll(path: Path, names: list[str] | None, tag_columns: int) -> list[S
     if documents[0] != documents[-1]:
         for sentence, document in zip(sentences, documents, strict=True):
             sentence.columns["data.document"] = str(document - documents[0])
-    return sentences
+    _refuse_numbered_words(path, sentences)
+    last = "tag and prediction last" if tag_columns == 2 else "tag last"
+    between = [f"column {number}" for number in range(2, width - tag_columns + 1)]
+    columns = ResolvedSetting("columns", f"word first, {last}{not_scored(between)}", "CoNLL")
+    return Corpus(path, sentences, columns)
+
+
+def _refuse_numbered_words(path: Path, sentences: list[Sentence]) -> None:
+    """CoNLL-U and GermEval start a line with the word's number, and do not end it with its tag."""
+    longer = [each.words for each in sentences if len(each.words) > 1]
+    if 2 * sum(words[:2] in (["0", "1"], ["1", "2"]) for words in longer) > len(longer):
+        raise TrackevalError(
+            f"{path}, line {sentences[0].lines[0]}: its first column numbers the words. Keep only "
+            "the column of words and, last, that of the tags to score."
+        )
 
 
 def _blocks(path: Path) -> Iterator[tuple[int, list[_Line]]]:
