@@ -77,8 +77,8 @@ def _calls(written: Any, where: str) -> list[dict[str, Any]]:
     given = parse_nested(written) if isinstance(written, str) else written
     calls = []
     for call in given if isinstance(given, list) else [given]:
-        function = call.get("function", call) if isinstance(call, dict) else None
-        function = function if isinstance(function, dict) else {}
+        inner = call.get("function", call) if isinstance(call, dict) else None
+        function: dict[str, Any] = inner if isinstance(inner, dict) else {}
         arguments = function.get("arguments") or {}
         arguments = parse_nested(arguments) if isinstance(arguments, str) else arguments
         if not (function.get("name") and isinstance(arguments, dict)):
@@ -86,7 +86,7 @@ def _calls(written: Any, where: str) -> list[dict[str, Any]]:
                 f"{where}: has the tool call {written!r:.60}. Give each a `name`, and a JSON "
                 "object as its `arguments`."
             )
-        identifier = {"id": call["id"]} if call.get("id") else {}
+        identifier = {"id": call["id"]} if isinstance(call, dict) and call.get("id") else {}
         function = {"name": function["name"], "arguments": arguments}
         calls.append({**identifier, "type": "function", "function": function})
     return calls
