@@ -1,11 +1,13 @@
 """Settings that a model's own library follows, and the advice of the messages about them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -13,6 +15,7 @@ from safetensors.torch import load_file, save_file
 import trackeval
 from tests.kit import transformers as tiny
 from tests.kit.loading import installable, load_directly
+from tests.kit.project import used
 from trackeval import TrackevalError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -150,3 +153,71 @@ def test_a_model_of_another_task_is_told_how_to_be_scored(project, kind, sizes, 
 )
 def test_a_version_requires_a_release_that_exists(installed, required):
     assert installable(installed) == required
+
+
+def doubts_of(run):
+    return " ".join(str(each) for each in run.doubts)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "named"),
+    [
+        ("config.json", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ("config.json", {"new_gate": True, "transformers_version": "99.0.0"}, "new_gate"),
+        ("tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["a.B", None]}}, "auto_map"),
+        ("config_sentence_transformers.json", {"whitening": True}, "whitening"),
+        ("calibration.json", {"temperature": 2}, "calibration.json"),
+        ("model_head.pkl", {}, "model_head.pkl"),
+    ],
+)
+def test_what_nothing_reads_is_a_doubt_that_names_it(case, file, content, named):
+    run, _ = case("cross-encoder-sigmoid")
+    edit(f"model/{file}", **content)
+    assert named in doubts_of(run())
+
+
+def test_a_model_of_the_users_own_class_is_doubted_until_the_built_in_one_is_named(case):
+    run, right = case("segformer-reduce-labels")
+    edit("model/config.json", architectures=["SharpenedSegformer"])
+    assert re.search("SharpenedSegformer.*=transformers:segformer", doubts_of(run()))
+    named = run("load.architecture=transformers:segformer")
+    assert (named.metrics["miou"], doubts_of(named)) == (right["miou"], "")
+
+
+def test_a_key_that_the_processor_ignores_is_a_doubt(case):
+    run, _ = case("segformer-reduce-labels")
+    edit("model/preprocessor_config.json", do_equalize=True, do_sharpen=False)
+    assert "has do_equalize, which Segformer" in doubts_of(run())
+
+
+def test_a_trainers_files_and_a_users_notes_are_no_doubt(case):
+    run, _ = case("cross-encoder-sigmoid")
+    edit("model/config.json", owner="search team", position_embedding_type="absolute")
+    edit("model/tokenizer_config.json", do_basic_tokenize=True, never_split=None, use_fast=True)
+    for name in ("trainer_state.json", "test_metrics.json", "label2id.json", "data_config.json"):
+        edit(f"model/{name}")
+    for name in ("optimizer.pt", "training_args.bin", "train.yaml", "train.py", "README.md"):
+        Path("model", name).write_text("")
+    done = run()
+    assert not done.doubts
+    assert "owner" in str(used(done)["keys not read"])
+
+
+def test_a_tokenizer_that_its_class_rebuilds_is_doubted_until_the_file_is_followed():
+    tokenizer = tiny.tokenizer()
+    tokenizer.backend_tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    model = tiny.save("own", "BertForSequenceClassification", num_labels=1)
+    tokenizer.save_pretrained("own")
+    Path("own.csv").write_text("text,label\nw1:w2 w3,0\nw4 w5:,1\n")
+
+    def run():
+        settings = ["task=regression", "track=none"]
+        return trackeval.run(None, settings, checkpoint="own", data="own.csv")
+
+    assert "set tokenizer_class to PreTrainedTokenizerFast" in doubts_of(run())
+    edit("own/tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
+    done = run()
+    assert "(unread)" not in doubts_of(done)
+    expected = model(**tokenizer("w1:w2 w3", return_tensors="pt")).logits.item()
+    found = done.records().sort_by("label")["prediction"][0].as_py()
+    assert found == pytest.approx(expected, abs=1e-4)

@@ -10,6 +10,7 @@ from trackeval.engine.latency import require_timeable
 from trackeval.engine.manifest import describe_run
 from trackeval.errors import UsageError
 from trackeval.recipes.job_model import JobModel
+from trackeval.recipes.unread import with_unread
 from trackeval.stats.latency import LATENCIES
 from trackeval.summary.groups import group_column
 from trackeval.summary.scoring import choose_metrics, find_metric
@@ -64,7 +65,7 @@ def _open_dataset(job: Job, model: JobModel) -> Dataset:
     data = task.open_data(model, options, items)
     options = data.options or options
     resolve = task.resolve_user_recipe if model.is_users else task.resolve_recipe
-    recipe = resolve(model, options, data.schema)
+    recipe = with_unread(resolve(model, options, data.schema), model)
     if (threshold := job.config.settings.evaluate.threshold) is not None:
         value = None if isinstance(threshold, FittedThreshold) else threshold
         recipe = task.with_threshold(recipe, value, options, data.schema)

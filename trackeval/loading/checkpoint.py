@@ -44,6 +44,8 @@ class Checkpoint:
     one_at_a_time: bool = False
     remote_class: str | None = None
     """The class in the checkpoint's own code that its `auto_map` names for the model."""
+    saved_class: str | None = None
+    """The class that transformers saved the model as."""
     trainer_state: dict[str, Any] = field(default_factory=dict)
     """What Lightning saved besides the weights and the optimizer."""
     digest: str | None = None

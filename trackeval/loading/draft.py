@@ -49,15 +49,28 @@ def draft_recipe(
 
 def architecture_doubts(checkpoint: Checkpoint, settings: Load) -> list[Doubt]:
     """Doubt a model that was saved with code of its own, and is built without it unasked."""
-    if not checkpoint.remote_class or settings.architecture or checkpoint.recorded:
+    if settings.architecture or checkpoint.recorded:
+        return []
+    if checkpoint.remote_class:
+        seen = f"auto_map names {checkpoint.remote_class!r:.100}"
+    elif checkpoint.saved_class and not _is_built_in(checkpoint.saved_class):
+        seen = f"architectures names the class {checkpoint.saved_class!r:.100}"
+    else:
         return []
     text = (
-        f"The checkpoint's auto_map names {checkpoint.remote_class!r:.100}, but such code is never "
+        f"The checkpoint's {seen}, but such code is never "
         "run, and transformers' own class may compute something else with the same weights. If "
         f"they agree, set load.architecture={checkpoint.architecture}; otherwise name a function "
         "of yours that builds the model."
     )
     return [Doubt("remote-code", text)]
+
+
+def _is_built_in(name: str) -> bool:
+    """FSDP renames a class, and a few, such as LLaMA's, were once spelled with other capitals."""
+    import transformers
+
+    return name.removeprefix("FSDP").lower() in map(str.lower, dir(transformers))
 
 
 def is_users_code(architecture: str) -> bool:

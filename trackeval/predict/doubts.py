@@ -23,6 +23,7 @@ DoubtName = Literal[
     "tag-scheme",
     "threshold",
     "tokenizer",
+    "unread",
     "unrepeatable",
     "unscored-outputs",
     "void",

@@ -111,6 +111,11 @@ class JobModel(Model):
         self.loaded.task_code = code
         self.loaded.code_files |= {f"{TASK_CODE}/{name}": each for name, each in files.items()}
 
+    def tokenizers_read(self) -> list[Any]:
+        """Return transformers' own tokenizers that have been read so far, one for each folder."""
+        inner = (each.inner for each in self._tokenizers.values())
+        return list({each.name_or_path: each for each in inner}.values())
+
     def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
         """A tokenizer beside a single file of weights becomes a part of that checkpoint."""
         found = super()._read_tokenizer(max_length, tower)

@@ -54,6 +54,7 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
         checkpoint.remote_class = next(models, None)
         why = "its auto_map names code, which is never run; your own goes in load.architecture"
         checkpoint.settings.append(ResolvedSetting("class", "transformers' own", why, True))
+    checkpoint.saved_class = next(map(str, config.get("architectures") or ()), None)
     if (state := folder / "trainer_state.json").is_file():
         checkpoint.step = read_json(state).get("global_step")
     return checkpoint

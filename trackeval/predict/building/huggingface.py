@@ -88,7 +88,11 @@ def _saved_as(config: Any) -> str:
 
 
 def _how_to_score(config: Any) -> str:
+    import transformers
+
     saved_as = _saved_as(config)
+    if saved_as and not hasattr(transformers, saved_as):
+        return "Name a function of yours that builds it, as load.architecture=file.py:name."
     for ending, tasks in _TASKS.items():
         if saved_as.endswith(ending) and not (ending == "Model" and config.is_encoder_decoder):
             return f"For a {saved_as}, set {tasks}."

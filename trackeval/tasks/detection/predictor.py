@@ -70,6 +70,11 @@ class Detector(WholeImagePredictor):
     def _detect(self, image: WholeImage) -> tuple[Any, dict[str, Any]]:
         if self._is_transformers:
             output = self.runtime.call(self.model.module, **image.inputs)
+            if "pred_boxes" not in output:
+                raise TrackevalError(
+                    f"{type(self.model.module).__name__} gives no boxes of its own, which is not "
+                    "supported. Call it in a function of yours, and name that in load.predictor."
+                )
             output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
             post_process = self.processor.post_process_object_detection
             (result,) = post_process(output, threshold=-1.0, target_sizes=[image.size])
