@@ -1,0 +1,1 @@
+"""The tiny models and the references of `benchmarks.conformance`."""

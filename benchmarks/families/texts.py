@@ -1,0 +1,81 @@
+"""transformers' text models. The library gets one text at a time, and trackeval a padded batch."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from torch.nn.functional import cross_entropy
+
+from benchmarks.families.tiny import Check, at_least, build, same_losses, score
+
+_WORDS = ["<s>", "<pad>", "</s>", "<unk>", *"abcdefghijklmn", *(f"##{c}" for c in "abcdefghijklmn")]
+_TEXTS = ["a bc d efg h i jk l m n", "n ml k", "c a fe b d ji h"]
+_TAGS = ["O", "B-x", "B-y", "B-z"]
+_TOKENS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "pad_index": 1}
+
+
+def _tokenizer(template: str) -> Any:
+    inner = Tokenizer(models.WordPiece({w: n for n, w in enumerate(_WORDS)}, unk_token="<unk>"))
+    inner.pre_tokenizer = pre_tokenizers.Whitespace()
+    inner.post_processor = processors.TemplateProcessing(template, None, [("<s>", 0), ("</s>", 2)])
+    names = dict(zip(("bos_token", "pad_token", "eos_token", "unk_token"), _WORDS, strict=False))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, **names)
+
+
+def _built(head: str, family: str, template: str, **settings: Any) -> tuple[Any, Any]:
+    tokenizer = _tokenizer(template)
+    sizes = dict.fromkeys(("vocab_size", "vocab_size_per_layer_input"), len(_WORDS))
+
+    def run(model: Any) -> None:
+        for text in _TEXTS:
+            model(**tokenizer(text, return_tensors="pt"))
+
+    model = build(f"AutoModelFor{head}", family, run, **sizes, **_TOKENS, **settings)
+    tokenizer.save_pretrained("model")
+    return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained("model")
+
+
+def _write(rows: list[dict[str, Any]]) -> str:
+    lines = (json.dumps({"id": str(n), **row}) for n, row in enumerate(rows))
+    Path("val.jsonl").write_text("\n".join(lines))
+    return "val.jsonl"
+
+
+def classifier(family: str) -> Iterator[Check]:
+    names = dict(enumerate("xyz"))
+    model, tokenizer = _built("SequenceClassification", family, "<s> $A </s>", id2label=names)
+    logits = (model(**tokenizer(text, return_tensors="pt")).logits for text in _TEXTS)
+    losses = [float(cross_entropy(each, torch.tensor([0]))) for each in logits]
+    data = _write([{"text": text, "label": "x"} for text in _TEXTS])
+    yield "default", same_losses(losses, partial(score, "text-classification", data))
+
+
+def tagger(family: str) -> Iterator[Check]:
+    """The true tags are the library's own answers."""
+    names = dict(enumerate(_TAGS))
+    model, tokenizer = _built("TokenClassification", family, "<s> $A </s>", id2label=names)
+    rows = []
+    for words in map(str.split, _TEXTS):
+        tokens = tokenizer(words, is_split_into_words=True, return_tensors="pt")
+        best, owners = model(**tokens).logits[0].argmax(1), tokens.word_ids()
+        tags = [_TAGS[best[owners.index(n)]] for n in range(len(words))]
+        rows.append({"tokens": words, "tags": tags})
+    if len({tag for row in rows for tag in row["tags"]}) < 2:
+        raise ValueError("the tiny model gives every word one tag")
+    run = partial(score, "token-classification", _write(rows))
+    yield "default", at_least(1, "token_accuracy", run)
+
+
+def language_model(family: str) -> Iterator[Check]:
+    model, tokenizer = _built("CausalLM", family, "<s> $A", is_decoder=True, causal=True)
+    losses = []
+    for text in _TEXTS:
+        tokens = tokenizer(text, return_tensors="pt")
+        losses.append(float(cross_entropy(model(**tokens).logits[0, :-1], tokens.input_ids[0, 1:])))
+    data = _write([{"text": text} for text in _TEXTS])
+    yield "default", same_losses(losses, partial(score, "language-modeling", data))

@@ -1,0 +1,25 @@
+"""A sample of `benchmarks/conformance.py`: one family for each way of running a model."""
+
+import pytest
+
+from benchmarks.conformance import conform
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.mark.parametrize(
+    ("task", "family", "settings"),
+    [
+        ("object-detection", "yolos", "default, padded"),
+        ("segmentation", "mobilevit", "default, reduced labels, cropped, padded"),
+        ("segmentation", "mask2former", "default, reduced labels, padded"),
+        ("image-classification", "vit", "default"),
+        ("text-classification", "llama", "default"),
+        ("token-classification", "bert", "default"),
+        ("language-modeling", "gpt2", "default"),
+        ("timm", "test_resnet", "default"),
+        ("torchvision", "mobilenet_v3_small", "default"),
+    ],
+)
+def test_a_family_is_run_as_its_own_library_runs_it(task, family, settings):
+    assert conform(task, family) == ("agrees", settings)
