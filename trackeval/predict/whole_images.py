@@ -18,7 +18,7 @@ from .recipe import Recipe
 from .transforms import Transform
 
 
-class Frame(NamedTuple):
+class Extent(NamedTuple):
     """Where an image lies in the model's padded input, in shares of that input's sides."""
 
     top: float = 0
@@ -34,7 +34,7 @@ class WholeImage(NamedTuple):
     """What the model takes of it, as a batch of one on the device."""
     size: tuple[int, ...]
     """The height and width that its answer is scaled to."""
-    frame: Frame
+    frame: Extent
 
 
 class WholeImagePredictor(Predictor):
@@ -67,17 +67,17 @@ class WholeImagePredictor(Predictor):
     def _whole_image(self, pixels: Tensor) -> WholeImage:
         size = tuple(pixels.shape[-2:])
         is_padded = self._settings.get("padded") and not pixels.is_floating_point()
-        frame = self._frame(*size) if is_padded else Frame()
+        frame = self._frame(*size) if is_padded else Extent()
         return WholeImage(self.runtime.move(self._model_input(pixels)), size, frame)
 
-    def _find_frame(self, height: int, width: int) -> Frame:
+    def _find_frame(self, height: int, width: int) -> Extent:
         """However a processor pads, the padding is where a black and a white image are alike."""
         images = [Image.new("RGB", (width, height), colour) for colour in ("black", "white")]
         black, white = self.processor(images, return_tensors="pt")["pixel_values"]
         inside = (black != white).any(0)
         rows, columns = inside.any(1), inside.any(0)
         top, left = (int(each.int().argmax()) / len(each) for each in (rows, columns))
-        return Frame(top, left, int(rows.sum()) / len(rows), int(columns.sum()) / len(columns))
+        return Extent(top, left, int(rows.sum()) / len(rows), int(columns.sum()) / len(columns))
 
     def _model_input(self, pixels: Tensor) -> dict[str, Any]:
         if pixels.is_floating_point():  # A data set has prepared them.
