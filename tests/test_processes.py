@@ -186,6 +186,25 @@ def test_spawned_workers_run_the_users_data_task_and_callback(monkeypatch):
     test_data_sets_streams_custom_tasks_and_callbacks("stream", ["task=data.py:Spread"], TWO)
 
 
+@pytest.mark.slow
+def test_several_processes_register_one_version_and_a_dry_run_none(sqlite_uri):
+    noise_project(samples=9)
+    backend = Mlflow(sqlite_uri)
+    words = (
+        "run",
+        "noise.yaml",
+        TWO,
+        f"register.model={backend.model}",
+        "--registry-uri",
+        sqlite_uri,
+    )
+
+    cli(*words, "--dry-run")
+    assert backend.count_versions() == 0
+    cli(*words)
+    assert backend.count_versions() == 1
+
+
 def vit_project():
     """Returns the settings that put a small timm ViT in the model's place."""
     import timm
