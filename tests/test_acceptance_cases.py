@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # The labelling tools' exports.
 EXPORTS = """
+cvat-colour-masks
 labelstudio-windows
 numbered-images-import
 voc-root

@@ -209,8 +209,8 @@ def test_a_broken_image_fails_the_run_or_is_skipped_and_listed(project, content)
 
 def test_folders_that_hold_no_classes_are_named(project):
     Path("empty/a").mkdir(parents=True)
-    for split in ("train", "val", "test"):
-        shutil.copytree("val", f"splits/{split}")
+    shutil.copytree("val", "splits/train")
+    paint(Path("splits/test/unlabelled.png"), "red")
     for source, message in [
         ("absent", "no such folder"),
         ("empty", "no images"),
@@ -219,6 +219,17 @@ def test_folders_that_hold_no_classes_are_named(project):
     ]:
         with pytest.raises(TrackevalError, match=message):
             project.run("data.classes=null", data=source)
+
+
+@pytest.mark.parametrize("names", [("train", "val", "test"), ("Training", "Testing", "notes")])
+def test_of_a_root_with_splits_one_is_scored(project, names):
+    paint(Path(f"root/{names[0]}/red/0.png"), "red")
+    shutil.copytree("val", f"root/{names[1]}")
+    paint(Path(f"root/{names[2]}/unlabelled.png"), "red")
+    run = project.run(data="root")
+    assert (run.samples, run.metrics["accuracy"]) == (10, 0.9)
+    assert used(run)["split"] == f"{names[1]}, leaving out {', '.join(sorted(names[::2]))}"
+    assert trackeval.compare(run, project.run()).broken == 0
 
 
 def test_an_image_listed_twice_is_pointed_out(project):

@@ -21,13 +21,13 @@ from trackeval.data.samples import (
     packed,
 )
 from trackeval.data.shard_files import find_shards
+from trackeval.data.splits import SplitChoice, kind_of
 from trackeval.data.tables import DataTable, read_table
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import Remark
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
 PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
 _NAME_HEADERS = ("image_name", "image_id", "id_code", "id", "name")
 """With `data.images`, a column of names is one of paths."""
@@ -41,7 +41,9 @@ def list_images(source: Path, reading: TableReading, images: str | None = None) 
             f"data.images is for a table of names, but {source} is a folder. Remove it."
         )
     if is_folder:
-        return _from_folders(source, reading)
+        root, settings = _split_to_score(source)
+        samples = _from_folders(root, reading)
+        return replace(samples, settings=[*settings, *samples.settings])
     if not source.exists() and not find_shards(source):
         raise TrackevalError(f"{source}: no such folder or table. Check data.source or --data.")
     if images and not Path(images).is_dir():
@@ -96,23 +98,40 @@ def spelling_on_disk(root: Path, written: str) -> str:
     return next((form for form in forms if (root / form).exists()), slashed)
 
 
+def _split_to_score(root: Path) -> tuple[Path, list[ResolvedSetting]]:
+    """Of a root that holds splits, take the validation split, or else the test split."""
+    folders = sorted(p.name for p in root.iterdir() if p.is_dir() and not _hidden(p.name))
+    splits = [name for name in folders if kind_of(name)]
+    may_be_divided = splits == folders or len(set(map(kind_of, splits))) > 1
+    if not may_be_divided or any((root / name).is_file() for name in METADATA_FILES):
+        return root, []
+    labelled = [name for name in splits if _has_labels(root / name)]
+    if not labelled:
+        return root, []  # They are classes, as `train` is among vehicles.
+    kinds = [[name for name in labelled if kind_of(name) == kind] for kind in ("val", "test")]
+    if len(found := kinds[0] or kinds[1]) != 1:
+        raise TrackevalError(
+            f"{root}: holds the splits {listing(splits)}, not classes. "
+            f"Name one of them, as in {root / labelled[-1]}."
+        )
+    choice = SplitChoice(None)
+    return root / choice.choose(root, folders, found[0]), choice.settings(root)
+
+
+def _has_labels(split: Path) -> bool:
+    """Whether it has class folders or a metadata file, rather than images of its own."""
+    entries = [path for path in split.iterdir() if not _hidden(path.name)]
+    if any(path.name in METADATA_FILES for path in entries):
+        return True
+    return not any(is_image_name(p.name) for p in entries) and any(p.is_dir() for p in entries)
+
+
 def _from_folders(root: Path, reading: TableReading) -> Samples:
     hidden: list[str] = []
     strays: list[str] = []
     paths = packed(_in_classes(_walk(root, "", hidden, ()), strays), pa.large_binary())
     folders = sorted(_text(p.name) for p in root.iterdir() if p.is_dir() and not _hidden(p.name))
     described = [name for name in strays if name.rpartition("/")[2] in METADATA_FILES]
-    nested = len(paths) and pc.min(pc.count_substring(paths, "/")).as_py() > 1
-    is_split = nested or any("/" in name for name in described)
-    if (
-        is_split
-        and {name.lower() for name in folders} <= _SPLITS
-        and all("/" in n for n in described)
-    ):
-        raise TrackevalError(
-            f"{root}: holds the splits {listing(folders)}, not classes. "
-            f"Name one of them, as in {root / folders[-1]}."
-        )
     if described and (
         table := read_metadata(root, described, reading.named, labelled=reading.labelled)
     ):

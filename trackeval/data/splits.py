@@ -38,14 +38,14 @@ class SplitChoice:
     def takes_all(self) -> bool:
         return self.wanted == ALL
 
-    def choose(self, where: Path, names: Iterable[str]) -> str:
-        names = sorted(names)
-        kinds = [kind_of(self.wanted) or self.wanted] if self.wanted else ["val", "test"]
-        fitting = [[name for name in names if name == self.wanted]]
+    def choose(self, where: Path, names: Iterable[str], known: str | None = None) -> str:
+        names, wanted = sorted(names), known or self.wanted
+        kinds = [kind_of(wanted) or wanted] if wanted else ["val", "test"]
+        fitting = [[name for name in names if name == wanted]]
         fitting += [[name for name in names if kind_of(name) == kind] for kind in kinds]
-        found = next(filter(None, fitting), [] if self.wanted else names)
+        found = next(filter(None, fitting), [] if wanted else names)
         if len(found) != 1:
-            asked = f", and data.split is {self.wanted}" if self.wanted else ""
+            asked = f", but {wanted} is wanted" if wanted else ""
             raise TrackevalError(
                 f"{where}: holds the splits {listing(names, 9)}{asked}. Name one in data.split, or "
                 "its own folder or file as the data."
@@ -57,9 +57,14 @@ class SplitChoice:
             self._settings.append(ResolvedSetting("split", value, source))
         return found[0]
 
-    def folder(self, root: Path) -> Path:
-        """Return the split's folder, or `root` itself if it is not divided."""
-        names = [path.name for path in root.iterdir() if kind_of(path.name) and path.is_dir()]
+    def folder(self, root: Path, like: Path | None = None) -> Path:
+        """Return the split's folder, or `root` itself if it is not divided.
+
+        `like` is the folder that goes with it, such as its images'. It decides if it is a split's.
+        """
+        names, known = _split_folders(root), _split_of(like) if like else None
+        if names and known and not self.takes_all:
+            return root / self.choose(root, names, known)
         if self.takes_all or len(names) < (1 if self.wanted and not self._settings else 2):
             return root
         return root / self.choose(root, names)
@@ -95,6 +100,17 @@ class SplitChoice:
         if self.wanted and not self._settings:
             raise UsageError(f"{where}: is not divided into splits. Remove data.split.")
         return self._settings
+
+
+def _split_folders(root: Path) -> list[str]:
+    return [path.name for path in root.iterdir() if kind_of(path.name) and path.is_dir()]
+
+
+def _split_of(folder: Path) -> str | None:
+    """Return `val` for `images/val` and for `val/images`."""
+    is_part = folder.name in ("images", "labels", "masks", "annotations")
+    name = folder.parent.name if is_part else folder.name
+    return name if kind_of(name) and not _split_folders(folder) else None
 
 
 def listed_names(path: Path) -> list[str]:

@@ -77,9 +77,9 @@ def _read_folder(folder: Path, splits: SplitChoice, yolo: YoloReader) -> Annotat
         return yolo.from_list(lists[splits.choose(root, lists)])
     for each in (folder / name for name in _VOC_FOLDERS):
         if _holds(each, ".xml"):
-            return read_voc(splits.folder(each), splits)
+            return read_voc(splits.folder(each, like=yolo.images), splits)
     if _has_labels(labels := swapped(folder, "images", "labels") or folder / "labels"):
-        return yolo.from_folder(splits.folder(labels))
+        return yolo.from_folder(splits.folder(labels, like=yolo.images))
     if files := _coco_files(folder / "annotations"):
         return _read_file(_one_of(files, splits), splits, yolo)
     if (part := splits.folder(folder)) != folder:

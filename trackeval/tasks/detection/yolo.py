@@ -47,7 +47,7 @@ class YoloReader:
     _seen: Counter[str] = field(default_factory=Counter)
 
     def from_folder(self, labels: Path) -> Annotations:
-        root = self.splits.folder(self.images) if self.images else None
+        root = self.splits.folder(self.images, like=labels) if self.images else None
         root = root or swapped(labels, "labels", "images") or labels
         return self._read(labels, root, _in_folders(root, labels), None)
 
@@ -62,7 +62,8 @@ class YoloReader:
         names = names if self.splits.takes_all else [self.splits.choose(config.path, names)]
         places = [place for name in names for place in config.places(name)]
         if len(places) == 1 and places[0].is_dir():
-            root, labels = self.images or places[0], _labels_for(places[0])
+            root = self.splits.folder(self.images, like=places[0]) if self.images else places[0]
+            labels = _labels_for(places[0])
             return self._read(config.path, root, _in_folders(root, labels), config)
         pairs: _Pairs = {}
         for place in places:

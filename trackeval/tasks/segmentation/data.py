@@ -13,31 +13,32 @@ from trackeval.data.composed import ComposedDataset, Targets
 from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
 from trackeval.data.fingerprints import file_size
 from trackeval.data.image_inputs import ImageFiles
-from trackeval.data.images import is_image_name
-from trackeval.data.imagesets import by_stem, files_in
 from trackeval.data.item_inputs import PairedImages, image_and_target
 from trackeval.data.items import Items
+from trackeval.data.rotation import Frame, Size, find_frame, read_header
 from trackeval.data.samples import Samples
 from trackeval.data.schema import OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.recipes.draft import classes_setting
 from trackeval.recipes.job_model import JobModel
+from trackeval.tasks.segmentation.legends import Legend, find_legend
+from trackeval.tasks.segmentation.mask_sets import MaskSet, find_masks
 from trackeval.tasks.segmentation.masks import (
     VOID,
     Mask,
+    MaskCoding,
     as_mask,
     choose_coding,
     label_of,
-    list_masks,
-    read_mask,
-    readable,
 )
 from trackeval.tasks.segmentation.options import SegmentationOptions
 from trackeval.tasks.segmentation.predictor import AtSize
 from trackeval.tasks.segmentation.scoring import KIND, mask_columns
+from trackeval.tasks.segmentation.true_masks import TrueMasks, legend_classes
 
 _BATCH_SIZE = 8
 
@@ -45,16 +46,20 @@ _BATCH_SIZE = 8
 def open_data(model: JobModel, options: SegmentationOptions, items: Items | None) -> OpenedData:
     if items:
         return _open_items(items, options, model.checkpoint.classes)
-    masks = list_masks(options.masks)
-    source = ListedSource(_listed(Path(options.source), masks), options.limit)
+    found = find_masks(options, Path(options.source))
+    legend = find_legend(found.folder, found.masks.values())
+    listed, frame = _listed(found, legend, options)
+    source = ListedSource(listed, options.limit)
     inputs = ImageFiles(source, options, model.runtime.decoding)
 
     def read_for(predictor: Predictor) -> Dataset:
-        used = (masks[stem] for stem in source.everything.column("id") if stem in masks)
-        classes = MaskClasses(options, model.checkpoint.classes, predictor, readable(used))
-        return ComposedDataset(source, inputs, MaskFiles(classes, masks, options), predictor)
+        classes = MaskClasses(options, model.checkpoint.classes, predictor, legend)
+        used = (found.masks[stem] for stem in found.images if stem in found.masks)
+        masks = TrueMasks(options, classes.names, legend, used, classes.shifted)
+        targets = MaskFiles(classes, masks, found, predictor.recipe.preprocess.get("exif", False))
+        return ComposedDataset(source, inputs, targets, predictor)
 
-    return OpenedData(inputs.schema(), read_for)
+    return OpenedData(inputs.schema(), read_for, frame.apply(options))
 
 
 def _open_items(items: Items, options: SegmentationOptions, stored: list[str] | None) -> OpenedData:
@@ -63,50 +68,65 @@ def _open_items(items: Items, options: SegmentationOptions, stored: list[str] | 
 
     def read_for(predictor: Predictor) -> Dataset:
         masks = (_values_of(item, "at the start") for item in (items.first, *items.neighbours))
-        targets = ItemMasks(MaskClasses(options, stored, predictor, masks))
+        classes = MaskClasses(options, stored, predictor, None)
+        coding = choose_coding(options, classes.names, masks, classes.shifted)
+        targets = ItemMasks(classes, coding, [coding.setting()])
         return ComposedDataset(source, inputs, targets, predictor)
 
     return OpenedData(inputs.schema(), read_for)
 
 
-def _listed(root: Path, masks: Mapping[str, Path]) -> Samples:
-    if not root.is_dir():
-        raise TrackevalError(f"{root}: no such folder of images. Check data.source.")
-    if not (images := by_stem(root, filter(is_image_name, files_in(root)))):
-        raise TrackevalError(f"{root}: has no images. Check data.source.")
+def _listed(
+    found: MaskSet, legend: Legend | None, options: SegmentationOptions
+) -> tuple[Samples, Frame]:
+    root, images, masks = found.root, found.images, found.masks
+    pairs = {root / file: masks[stem] for stem, file in images.items() if stem in masks}
+
+    def mask_size(photo: Path) -> Size | None:
+        return header.stored if (header := read_header(pairs[photo])) else None
+
+    tool = "CVAT" if legend and legend.path.name == "labelmap.txt" else None
+    frame = find_frame(pairs, mask_size, options.preprocess, tool)
     files = pa.array(map(os.fsencode, images.values()), pa.large_binary())
     columns = {"id": list(images), "input": files}
     if any("/" in stem for stem in images):
         columns["data.folder"] = [stem.rpartition("/")[0] for stem in images]
-    samples = Samples(root, pa.table(columns), root)
+    samples = Samples(
+        root, pa.table(columns), root, None, frame.doubts, found.settings + frame.settings
+    )
     if spare := [path.name for stem, path in masks.items() if stem not in images]:
         samples.warnings.append(
             f"Left out {len(spare)} mask(s) with no image: {listing(spare, 3)}."
         )
-    return samples
+    return samples, frame
 
 
 class MaskClasses:
-    """What the masks' values mean, and which of their classes each of the model's outputs is."""
+    """The classes of the masks' values, and the model's names for its outputs."""
 
     def __init__(
         self,
         options: SegmentationOptions,
         stored: list[str] | None,
         predictor: Predictor,
-        masks: Iterable[Mask],
+        legend: Legend | None,
     ) -> None:
-        """`stored` are the checkpoint's own names, and `masks` a few to look at."""
+        """`stored` are the checkpoint's own names."""
         outputs, given = predictor.recipe.classes or [], given_classes(options.classes)
         own = outputs if stored == outputs or predictor.recipe.is_users else None
-        self.names = given or outputs
         processor = getattr(predictor, "processor", None)
-        shifted = bool(getattr(processor, "do_reduce_labels", False))
-        self.coding = choose_coding(options, self.names, masks, shifted)
-        void = [value - self.coding.shift for value in self.coding.void]
-        self.of_outputs = _numbers(own, self.names, len(outputs), void)
+        self.shifted = bool(getattr(processor, "do_reduce_labels", False))
+        self.names, self._own, self._outputs = given or outputs, own, len(outputs)
         source = "data.classes" if given else "the checkpoint" if own else "the masks' values"
-        self.settings = [classes_setting(self.names, source), self.coding.setting()]
+        if legend and not given and not own:
+            listed = legend_classes(legend, options, self.shifted)
+            if len(listed) >= len(outputs):
+                self.names, source = listed, legend.path.name
+        self.setting = classes_setting(self.names, source)
+
+    def of_outputs(self, coding: MaskCoding) -> Any:
+        void = [value - coding.shift for value in coding.void]
+        return _numbers(self._own, self.names, self._outputs, void)
 
 
 def _numbers(own: list[str] | None, names: list[str], outputs: int, void: list[int]) -> Any:
@@ -129,17 +149,19 @@ class _Masks(Targets):
 
     kind, are_listed = KIND, False
 
-    def __init__(self, classes: MaskClasses) -> None:
-        self._classes, self._coding = classes, classes.coding
+    def __init__(
+        self, classes: MaskClasses, coding: MaskCoding, settings: list[ResolvedSetting]
+    ) -> None:
+        self._names, self._of_outputs = classes.names, classes.of_outputs(coding)
+        self._coding, self._settings = coding, [classes.setting, *settings]
 
     def describe(self, info: DataInfo) -> None:
-        classes = self._classes
-        info.settings += classes.settings
-        info.manifest = {"classes": classes.names, "output_classes": classes.of_outputs.tolist()}
+        info.settings += self._settings
+        info.manifest = {"classes": self._names, "output_classes": self._of_outputs.tolist()}
         info.batch_size = min(info.batch_size, _BATCH_SIZE)
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
-        found = [self._classes.of_outputs[mask] for mask in predictions["mask"]]
+        found = [self._of_outputs[mask] for mask in predictions["mask"]]
         return mask_columns(batch.targets, found, self._coding.classes or 0)
 
 
@@ -147,26 +169,31 @@ class MaskFiles(_Masks):
     """Each image has the mask of its name."""
 
     def __init__(
-        self, classes: MaskClasses, paths: Mapping[str, Path], options: SegmentationOptions
+        self, classes: MaskClasses, masks: TrueMasks, found: MaskSet, is_turned: bool
     ) -> None:
-        super().__init__(classes)
-        self._paths, self._folder = paths, options.masks
+        super().__init__(classes, masks.coding, masks.settings())
+        self._masks, self._paths, self._folder = masks, found.masks, found.folder
+        self._is_turned = is_turned
 
     def read(self, sample: Sample) -> None:
         if (path := self._paths.get(sample.id)) is None:
             raise UnreadableSampleError(
                 f"{sample.row['image']}: has no mask of its name in {self._folder}"
             )
-        if (values := read_mask(path)).shape != (size := tuple(sample.input.shape[-2:])):
+        if (values := self._masks.values(path)).shape != (size := tuple(sample.input.shape[-2:])):
+            other = str(not self._is_turned).lower()
+            advice = f" (if it has an EXIF rotation, set data.preprocess.exif={other})"
             raise UnreadableSampleError(
                 f"{path}: is {values.shape[1]}x{values.shape[0]} pixels, but its image is "
                 f"{size[1]}x{size[0]}, and masks are never resized"
+                + (advice if values.shape == size[::-1] else "")
             )
         sample.target = self._coding.decode(values, path)
         sample.row["label_name"] = label_of(sample.target)
 
     def facts(self) -> Iterable[Any]:
-        return [str(self._coding), *map(file_size, self.files())]
+        legend = [str(self._masks.reader.values)] if self._masks.reader else []
+        return [str(self._coding), *legend, *map(file_size, self.files())]
 
     def files(self) -> Iterable[str]:
         return map(str, self._paths.values())

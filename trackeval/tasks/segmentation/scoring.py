@@ -11,15 +11,18 @@ from PIL import Image
 
 from trackeval.errors import UsageError
 from trackeval.predict.decoding import as_png
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, finite
 from trackeval.summary.scoring import Scoring
+from trackeval.tasks.segmentation.doubts import class_order
 from trackeval.tasks.segmentation.masks import VOID, Mask
 
 KIND = "segmentation"
 _COUNTS = ("hits", "labelled", "predicted")
 _PREVIEW_SIDE, _SHOWN_SIDE = 120, 360
+_MOST_EXAMINED = 500
 _Sums = Mapping[str, Any]
 
 
@@ -112,6 +115,12 @@ class SegmentationScoring(Scoring):
         pairs = zip(map(_pixels, baseline["mask"]), map(_pixels, own["mask"]), strict=True)
         return np.array([np.mean(old == new) for old, new in pairs])
 
+    def remarks(self, records: Columns) -> list[Doubt]:
+        step = max(1, len(records["id"]) // _MOST_EXAMINED)
+        pairs = zip(records["true_mask"][::step], records["mask"][::step], strict=True)
+        masks = ((_classes_in(truth), _classes_in(said)) for truth, said in pairs)
+        return class_order(masks, self.manifest.classes)
+
     def details(self, records: Columns) -> dict[str, Any]:
         return {"per_class": self._per_class(records)}
 
@@ -132,6 +141,10 @@ class SegmentationScoring(Scoring):
 
 def _pixels(preview: bytes) -> Mask:
     return np.asarray(Image.open(io.BytesIO(preview), formats=["PNG"]))
+
+
+def _classes_in(preview: bytes) -> Mask:
+    return _pixels(preview).astype(np.int32) - 1
 
 
 def _coloured(content: bytes, image: Image.Image | None) -> Image.Image:
