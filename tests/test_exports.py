@@ -416,10 +416,10 @@ def test_the_advice_for_a_last_value_that_is_void_gives_the_right_number():
 @pytest.mark.parametrize(
     ("images", "predict", "doubts"),
     [
-        (12, lambda n: stripes(n, [0, 2, 1, 3]), ["class-order"]),
-        (4, lambda n: stripes(n, [0, 2, 1, 3]), []),
-        (12, lambda n: stripes(100 + n, [0, 1, 2, 3]), []),
-        (12, lambda n: stripes(n, [0, 0, 0, 0]), []),
+        (30, lambda n: stripes(n, [0, 2, 1, 3]), ["class-order"]),
+        (12, lambda n: stripes(n, [0, 2, 1, 3]), []),
+        (30, lambda n: stripes(100 + n, [0, 1, 2, 3]), []),
+        (30, lambda n: stripes(n, [0, 0, 0, 0]), []),
     ],
 )
 def test_swapped_classes_are_a_doubt_and_a_weak_model_is_none(images, predict, doubts):

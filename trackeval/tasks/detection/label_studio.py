@@ -45,7 +45,7 @@ def _image(
     unread.update(key for key, name in names.items() if name != file)
     for result in results:
         value = result.get("value") or {}
-        labels = next((value[key] for key in _LABELS if value.get(key)), [])
+        labels: list[Any] = next((value[key] for key in _LABELS if value.get(key)), [])
         if not labels or not ("points" in value or "height" in value):
             unread.add(str(result.get("type")))
             continue

@@ -214,4 +214,4 @@ def _in_list(path: Path, folders: list[Path]) -> _Pairs:
 
 
 def _common_folder(pairs: _Pairs) -> Path:
-    return Path(os.path.commonpath([image.parent for image in pairs] or ["."]))
+    return Path(os.path.commonpath([image.parent for image in pairs] or [Path()]))

@@ -6,12 +6,12 @@ import numpy as np
 
 from trackeval.errors import listing
 from trackeval.predict.doubts import Doubt
+from trackeval.stats.chance import FEWEST_SAMPLES
 from trackeval.stats.renaming import Indices, find_renaming
 from trackeval.tasks.segmentation.masks import VOID, Mask
 
 _FEWEST_PIXELS = 4
-_IMAGES_FOR_SHIFT, _IMAGES_FOR_ORDER = 5, 10
-_FEWEST_REGIONS = 10
+_FEWEST_FOR_SHIFT = 5
 _MOSTLY, _HARDLY = 0.7, 0.15
 _SHIFTS = {
     -1: "before. If the masks' value 0 is void and 1 is the first class, set "
@@ -23,17 +23,15 @@ _SHIFTS = {
 def class_order(pairs: Iterable[tuple[Mask, Mask]], names: Sequence[str]) -> list[Doubt]:
     """The pixels of a region go together, so each class of each image counts as one sample."""
     found = [regions for pair in pairs if len(regions := _regions(*pair))]
-    if len(found) < _IMAGES_FOR_SHIFT:
+    if len(found) < _FEWEST_FOR_SHIFT:
         return []
-    label, said = np.concatenate(found).T
+    (label, said), are_many = np.concatenate(found).T, len(found) >= FEWEST_SAMPLES
     for step, advice in _SHIFTS.items():
-        if _is_shifted(label, said, step, len(names)):
+        # Even a random model may match two classes to their neighbours.
+        if _shifted_classes(label, said, step, len(names)) >= (2 if are_many else 3):
             return [Doubt("class-order", f"Most regions are predicted as the class {advice}")]
     kept = (label != VOID) & (said != VOID)
-    renaming = len(found) >= _IMAGES_FOR_ORDER and find_renaming(
-        label[kept], said[kept], len(names)
-    )
-    if not renaming:
+    if not are_many or not (renaming := find_renaming(label[kept], said[kept], len(names))):
         return []
     swaps = (f"{names[n]!r} as {names[renaming.meant[n]]!r}" for n in renaming.moved)
     text = (
@@ -56,14 +54,16 @@ def _regions(truth: Mask, said: Mask) -> Indices:
     return np.array(rows, np.int64).reshape(-1, 2)
 
 
-def _is_shifted(label: Indices, said: Indices, step: int, size: int) -> bool:
-    """One class must not carry it alone, since a weak model may say one class everywhere."""
-    if size == 2:  # Then only the class that was taken for void can be the second witness.
-        label = np.where(label == VOID, size if step < 0 else VOID, label)
-    can_move = (label + step >= 0) & (label + step < size) & ((label != VOID) | (size == 2))
-    label, said = label[can_move], said[can_move]
-    if len(label) < _FEWEST_REGIONS:
-        return False
-    moved = said == label + step
-    witnesses = sum(moved[label == each].mean() >= _MOSTLY for each in np.unique(label))
-    return bool(witnesses > 1 and moved.mean() >= _MOSTLY and (said == label).mean() <= _HARDLY)
+def _shifted_classes(label: Indices, said: Indices, step: int, size: int) -> int:
+    """Count the values that are mostly predicted one step away, if that holds for most regions.
+
+    Void counts as the value past the classes' end, which is how a shift hides a class.
+    """
+    places = np.where(label == VOID, size if step < 0 else -1, label) + step
+    moved, can_move = said == places, (places >= 0) & (places < size)
+    judged = can_move & (label != VOID)
+    if not judged.any() or moved[judged].mean() < _MOSTLY:
+        return 0
+    if (said == label)[judged].mean() > _HARDLY:
+        return 0
+    return sum(int(moved[label == each].mean() >= _MOSTLY) for each in np.unique(label[can_move]))

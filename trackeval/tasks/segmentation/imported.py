@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes
@@ -90,8 +89,8 @@ def _seem_shifted(truths: dict[str, Path], found: dict[str, Path]) -> bool:
     balance = 0
     for stem, path in islice(truths.items(), _COMPARED):
         if (truth := read_mask(path)).shape == (said := read_mask(found[stem])).shape:
-            balance += np.count_nonzero(truth - 1 == said) - np.count_nonzero(truth == said)
-    return bool(balance > 0)
+            balance += int((truth - 1 == said).sum() - (truth == said).sum())
+    return balance > 0
 
 
 def _numbered_classes(
