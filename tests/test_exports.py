@@ -276,6 +276,12 @@ def test_an_export_that_does_not_add_up_is_refused(files, message):
     assert message in import_boxes("set", code=1)["error"]
 
 
+def test_a_class_is_one_however_its_accents_are_encoded():
+    names = {"a": "caf\u00e9", "b": "cafe\u0301"}
+    write({f"set/{stem}.xml": voc().replace("drum", name) for stem, name in names.items()})
+    assert [row["boxes"] for row in import_boxes("set", ids=())["per_class"]] == [2]
+
+
 def test_numbered_images_are_paired_by_whichever_way_finds_their_boxes():
     """The image `n.png` has the id 7 - n, and its box at its own place."""
     truth = coco(images=[{"id": 7 - n, "file_name": f"{n}.png"} for n in range(1, 7)])

@@ -62,7 +62,7 @@ class WholeImagePreprocess(Section):
 class WholeImageOptions(DataOptions):
     """Images that are annotated as a whole, in a labelling tool's export."""
 
-    split: NonEmpty | None = None
+    split: NonEmpty = "auto"
     preprocess: WholeImagePreprocess = WholeImagePreprocess()
 
 

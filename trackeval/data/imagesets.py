@@ -114,7 +114,7 @@ def _split_to_score(root: Path) -> tuple[Path, list[ResolvedSetting]]:
             f"{root}: holds the splits {listing(splits)}, not classes. "
             f"Name one of them, as in {root / labelled[-1]}."
         )
-    choice = SplitChoice(None)
+    choice = SplitChoice()
     return root / choice.choose(root, folders, found[0]), choice.settings(root)
 
 

@@ -42,7 +42,7 @@ def stated_exif(preprocess: WholeImagePreprocess) -> bool | None:
 
 
 @dataclass
-class Frame:
+class Orientation:
     """The frame that the annotations of rotated photos are in."""
 
     is_upright: bool = False
@@ -55,18 +55,18 @@ class Frame:
         return options.model_copy(update={"preprocess": preprocess}) if self.is_upright else options
 
 
-def find_frame(
+def find_orientation(
     paths: Iterable[Path],
     annotated_size: Callable[[Path], Size | None],
     preprocess: WholeImagePreprocess,
     upright_in: str | None,
-) -> Frame:
+) -> Orientation:
     """`upright_in` names the format or the tool, if that is known to turn photos upright."""
     if stated_exif(preprocess) is not None:
-        return Frame()
+        return Orientation()
     rotated = {path: photo for path in paths if (photo := read_header(path)) and photo.is_rotated}
     if not rotated:
-        return Frame()
+        return Orientation()
     votes = (
         size == photo.upright
         for path, photo in rotated.items()
@@ -82,7 +82,7 @@ def find_frame(
             "and nothing tells how they were annotated. They were scored as stored. Set "
             "data.preprocess.exif=true if they were annotated upright, or else set it to false."
         )
-        return Frame(doubts=[Doubt("rotation", text)])
+        return Orientation(doubts=[Doubt("rotation", text)])
     how = "turned upright" if is_upright else "left as stored"
     value = f"{len(rotated)} photo(s) with an EXIF rotation are {how}"
-    return Frame(is_upright, [ResolvedSetting("rotation", value, source)])
+    return Orientation(is_upright, [ResolvedSetting("rotation", value, source)])

@@ -30,8 +30,8 @@ def kind_of(name: str) -> str | None:
 class SplitChoice:
     """Picks the split that `data.split` names, or else the validation split, or the test split."""
 
-    def __init__(self, wanted: str | None) -> None:
-        self.wanted = wanted
+    def __init__(self, wanted: str = "auto") -> None:
+        self.wanted = None if wanted == "auto" else wanted
         self._settings: list[ResolvedSetting] = []
 
     @property

@@ -183,7 +183,7 @@ def _merged(name: str, sections: Iterable[Any]) -> type[Section]:
     specs: dict[str, dict[Any, Any]] = defaultdict(dict)
     for section in sections:
         for key, spec in section.model_fields.items():
-            specs[key].setdefault(spec.annotation, spec)
+            specs[key][spec.annotation] = spec
     fields: dict[str, Any] = {}
     for key, by_type in specs.items():
         if len(by_type) == 1:

@@ -17,7 +17,7 @@ from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
 from trackeval.data.image_inputs import ImageFiles
 from trackeval.data.item_inputs import PairedImages, image_and_target
 from trackeval.data.items import Items
-from trackeval.data.rotation import Frame, find_frame
+from trackeval.data.rotation import Orientation, find_orientation
 from trackeval.data.samples import Samples
 from trackeval.data.schema import DataLabels, OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
@@ -64,7 +64,7 @@ def _open_items(items: Items, options: DetectionOptions) -> OpenedData:
     return OpenedData(inputs.schema(), read_for)
 
 
-def _listed(truth: Annotations, options: DetectionOptions) -> tuple[Samples, Frame]:
+def _listed(truth: Annotations, options: DetectionOptions) -> tuple[Samples, Orientation]:
     if truth.root is None:
         raise TrackevalError(
             f"{truth.source}: its first image, {truth.images[0].file}, is in none of the usual "
@@ -72,7 +72,7 @@ def _listed(truth: Annotations, options: DetectionOptions) -> tuple[Samples, Fra
         )
     files = [os.fsencode(image.file) for image in truth.images]
     sizes = {truth.root / image.file: (image.width, image.height) for image in truth.images}
-    frame = find_frame(sizes, sizes.get, options.preprocess, truth.upright_in)
+    frame = find_orientation(sizes, sizes.get, options.preprocess, truth.upright_in)
     table = pa.Table.from_pylist(list(map(truth.row, truth.images)))
     table = table.append_column("input", pa.array(files, pa.large_binary()))
     warnings, settings = truth.warnings + frame.doubts, truth.settings + frame.settings

@@ -201,6 +201,8 @@ def _class_names(
     warnings: list[Remark],
 ) -> list[str]:
     """A `category_id` is COCO's, a class's name, or its place in `data.classes`."""
+    if not ids:
+        return []
     given, known = given_classes(options.classes), dict(truth.category_ids)
     are_numbers = all(name.isdecimal() for name in ids)
     if not known.keys() >= set(ids) and (set(ids) <= set(truth.listed) or not are_numbers):

@@ -7,7 +7,7 @@ from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import by_stem, files_in
 from trackeval.data.splits import SplitChoice, only_listed
 from trackeval.errors import TrackevalError
-from trackeval.predict.text_files import check_size
+from trackeval.predict.text_files import check_size, composed
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box
 
 PASCAL_CLASSES = [
@@ -62,7 +62,7 @@ def _read(path: Path, stem: str, unread: set[str]) -> AnnotatedImage:
 
 
 def _box(entry: ElementTree.Element) -> Box:
-    name, box = (_take(entry, "name").text or "").strip(), _take(entry, "bndbox")
+    name, box = composed(_take(entry, "name").text or "").strip(), _take(entry, "bndbox")
     corners = [box.findtext(key) for key in _CORNERS]
     if not name or not all(corners):
         raise ValueError("an object lacks its name or a corner")

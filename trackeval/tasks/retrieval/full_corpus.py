@@ -37,10 +37,11 @@ class FullCorpus(Dataset):
     def __init__(self, settings: RetrievalOptions) -> None:
         folder = Path(settings.source)
         self._corpus = corpora.find_corpus(folder)
-        split = settings.split or "test"
-        qrels = Path(settings.qrels) if settings.qrels else corpora.find_qrels(folder, split)
+        qrels = (
+            Path(settings.qrels) if settings.qrels else corpora.find_qrels(folder, settings.split)
+        )
         self._judged = corpora.read_qrels(qrels)
-        names = ["queries.jsonl", f"queries.{split}.tsv", "queries.tsv"]
+        names = ["queries.jsonl", f"queries.{settings.split}.tsv", "queries.tsv"]
         queries = corpora.read_queries(corpora.find_file(folder, "queries", names), self._judged)
         self._texts = {name: query.text for name, query in queries.items()}
         columns = corpora.other_columns([q.entry for q in queries.values()], ("_id", "id", "text"))

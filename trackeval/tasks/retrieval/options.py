@@ -14,7 +14,7 @@ class RetrievalOptions(DataOptions):
     path_keys = ("qrels",)
 
     preprocess: EncoderPreprocess = EncoderPreprocess()
-    split: NonEmpty | None = None
+    split: NonEmpty = "test"
     qrels: NonEmpty | None = None
     ignore_identical_ids: bool = False
     pool: PositiveInt = 1

@@ -15,7 +15,7 @@ from trackeval.data.fingerprints import file_size
 from trackeval.data.image_inputs import ImageFiles
 from trackeval.data.item_inputs import PairedImages, image_and_target
 from trackeval.data.items import Items
-from trackeval.data.rotation import Frame, Size, find_frame, read_header
+from trackeval.data.rotation import Orientation, Size, find_orientation, read_header
 from trackeval.data.samples import Samples
 from trackeval.data.schema import OpenedData
 from trackeval.data.sources import ItemSource, ListedSource
@@ -78,7 +78,7 @@ def _open_items(items: Items, options: SegmentationOptions, stored: list[str] | 
 
 def _listed(
     found: MaskSet, legend: Legend | None, options: SegmentationOptions
-) -> tuple[Samples, Frame]:
+) -> tuple[Samples, Orientation]:
     root, images, masks = found.root, found.images, found.masks
     pairs = {root / file: masks[stem] for stem, file in images.items() if stem in masks}
 
@@ -86,7 +86,7 @@ def _listed(
         return header.stored if (header := read_header(pairs[photo])) else None
 
     tool = "CVAT" if legend and legend.path.name == "labelmap.txt" else None
-    frame = find_frame(pairs, mask_size, options.preprocess, tool)
+    frame = find_orientation(pairs, mask_size, options.preprocess, tool)
     files = pa.array(map(os.fsencode, images.values()), pa.large_binary())
     columns = {"id": list(images), "input": files}
     if any("/" in stem for stem in images):

@@ -155,4 +155,4 @@ def _read_values(path: Path) -> dict[int, str]:
     names = table.filled(table.require("class", ["Class"], remedy))
     if not values or not all(value.isdecimal() for value in values):
         raise TrackevalError(f"{path}: expected a whole number for each class. Correct it.")
-    return dict(sorted(zip(map(int, values), names, strict=True)))
+    return dict(sorted(zip(map(int, values), map(composed, names), strict=True)))
