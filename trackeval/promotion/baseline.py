@@ -13,6 +13,7 @@ from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
 from trackeval.promotion.timing import with_timings
+from trackeval.promotion.tries import count_refused
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.history import History, read_history
@@ -57,9 +58,9 @@ class Baselines:
                 if isinstance(version, str):
                     return without_baseline(candidate, version)
                 found = self._of_version(registry, version, candidate, policy)
-                if reference.alias and policy and _against_best(policy.checks):
+                if reference.alias and policy and _needs_history(policy):
                     history = read_history(registry, reference)
-                    return self._with_former_holders(found, registry, history, candidate, policy)
+                    return self._with_history(found, registry, history, candidate, policy)
         elif may_be_absent and not find_folder(baseline).exists():
             return without_baseline(candidate, f"{Path(baseline).absolute()} does not exist.")
         else:
@@ -101,7 +102,7 @@ class Baselines:
         # The version may be a former holder itself, whose results are newer than the history.
         versions = history.versions | {version.number: resolve(registry, version.reference)}
         history = replace(history, versions=versions)
-        return keeping._with_former_holders(found, registry, history, candidate, policy)
+        return keeping._with_history(found, registry, history, candidate, policy)
 
     def uris(self, candidate: LoadedSuite) -> MlflowUris:
         return MlflowUris(self.registry_uri, run_folder=candidate.first.path)
@@ -134,7 +135,7 @@ class Baselines:
                 )
         return with_timings(found, policy, again) if policy and again else found
 
-    def _with_former_holders(
+    def _with_history(
         self,
         found: Pairs,
         registry: Registry,
@@ -142,6 +143,7 @@ class Baselines:
         candidate: LoadedSuite,
         policy: Policy,
     ) -> Pairs:
+        """Add what the alias's past bears on the verdict: refused tries, and former holders."""
         again = self.reevaluation and self.reevaluation.for_former_holders()
 
         def pair_with(name: SetName, checks: list[Check], version: Version) -> Pair:
@@ -155,6 +157,9 @@ class Baselines:
 
         pairs = dict(found)
         for name, paired in only_pairs(found).items():
+            pairs[name] = paired = replace(
+                paired, refused=count_refused(history, candidate.runs[name])
+            )
             if checks := _against_best(policy.checks_on(name)):
                 with_version = partial(pair_with, name, checks)
                 pairs[name] = with_former_holders(paired, name, checks, history, with_version)
@@ -201,6 +206,11 @@ def _has_other_recipe(found: Pairs) -> bool:
         (each.baseline.manifest, each.candidate.manifest) for each in only_pairs(found).values()
     )
     return any(old.model.recipe_digest != new.model.recipe_digest for old, new in sides)
+
+
+def _needs_history(policy: Policy) -> bool:
+    counts_tries = policy.candidates == "auto" and policy.needs_baseline
+    return counts_tries or bool(_against_best(policy.checks))
 
 
 def _against_best(checks: list[Check]) -> list[Check]:

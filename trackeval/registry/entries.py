@@ -138,6 +138,8 @@ class Decision(Event):
     """Its place among the decisions on its version."""
     sequence: int = 0
     """A move's place among the moves of its alias."""
+    after_move: int | None = None
+    """For a refusal, the `sequence` of the alias's latest move at the time."""
     machine: str | None = None
 
 

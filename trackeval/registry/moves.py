@@ -47,6 +47,8 @@ def record_refusal(
     registry: Registry, history: History, version: Version, grounds: Grounds
 ) -> None:
     refusal = _decision(history, version, grounds)
+    moves = (event.sequence for event in history.events if isinstance(event, Decision))
+    refusal.after_move = max(moves, default=0)
     registry.add_entry(version, f"refusal_{refusal.id}", stored_form(refusal))
 
 
