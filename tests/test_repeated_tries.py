@@ -1,5 +1,6 @@
 """`candidates: auto` counts the versions that were refused since the last promotion."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,7 @@ import torch
 
 from tests.kit.backends import cheapest
 from tests.kit.project import cli_json, paint, weights
-from trackeval.registry import moves
-from trackeval.runs.sweep_size import write_sweep_size
+from tests.kit.registries import moves
 
 pytestmark = [pytest.mark.slow, cheapest]
 
@@ -63,5 +63,6 @@ def test_a_try_that_the_sweep_or_the_job_has_counted_is_not_added(
     assert gate("elsewhere")["candidates"] == 3
     rival = project.run(checkpoint=poor(3))
     assert gate(rival)["candidates"] == 2
-    write_sweep_size(rival.path, 2)  # As the action does for a job with two checkpoints.
+    # As the action does for a job with two checkpoints.
+    (rival.path / "sweep.json").write_text(json.dumps({"format": 2, "size": 2}))
     assert gate(rival)["candidates"] == 2

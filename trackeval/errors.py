@@ -17,6 +17,10 @@ class NotComparableError(TrackevalError):
     """Two runs did not score the same thing."""
 
 
+class OtherClassesError(NotComparableError):
+    """The data has classes that the baseline does not know, and cannot be scored without."""
+
+
 class ChangedError(TrackevalError):
     """A run cannot be resumed, since it would no longer score the same thing."""
 

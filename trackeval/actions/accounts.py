@@ -60,7 +60,7 @@ def public_account(verdict: GateResult, title: str, content: Report | None) -> A
     blocks = [verdict_blocks(verdict, title)[0], *(escape(reason, 600) for reason in reasons[:10])]
     blocks.append(table(wording.CHECK_COLUMNS, map(wording.check_row, checks)))
     for part in content.parts if content else ():
-        metrics, samples = part.metrics(), f"{part.run.records.rows:,} samples"
+        metrics, samples = part.metrics(), f"{part.compared.records.rows:,} samples"
         blocks += [f"**The set {escape(part.name)}**"] if part.name else []
         blocks.append(table(metrics.columns, ([*map(cell, row)] for row in metrics.rows)))
         if moved := part.comparison:

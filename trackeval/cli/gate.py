@@ -20,7 +20,7 @@ from trackeval.cli.options import (
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
 from trackeval.commands.open_run import open_any
-from trackeval.errors import NotComparableError, TrackevalError
+from trackeval.errors import NotComparableError, OtherClassesError, TrackevalError
 from trackeval.runs.suite import StoredSuite
 from trackeval.utils.secrets import redact
 
@@ -68,9 +68,16 @@ def offering_reevaluation(
 ) -> Iterator[None]:
     try:
         yield
+    except OtherClassesError:
+        raise
     except NotComparableError as error:
         words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
         manifests = [each.manifest for each in run.runs]
+        if not manifests[0].pipeline_file and manifests[0].command:
+            raise TrackevalError(
+                f"{error} To score the baseline's weights on the candidate's data, repeat the "
+                "candidate's `run` with --policy, --baseline and --reevaluate."
+            ) from None
         words += ["--reevaluate", manifests[0].pipeline_file or "PIPELINE"]
         for manifest in manifests:
             key = f"sets.{manifest.set_name}." if manifest.suite else "data."

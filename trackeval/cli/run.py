@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from trackeval.cli.options import AllowNoBaseline, Baseline, JsonFlag, Out, RegistryUri
+from trackeval.cli.options import AllowNoBaseline, Baseline, JsonFlag, Out, RegistryUri, SameRecipe
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.render import line, render_stored
 from trackeval.cli.terminal import Terminal, session
@@ -48,6 +48,11 @@ def run(
     stop_early: Annotated[
         bool, typer.Option("--stop-early", help="End a run that is sure to fail the policy.")
     ] = False,
+    reevaluate: Annotated[
+        bool,
+        typer.Option("--reevaluate", help="If need be, score the baseline's weights on this data."),
+    ] = False,
+    same_recipe: SameRecipe = False,
     registry_uri: RegistryUri = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -66,13 +71,21 @@ def run(
         progress, as_worker = ConsoleProgress(terminal.err), worker_rank() is not None
         job = Job(config, out, registry_uri, resume=resume, as_worker=as_worker)
         planned = None
+        if same_recipe and not reevaluate:
+            raise UsageError("Unexpected '--same-recipe': it applies only with --reevaluate.")
         if policy:
             from trackeval.commands.run_and_gate import plan_gate
+            from trackeval.promotion.reevaluate import Reevaluation
 
-            planned = plan_gate(job, policy, baseline, allow_no_baseline=allow_no_baseline)
+            # The overrides are the candidate's, so none is stated of the baseline's recipe.
+            file = Path(files[0]) if files else None
+            again = Reevaluation(file, overrides, same_recipe, data=data) if reevaluate else None
+            planned = plan_gate(job, policy, baseline, again, allow_no_baseline=allow_no_baseline)
             job = planned.stopping_early(job) if stop_early else job
-        elif baseline or allow_no_baseline or stop_early:
-            raise UsageError("--baseline, --allow-no-baseline and --stop-early need a --policy.")
+        elif baseline or allow_no_baseline or stop_early or reevaluate:
+            raise UsageError(
+                "--baseline, --allow-no-baseline, --reevaluate and --stop-early need a --policy."
+            )
         if dry_run:
             report = running.check_pipeline(job, progress)
             for warning in report["warnings"]:

@@ -8,10 +8,12 @@ from trackeval.commands.gate import gate, require_baseline
 from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy, read_policy
 from trackeval.engine.job import Job
+from trackeval.errors import UsageError
 from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult
 from trackeval.promotion.baseline import Baselines
+from trackeval.promotion.reevaluate import Reevaluation, task_of
 from trackeval.registry import references
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import resolve
@@ -29,6 +31,7 @@ class PlannedGate:
     baseline: str | None
     registry_uri: str | None
     allow_no_baseline: bool
+    reevaluation: Reevaluation | None = None
 
     def stopping_early(self, job: Job) -> Job:
         rule = partial(policy_rule, self.policy, self.baseline, self.registry_uri)
@@ -37,20 +40,31 @@ class PlannedGate:
     def decide(self, run: StoredSuite, progress: Progress) -> GateResult:
         if run.status == "stopped":
             return stopped_verdict(self.policy, run)
+        again = self.reevaluation and replace(self.reevaluation, task=task_of(run))
         return gate(
             LoadedSuite.of(run, "compare or gate"),
             self.policy,
             self.baseline,
-            Baselines(progress, self.registry_uri),
+            Baselines(progress, self.registry_uri, again),
             allow_no_baseline=self.allow_no_baseline,
         )[0]
 
 
 def plan_gate(
-    job: Job, file: Path, baseline: str | None, *, allow_no_baseline: bool
+    job: Job,
+    file: Path,
+    baseline: str | None,
+    reevaluation: Reevaluation | None = None,
+    *,
+    allow_no_baseline: bool,
 ) -> PlannedGate:
     """A baseline that is not there shows now, and not after the evaluation."""
     policy, uri = read_policy(file).settings, job.registry_uri
+    if reevaluation and job.as_worker:
+        raise UsageError(
+            "Under torchrun the other processes have ended before the baseline could be scored. "
+            "Run without --policy, and then `trackeval gate` with --reevaluate PIPELINE."
+        )
     if baseline is None:
         require_baseline(policy, allow_no_baseline)
     elif references.is_reference(baseline):
@@ -66,4 +80,4 @@ def plan_gate(
         baseline = str(folder)  # Or `latest` would come to mean this very run.
     elif baseline == "latest":
         baseline = None
-    return PlannedGate(str(file), policy, baseline, uri, allow_no_baseline)
+    return PlannedGate(str(file), policy, baseline, uri, allow_no_baseline, reevaluation)

@@ -10,7 +10,7 @@ from trackeval.engine.stopping import StopRule, warn_not_stopping
 from trackeval.errors import NotComparableError, brief
 from trackeval.gating.early_stop import ALPHA, EarlyStop, watches_of
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
-from trackeval.gating.pairing import only_pairs
+from trackeval.gating.pairing import only_pairs, pair
 from trackeval.promotion.baseline import Baselines
 from trackeval.runs.records import Records, data_digest
 from trackeval.runs.summary import Summary
@@ -44,7 +44,8 @@ def policy_rule(
         listed, paired = as_run(evaluation, evaluation.listed), None
     if baseline and any(check.has_margin for check in policy.checks_on(name)):
         try:
-            found = Baselines(progress, registry_uri).resolve(
+            # Samples are followed by their place, so the baseline must have every one.
+            found = Baselines(progress, registry_uri, pairing=pair).resolve(
                 baseline, LoadedSuite.of_run(listed), policy, may_be_absent=True
             )
         except NotComparableError as error:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,10 @@ def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | Non
         return _against_limits(check, _resource(check.metric, candidate))
     if check.metric in LATENCIES and not definition:
         return _latency(check, levels, candidate, paired)
+    if paired and paired.new_classes:
+        if (known := _on_known_classes(check, candidate, paired)) is None:
+            return Finding(verdict="skipped", reason="the baseline does not know the class")
+        check, candidate = known, paired.candidate
     if definition and not definition.stored and not check.slice:
         return _without_code(check, levels, candidate, paired)
     scopes = scopes_of(check, candidate)
@@ -88,12 +93,27 @@ def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | Non
     return _worst_of(findings, check)
 
 
+def _on_known_classes(check: Check, whole: LoadedRun, paired: Pair) -> Check | None:
+    """Return the check without the new classes, or None if it is only about them."""
+    scopes_of(check, whole)  # What the whole run lacks fails, as ever.
+    if isinstance(check.per_class, list):
+        named = partial(whole.scoring.class_named, records=whole.records)
+        if not (known := [n for n in check.per_class if named(n) not in paired.new_classes]):
+            return None
+        check = check.model_copy(update={"per_class": known})
+    try:
+        scopes_of(check, paired.candidate)
+    except MissingError:
+        return None
+    return check
+
+
 def _search(
     check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None, others: Sequence[Check]
 ) -> Finding:
     if check.metric in OTHER_METRICS and check.metric not in candidate.summary.metrics:
         raise UsageError(f"{check.metric} takes no `slice: auto`. Name a metric of the task.")
-    metric = find_metric(candidate.scoring, check.metric)
+    metric = find_metric((paired.candidate if paired else candidate).scoring, check.metric)
     _check_usable(check, metric, candidate, paired)
     if paired is None:
         return Finding(verdict="skipped", reason=_NO_BASELINE)

@@ -18,11 +18,13 @@ def find_doubts(
     if paired is None:
         return doubts
     doubts += paired.baseline_doubts
-    for each in paired.holders:
+    for each in (paired, *paired.earlier):
         if each.baseline.manifest.id != candidate.manifest.id:
             doubts += [_of(each.baseline, doubt) for doubt in each.baseline.summary.doubts]
     compared = [check.metric for check in blocking if check.has_margin]
-    doubts += candidate.scoring.comparison_doubts(paired.ordered, candidate.records, compared)
+    doubts += candidate.scoring.comparison_doubts(
+        paired.ordered, paired.candidate.records, compared
+    )
     return list(dict.fromkeys([*doubts, *_contradicted_guesses(paired)]))
 
 

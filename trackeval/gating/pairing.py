@@ -57,6 +57,8 @@ class Pair:
     """The baseline's and the candidate's milliseconds, taken in turns; or why there are none."""
     left_out: dict[str, int] | None = None
     """With `compare --shared`, how many samples only the one or the other run has."""
+    new_classes: tuple[str, ...] = ()
+    """The classes that the baseline does not know. `candidate` is then the run without them."""
 
     @cached_property
     def aligned(self) -> Records:
@@ -116,7 +118,20 @@ class Pair:
 
     @property
     def holders(self) -> list["Pair"]:
-        return [self, *self.earlier]
+        """This pair, and those with the former holders that know the same classes."""
+        return [self, *(each for each in self.earlier if each.new_classes == self.new_classes)]
+
+    @cached_property
+    def other_holders(self) -> list["Pair"]:
+        """The former holders of other classes, which meet the candidate on other samples.
+
+        There is one pair for each set of classes, with the rest of that set's as its `earlier`.
+        """
+        groups: dict[tuple[str, ...], list[Pair]] = {}
+        for each in self.earlier:
+            if each.new_classes != self.new_classes:
+                groups.setdefault(each.new_classes, []).append(each)
+        return [replace(first, earlier=tuple(rest)) for first, *rest in groups.values()]
 
     def best(self, metric: Metric, rows: Rows | None = None) -> "Pair":
         """The pair with the holder that is best on these rows; of equal ones, the present."""

@@ -28,13 +28,13 @@ def pair_shared(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
         f"{left_out['baseline']:,} of the baseline's, and {left_out['candidate']:,} of the "
         "candidate's."
     )
-    paired = pair(_part(baseline, before), _part(candidate, after))
+    paired = pair(part_of(baseline, before), part_of(candidate, after))
     return replace(paired, remarks=(note,), left_out=left_out)
 
 
-def _part(run: LoadedRun, table: pa.Table) -> LoadedRun:
+def part_of(run: LoadedRun, table: pa.Table) -> LoadedRun:
     """A metric that the records alone do not give is known only for the whole."""
-    if len(table) == run.records.rows:
+    if len(table) == run.records.rows and table.schema.equals(run.records.table.schema):
         return run
     known = {name: None for name in run.summary.metrics if run.scoring.known_metric(name)}
     summary = run.summary.model_copy(update={"metrics": known})

@@ -10,6 +10,7 @@ from trackeval.gating.comparison import Levels
 from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
+from trackeval.gating.new_classes import new_class_floors
 from trackeval.gating.notes import group_notes, selection_notes, tail_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
 from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
@@ -42,9 +43,13 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
     refused = max((paired.refused for paired in pairs.values()), default=0)
     candidates = swept + refused if policy.candidates == "auto" else policy.candidates
     levels = Levels.of(policy.confidence, candidates)
+    floors = {
+        name: new_class_floors(policy.checks_on(name), candidate.runs[name], paired)
+        for name, paired in pairs.items()
+    }
     checks = [
         each
-        for check in policy.checks
+        for check in (*policy.checks, *(floor for own, _ in floors.values() for floor in own))
         for each in _results(policy, check, levels, candidate, groupings)
     ]
     objections = candidate.told(
@@ -81,6 +86,8 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         name: find_doubts(run, _compared(policy, name, pairs), policy.checks_on(name))
         for name, run in candidate.runs.items()
     }
+    for name, (_, unchecked) in floors.items():
+        doubts[name] += unchecked
     result.add_doubts(candidate.doubted(doubts), policy.allow.doubts)
     return result
 
@@ -140,6 +147,8 @@ def _ways(check: Check, groupings: list[Pair]) -> list[Pair | None]:
     if not groupings:
         return [None]
     paired, *regrouped = groupings
+    if check.against == "best":
+        regrouped += [way for each in paired.other_holders for way in (each, *each.regrouped)]
     sliced = {header_key(name) for name in (*check.each_column, *check.named_slice)}
     others = (each for each in regrouped if header_key(each.group or "") not in sliced)
     return [paired, *others] if check.has_margin and not check.searches else [paired]

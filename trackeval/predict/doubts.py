@@ -16,6 +16,7 @@ DoubtName = Literal[
     "image-ids",
     "load-check",
     "missing-data",
+    "new-class",
     "prompts",
     "remote-code",
     "rotation",

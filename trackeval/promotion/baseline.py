@@ -1,24 +1,28 @@
 """Finding a candidate's baseline, and pairing the two on each set."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from trackeval.config.policy import Check, Policy
-from trackeval.errors import NotComparableError, TrackevalError
+from trackeval.errors import NotComparableError, OtherClassesError, TrackevalError
+from trackeval.gating.data_changes import describe_changes
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
-from trackeval.gating.pairing import NoBaseline, Pair, Pairs, only_pairs, pair, without_baseline
+from trackeval.gating.new_classes import doubt_new_classes, pair_on_known_classes
+from trackeval.gating.pairing import Pair, Pairs, only_pairs, without_baseline
+from trackeval.promotion.baseline_sources import FolderSource, Source, VersionSource, most_alike
 from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
+from trackeval.promotion.rescored import find_kept, keep
 from trackeval.promotion.timing import with_timings
 from trackeval.promotion.tries import count_refused
 from trackeval.registry import references
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.history import History, read_history
 from trackeval.registry.references import Reference
-from trackeval.registry.results import open_result_to_compare, result_key
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings, resolve, staged_holder
 from trackeval.runs.listing import find_folder, open_named
@@ -36,7 +40,7 @@ class Baselines:
     progress: Progress
     registry_uri: str | None = None
     reevaluation: Reevaluation | None = None
-    pairing: Callable[[LoadedRun, LoadedRun], Pair] = pair
+    pairing: Callable[[LoadedRun, LoadedRun], Pair] = pair_on_known_classes
     keeps_results: bool = False
     """Whether a version that had to be scored gets the results attached."""
 
@@ -111,29 +115,13 @@ class Baselines:
         self, registry: Registry, version: Version, candidate: LoadedSuite, policy: Policy | None
     ) -> Pairs:
         again = self._again(registry.uri)
-
-        def stored(run: LoadedRun) -> StoredRun:
-            result = open_result_to_compare(registry, version, run.manifest, self.progress)
-            if again and again.overrules(version, result.manifest, run.manifest):
-                raise NotComparableError(f"{version.reference} was scored with another recipe.")
-            return result
-
-        found, lacking = self._pair_stored(candidate, policy, stored)
-        if again and lacking:
-            like = candidate.runs[lacking[0]].manifest
-            fresh = again.of_version(registry, version, like, lacking)
-            found |= _pair_fresh(fresh, candidate, lacking)
-            if self.keeps_results:
-                attach_all(registry, version, fresh.runs)
-        elif again:
-            again.warn_if_ignored(str(version.reference))
-            if again.same_recipe and not version.contents and _has_other_recipe(found):
-                log.warning(
-                    f"--same-recipe does not apply: {version.reference} has a result with another "
-                    "recipe. If that is wrong, state the right one with data.preprocess=… and "
-                    "data.classes=…."
-                )
-        return with_timings(found, policy, again) if policy and again else found
+        source = VersionSource(registry, version, again, self.progress)
+        found, scored = self._pairs(candidate, policy, source)
+        if not scored:
+            source.warn_of_unused_options(candidate.first.manifest)
+        elif self.keeps_results:
+            attach_all(registry, version, scored)
+        return with_timings(found, candidate, policy, again) if policy and again else found
 
     def _with_history(
         self,
@@ -148,7 +136,7 @@ class Baselines:
 
         def pair_with(name: SetName, checks: list[Check], version: Version) -> Pair:
             def pairing(former: LoadedRun, run: LoadedRun) -> Pair:
-                return require_metrics(pair(former, run), checks)
+                return require_metrics(self.pairing(former, run), checks)
 
             one_set = LoadedSuite.of_run(candidate.runs[name])
             finder = replace(self, reevaluation=again, pairing=pairing)
@@ -170,42 +158,71 @@ class Baselines:
     ) -> Pairs:
         baseline.require_finished("compare with")
         again = self._again(self.registry_uri)
-        found, lacking = self._pair_stored(candidate, policy, lambda run: _like(run, baseline))
-        if again and lacking:
-            found |= _pair_fresh(again.of_run(baseline.first, lacking), candidate, lacking)
-        return with_timings(found, policy, again) if policy and again else found
+        found, _ = self._pairs(candidate, policy, FolderSource(baseline, again))
+        return with_timings(found, candidate, policy, again) if policy and again else found
 
     def _again(self, registry_uri: str | None) -> Reevaluation | None:
         again = self.reevaluation
         return again and replace(again, registry_uri=registry_uri, progress=self.progress)
 
-    def _pair_stored(
-        self,
-        candidate: LoadedSuite,
-        policy: Policy | None,
-        stored: Callable[[LoadedRun], StoredRun],
-    ) -> tuple[dict[SetName, Pair | NoBaseline], list[SetName]]:
-        """Return the pairs with stored results, and the sets that are still to be scored."""
-        found, lacking = dict(without_baseline(candidate)), []
+    def _pairs(
+        self, candidate: LoadedSuite, policy: Policy | None, source: Source
+    ) -> tuple[Pairs, list[StoredRun]]:
+        """Also return the runs that took the place of the baseline's stored results.
+
+        Only the sets that the baseline lacks, and that a check needs, are scored.
+        """
+        found, lacking, scored = dict(without_baseline(candidate)), [], []
+        stored: dict[SetName, LoadedRun] = {}
         for name, run in candidate.runs.items():
             try:
-                found[name] = self.pairing(LoadedRun.of(stored(run), "compare with"), run)
+                stored[name] = LoadedRun.of(source.stored(run), "compare with")
+                found[name] = self.pairing(stored[name], run)
             except NotComparableError as error:
                 checks = policy.checks_on(name) if policy and candidate.is_suite else None
                 if checks is not None and not any(check.needs_baseline for check in checks):
                     continue
-                if self.reevaluation is None:
+                if kept := self._kept(source, run):
+                    scored.append(kept[0])
+                    found[name] = kept[1]
+                elif self.reevaluation is None or isinstance(error, OtherClassesError):
                     where = f"In the set {name}: " if candidate.is_suite else ""
                     raise type(error)(f"{where}{error}") from None
-                lacking.append(name)
-        return found, lacking
+                else:
+                    lacking.append(name)
+        if lacking and source.again:
+            fresh = source.score(source.again, {n: candidate.runs[n] for n in lacking})
+            for name in lacking:
+                scored.append(own := most_alike(candidate.runs[name], fresh))
+                found[name] = _pair_fresh(own, candidate.runs[name])
+                keep(own, candidate.runs[name].manifest)
+        for name, paired in only_pairs(found).items() if policy else ():
+            found[name] = _with_changes(paired, stored.get(name), candidate.runs[name], source)
+        return found, scored
+
+    def _kept(self, source: Source, candidate: LoadedRun) -> tuple[StoredRun, Pair] | None:
+        """Find the run in which an earlier command scored the baseline on this data."""
+        if (model := source.model()) and (run := find_kept(model, candidate.manifest)):
+            run.origin = source.origin
+            with suppress(NotComparableError):
+                paired = self.pairing(LoadedRun.of(run, "compare with"), candidate)
+                note = f"The baseline was scored on this data before, in the run {run.id}."
+                return run, replace(paired, remarks=(*paired.remarks, note))
+        return None
 
 
-def _has_other_recipe(found: Pairs) -> bool:
-    sides = (
-        (each.baseline.manifest, each.candidate.manifest) for each in only_pairs(found).values()
-    )
-    return any(old.model.recipe_digest != new.model.recipe_digest for old, new in sides)
+def _with_changes(paired: Pair, stored: LoadedRun | None, whole: LoadedRun, source: Source) -> Pair:
+    """Say how the candidate's data differs from that of the baseline's stored result."""
+    if stored is None:
+        return paired
+    if paired.new_classes:
+        # A result that was scored for this very change no longer shows what the data was.
+        stored = source.original(whole) or stored
+        paired = replace(paired, baseline_doubts=tuple(doubt_new_classes(stored, whole)))
+    is_unchanged = stored is paired.baseline and not paired.new_classes
+    if is_unchanged or stored.manifest.set_name != whole.manifest.set_name:
+        return paired
+    return replace(paired, remarks=(*describe_changes(stored, whole), *paired.remarks))
 
 
 def _needs_history(policy: Policy) -> bool:
@@ -235,20 +252,11 @@ def _version(registry: Registry, reference: Reference, may_be_absent: bool) -> V
     return resolve(registry, reference)
 
 
-def _like(candidate: LoadedRun, baseline: StoredSuite) -> StoredRun:
-    """The baseline's run on the same data; else that of the same set, or else its first."""
-
-    def likeness(run: StoredRun) -> tuple[bool, bool]:
-        same_data = result_key(run.manifest) == result_key(candidate.manifest)
-        return same_data, run.manifest.set_name == candidate.manifest.set_name
-
-    return max(baseline.runs, key=likeness)
-
-
-def _pair_fresh(fresh: StoredSuite, candidate: LoadedSuite, sets: list[SetName]) -> Pairs:
-    runs = {name: candidate.runs[name] for name in sets}
+def _pair_fresh(baseline: StoredRun, candidate: LoadedRun) -> Pair:
     try:
-        return {n: pair(LoadedRun.of(_like(r, fresh), "compare with"), r) for n, r in runs.items()}
+        return pair_on_known_classes(LoadedRun.of(baseline, "compare with"), candidate)
+    except OtherClassesError:
+        raise
     except NotComparableError as error:
         raise TrackevalError(
             f"{error} The pipeline given to --reevaluate must read the candidate's data; "

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from trackeval.config.policy import Check
-from trackeval.errors import NotComparableError, TrackevalError, brief, listing
+from trackeval.errors import NotComparableError, OtherClassesError, TrackevalError, brief, listing
 from trackeval.gating.loaded_run import LoadedRun, SetName
 from trackeval.gating.pairing import Pair
 from trackeval.predict.doubts import Doubt
@@ -27,10 +27,12 @@ def with_former_holders(
 
     `checks` are those against the best holder, and `pair_with` may score a version first.
     """
-    earlier, unscored = [], {}
+    earlier, unscored, outgrown = [], {}, []
     for version in _contenders(history, checks, paired.candidate):
         try:
             earlier.append(pair_with(version))
+        except OtherClassesError:
+            outgrown.append(version.number)
         except TrackevalError as error:
             unscored[version.number] = brief(error)
     gaps = []
@@ -47,6 +49,9 @@ def with_former_holders(
             "once with --force; the promotions after that go by the holders that are left."
         )
     paired = replace(paired, earlier=tuple(earlier))
+    if outgrown:
+        note = f"The former holder(s) {listing(outgrown)} cannot answer this data's classes."
+        paired = replace(paired, remarks=(*paired.remarks, f"{note} They are left out."))
     if all(check.level != "block" for check in checks):
         return replace(paired, remarks=(*paired.remarks, *gaps))
     doubts = (Doubt("former-holders", text) for text in gaps)

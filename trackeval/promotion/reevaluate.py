@@ -1,6 +1,6 @@
 """`--reevaluate`: the baseline's weights, with their own recipe, on a pipeline's data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,16 +10,18 @@ from trackeval.config.documents import Document
 from trackeval.config.pipeline import DataOptions, Load, Pipeline, Track
 from trackeval.config.reader import ResolvedConfig, apply_overrides, to_document
 from trackeval.config.suite import with_sets
+from trackeval.data.class_lists import given_classes
 from trackeval.engine.job import Job
 from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.engine.run import dry_run, run, run_job
-from trackeval.errors import NotComparableError, TrackevalError, UsageError, brief, listing
-from trackeval.gating.loaded_run import SetName
+from trackeval.errors import TrackevalError, UsageError, brief, listing
+from trackeval.gating.loaded_run import LoadedRun, SetName
+from trackeval.gating.new_classes import labels_to_ignore
 from trackeval.predict.card import CODE, ModelCard, VersionCard
 from trackeval.predict.recipe import USERS
 from trackeval.registry.base import Registry, Version
-from trackeval.registry.results import open_result_to_compare
 from trackeval.registry.versions import download_version
+from trackeval.runs.listing import BASELINE_MARK
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
@@ -33,6 +35,8 @@ _RECIPE_KEYS = {
     "data": ("classes", "preprocess"),
     "evaluate": ("threshold",),
 }
+Candidates = Mapping[SetName, LoadedRun]
+"""The candidate's runs on the sets that a baseline is to be scored on."""
 _Config = ResolvedConfig[Pipeline]
 _HARMLESS_GUESSES = ("labels", "class")  # They are of the data, or checked against the weights.
 
@@ -41,7 +45,7 @@ _HARMLESS_GUESSES = ("labels", "class")  # They are of the data, or checked agai
 class Reevaluation:
     """The pipeline that scores a baseline which is not comparable as it is."""
 
-    pipeline: Path
+    pipeline: Path | None
     overrides: Sequence[str] = ()
     same_recipe: bool = False
     """The user's word that a baseline with no recipe on record has the pipeline's."""
@@ -49,6 +53,10 @@ class Reevaluation:
     """The overrides that are the user's word on that baseline's recipe."""
     task: str | None = None
     """The candidate's, for a pipeline that leaves its task to the checkpoint."""
+    data: str | None = None
+    """The `--data` of the candidate's run."""
+    ignored: Sequence[str] = ()
+    """The labels of the classes that the baseline does not know."""
     registry_uri: str | None = None
     progress: Progress = field(default_factory=Progress)
 
@@ -74,6 +82,13 @@ class Reevaluation:
         """Drop what the user has stated of the baseline's recipe, which is no word on others."""
         return replace(self, stated=(), same_recipe=self.same_recipe and not self.stated)
 
+    def without_new_classes(
+        self, known: Sequence[str] | None, candidates: Iterable[LoadedRun]
+    ) -> "Reevaluation":
+        """Leave out the samples of the classes that the candidate has beyond the `known` ones."""
+        labels = {label for run in candidates for label in labels_to_ignore(known or [], run)}
+        return replace(self, ignored=sorted(labels))
+
     def overrules(self, version: Version, result: Manifest, candidate: Manifest) -> bool:
         """Whether the user's word on another tool's version outranks a result that it has.
 
@@ -85,7 +100,7 @@ class Reevaluation:
             self.stated or (self.same_recipe and differs and guessed)
         )
 
-    def of_run(self, baseline: StoredRun, sets: Sequence[SetName]) -> StoredSuite:
+    def of_run(self, baseline: StoredRun, candidates: Candidates) -> StoredSuite:
         """Score the weights that a run evaluated."""
         model = baseline.manifest.model
         checkpoint = expand_known(model.path or "")
@@ -95,24 +110,21 @@ class Reevaluation:
                 f"{baseline.reference}: cannot be evaluated again, since its weights {where}. "
                 "Run the pipeline on them yourself, and name that run as the baseline."
             )
-        return self._of_recorded(checkpoint, model, sets)
+        return self._of_recorded(checkpoint, model, candidates)
 
     def of_version(
-        self, registry: Registry, version: Version, candidate: Manifest, sets: Sequence[SetName]
+        self, registry: Registry, version: Version, card: ModelCard | None, candidates: Candidates
     ) -> StoredSuite:
-        """Score a version, with the recipe of its results or its card if there is one."""
-        name = str(version.reference)
-        card: ModelCard | None = None
-        with suppress(NotComparableError):
-            result = open_result_to_compare(registry, version, candidate, self.progress).manifest
-            if result.model.digest and not self.overrules(version, result, candidate):
-                card = result.model
+        """Score a version, with the recipe in its results' `card` or its own, if there is one."""
+        name, runs = str(version.reference), list(candidates.values())
         if version.contents and card is None:
             card = VersionCard.find(download_version(registry, version, self.progress))
         if card:
-            fresh = self._of_recorded(name, card, sets)
+            fresh = self._of_recorded(name, card, candidates)
         else:
-            fresh = self._score(_only(self._unrecorded_config(name, candidate), sets))
+            again = self.without_new_classes(self._stated_classes(name), runs)
+            config = again._unrecorded_config(name, runs[0].manifest)
+            fresh = self._score(_only(config, list(candidates)))
         for each in fresh.runs:
             each.origin = name
         return fresh
@@ -133,10 +145,11 @@ class Reevaluation:
             )
 
     def _of_recorded(
-        self, checkpoint: str, model: ModelCard, sets: Sequence[SetName]
+        self, checkpoint: str, model: ModelCard, candidates: Candidates
     ) -> StoredSuite:
         self.warn_if_ignored(checkpoint)
-        fresh = self._score(self.recorded_config(checkpoint, model, sets), model)
+        again = self.without_new_classes(model.recipe.classes, candidates.values())
+        fresh = self._score(again.recorded_config(checkpoint, model, list(candidates)), model)
         if not _has_code_of(model, fresh.first.manifest.model):
             raise TrackevalError(
                 f"{checkpoint} was evaluated with other code than {model.recipe.architecture} has "
@@ -147,7 +160,14 @@ class Reevaluation:
         return fresh
 
     def _score(self, config: _Config, card: ModelCard | None = None) -> StoredSuite:
-        return run_job(run, Job(config, registry_uri=self.registry_uri, card=card), self.progress)
+        fresh = run_job(run, Job(config, registry_uri=self.registry_uri, card=card), self.progress)
+        (fresh.path / BASELINE_MARK).touch()
+        return fresh
+
+    def _stated_classes(self, checkpoint: str) -> list[str] | None:
+        if "classes" not in _recipe_keys(self.stated):
+            return None
+        return given_classes(getattr(self._config(checkpoint).settings.data, "classes", None))
 
     def _unrecorded_config(self, checkpoint: str, candidate: Manifest) -> _Config:
         """Settle a recipe that is not on record by what the files and the user say, or refuse."""
@@ -191,10 +211,20 @@ class Reevaluation:
 
     def _config(self, checkpoint: str) -> _Config:
         config = read_pipeline(
-            self.pipeline, self.overrides, checkpoint=checkpoint, default_task=self.task
+            self.pipeline,
+            self.overrides,
+            checkpoint=checkpoint,
+            data=self.data,
+            default_task=self.task,
         )
+        if self.ignored:
+            config = _with_data(config, self._ignoring)
         whole = config.settings.load.model_copy(update={"passage_checkpoint": None, "base": None})
         return _changed(config, registration=None, load=whole)
+
+    def _ignoring(self, options: DataOptions) -> DataOptions:
+        ignore = [*getattr(options, "ignore", ()), *self.ignored]
+        return options.model_copy(update={"ignore": ignore})
 
     def _as_stated(self, config: _Config) -> _Config:
         """The pipeline without its recipe, which is the candidate's, but for the overrides."""

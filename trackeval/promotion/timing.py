@@ -7,7 +7,7 @@ from trackeval.config.policy import Policy
 from trackeval.config.suite import for_set
 from trackeval.distributed.group import ProcessGroup
 from trackeval.engine.job import Job
-from trackeval.gating.loaded_run import LoadedRun, SetName
+from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.pairing import Pair, Pairs, only_pairs
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.registry.references import is_reference
@@ -16,12 +16,15 @@ from trackeval.utils.progress import Progress
 from trackeval.utils.secrets import expand_known
 
 
-def with_timings(pairs: Pairs, policy: Policy, again: Reevaluation) -> Pairs:
+def with_timings(
+    pairs: Pairs, candidate: LoadedSuite, policy: Policy, again: Reevaluation
+) -> Pairs:
     """Time the two models on each set where the policy has a margin on their latency."""
     found = dict(pairs)
     for name, paired in only_pairs(pairs).items():
         if any(check.metric in LATENCIES and check.has_margin for check in policy.checks_on(name)):
-            found[name] = _timed(paired, name, again)
+            known, whole = paired.baseline.manifest.classes, candidate.runs[name]
+            found[name] = _timed(paired, name, again.without_new_classes(known, [whole]))
     return found
 
 

@@ -78,6 +78,8 @@ class ReportPart:
         levels = Levels.of(verdict.confidence, verdict.candidates) if verdict else TWO_SIDED_95
         self.run, self.paired, self.verdict = run, paired, verdict
         self.name = run.manifest.set_name
+        self.compared = paired.candidate if paired else run
+        """The run without any classes that the baseline does not know."""
         self.comparison = compare_pair(paired, levels) if paired else None
         """With a verdict, its intervals are made as the checks' bounds are."""
         self.panels = run.scoring.panels(run.records)
@@ -126,13 +128,14 @@ class ReportPart:
 
     @cached_property
     def baseline_curves(self) -> dict[str, Curve]:
-        curves = self.run.scoring.curves(self.paired.aligned) if self.paired else []
-        return {curve.name: curve for curve in curves}
+        if not self.paired or self.paired.new_classes:  # They would be of other samples.
+            return {}
+        return {curve.name: curve for curve in self.run.scoring.curves(self.paired.aligned)}
 
     def _choose_samples(self) -> NDArray[np.intp]:
         """Each group's worst first, then each one's second, so that a filter finds some of each."""
-        records, column = self.run.records, self.run.scoring.group_column
-        severity = self.run.scoring.severity(records)
+        records, column = self.compared.records, self.run.scoring.group_column
+        severity = self.compared.scoring.severity(records)
         if self.paired:
             change = self.paired.improvements
             rows = np.flatnonzero(change < 0)
@@ -146,11 +149,11 @@ class ReportPart:
         return rows[np.sort(np.argsort(turns, kind="stable")[:most])]
 
     def _describe(self, rows: NDArray[np.intp]) -> list[dict[str, Any]]:
-        scoring = self.run.scoring
+        scoring = self.compared.scoring
         samples = [
             describe_sample(scoring, row)
             | {"group": row.get(scoring.group_column or "", ""), "row": row}
-            for row in self.run.records.select(rows)
+            for row in self.compared.records.select(rows)
         ]
         if self.paired:
             for sample, earlier in zip(samples, self.paired.ordered.select(rows), strict=True):

@@ -41,7 +41,7 @@ def verdict_blocks(verdict: GateResult, title: str) -> list[str]:
 
 
 def _results(part: ReportPart) -> list[str]:
-    metrics, samples = _table(part.metrics()), f"{part.run.records.rows:,} samples"
+    metrics, samples = _table(part.metrics()), f"{part.compared.records.rows:,} samples"
     if not (comparison := part.comparison):
         return [metrics, f"On {samples}."]
     return [

@@ -11,6 +11,8 @@ from trackeval.runs.suite import SUITE, StoredSuite, open_folder, suite_status
 from trackeval.utils.files import home, write_text
 
 RUNS, ELSEWHERE = Path(".trackeval/runs"), Path(".trackeval/elsewhere")
+BASELINE_MARK = ".baseline"
+"""This file is in a run that was made only to compare with, which `latest` never means."""
 _SUMMARY_START = 16_384  # Its metrics come before its large tables.
 
 
@@ -40,7 +42,10 @@ def find_folder(reference: str) -> Path:
         return Path(reference)
     if (RUNS / reference).exists():
         return RUNS / reference
-    found = (row["path"] for row in list_runs() if reference in ("latest", row["id"]))
+    found = (row["path"] for row in list_runs() if row["id"] == reference)
+    if reference == "latest":
+        paths = (row["path"] for row in list_runs())
+        found = (path for path in paths if not Path(path, BASELINE_MARK).exists())
     return Path(next(found, reference))
 
 

@@ -134,6 +134,28 @@ class Scoring:
         """Another run's records of the same samples, in this run's terms."""
         return baseline
 
+    def model_classes(self) -> list[str]:
+        """The classes that the model can answer, if the run records them."""
+        return self.manifest.model.recipe.classes or []
+
+    def labelled_classes(self, records: Records) -> list[str]:
+        """The classes that have samples, for a task whose labels are matched by name."""
+        return []
+
+    def without_classes(
+        self, records: Records, names: Sequence[str], baseline: Records
+    ) -> tuple[Manifest, pa.Table] | None:
+        """The run as it can be compared with a baseline that does not know these classes."""
+        return None
+
+    def labels_to_ignore(self, records: Records, names: Sequence[str]) -> list[str]:
+        """The `data.ignore` that leaves out what `without_classes` does, if there is one."""
+        return []
+
+    def class_check(self, metric: str, name: str) -> dict[str, Any] | None:
+        """The keys that turn a check on the whole data into one on a class, if any do."""
+        return None
+
     def caveats(self, baseline: Records, own: Records) -> list[str]:
         """What a reader must know of a comparison with these records, as they were stored."""
         return []

@@ -1,7 +1,7 @@
 """Classification metrics, with scikit-learn's conventions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,13 +28,31 @@ def class_counts(records: Columns, weights: Floats) -> tuple[Floats, Floats, Flo
 
 
 def _macro(
-    denominator: Callable[[Floats, Floats], Floats], records: Columns, weights: Floats
+    denominator: Callable[[Floats, Floats], Floats],
+    left_out: Sequence[int],
+    records: Columns,
+    weights: Floats,
 ) -> float:
     """Average over the classes that occur as a label or a prediction; 0/0 counts as 0."""
     hits, support, predicted = class_counts(records, weights)
     below = denominator(support, predicted)
     scores = np.divide(hits, below, out=np.zeros_like(hits), where=below > 0)
-    return float(scores[support + predicted > 0].mean())
+    counts = support + predicted > 0
+    counts[[index for index in left_out if index < len(counts)]] = False
+    return float(scores[counts].mean())
+
+
+def macro_averages(left_out: Sequence[int] = ()) -> dict[str, Metric]:
+    """A class that is `left_out` has no samples. Predicting it costs the true class its recall."""
+    denominators: dict[str, Callable[[Floats, Floats], Floats]] = {
+        "precision_macro": lambda _, predicted: predicted,
+        "recall_macro": lambda support, _: support,
+        "f1_macro": lambda support, predicted: (support + predicted) / 2,
+    }
+    return {
+        name: _over_classes(name, compute=partial(_macro, denominator, left_out))
+        for name, denominator in denominators.items()
+    }
 
 
 def _balanced_accuracy(records: Columns, weights: Floats) -> float:
@@ -96,9 +114,7 @@ METRICS = {
         _share("accuracy", _PAIR, per_sample=lambda r: r["label"] == r["prediction"]),
         Metric.mean("loss", higher_is_better=False, bounds=(0, math.inf)),
         _over_classes("balanced_accuracy", compute=_balanced_accuracy),
-        _over_classes("precision_macro", compute=partial(_macro, lambda _, predicted: predicted)),
-        _over_classes("recall_macro", compute=partial(_macro, lambda support, _: support)),
-        _over_classes("f1_macro", compute=partial(_macro, lambda support, p: (support + p) / 2)),
+        *macro_averages().values(),
         _share(
             "calibration_error",
             (*_PAIR, "confidence"),

@@ -33,6 +33,7 @@ from trackeval.tasks.classification.metrics import (
     METRICS,
     calibration_bins,
     class_counts,
+    macro_averages,
     top_k_accuracy,
 )
 from trackeval.tasks.classification.thresholds import positive_class
@@ -52,9 +53,11 @@ class ClassificationScoring(Scoring):
             self._classes.index(positive_class(named, self._classes, {})) if named else 1
         )
         self._titles = [title.partition(",")[0] for title in titles] if titles else self._classes
+        left_out = manifest.extra("left_out_classes")
+        self._metrics = METRICS | macro_averages(left_out) if left_out else METRICS
 
     def metrics(self) -> list[Metric]:
-        metrics = [m for m in METRICS.values() if m.name != "roc_auc" or len(self._classes) == 2]
+        metrics = [m for n, m in self._metrics.items() if n != "roc_auc" or len(self._classes) == 2]
         if len(self._classes) > 5:
             metrics.insert(1, top_k_accuracy(5))
         if len(self._classes) == 2:
@@ -76,7 +79,7 @@ class ClassificationScoring(Scoring):
                 f"{name} is for two classes, but the model has {count}. In a policy, {each}use a "
                 f"macro average such as {name if name in PER_CLASS else 'f1'}_macro."
             )
-        return class_metric(name, self._positive) if name in BINARY else METRICS.get(name)
+        return class_metric(name, self._positive) if name in BINARY else self._metrics.get(name)
 
     def per_class(self, name: str, records: Records) -> dict[str, Metric]:
         if name not in PER_CLASS:
@@ -163,6 +166,28 @@ class ClassificationScoring(Scoring):
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
         return Records(renumbered(baseline, own, manifest.classes, self._classes))
+
+    def labelled_classes(self, records: Records) -> list[str]:
+        return [self._classes[index] for index in np.unique(records["label"])]
+
+    def without_classes(
+        self, records: Records, names: Sequence[str], baseline: Records
+    ) -> tuple[Manifest, pa.Table]:
+        """A sample that is taken for one of those classes still counts as wrong."""
+        indices = list(map(self._classes.index, names))
+        manifest = self.manifest.model_copy(update={"left_out_classes": indices})
+        return manifest, records.taken(np.flatnonzero(~np.isin(records["label"], indices)))
+
+    def labels_to_ignore(self, records: Records, names: Sequence[str]) -> list[str]:
+        is_named = np.isin(records["label"], list(map(self._classes.index, names)))
+        return sorted(set(records["label_name"][is_named]))
+
+    def class_check(self, metric: str, name: str) -> dict[str, Any] | None:
+        rate = "recall" if metric == "balanced_accuracy" else metric.removesuffix("_macro")
+        if rate in PER_CLASS:
+            return {"metric": rate, "per_class": [name]}
+        known = self.known_metric(metric)
+        return {"slice": {"label": name}} if known and known.per_sample else None
 
     def probability_differences(self, baseline: Records, own: Records) -> Floats | None:
         """Of the two that the records keep: the label's, and the predicted class's."""

@@ -157,6 +157,9 @@ class DetectionScoring(Scoring):
                 outline(box, colour, 2, " ".join(self.manifest.classes[n].split())[:20])
         return {"got": picture}
 
+    def labelled_classes(self, records: Records) -> list[str]:
+        return list(self.per_class("ap", records))
+
     def properties(self, records: Records) -> dict[str, pa.Array]:
         areas = [each[each >= 0] for each in records["true_areas"]]
         sides = [np.sqrt(each).mean().round() if len(each) else np.nan for each in areas]

@@ -4,6 +4,7 @@ In `f1_macro`, a label that is neither true nor predicted counts as 0. `average_
 mean over the labels that have a sample, and `roc_auc` over those that also have one without.
 """
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from trackeval.predict.digests import json_digest
 from trackeval.predict.thresholds import labels_chosen, sigmoid
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel, Table
@@ -21,6 +23,7 @@ from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared
 from trackeval.stats.thresholds import RatesByScore, fit
 from trackeval.summary.scoring import Scoring
+from trackeval.tasks.multi_label.labels import as_label
 
 KIND = "multi-label"
 _CURVE_POINTS = 200
@@ -176,6 +179,39 @@ class MultiLabelScoring(Scoring):
         order = [manifest.classes.index(name) for name in self.manifest.classes]
         vectors = [name for name in (*counts.COUNTS, "logits") if name in baseline]
         return Records(baseline.replaced({name: baseline[name][:, order] for name in vectors}))
+
+    def labelled_classes(self, records: Records) -> list[str]:
+        return [self.manifest.classes[n] for n in np.flatnonzero(records["labelled"].sum(0))]
+
+    def without_classes(
+        self, records: Records, names: Sequence[str], baseline: Records
+    ) -> tuple[Manifest, pa.Table]:
+        """Drop those labels from every sample, and the samples that were added with them.
+
+        A custom metric's stored values are of all labels, so they go too.
+        """
+        is_kept = np.array([name not in names for name in self.manifest.classes])
+        classes = [name for name in self.manifest.classes if name not in names]
+        truth, said = (records[name][:, is_kept] for name in ("labelled", "predicted"))
+        columns = decided_columns(truth, said)
+        if "logits" in records:
+            columns = scored_columns(truth, records["logits"][:, is_kept], None) | columns
+        labels = (set(json.loads(text)).difference(names) for text in records["label_name"])
+        kind = records.column("label_name").type
+        columns["label_name"] = pa.array(map(as_label, labels), kind)
+        table = records.replaced(columns)
+        table = table.drop_columns([n for n in records.names if n.startswith("metric.")])
+        scored = set(baseline["id"])
+        has_none = ~records["labelled"][:, ~is_kept].any(1)
+        rows = has_none | np.array([name in scored for name in records["id"]])
+        data = self.manifest.data.model_copy(update={"context": json_digest(sorted(classes))})
+        manifest = self.manifest.model_copy(update={"classes": classes, "data": data})
+        return manifest, table.filter(pa.array(rows))
+
+    def class_check(self, metric: str, name: str) -> dict[str, Any] | None:
+        rate = "f1" if metric in ("f1_micro", "f1_macro") else metric
+        is_rate = rate in ("f1", *_ON_REQUEST, "average_precision", "roc_auc")
+        return {"metric": rate, "per_class": [name]} if is_rate else None
 
     def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
         return np.asarray((baseline["predicted"] == own["predicted"]).all(1))

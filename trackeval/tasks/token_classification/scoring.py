@@ -104,6 +104,12 @@ class EntityScoring(Scoring):
     def per_class(self, name: str, records: Records) -> dict[str, Metric]:
         return counts.rate_of_each(name, records, self.manifest.classes)
 
+    def model_classes(self) -> list[str]:
+        return [kind for tag in super().model_classes() if (kind := parse(tag)[1])]
+
+    def labelled_classes(self, records: Records) -> list[str]:
+        return list(self.per_class("f1", records))
+
     def sample_score(self, records: Columns) -> Floats:
         return np.asarray(-counts.mistakes(records))
 

@@ -1,0 +1,36 @@
+"""The runs that `--reevaluate` has made on this machine, so that a model is scored only once."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from trackeval.errors import TrackevalError
+from trackeval.predict.digests import json_digest
+from trackeval.predict.identity import ModelIdentity
+from trackeval.registry.results import result_key
+from trackeval.runs.manifest import Manifest
+from trackeval.runs.run import StoredRun
+from trackeval.utils.cache import cache_root
+from trackeval.utils.files import write_text
+
+
+def keep(run: StoredRun, candidate: Manifest) -> None:
+    """Note where the run is that scored a baseline on this candidate's data."""
+    with suppress(OSError, UnicodeError):
+        write_text(_note(ModelIdentity.of(run.manifest.model), candidate), str(run.path))
+
+
+def find_kept(model: ModelIdentity, candidate: Manifest) -> StoredRun | None:
+    """Return that run, unless it has been removed, replaced or damaged since."""
+    with suppress(OSError, TrackevalError):
+        run = StoredRun(Path(_note(model, candidate).read_text("utf-8")))
+        if run.finished and not model.difference(ModelIdentity.of(run.manifest.model)):
+            run.records()
+            return run
+    return None
+
+
+def _note(model: ModelIdentity, candidate: Manifest) -> Path:
+    """It is outside the working folder, where a pull request could supply one."""
+    metrics = {name: each.code for name, each in sorted(candidate.own_metrics.items())}
+    key = [model.digest, model.recipe_digest, model.code, result_key(candidate), metrics]
+    return cache_root() / "rescored" / json_digest(key)[3:35]
