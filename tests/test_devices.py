@@ -43,6 +43,8 @@ def test_what_nvjpeg_fails_on_is_counted_for_every_checkpoint(jpegs, monkeypatch
         ImageReader(STEPS, None, device).read(jpegs, Counter(), read_image)
         for device in (None, CPU)
     )
+    for ours, theirs in zip(devices, pillows, strict=True):
+        assert ours.properties == pytest.approx(theirs.properties, abs=0.005)
     failing_on(jpegs[1], "nvjpegDecodeBatched failed: 4", monkeypatch)
     reader = ImageReader(STEPS, SampleCache(1e7), CPU)
     for _ in range(2):

@@ -120,7 +120,7 @@ def test_a_border_has_the_colour_of_its_own_mean(photos):
     content = Path("val/a/0000.png").read_bytes()
     for mean in (0.2, 0.8):
         steps = Transform(resize="border", size=4, crop_pct=2, mean=[mean] * 3)
-        pixels = PixelDecoder(steps, DiskCache.open()).pixels(content, "digest", Counter())
+        pixels, _ = PixelDecoder(steps, DiskCache.open()).decode(content, "digest", Counter())
         assert pixels[0, 0, 0] == 255 * mean
 
 

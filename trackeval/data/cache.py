@@ -5,8 +5,10 @@ from collections import Counter
 
 from torch import Tensor
 
-CachedSample = tuple[Tensor, Counter[str]]
-"""A sample, and the notes that its decoding made."""
+from trackeval.data.image_properties import ImageProperties
+
+CachedSample = tuple[Tensor, ImageProperties, Counter[str]]
+"""An image's pixels and properties, and the notes that its decoding made."""
 
 _BOOKKEEPING_BYTES = 1000
 

@@ -12,6 +12,7 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
+from trackeval.data.image_properties import ImageProperties, from_pixels, pairs
 from trackeval.errors import UsageError
 from trackeval.predict.decoding import MAX_PIXELS
 from trackeval.predict.transforms import ImageSteps, Transform
@@ -48,10 +49,29 @@ def is_ordinary(content: bytes) -> bool:
         return False
 
 
-def decode_all(contents: Sequence[bytes], steps: Transform, device: torch.device) -> list[Tensor]:
+def decode_all(
+    contents: Sequence[bytes], steps: Transform, device: torch.device
+) -> list[tuple[Tensor, ImageProperties]]:
     """Raises RuntimeError if any file cannot be decoded."""
     encoded = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in contents]
-    return [_prepared(image, steps) for image in _decoder()(encoded, mode="RGB", device=device)]
+    images = _decoder()(encoded, mode="RGB", device=device)
+    properties = _properties(images)
+    return list(zip((_prepared(image, steps) for image in images), properties, strict=True))
+
+
+def _properties(images: Sequence[Tensor]) -> list[ImageProperties]:
+    """Only the few pixels that are looked at leave the device, those of all images together."""
+    sizes = [(image.shape[2], image.shape[1]) for image in images]
+    points = [[point for pair in pairs(*size) for point in pair] for size in sizes]
+    picked = [
+        image[:, [y for _, y in own], [x for x, _ in own]]
+        for image, own in zip(images, points, strict=True)
+    ]
+    colours = iter(torch.cat(picked, 1).T.tolist())
+    return [
+        from_pixels({point: next(colours) for point in own}, *size)
+        for own, size in zip(points, sizes, strict=True)
+    ]
 
 
 @cache

@@ -25,7 +25,7 @@ _BATCH_VALUES = {"cpu": 32 * 3 * 224 * 224, "cuda": 128 * 3 * 224 * 224, "mps": 
 
 
 class ImageFiles(SampleInputs):
-    """Gives each image's pixels, and records its path and its hash."""
+    """Gives each image's pixels, and records its path, its hash and its properties."""
 
     takes = "images"
 
@@ -63,7 +63,7 @@ class ImageFiles(SampleInputs):
             if isinstance(found, UnreadableSampleError):
                 raise found
             shown = os.fsdecode(sample.input).encode(errors="replace").decode()
-            sample.row |= {"image": shown, "hash": found.hash}
+            sample.row |= {"image": shown, "hash": found.hash, **found.properties._asdict()}
             sample.input = found.pixels
 
         batch.complete(take)

@@ -8,6 +8,7 @@ import torch
 
 from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
+from trackeval.data.image_properties import ImageProperties
 from trackeval.data.pixels import PixelDecoder
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import content_hash, json_digest
@@ -29,6 +30,7 @@ class Decoding(NamedTuple):
 
 class DecodedImage(NamedTuple):
     pixels: torch.Tensor
+    properties: ImageProperties
     hash: str
 
 
@@ -56,37 +58,35 @@ class ImageReader:
     def read(
         self, paths: Iterable[str], notes: Counter[str], load: Callable[[str], bytes]
     ) -> list[DecodedImage | UnreadableSampleError]:
-        found: list[DecodedImage | UnreadableSampleError] = []
+        found: dict[int, DecodedImage | UnreadableSampleError] = {}
         waiting: dict[int, _File] = {}
-        for path in paths:
+        for place, path in enumerate(paths):
             try:
                 content = load(path)
             except (OSError, ValueError) as error:
-                found.append(_unreadable(path, error))
+                found[place] = _unreadable(path, error)
                 continue
             digest = content_hash(content)
             if self._cache is not None and (kept := self._cache.get(digest, self._recipe)):
-                notes.update(kept[1])
-                found.append(DecodedImage(kept[0], digest))
+                notes.update(kept[2])
+                found[place] = DecodedImage(kept[0], kept[1], digest)
             elif self._on_device and gpu_jpeg.is_ordinary(content):
-                waiting[len(found)] = _File(path, content, digest)
-                found.append(DecodedImage(torch.empty(0), digest))
+                waiting[place] = _File(path, content, digest)
             else:
-                found.append(self._with_pillow(_File(path, content, digest), notes))
-        for place, image in zip(waiting, self._on_gpu(list(waiting.values()), notes), strict=True):
-            found[place] = image
-        return found
+                found[place] = self._with_pillow(_File(path, content, digest), notes)
+        found.update(zip(waiting, self._on_gpu(list(waiting.values()), notes), strict=True))
+        return [found[place] for place in range(len(found))]
 
     def _with_pillow(
         self, file: _File, notes: Counter[str], *remarks: str
     ) -> DecodedImage | UnreadableSampleError:
         own = Counter(remarks)
         try:
-            pixels = self._decoder.pixels(file.content, file.hash, own)
+            pixels, properties = self._decoder.decode(file.content, file.hash, own)
         except (OSError, ValueError, UnreadableSampleError) as error:
             return _unreadable(file.path, error)
         notes.update(own)
-        return self._kept(torch.from_numpy(pixels), file.hash, own)
+        return self._kept(DecodedImage(torch.from_numpy(pixels), properties, file.hash), own)
 
     def _on_gpu(
         self, files: list[_File], notes: Counter[str]
@@ -105,12 +105,12 @@ class ImageReader:
                 ) from None
             return [self._with_pillow(files[0], notes, _BY_PILLOW)]
         pairs = zip(images, files, strict=True)
-        return [self._kept(image, file.hash, Counter()) for image, file in pairs]
+        return [self._kept(DecodedImage(*image, file.hash), Counter()) for image, file in pairs]
 
-    def _kept(self, pixels: torch.Tensor, digest: str, notes: Counter[str]) -> DecodedImage:
+    def _kept(self, image: DecodedImage, notes: Counter[str]) -> DecodedImage:
         if self._cache is not None:
-            self._cache.put(digest, self._recipe, (pixels.cpu(), notes))
-        return DecodedImage(pixels, digest)
+            self._cache.put(image.hash, self._recipe, (image.pixels.cpu(), image.properties, notes))
+        return image
 
 
 def _unreadable(path: str, error: Exception) -> UnreadableSampleError:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from trackeval.config.pipeline import ColumnNames
 from trackeval.data.collating import Collator
 from trackeval.data.composed import SampleInputs
 from trackeval.data.dataset import Sample
+from trackeval.data.image_properties import ImageProperties, properties_of
 from trackeval.data.items import Items, shortest_first, take_apart
 from trackeval.data.schema import DataSchema
 from trackeval.data.texts import text_columns, text_keys
@@ -57,9 +59,25 @@ class ItemInputs(SampleInputs):
     def columns(self, sample: Sample) -> Mapping[str, Any]:
         """A mapping's own `hash` stands in for that of its content."""
         own = sample.input.get("hash") if isinstance(sample.input, Mapping) else None
-        if isinstance(own, str):
-            return {"hash": own}
-        return {"hash": self._items.content_hash(sample.origin, self.content(sample.input))}
+        if not isinstance(own, str):
+            own = self._items.content_hash(sample.origin, self.content(sample.input))
+        return {"hash": own, **self._properties(sample.input)}
+
+    def image(self, item: Any) -> Any:
+        """Return the part of a sample that may be a PIL image."""
+        return self.pick(item)
+
+    @cached_property
+    def _has_images(self) -> bool:
+        """A tensor may have been normalised, so it tells nothing sure of its image."""
+        return self.takes == "images" and isinstance(self.image(self._items.first), Image.Image)
+
+    def _properties(self, item: Any) -> Mapping[str, Any]:
+        if not self._has_images:
+            return {}
+        if isinstance(image := self.image(item), Image.Image):
+            return properties_of(image)._asdict()
+        return dict.fromkeys(ImageProperties._fields)
 
 
 def labelled_inputs(items: Items, takes: str, named: ColumnNames) -> ItemInputs:

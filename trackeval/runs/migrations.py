@@ -85,10 +85,10 @@ def upgraded(kind: Kind, document: Document, where: object) -> Document:
 
 
 def like_begun_records(table: pa.Table, begun: Records) -> pa.Table:
-    """Return new rows for a resumed run. One that began without content hashes gets none."""
-    if "hash" in begun:
-        return table
-    return table.select([name for name in table.column_names if name != "hash"])
+    """Return new rows for a resumed run. It gets no hashes or properties if it began without."""
+    absent = {"width", "height", "brightness", "sharpness"}.difference(begun.names)
+    absent |= set() if "hash" in begun else {"hash"}
+    return table.select([name for name in table.column_names if name not in absent])
 
 
 def with_label_names(old: pa.Table, new: pa.Table, before: Manifest, after: Manifest) -> pa.Table:

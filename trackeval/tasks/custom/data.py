@@ -16,6 +16,7 @@ from trackeval.data.composed import ComposedDataset, Targets
 from trackeval.data.content import sample_hash
 from trackeval.data.dataset import Batch, DataInfo, Sample
 from trackeval.data.image_inputs import ImageFiles
+from trackeval.data.image_properties import ImageProperties
 from trackeval.data.images import is_image_name
 from trackeval.data.imagesets import list_images
 from trackeval.data.item_inputs import ItemInputs
@@ -83,6 +84,9 @@ class WholeItems(ItemInputs):
     def examples(self) -> list[Any]:
         return [WholeSample(item, self._image, self._items.collate) for item in super().examples()]
 
+    def image(self, item: Any) -> Any:
+        return item[self._image]
+
     def begin(self, predictor: Predictor, info: DataInfo) -> None:
         if self._labelled:
             info.columns.append("label_name")
@@ -120,7 +124,7 @@ class ImagesWithCells(ImageFiles):
         cells = {
             "label" if name == "label_name" else name.removeprefix("data."): cell
             for name, cell in sample.row.items()
-            if name not in ("image", "hash")
+            if name not in ("image", "hash", *ImageProperties._fields)
         }
         return WholeSample(cells | {"image": sample.input}, "image")
 
