@@ -35,7 +35,7 @@ def test_each_refused_version_counts_once_until_a_promotion(team, project, gate,
     assert tries == [1, 1, 2]
     assert gate(project.run(checkpoint=poor(1)))["candidates"] == 2
     verdict = gate(good)
-    assert verdict["candidates"] == 3 and "2 were refused" in " ".join(verdict["notes"])
+    assert verdict["candidates"] == 3 and "with 2 refused" in " ".join(verdict["notes"])
 
     paint(Path("val/red/new.png"), "red")
     again = ("--baseline", team.alias, "--policy", team.policy, "--reevaluate", project.pipeline)

@@ -12,7 +12,7 @@ def selection_notes(candidates: int, swept: int, refused: int) -> list[str]:
     notes = []
     if candidates > 1:
         counted = refused and candidates == swept + refused
-        why = f", of which {refused:,} were refused since the last promotion" if counted else ""
+        why = f", with {refused:,} refused since the last promotion" if counted else ""
         notes.append(f"The bounds allow for the choice among {candidates:,} candidates{why}.")
     if swept > candidates:
         notes.append(f"The policy has `candidates: {candidates}`, but the sweep tried {swept:,}.")
