@@ -151,6 +151,7 @@ def test_a_bad_conversation_names_its_line():
         (turns("w1", "w2", roles=("user", "critic")), "line 2, message 2: has the role 'critic'"),
         (turns(picture, "w2"), "line 2, message 1: has the content {'type': 'image_url'"),
         (turns("w1", "w2", keys=("role", "text")), "line 2, message 1: has no `content`"),
+        (turns(None, "w2"), "line 2, message 1: has no `content`"),
         ("w1", "line 2: has 'w1' for its messages"),
         (turns("w1"), "line 2: it has no turn of the assistant"),
     ):

@@ -148,6 +148,12 @@ def test_labels_that_could_be_read_in_two_ways_need_their_list():
     assert imported("a.csv", LABELLING, "data.classes=[a,b,c]").metrics["f1_micro"] == 0.75
 
 
+def test_an_accents_two_encodings_are_one_label():
+    rows = "id,labels,prediction\n0,caf\u00e9,cafe\u0301\n1,cafe\u0301|tea,caf\u00e9|tea\n"
+    Path("a.csv").write_text(rows, encoding="utf-8")
+    assert imported("a.csv", LABELLING).metrics["f1_micro"] == 1
+
+
 def test_lists_are_no_classes():
     assert "line 2: labels is a list" in refusal(write_labels(list))
     write_labels(lambda names: [{"label": name, "score": 0.9} for name in names])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trackeval.data.written_values import parse_nested
-from trackeval.errors import TrackevalError, listing
+from trackeval.errors import TrackevalError
 from trackeval.predict.chat import ASSISTANT, Message
 
 _CALL = "function_call"
@@ -46,13 +46,13 @@ def _message(entry: dict[str, Any], where: str) -> Message:
         raise TrackevalError(
             f"{where}: has the role {written!r:.40}. Use system, user, assistant or tool."
         )
-    content = fields.pop("content", None) or fields.pop("value", "")
+    content = fields.pop("content", fields.pop("value", None))
     calls = fields.pop("tool_calls", None) or fields.pop(_CALL, None)
     if written == _CALL:
         content, calls = "", content
-    if not (entry.keys() & {"content", "value"} or calls):
-        raise TrackevalError(f"{where}: has no `content`, but {listing(entry)}. Rename its text.")
-    message = {"role": _ROLES[written], "content": _text(content, where), **fields}
+    if content is None and not calls:
+        raise TrackevalError(f"{where}: has no `content`. Give it its text under that name.")
+    message = {"role": _ROLES[written], "content": _text(content or "", where), **fields}
     return message | {"tool_calls": _calls(calls, where)} if calls else message
 
 

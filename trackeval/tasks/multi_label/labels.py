@@ -8,6 +8,7 @@ from typing import Any
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.tables import DataTable
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.text_files import composed
 from trackeval.tasks.multi_label.cells import FLAGS, cells_of, names_in, split, word
 
 LIST_HEADERS = ("labels", "label", "tags", "targets", "target", "classes", "categories", "y")
@@ -58,10 +59,13 @@ def read_lists(
     size = len(names or cells[0])
     if size > 1 and all(is_multi_hot(cell, size) for cell in cells):
         return [of_multi_hot(cell, names) for cell in cells]
-    return [
+    found = (
         [label_named(entry, names, known, table.where(row)) for entry in cell]
         for row, cell in enumerate(cells)
-    ]
+    )
+    # An accent's two encodings are one label.
+    spelled = {composed(name): name for name in sorted(seen)}
+    return [[n if known else spelled.get(composed(n), n) for n in each] for each in found]
 
 
 def is_multi_hot(entries: Sequence[Any], size: int) -> bool:
