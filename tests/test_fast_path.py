@@ -222,7 +222,8 @@ def test_an_onnx_export_is_gated_against_its_source(fixed, sqlite_uri):
 
     assert losses_of(run) == pytest.approx(expected, abs=1e-5)
     assert manifest_of(run)["model"]["parameters"] == 4 * 27 + 4 + 16 * 3 + 3
-    policy = write_policy({"metric": "loss", "max_regression": 1e-5, "method": "point"})
+    check = {"metric": "loss", "max_regression": 1e-5, "method": "point"}
+    policy = write_policy(check, allow={"doubts": ["chance"]})  # The weights are random.
     assert trackeval.gate(run, policy, baseline=noise())
     cli_json("register", "export", "--model", "models:/m", "--registry-uri", sqlite_uri)
     assert_same_run(noise(checkpoint="models:/m/1", registry_uri=sqlite_uri), run)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import transformers
 
 import trackeval
 from tests.kit import transformers as tiny
@@ -111,6 +112,27 @@ def test_it_gets_the_checkpoints_tokenizer_and_its_code_runs_only_if_allowed():
         trackeval.load(run.path)
     answers = trackeval.load(run.path, allow_code=True).predict(texts)
     assert [each["norm"] for each in answers] == pytest.approx(expected, abs=1e-5)
+
+
+def test_it_gets_the_checkpoints_processor_but_keeps_a_default_of_its_own(project):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.ViTConfig(image_size=8, patch_size=4, intermediate_size=8, **sizes)
+    transformers.ViTModel(config).save_pretrained("model")
+    transformers.ViTImageProcessor(size={"height": 8, "width": 8}).save_pretrained("model")
+    Path("own.py").write_text(
+        "from PIL import Image\nfrom trackeval import Metric\n"
+        "class Green:\n"
+        "    metrics = [Metric.mean('green', higher_is_better=True)]\n"
+        "    def score(self, model, batch, processor, tokenizer=3):\n"
+        "        made = processor([Image.open(x) for x in batch['file']], return_tensors='pt')\n"
+        "        return {'green': tokenizer * made['pixel_values'][:, 1, 7, 7]}\n"
+    )
+    Path("val.csv").write_text("id,file\na,val/green/0.png\nb,val/red/0.png\n")
+    settings = ["task=own.py:Green", "track=none"]
+
+    run = trackeval.run(None, settings, checkpoint="model", data="val.csv")
+
+    assert run.records()["green"].to_pylist() == pytest.approx([3, -3])
 
 
 def test_it_takes_the_arrays_of_a_data_set(project):
