@@ -18,7 +18,7 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.scopes import scopes_of
 from trackeval.runs.records import Records
 from trackeval.stats.intervals import interval, is_binary
-from trackeval.stats.metric import Floats, Metric
+from trackeval.stats.metric import SHARE, Floats, Metric
 from trackeval.stats.paired import Difference, paired_difference
 from trackeval.stats.sampling import Rows, Sampling
 from trackeval.summary.slices import slices_of
@@ -65,6 +65,8 @@ class EqualModels:
         found = [self._difference(self.metric, other, None) for other in self._others]
         scale = self._scale(found)
         widths = scale * np.array([self._width(each, CONFIDENCE, -1) for each in found])
+        if self.metric.bounds == SHARE:  # Even a score of 0 is no surer than one sample's share.
+            widths = np.maximum(widths, 1 / self.total)
         error = scale * math.sqrt(np.mean([each.error**2 for each in found]))
         if not (np.isfinite(widths).all() and math.isfinite(error) and widths.any()):
             return None
