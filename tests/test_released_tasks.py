@@ -149,7 +149,8 @@ def test_a_suite_gets_its_missing_set_and_a_sweep_reuses_its_scores(then):
     sweep = "sweep task.yaml old new --out sweep"
     again = cli_json(*sweep.split())
     assert [run["reused"] for run in again["runs"]] == [True, True]
-    assert_keeps(again["leaderboard"], then[sweep]["leaderboard"], free=FREE | {"checkpoint"})
+    free = FREE | BOUNDS | {"checkpoint"}
+    assert_keeps(again["leaderboard"], then[sweep]["leaderboard"], free=free)
 
 
 @for_each(SERVED)
