@@ -37,7 +37,6 @@ def example(request):
         "load": {"checkpoint": "old", "architecture": made.architecture},
         "data": made.data | {"group": "folder"},
         "evaluate": {"batch_size": 4},
-        "summarize": {"slices": ["folder"]},
         "track": "none",
     }
     Path("task.yaml").write_text(json.dumps(made.pipeline))
@@ -58,7 +57,8 @@ def test_init_writes_a_pipeline_and_a_policy_that_its_checkpoint_passes(example)
 def test_a_suite_is_streamed_gated_by_groups_and_reported(example):
     source = example.pipeline["data"].pop("source")
     sets = {"sets": {"all": {"source": source}, "again": {"source": source}}}
-    Path("task.yaml").write_text(json.dumps(example.pipeline | sets))
+    slices = {"summarize": {"slices": ["folder"]}}  # Their intervals take seconds, so only here.
+    Path("task.yaml").write_text(json.dumps(example.pipeline | sets | slices))
     for model in ("old", "new"):
         trackeval.run("task.yaml", checkpoint=model, out=f"runs/{model}")
     old, new = (trackeval.open_run(f"runs/{model}/all") for model in ("old", "new"))
