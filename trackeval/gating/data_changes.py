@@ -7,7 +7,7 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.runs.records import Records
 
 
-class Sample(NamedTuple):
+class RecordedSample(NamedTuple):
     """What identifies a sample in a run's records."""
 
     id: str
@@ -15,10 +15,10 @@ class Sample(NamedTuple):
     hash: str | None
 
 
-def same_samples(old: Records, new: Records) -> Iterator[tuple[Sample, Sample]]:
+def same_samples(old: Records, new: Records) -> Iterator[tuple[RecordedSample, RecordedSample]]:
     """Pair samples by id, or else by content, since a file in another class's folder is renamed."""
     before, after = ({each.id: each for each in _samples(side)} for side in (old, new))
-    gone: dict[str | None, list[Sample]] = {}
+    gone: dict[str | None, list[RecordedSample]] = {}
     for sample in before.values():
         if sample.id not in after and sample.hash:
             gone.setdefault(sample.hash, []).append(sample)
@@ -49,9 +49,9 @@ def _differ(old: str | None, new: str | None) -> bool:
     return old is not None and new is not None and old != new
 
 
-def _samples(records: Records) -> Iterator[Sample]:
+def _samples(records: Records) -> Iterator[RecordedSample]:
     columns = (
         records.column(name).to_pylist() if name in records else [None] * records.rows
         for name in ("id", "label_name", "hash")
     )
-    return map(Sample, *columns)
+    return map(RecordedSample, *columns)

@@ -133,8 +133,7 @@ def _named_classes(check: Check, candidate: LoadedRun) -> list[str]:
 def _refuse_unknown_classes(baseline: LoadedRun, candidate: LoadedRun) -> None:
     """Scoring the baseline again would only fail on these classes, so it is not offered."""
     before, now = baseline.manifest, candidate.manifest
-    known = baseline.scoring.model_classes()
-    if not known or before.extra("class_titles"):  # Labels may match its titles.
+    if not (known := baseline.scoring.model_classes()):
         return
     labelled = candidate.scoring.labelled_classes(candidate.records)
     # The labels may be the outputs' numbers, and then the classes' names do not matter.

@@ -12,7 +12,12 @@ from trackeval.gating.data_changes import describe_changes
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.new_classes import doubt_new_classes, pair_on_known_classes
 from trackeval.gating.pairing import Pair, Pairs, only_pairs, without_baseline
-from trackeval.promotion.baseline_sources import FolderSource, Source, VersionSource, most_alike
+from trackeval.promotion.baseline_sources import (
+    BaselineSource,
+    FolderSource,
+    VersionSource,
+    most_alike,
+)
 from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
@@ -166,7 +171,7 @@ class Baselines:
         return again and replace(again, registry_uri=registry_uri, progress=self.progress)
 
     def _pairs(
-        self, candidate: LoadedSuite, policy: Policy | None, source: Source
+        self, candidate: LoadedSuite, policy: Policy | None, source: BaselineSource
     ) -> tuple[Pairs, list[StoredRun]]:
         """Also return the runs that took the place of the baseline's stored results.
 
@@ -200,7 +205,7 @@ class Baselines:
             found[name] = _with_changes(paired, stored.get(name), candidate.runs[name], source)
         return found, scored
 
-    def _kept(self, source: Source, candidate: LoadedRun) -> tuple[StoredRun, Pair] | None:
+    def _kept(self, source: BaselineSource, candidate: LoadedRun) -> tuple[StoredRun, Pair] | None:
         """Find the run in which an earlier command scored the baseline on this data."""
         if (model := source.model()) and (run := find_kept(model, candidate.manifest)):
             run.origin = source.origin
@@ -211,7 +216,9 @@ class Baselines:
         return None
 
 
-def _with_changes(paired: Pair, stored: LoadedRun | None, whole: LoadedRun, source: Source) -> Pair:
+def _with_changes(
+    paired: Pair, stored: LoadedRun | None, whole: LoadedRun, source: BaselineSource
+) -> Pair:
     """Say how the candidate's data differs from that of the baseline's stored result."""
     if stored is None:
         return paired

@@ -18,7 +18,7 @@ from trackeval.runs.suite import StoredSuite
 from trackeval.utils.progress import Progress, log
 
 
-class Source(Protocol):
+class BaselineSource(Protocol):
     """A baseline, which has stored results and can be scored for more."""
 
     @property

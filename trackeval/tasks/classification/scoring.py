@@ -167,6 +167,10 @@ class ClassificationScoring(Scoring):
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
         return Records(renumbered(baseline, own, manifest.classes, self._classes))
 
+    def model_classes(self) -> list[str]:
+        """ImageNet's classes go by several names, so a name alone does not show one to be new."""
+        return [] if self.manifest.extra("class_titles") else super().model_classes()
+
     def labelled_classes(self, records: Records) -> list[str]:
         return [self._classes[index] for index in np.unique(records["label"])]
 
