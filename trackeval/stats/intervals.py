@@ -100,7 +100,8 @@ def _by_kind(
     """Each row's kind, the kinds' counts, and each run's metric as a function of such counts."""
     if not isinstance(metric.compute, Prepared):
         rows, kinds, counts = _distinct_rows([run[name] for run in runs for name in metric.columns])
-        return kinds, counts, [partial(metric, metric.subset(run, rows)) for run in runs]
+        prepare = metric.of_sums.prepared if metric.of_sums else lambda own: partial(metric, own)
+        return kinds, counts, [prepare(metric.subset(run, rows)) for run in runs]
     ranks = np.argsort(np.argsort(runs[0]["id"]))  # Each row is a kind, whatever the rows' order.
 
     def of_kinds(score: Callable[[Floats], float], counts: Floats) -> float:

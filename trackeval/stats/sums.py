@@ -31,6 +31,12 @@ class OfSums:
             return {name: records[name].sum(0, np.float64) for name in self.columns}
         return {name: np.tensordot(weights, records[name], 1) for name in self.columns}
 
+    def prepared(self, records: _Arrays) -> Callable[[NDArray[np.float64]], float]:
+        """Return the metric as a function of the weights alone, which is quicker for many."""
+        self.sums(records)  # It refuses a ragged column.
+        columns = {n: np.moveaxis(records[n].astype(np.float64), 0, -1) for n in self.columns}
+        return lambda weights: self.value({n: each @ weights for n, each in columns.items()})
+
     def value(self, sums: Mapping[str, Any]) -> float:
         """`finish` gets NumPy's numbers, so that 0/0 is NaN and not an error."""
         with np.errstate(all="ignore"):
