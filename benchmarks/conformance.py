@@ -3,7 +3,8 @@
     python -m benchmarks.conformance [TASK …] [--only FAMILY …] [--again OUTCOME …] [--table]
 
 A tiny model of each family is saved by its library and scored through `trackeval.run`. Each outcome
-is appended to `--results`, and a family that is already there is not run again.
+is appended to `--results`, and a family that is already there is not run again. Set
+`HF_HUB_OFFLINE=1`, since a few default configurations look for something on the Hub.
 """
 
 import argparse

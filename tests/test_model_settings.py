@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -221,3 +222,20 @@ def test_a_tokenizer_that_its_class_rebuilds_is_doubted_until_the_file_is_follow
     expected = model(**tokenizer("w1:w2 w3", return_tensors="pt")).logits.item()
     found = done.records().sort_by("label")["prediction"][0].as_py()
     assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_settings_cannot_take_the_place_of_a_processor_that_swaps_colours(case):
+    case("weight-norm")
+    tiny.save(
+        "vit",
+        "ViTForImageClassification",
+        image_size=16,
+        id2label=dict(enumerate(["red", "green", "blue"])),
+    )
+    transformers.MobileViTImageProcessor(size=16, crop_size=16).save_pretrained("vit")
+    run = partial(trackeval.run, checkpoint="vit", data="val.csv")
+    with pytest.raises(TrackevalError, match="does more to the colours"):
+        run(None, ["track=none", "data.preprocess.size=16"])
+    transformers.ViTImageProcessor(size=16).save_pretrained("vit")
+    own, stated = (run(None, ["track=none", *more]) for more in ([], ["data.preprocess.size=16"]))
+    assert stated.metrics["loss"] == pytest.approx(own.metrics["loss"], abs=1e-3)

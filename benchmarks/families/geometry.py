@@ -34,7 +34,11 @@ _SEGMENTATION = {
     },
     "padded": {"size": _WIDE, "pad_size": _SQUARE},
     "padded evenly": {"size": _WIDE, "do_pad": True, "size_divisor": 128},
-    "split": {"do_split_image": True, "size": {"shortest_edge": 128, "longest_edge": None}},
+    "split": {
+        "do_split_image": True,
+        "do_pad": False,
+        "size": {"shortest_edge": 128, "longest_edge": None},
+    },
 }
 _COLOURS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)
 _SCORES = ("logits", "class_queries_logits", "masks_queries_logits", "pred_boxes", "pred_masks")
@@ -66,7 +70,8 @@ def _processor(family: str, **settings: Any) -> Any:
     sizes = {name: dict(getattr(usual, name) or {}) for name in ("size", "crop_size")}
     small = {name: dict.fromkeys(size, 128) for name, size in sizes.items() if size}
     void = {"ignore_index": 255} if "ignore_index" in usual.valid_kwargs.__annotations__ else {}
-    return processor_of(family, **small | void | settings)
+    square = {"do_pad": True} if family.startswith("eomt") else {}  # It takes no other shape.
+    return processor_of(family, **small | void | square | settings)
 
 
 def _built(auto_class: str, family: str, image: Image.Image) -> Any:
@@ -165,7 +170,7 @@ def _palette(processor: Any, values: Any) -> Any:
             labels = made["labels" if "labels" in made else "class_labels"][0].flatten()
             label = int(labels.mode().values)
         pixels = processor(image, return_tensors="pt").pixel_values[0]
-        palette[label] = pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
+        palette[label] = pixels[:, pixels.shape[1] // 3, pixels.shape[2] // 3]
     return palette
 
 

@@ -83,6 +83,8 @@ def _losses(
 
 def classifier(family: str) -> Iterator[Check]:
     images, processor = photos(), processor_of(family)
+    if max((size := dict(processor.size)).values()) > 300:  # To save time.
+        processor = processor_of(family, size=dict.fromkeys(size, 224))
 
     def logits(model: Any, image: Image.Image) -> Any:
         return model(**processor(image, return_tensors="pt")).logits

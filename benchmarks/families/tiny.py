@@ -37,6 +37,17 @@ _WIDTHS = {
     "pooler_hidden_size dim_feedforward encoder_feedforward_dim feature_size mask_feature_size "
     "fusion_hidden_size encoder_hidden_dim intermediate_size_mlp expert_ffn_hidden_size",
 }
+_NEVER_DERIVED = ("_id", "experts", "per_tok", "heads", "head_dim", "vocab_size")
+_NEEDED: dict[str, dict[str, Any]] = {
+    "lw_detr": {"projector_scale_factors": [1.0]},
+    "rf_detr": {"patch_size": 16, "num_windows": 2},
+    "efficientnet": {"width_coefficient": 1.0, "depth_coefficient": 0.3, "hidden_dim": 1280},
+    "pvt": {"num_labels": 3},
+    "eomt": {"num_blocks": 1},
+    "eomt_dinov3": {"num_blocks": 1},
+    "beit": {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "add_fpn": True},
+}
+"""What a family cannot do without, where its default configuration or the sizes above fail."""
 
 
 class DiffersError(Exception):
@@ -54,11 +65,11 @@ def build(auto_class: str, family: str, run: Callable[[Any], Any], **settings: A
     Some families fix their depth or their widths, so each is left alone in turn.
     """
     auto, kind = getattr(transformers, auto_class), transformers.CONFIG_MAPPING[family]
-    errors = []
+    errors, needed = [], _NEEDED.get(family, {}) | {"architectures": []}
     for sizes in ((_DEPTHS, _WIDTHS), (_WIDTHS,), (_DEPTHS,)):
         small = {n: size for each in sizes for size, names in each.items() for n in names.split()}
         try:
-            config = kind(**_shrunk(kind(), small | settings) | _labels(settings))
+            config = kind(**_shrunk(kind(), small | settings | needed) | _labels(settings) | needed)
             with torch.device("meta"):
                 if (count := auto.from_config(config).num_parameters()) > _MOST_PARAMETERS:
                     raise ValueError(f"{count:,} parameters")
@@ -67,7 +78,7 @@ def build(auto_class: str, family: str, run: Callable[[Any], Any], **settings: A
             model.save_pretrained("model")
             return auto.from_pretrained("model", dtype=torch.float32)
         except Exception as error:
-            errors.append(f"{error!r:.130}")
+            errors.append(f"{type(error).__name__}: {error!s:.120}")
     raise ValueError("; ".join(dict.fromkeys(errors)))
 
 
@@ -81,7 +92,7 @@ def _shrunk(config: Any, sizes: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, transformers.PreTrainedConfig):
             changes[name] = _shrunk_part(value, sizes)
         elif name in sizes and not isinstance(value, list | tuple | dict):
-            is_derived = value is None and not name.endswith(("_id", "experts", "per_tok", "heads"))
+            is_derived = value is None and not name.endswith(_NEVER_DERIVED)
             changes |= {} if is_derived else {name: sizes[name]}
         elif name == "hidden_sizes" and config.model_type == "resnet" and "dim" in sizes:
             changes[name] = [width // 8 for width in value]

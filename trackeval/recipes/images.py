@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from pydantic import ValidationError
 
@@ -118,6 +119,8 @@ def _choose_steps(
         processor.exif = exif
         if not own and not any("resize" in values for _, values in layers):
             return processor, ResolvedSetting("preprocessing", str(processor), "the checkpoint")
+        if own:
+            _require_plain_colours(processor, own, path)
         layers = [("the checkpoint", processor.normalisation()), *layers]
     if own.get("resize") == "squash":
         own.setdefault("crop_pct", 1.0)
@@ -138,6 +141,21 @@ def _choose_steps(
         values.pop("size", None)
     transform = _validated(values | {"exif": exif}, path)
     return transform, _describe(transform, sources)
+
+
+def _require_plain_colours(processor: Processor, stated: dict[str, Any], path: Path) -> None:
+    """`data.preprocess` takes a processor's place, and keeps only its mean and its std."""
+    usual = processor.normalisation()
+    colour = (200, 120, 40)
+    made = processor.prepare(Image.new("RGB", (64, 64), colour))
+    middle = made[:, made.shape[1] // 2, made.shape[2] // 2]
+    plain = (np.divide(colour, 255) - usual.get("mean", 0)) / usual.get("std", 1)
+    is_flipped = getattr(processor.processor, "do_flip_channel_order", False)
+    if is_flipped or not ({"mean", "std"} <= stated.keys() or np.allclose(middle, plain, 0, 0.02)):
+        raise UsageError(
+            f"{path}: its {processor} does more to the colours than data.preprocess can. Remove "
+            "data.preprocess, and make your change in preprocessor_config.json."
+        )
 
 
 def _describe(transform: Transform, sources: dict[str, str]) -> ResolvedSetting:
