@@ -15,10 +15,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
         ("segmentation", "mask2former", "default, reduced labels, padded"),
         ("image-classification", "vit", "default"),
         ("text-classification", "llama", "default"),
+        ("text-classification", "xlnet", "default"),
         ("token-classification", "bert", "default"),
-        ("language-modeling", "gpt2", "default"),
+        ("language-modeling", "mamba2", "default"),
         ("timm", "test_resnet", "default"),
-        ("torchvision", "mobilenet_v3_small", "default"),
+        ("torchvision", "mnasnet0_5", "default"),
     ],
 )
 def test_a_family_is_run_as_its_own_library_runs_it(task, family, settings):

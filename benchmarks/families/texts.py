@@ -37,7 +37,9 @@ def _built(head: str, family: str, template: str, **settings: Any) -> tuple[Any,
 
     model = build(f"AutoModelFor{head}", family, run, **sizes, **_TOKENS, **settings)
     tokenizer.save_pretrained("model")
-    return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained("model")
+    # For a few families, transformers makes a tokenizer of the family's own from the vocabulary.
+    (tokenizer := transformers.AutoTokenizer.from_pretrained("model")).save_pretrained("model")
+    return model.requires_grad_(False), tokenizer
 
 
 def _write(rows: list[dict[str, Any]]) -> str:
@@ -59,7 +61,10 @@ def tagger(family: str) -> Iterator[Check]:
     """The true tags are the library's own answers."""
     names = dict(enumerate(_TAGS))
     model, tokenizer = _built("TokenClassification", family, "<s> $A </s>", id2label=names)
-    rows = []
+    rows, first = [], tokenizer(_TEXTS[0], return_tensors="pt")
+    if (bias := getattr(getattr(model, "classifier", None), "bias", None)) is not None:
+        bias -= model(**first).logits[0].mean(0)  # So that no tag always wins.
+        model.save_pretrained("model")
     for words in map(str.split, _TEXTS):
         tokens = tokenizer(words, is_split_into_words=True, return_tensors="pt")
         best, owners = model(**tokens).logits[0].argmax(1), tokens.word_ids()
@@ -72,7 +77,9 @@ def tagger(family: str) -> Iterator[Check]:
 
 
 def language_model(family: str) -> Iterator[Check]:
-    model, tokenizer = _built("CausalLM", family, "<s> $A", is_decoder=True, causal=True)
+    """The library runs as in training, with no cache."""
+    settings = {"is_decoder": True, "causal": True, "use_cache": False, "unpadded_vocab_size": 32}
+    model, tokenizer = _built("CausalLM", family, "<s> $A", **settings)
     losses = []
     for text in _TEXTS:
         tokens = tokenizer(text, return_tensors="pt")

@@ -43,6 +43,16 @@ _NEEDED: dict[str, dict[str, Any]] = {
     "rf_detr": {"patch_size": 16, "num_windows": 2},
     "efficientnet": {"width_coefficient": 1.0, "depth_coefficient": 0.3, "hidden_dim": 1280},
     "pvt": {"num_labels": 3},
+    "falcon_h1": {"mamba_d_ssm": 128},
+    "gemma3n": {"num_kv_shared_layers": 0},
+    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 4},
+    "zaya": {"num_experts_per_tok": 1},
+    "t5": {"decoder_start_token_id": 0},
+    "luke": {"entity_vocab_size": 8},
+    "mistral4": {"head_dim": 64},
+    "xmod": {"default_language": "en_XX"},
     "eomt": {"num_blocks": 1},
     "eomt_dinov3": {"num_blocks": 1},
     "beit": {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "add_fpn": True},
@@ -143,7 +153,7 @@ def _fit_statistics_once() -> Callable[[Any, Any], None]:
 def score(task: str, data: str, *overrides: str, checkpoint: str = "model") -> Any:
     settings = [f"task={task}", "track=none", *overrides]
     run = trackeval.run(None, settings, checkpoint=checkpoint, data=data)
-    if doubts := [each for each in run.doubts if each.name in ("unread", "remote-code")]:
+    if doubts := [each for each in run.doubts if each["name"] in ("unread", "remote-code")]:
         raise DiffersError(str(doubts[0]))
     return run
 

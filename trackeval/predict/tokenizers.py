@@ -203,4 +203,5 @@ def positions(model: Any) -> int:
     table = getattr(_embeddings(model), "position_embeddings", None)
     if isinstance(table, nn.Embedding):  # RoBERTa's positions start after its padding index.
         return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
-    return int(getattr(getattr(model, "config", None), "max_position_embeddings", _NO_LIMIT))
+    stated = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+    return int(stated) if stated and stated > 0 else _NO_LIMIT  # XLNet's is -1.

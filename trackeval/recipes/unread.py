@@ -179,11 +179,13 @@ def _tokenizer(tokenizer: Any) -> Iterator[_Finding]:
         return
     yield from keys  # Whatever they did to the tokens is in tokenizer.json.
     if not _tokenizes_as(whole, tokenizer, stored):
+        remedy = "set tokenizer_class to PreTrainedTokenizerFast in tokenizer_config.json"
+        if stored.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):
+            remedy = "run it in a function of yours, as load.predictor"  # The key was overruled.
         yield Doubt(
             "unread",
             f"transformers' {type(tokenizer).__name__} gives other tokens than tokenizer.json "
-            "describes. If the model was trained with that file, set tokenizer_class to "
-            "PreTrainedTokenizerFast in tokenizer_config.json.",
+            f"describes. If the model was trained with that file, {remedy}.",
         )
 
 

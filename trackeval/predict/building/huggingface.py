@@ -148,7 +148,19 @@ def _config(folder: Path, args: dict[str, Any]) -> Any:
             f"{folder}: this {stored['model_type']!r} model is quantized or needs code from the "
             "checkpoint, which is never run. Build it yourself: load.architecture=file.py:name."
         )
-    return CONFIG_MAPPING[stored["model_type"]].from_dict(_without_code(stored) | args)
+    settings = _without_code(_with_floats(stored))
+    return CONFIG_MAPPING[stored["model_type"]].from_dict(settings | args)
+
+
+def _with_floats(value: Any) -> Any:
+    """transformers writes infinity, which JSON lacks, as `{"__float__": "Infinity"}`."""
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"__float__"}:
+        return float(value["__float__"])
+    return {name: _with_floats(each) for name, each in value.items()}
 
 
 def _without_code(config: dict[str, Any]) -> dict[str, Any]:

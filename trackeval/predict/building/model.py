@@ -118,7 +118,10 @@ def _build_and_fill(
             state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
             module.load_state_dict(state, strict=False)
         else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
-            module.float().load_state_dict(fitted, strict=False)
+            state = module.float().state_dict()  # MNASNet, too, asks for its versions.
+            state.clear()
+            state.update(fitted)
+            module.load_state_dict(state, strict=False)
     return built
 
 
