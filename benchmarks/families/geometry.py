@@ -150,7 +150,10 @@ def segmenter(family: str) -> Iterator[Check]:
         if not all(key in usual.valid_kwargs.__annotations__ for key in settings):
             continue
         processor = _processor(family, **settings)
-        pixels = processor(image, return_tensors="pt").pixel_values
+        try:
+            pixels = processor(image, return_tensors="pt").pixel_values
+        except TypeError:  # The processor takes no size of this form.
+            continue
         is_idle = name.startswith("padded") and pixels.shape[2:] != (128, 128)
         if is_idle or not _can_run(model, pixels, name):
             continue

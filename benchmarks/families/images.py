@@ -82,8 +82,11 @@ def _losses(
 
 
 def classifier(family: str) -> Iterator[Check]:
+    if family == "timm_wrapper":
+        yield from _wrapped("test_resnet")
+        return
     images, processor = photos(), processor_of(family)
-    if max((size := dict(processor.size)).values()) > 300:  # To save time.
+    if max((size := dict(processor.size or {})).values(), default=0) > 300:  # To save time.
         processor = processor_of(family, size=dict.fromkeys(size, 224))
 
     def logits(model: Any, image: Image.Image) -> Any:
@@ -94,6 +97,19 @@ def classifier(family: str) -> Iterator[Check]:
     run = partial(logits, image=images[0])
     model = build("AutoModelForImageClassification", family, run, **settings)
     yield "default", _losses(images, partial(logits, model))
+
+
+def _wrapped(name: str) -> Iterator[Check]:
+    """A model of timm's, as transformers' Trainer saves it."""
+    images, usual = photos(), timm.get_pretrained_cfg(name).to_dict()
+    config = transformers.TimmWrapperConfig(
+        architecture=name, pretrained_cfg=usual, id2label=dict(enumerate(NAMES))
+    )
+    model = transformers.TimmWrapperForImageClassification(config)
+    processor = transformers.TimmWrapperImageProcessor(usual, name)
+    enliven(model, lambda _: model(**processor(images[0])))
+    model.save_pretrained("model")
+    yield "default", _losses(images, lambda image: model(**processor(image)).logits)
 
 
 def of_timm(name: str) -> Iterator[Check]:

@@ -117,7 +117,7 @@ def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
     with warnings.catch_warnings(action="ignore"):
         model = models.get_model(name, **options)
     if has_full_tail:
-        _give_full_tail(model, options.get("num_classes", 91))
+        _give_full_tail(model, args.get("num_classes") or 91)
     if eps is not None:
         for layer in model.modules():
             if isinstance(layer, nn.BatchNorm2d):
