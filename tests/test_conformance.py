@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
     [
         ("object-detection", "yolos", "default, padded"),
         ("segmentation", "mobilevit", "default, reduced labels, cropped, padded"),
-        ("segmentation", "mask2former", "default, reduced labels, padded"),
+        ("segmentation", "mask2former", "default, reduced labels, cropped, padded, padded evenly"),
         ("image-classification", "vit", "default"),
         ("text-classification", "llama", "default"),
         ("text-classification", "xlnet", "default"),
