@@ -15,8 +15,9 @@ from safetensors.torch import load_file, save_file
 
 import trackeval
 from tests.kit import transformers as tiny
+from tests.kit.backends import only
 from tests.kit.loading import installable, load_directly
-from tests.kit.project import used
+from tests.kit.project import cli, used
 from trackeval import TrackevalError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -239,3 +240,13 @@ def test_settings_cannot_take_the_place_of_a_processor_that_swaps_colours(case):
     transformers.ViTImageProcessor(size=16).save_pretrained("vit")
     own, stated = (run(None, ["track=none", *more]) for more in ([], ["data.preprocess.size=16"]))
     assert stated.metrics["loss"] == pytest.approx(own.metrics["loss"], abs=1e-3)
+
+
+@only("mlflow-sqlite")
+def test_a_cross_encoder_is_served_as_it_was_scored(case, backend):
+    run, right = case("cross-encoder-sigmoid")
+    cli("register", run().path, "--model", backend.model)
+    rows = np.loadtxt("val.csv", str, delimiter=",", skiprows=1)
+    requests = [{"text": text, "text_pair": pair} for text, pair, _ in rows.tolist()]
+    answers = [each["prediction"] for each in trackeval.load(backend.version(0)).predict(requests)]
+    assert abs(answers - rows[:, 2].astype(float)).mean() == right["mae"]
