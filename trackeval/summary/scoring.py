@@ -21,6 +21,7 @@ from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
 from trackeval.summary.features import input_properties
 from trackeval.summary.slices import slices_of
+from trackeval.summary.views import Answers, SampleView, Text
 from trackeval.usercode.references import is_code_reference
 
 
@@ -94,6 +95,16 @@ class Scoring:
             "expected": _short(row.get("label_name", "")),
             "got": _short(row.get("prediction", "")),
         }
+
+    def view(self, row: dict[str, Any]) -> SampleView:
+        """One sample as the HTML report shows it."""
+        words = self.describe(row)
+        inputs = {"text": str(row["text"])} if row.get("text") else {}
+        return SampleView(Text(words["expected"]), Text(words["got"]), inputs)
+
+    def answers(self, row: dict[str, Any]) -> Answers | None:
+        """What the report counts the commonest changes from. It is called for many samples."""
+        return None
 
     def pictures(self, row: dict[str, Any], image: Image | None) -> dict[str, Image]:
         """For a task that draws on its images: `got`, and perhaps `expected`.

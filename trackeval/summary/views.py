@@ -1,0 +1,80 @@
+"""How a task describes one sample to the report, which does all the drawing and marking."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+
+class Span(NamedTuple):
+    """Characters of a text to be marked, with a name such as an entity's type."""
+
+    start: int
+    end: int
+    name: str = ""
+    is_wrong: bool = False
+
+
+@dataclass(frozen=True)
+class Text:
+    """A whole text, or a short answer such as a class. Its spans do not overlap."""
+
+    text: str
+    spans: Sequence[Span] = ()
+
+
+@dataclass(frozen=True)
+class Shape:
+    """An object in an image. Coordinates are in the pixels of the drawing's `size`."""
+
+    name: str
+    box: Sequence[float]
+    """Left, top, width and height."""
+    score: float | None = None
+    fault: str = ""
+    """Why a detection is wrong, or `missed` for a labelled object that the model did not find."""
+    mask: NDArray[Any] | None = None
+    """True inside the object. It covers the whole image, at any resolution."""
+    points: Sequence[Sequence[float] | None] = ()
+    """The x and y of each keypoint, or None for one that is not visible."""
+    links: Sequence[Sequence[int]] = ()
+    """The pairs of keypoints that are joined by a line, counted from 0."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """What is drawn over a sample's photo."""
+
+    size: tuple[float, float]
+    """The image's width and height."""
+    shapes: Sequence[Shape] = ()
+    pixels: NDArray[Any] | None = None
+    """Each pixel's place in the manifest's `classes`, or -1 for void, at any resolution."""
+
+
+@dataclass(frozen=True)
+class SampleView:
+    """One sample as one run answered it. The report finds its photo by the record's `image`."""
+
+    expected: Text | Drawing
+    got: Text | Drawing
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """The texts that the model was given, by caption, such as `prompt` or `choices`."""
+    note: str = ""
+    """A few words on how good the answer is, such as `WER 0.25`."""
+    marks_words: bool = False
+    """Whether the report marks the words in which the texts differ."""
+    audio: str | None = None
+    """A file under the data's root, played if its content still has the record's `hash`."""
+
+
+class Answers(NamedTuple):
+    """The parts of a sample's label and answer, from which the commonest changes are counted.
+
+    A mapping gives a class for each place, such as an entity's span or a labelled box's number.
+    A place that one side lacks is a class that was lost or added. A sequence is a text's words.
+    """
+
+    expected: Mapping[Hashable, str] | Sequence[str]
+    got: Mapping[Hashable, str] | Sequence[str]
