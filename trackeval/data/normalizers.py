@@ -1,0 +1,44 @@
+"""What `data.normalize` does to a reference and a prediction before they are compared."""
+
+import unicodedata
+from collections.abc import Callable
+from functools import cache
+from typing import Literal
+
+import regex
+
+Normalize = Literal["none", "basic", "english"]
+
+_PUNCTUATION = regex.compile(
+    r"""
+    (
+        (?<=[\p{L}\p{M}])'(?=\p{L})  # don't
+        | (?<=\d)[.,:/](?=\d)        # 3.14
+        | (?<!\w)-(?=\d)             # -5
+    )
+    | \p{P}
+    """,
+    regex.VERBOSE,
+)
+
+
+@cache
+def normalizer(name: Normalize) -> Callable[[str], str]:
+    """Return the function. Those but `none` leave single spaces between words, and none around."""
+    if name == "english":
+        from whisper_normalizer.english import EnglishTextNormalizer
+
+        english = EnglishTextNormalizer()
+        return lambda text: " ".join(english(text).split())
+    return _basic if name == "basic" else _as_written
+
+
+def _as_written(text: str) -> str:
+    """An accent is the same whether or not it is a character of its own."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _basic(text: str) -> str:
+    """Lower case without punctuation. Marks stay, since they are the vowels of Indic scripts."""
+    text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+    return " ".join(_PUNCTUATION.sub(lambda found: found[1] or " ", text).split())
