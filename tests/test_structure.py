@@ -89,10 +89,12 @@ def test_a_predictor_imports_only_what_a_version_carries():
     while waiting:
         carried.add(name := waiting.pop())
         for _, node in nodes(ast.ImportFrom, (name,)):
-            if node.level == 1:
-                waiting.append(f"{name.rpartition('/')[0]}/{node.module}.py")
-            elif node.level:
-                assert (node.level, node.module.partition(".")[0]) == (3, "predict"), name
+            if node.level:
+                folder = Path(name).parents[node.level - 1]
+                file = (folder / f"{node.module.replace('.', '/')}.py").as_posix()
+                is_own = file.split("/")[:2] == name.split("/")[:2]
+                assert is_own or file.startswith("predict/"), name
+                waiting += {file} - carried if is_own else ()
     absolute = {n.module for _, n in nodes(ast.ImportFrom, tuple(carried)) if not n.level}
     absolute |= {alias.name for _, n in nodes(ast.Import, tuple(carried)) for alias in n.names}
     assert not {"trackeval", "pyarrow", "scipy"} & {name.partition(".")[0] for name in absolute}

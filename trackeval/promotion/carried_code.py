@@ -31,7 +31,7 @@ _RELEASED_DIGEST = "v1:ba90d8995ffe2665a957fef1dadfde0abc84096433d92e9b714239631
 def package_for(predictor_path: str) -> tuple[str, dict[str, bytes]]:
     """Return the package's name, and its files by their paths within it."""
     module, _, predictor = predictor_path.removeprefix("trackeval.").partition(":")
-    own = _with_siblings(_ROOT.joinpath(*module.split(".")).with_suffix(".py"))
+    own = _with_imports(_ROOT.joinpath(*module.split(".")).with_suffix(".py"))
     paths = sorted(path.relative_to(_ROOT) for path in {*_ROOT.glob("predict/**/*.py"), *own})
     files = {(folder / "__init__.py").as_posix(): b"" for path in paths for folder in path.parents}
     # As text, so that a checkout with Windows's line ends carries the same code.
@@ -52,12 +52,13 @@ def is_known(code: Path, name: str, predictor_path: str) -> bool:
     return name == ours and found == {f"{ours}/{path}": each for path, each in files.items()}
 
 
-def _with_siblings(file: Path) -> set[Path]:
-    """Return a module's file, and those that it imports from its own folder."""
+def _with_imports(file: Path) -> set[Path]:
+    """Return a module's file, and those that it imports by relative names."""
     found, pending = set(), [file]
     while pending:
         found.add(path := pending.pop())
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.level == 1 and node.module:
-                pending += {path.with_name(f"{node.module}.py")} - found
+            if isinstance(node, ast.ImportFrom) and node.level and node.module:
+                module = path.parents[node.level - 1] / f"{node.module.replace('.', '/')}.py"
+                pending += {module} - found if module.is_file() else ()
     return found

@@ -5,6 +5,7 @@ from importlib import metadata
 
 from trackeval.predict.card import ModelCard
 from trackeval.runs.manifest import Manifest
+from trackeval.tasks import TASKS
 
 _ALWAYS = ("numpy", "pandas", "pillow", "pydantic", "safetensors", "torch")
 _BY_ARCHITECTURE = {
@@ -18,6 +19,8 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
     """The libraries that computed the answers have the versions that they had in the run."""
     architecture, preprocess = str(card.recipe.architecture), card.recipe.preprocess
     names = {*_ALWAYS, *_BY_ARCHITECTURE.get(architecture.partition(":")[0], ())}
+    if manifest.task in TASKS:
+        names.update(TASKS[manifest.task].libraries)
     if "max_length" in preprocess:
         names.add("transformers")
     if "processor" in preprocess:

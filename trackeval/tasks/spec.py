@@ -77,6 +77,8 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     """The `UserPredictor` in that module that reads the answers of `load.predictor`."""
     auto_class: str | None = None
     """The transformers `AutoModel…` class; None for the class that a checkpoint was saved as."""
+    libraries: Sequence[str] = ()
+    """The distributions that its predictor needs, besides those that run the model."""
     import_keys: Sequence[str] = ()
     """The keys of `data` that `import` takes, besides `group`."""
 
