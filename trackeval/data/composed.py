@@ -12,7 +12,10 @@ from trackeval.data.schema import DataSchema
 from trackeval.data.shards import Shard
 from trackeval.data.sources import Source
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
-from trackeval.predict.predictor import Predictions, Predictor
+from trackeval.predict.predictor import Pending, Predictions, Predictor
+
+WHOLE_IMAGES = {"cpu": 8, "cuda": 32, "mps": 8}
+"""The most images of a detector's or a segmenter's batch, on each type of device."""
 
 
 class SampleInputs:
@@ -63,6 +66,8 @@ class Targets(ABC):
     """The kind of records, which names the task's scoring."""
     are_listed = True
     """False if `read` must be called even to know a listed sample's `label_name`."""
+    batch_size: Mapping[str, int] = {}
+    """The most samples of a batch on each type of device, if fewer than the inputs would allow."""
 
     def describe(self, info: DataInfo) -> None:  # noqa: B027 (optional)
         """Add to what is known of the data, such as its classes."""
@@ -73,6 +78,10 @@ class Targets(ABC):
     def ask(self, given: Any, sample: Sample) -> Any:
         """Add to an input what the model must be told to answer it, such as a mask's size."""
         return given
+
+    def start(self, batch: Batch, predictor: Predictor) -> Pending:
+        """Give the batch to the predictor. Targets as large as masks are compared on its device."""
+        return predictor.start([sample.prepared for sample in batch.samples], batch.notes)
 
     @abstractmethod
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
@@ -97,6 +106,8 @@ class ComposedDataset(Dataset):
         self.info = source.info(targets.kind)
         inputs.begin(predictor, self.info)
         targets.describe(self.info)
+        if most := targets.batch_size.get(predictor.runtime.device.type):
+            self.info.batch_size = min(self.info.batch_size, most)
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:
         return self._source.parts(batch_size, shard, shuffled=self.shuffled)
@@ -107,6 +118,9 @@ class ComposedDataset(Dataset):
         with blamed_on("Preparing a sample for the model"):
             batch.complete(self._prepare)
         return batch
+
+    def start(self, batch: Batch) -> Pending:
+        return self._targets.start(batch, self.predictor)
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
         return self._targets.score(batch, predictions)

@@ -49,7 +49,8 @@ def evaluate(
             shard = Shard(totals.parts + group.replica, group.layout.replicas)
             parts = data.batches(batch_size, shard)
 
-        batches = prefetched(data.read, parts, runtime.readers(data.info.light), _AHEAD)
+        ahead = _AHEAD if data.predictor.has_fast_path else 0
+        batches = prefetched(data.read, parts, runtime.readers(data.info.light), ahead)
         scorer = Scorer(evaluation, batches)
         done = totals.samples + len(totals.skipped)
         steps = group.broadcast(recorder.start)

@@ -65,6 +65,8 @@ class ModelCard(JsonModel):
     """True if texts kept the white space around them, as a table's cells do not."""
     one_at_a_time: bool = False
     """True if a sample's outputs depend on its padding or its neighbours in a batch."""
+    batches_images: bool = False
+    """True if a detector or a segmenter may be given several images of one shape at once."""
     hides_scores: bool = False
     """True if the model returns only its own loss and accuracy."""
     example_answer: dict[str, Any] | None = None

@@ -13,7 +13,7 @@ Side = Annotated[int, Field(gt=0, le=16384)]
 
 USERS = "predictor:"
 """What `load.predictor` stands after, as a recipe's architecture."""
-HANDLING = ("tensors", "image_size", "raw_texts", "one_at_a_time", "hides_scores")
+HANDLING = ("tensors", "image_size", "raw_texts", "one_at_a_time", "batches_images", "hides_scores")
 """The fields that say how samples reach the model. A card stores them beside its recipe."""
 
 
@@ -69,6 +69,8 @@ class Recipe(JsonModel):
     """True if texts keep the white space around them, as a table's cells do not."""
     one_at_a_time: bool = Field(default=False, exclude=True)
     """True if a sample's outputs depend on its padding or its neighbours in a batch."""
+    batches_images: bool = Field(default=False, exclude=True)
+    """True if a detector or a segmenter may be given several images of one shape at once."""
     hides_scores: bool = Field(default=False, exclude=True)
     """True if the model returns only its own loss and accuracy."""
     guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)

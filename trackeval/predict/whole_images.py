@@ -1,7 +1,7 @@
-"""Preparing an image for a detector or a segmenter, which see all of it and one at a time."""
+"""Preparing an image for a detector or a segmenter, which see all of it."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,11 @@ from .inputs import ImageKind
 from .model import Model
 from .predictor import Notes, Predictor, Request
 from .recipe import Recipe
+from .torch_internals import pytree
 from .transforms import Transform
+
+_VALUES_AT_ONCE = {"cpu": 3 << 20}  # More no longer fit the caches, and are no faster.
+_VALUES_ON_ACCELERATORS = 3 << 24
 
 
 class Extent(NamedTuple):
@@ -31,14 +35,22 @@ class WholeImage(NamedTuple):
     """One image of a batch."""
 
     inputs: dict[str, Any]
-    """What the model takes of it, as a batch of one on the device."""
+    """What the model takes of it, as a batch of one on the host."""
     size: tuple[int, ...]
     """The height and width that its answer is scaled to."""
     frame: Extent
 
 
+class WholeImages(NamedTuple):
+    """A batch, and the calls of the model that it takes."""
+
+    images: Sequence[WholeImage]
+    calls: list[tuple[list[int], dict[str, Any]]]
+    """For each call, the places of its images, and their inputs on the device."""
+
+
 class WholeImagePredictor(Predictor):
-    """Images go one at a time, since padding them to one size changes the answers."""
+    """Only images of one shape go together, since padding them changes the answers."""
 
     has_fast_path = False
     resizes_itself = False
@@ -57,18 +69,48 @@ class WholeImagePredictor(Predictor):
     def input_of(self, request: Request) -> Any:
         return self.inputs.of_request(request)
 
-    def preprocess(self, given: Any) -> Any:
-        """Decode the image at its own size."""
-        return self.inputs.preprocess(given)
-
-    def collate(self, prepared: Sequence[Tensor], notes: Notes) -> list[WholeImage]:
-        return list(map(self._whole_image, prepared))
-
-    def _whole_image(self, pixels: Tensor) -> WholeImage:
+    def preprocess(self, given: Any) -> WholeImage:
+        pixels = self.inputs.preprocess(given)
         size = tuple(pixels.shape[-2:])
         is_padded = self._settings.get("padded") and not pixels.is_floating_point()
         frame = self._frame(*size) if is_padded else Extent()
-        return WholeImage(self.runtime.move(self._model_input(pixels)), size, frame)
+        return WholeImage(self._model_input(pixels), size, frame)
+
+    def collate(self, prepared: Sequence[WholeImage], notes: Notes) -> WholeImages:
+        most = _VALUES_AT_ONCE.get(self.runtime.device.type, _VALUES_ON_ACCELERATORS)
+        groups: list[list[int]] = []
+        latest: dict[object, list[int]] = {}
+        for place, image in enumerate(prepared):
+            shapes = _shapes(image.inputs) if self.recipe.batches_images else None
+            group = latest.get(shapes) if shapes else None
+            if not group or (len(group) + 1) * image.inputs["pixel_values"].numel() > most:
+                groups.append(group := [])
+                latest[shapes] = group
+            group.append(place)
+        calls = [(group, self._joined([prepared[n].inputs for n in group])) for group in groups]
+        return WholeImages(prepared, calls)
+
+    def outputs_of(self, batch: WholeImages, call: Callable[[dict[str, Any]], Any]) -> list[Any]:
+        """Make the batch's calls, and return each image's output as that of a batch of one."""
+        outputs: dict[int, Any] = {}
+        for places, inputs in batch.calls:
+            output = call(inputs)
+            is_listed = (
+                isinstance(output, list | tuple) and output and isinstance(output[0], Mapping)
+            )
+            for row, place in enumerate(places):
+                if len(places) == 1:
+                    outputs[place] = output
+                elif is_listed:
+                    outputs[place] = [output[row]]
+                else:
+                    outputs[place] = pytree.tree_map(partial(_row, row, len(places)), output)
+        return [outputs[place] for place in range(len(batch.images))]
+
+    def _joined(self, inputs: Sequence[dict[str, Any]]) -> Any:
+        if len(inputs) == 1:
+            return self.runtime.move(inputs[0])
+        return {name: self.runtime.stack([each[name][0] for each in inputs]) for name in inputs[0]}
 
     def _find_frame(self, height: int, width: int) -> Extent:
         """However a processor pads, the padding is where a black and a white image are alike."""
@@ -100,6 +142,18 @@ class WholeImagePredictor(Predictor):
         scale = min(scale, most / max(width, height)) if most else scale
         check_resize(width, height, width * height * scale**2)
         return max(1, int(width * scale + 1e-9)), max(1, int(height * scale + 1e-9))
+
+
+def _shapes(inputs: Mapping[str, Any]) -> tuple[torch.Size, ...] | None:
+    """None for inputs that are not simply a batch of one, such as an image's several tiles."""
+    is_plain = all(isinstance(each, Tensor) and each.shape[:1] == (1,) for each in inputs.values())
+    return tuple(each.shape for each in inputs.values()) if is_plain else None
+
+
+def _row(row: int, rows: int, value: Any) -> Any:
+    return (
+        value[row : row + 1] if isinstance(value, Tensor) and value.shape[:1] == (rows,) else value
+    )
 
 
 def configured(processor: Any, settings: Mapping[str, Any]) -> Any:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from trackeval.data.class_lists import loose
-from trackeval.data.composed import ComposedDataset, Targets
+from trackeval.data.composed import WHOLE_IMAGES, ComposedDataset, Targets
 from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
 from trackeval.data.image_inputs import ImageFiles
 from trackeval.data.item_inputs import PairedImages, image_and_target
@@ -27,6 +27,7 @@ from trackeval.predict.doubts import UNLISTED_CLASSES
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.predict.recipe import Recipe
+from trackeval.predict.whole_images import WholeImagePredictor
 from trackeval.recipes.job_model import JobModel
 from trackeval.stats.metric import Floats
 from trackeval.tasks.detection.annotations import read_annotations
@@ -35,7 +36,6 @@ from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
 from trackeval.tasks.detection.scoring import KIND
 
-_BATCH_SIZE = 8
 _MOST_IDS = 100_000
 _OTHER_CLASS = "{} detection(s) are of classes that the annotations lack, and were left out."
 
@@ -92,7 +92,7 @@ def _numbered_classes(truth: Annotations) -> DataLabels:
 class _Boxes(Targets):
     """Each image's target is its `Truth`. A detection's class is matched to the data's by name."""
 
-    kind = KIND
+    kind, batch_size = KIND, WHOLE_IMAGES
     _of_other_classes = _OTHER_CLASS
 
     def __init__(self, classes: list[str], context: str) -> None:
@@ -103,7 +103,6 @@ class _Boxes(Targets):
 
     def describe(self, info: DataInfo) -> None:
         info.manifest, info.data["context"] = {"classes": self._classes}, self._context
-        info.batch_size = min(info.batch_size, _BATCH_SIZE)
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
         images = zip(*(predictions[name] for name in ("labels", "boxes", "scores")), strict=True)
@@ -157,7 +156,9 @@ class ItemBoxes(_Boxes):
     """Pairs of an image and a mapping with `boxes` and `labels`, as torchvision trains on."""
 
     def __init__(self, ignore: list[str], predictor: Predictor) -> None:
-        self._names, self._pixels = predictor.recipe.classes or [], predictor.preprocess
+        self._names = predictor.recipe.classes or []
+        decoder = predictor.inputs if isinstance(predictor, WholeImagePredictor) else predictor
+        self._pixels = decoder.preprocess
         if not self._names:
             raise UsageError("Set data.classes to the names of the numbers in the data's `labels`.")
         classes = sorted(set(self._names) - set(ignore))

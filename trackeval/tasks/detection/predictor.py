@@ -1,6 +1,7 @@
 """Calling a detector: transformers', torchvision's, or one that behaves as torchvision's do."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions
 from ...predict.recipe import Recipe
 from ...predict.user import Answer, UserPredictor, entry, numbers
-from ...predict.whole_images import WholeImage, WholeImagePredictor
+from ...predict.whole_images import WholeImage, WholeImagePredictor, WholeImages
 
 NAME_CLASSES = "Set data.classes to the model's names from number 0 on, its background included."
 _KEYS = ("labels", "boxes", "scores")
@@ -37,21 +38,23 @@ class Detector(WholeImagePredictor):
         if self.resizes_itself:
             self._set_sizes(transform)
 
-    def forward(self, batch: list[WholeImage]) -> Outputs:
-        outputs, results = zip(*map(self._detect, batch), strict=True)
+    def forward(self, batch: WholeImages) -> Outputs:
+        outputs = self.outputs_of(batch, self._call)
+        results = list(map(self._result, outputs))
         columns = {name: [each[name] for each in results] for name in results[0]}
         notes = Notes(UNSCORED_OUTPUTS for output in outputs if _has_more_than_boxes(output))
-        return Outputs(columns, list(outputs), notes)
+        return Outputs(columns | {"images": batch.images}, outputs, notes)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
         images = []
-        for labels, boxes, scores, scale in zip(
-            *(columns[n] for n in (*_KEYS, "scale")), strict=True
-        ):
-            corners = boxes.double() * scale
+        for row, image in enumerate(columns["images"]):
+            found, scale = self._detections({n: each[row] for n, each in columns.items()}, image)
+            corners = found["boxes"].double() * _doubles(scale * 2)
             corners[:, 2:] = corners[:, 2:].maximum(corners[:, :2])
-            images.append(_best_first(corners, _named(labels, self.recipe), scores.double()))
-        return _columns(images) | {"peak": columns.get("peak", [])}
+            names = _named(found["labels"], self.recipe)
+            images.append(_best_first(corners, names, found["scores"].double()))
+        # A NaN drops its detection, but shows here.
+        return _columns(images) | {"peak": [x.abs().max() for x in columns.get("logits", [])]}
 
     def _set_sizes(self, transform: Any) -> None:
         """torchvision's detectors resize and normalise their images themselves."""
@@ -67,26 +70,36 @@ class Detector(WholeImagePredictor):
         if "max_size" in changes:
             transform.max_size = changes["max_size"]
 
-    def _detect(self, image: WholeImage) -> tuple[Any, dict[str, Any]]:
+    def _call(self, inputs: dict[str, Any]) -> Any:
         if self._is_transformers:
-            output = self.runtime.call(self.model.module, **image.inputs)
-            if "pred_boxes" not in output:
-                raise TrackevalError(
-                    f"{type(self.model.module).__name__} gives no boxes of its own, which is not "
-                    "supported. Call it in a function of yours, and name that in load.predictor."
-                )
-            output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
-            post_process = self.processor.post_process_object_detection
-            (result,) = post_process(output, threshold=-1.0, target_sizes=[image.size])
-            # The model was trained on shares of its input, with the padding below and to the right.
-            scale = [1 / image.frame.width, 1 / image.frame.height] * 2
-            peak = output.logits.abs().max()  # A NaN drops its detection, but shows here.
-            return output, _tensors(result) | {"scale": _doubles(scale), "peak": peak}
-        pixels, (height, width) = image.inputs["pixel_values"][0], image.size
-        output = self.runtime.call(self.model.module, [pixels])
-        result = output[0] if isinstance(output, list | tuple) and output else output
-        scale = [width / pixels.shape[-1], height / pixels.shape[-2]] * 2
-        return output, _tensors(result) | {"scale": _doubles(scale)}
+            return self.runtime.call(self.model.module, **inputs)
+        return self.runtime.call(self.model.module, list(inputs["pixel_values"]))
+
+    def _result(self, output: Any) -> dict[str, Tensor]:
+        """Return what is copied to the host of one image's output."""
+        if not self._is_transformers:
+            return _tensors(output[0] if isinstance(output, list | tuple) and output else output)
+        if "pred_boxes" not in output:
+            raise TrackevalError(
+                f"{type(self.model.module).__name__} gives no boxes of its own, which is not "
+                "supported. Call it in a function of yours, and name that in load.predictor."
+            )
+        return {"logits": output.logits.float(), "pred_boxes": output.pred_boxes.float()}
+
+    def _detections(
+        self, result: dict[str, Any], image: WholeImage
+    ) -> tuple[dict[str, Tensor], list[float]]:
+        """Also returns what the boxes' x and y must be multiplied by."""
+        if not self._is_transformers:
+            pixels, (height, width) = image.inputs["pixel_values"], image.size
+            return result, [width / pixels.shape[-1], height / pixels.shape[-2]]
+        # This is done on the host, since it selects by value and would wait for the device.
+        post_process = self.processor.post_process_object_detection
+        (found,) = post_process(
+            SimpleNamespace(**result), threshold=-1.0, target_sizes=[image.size]
+        )
+        # The model was trained on shares of its input, with the padding below and to the right.
+        return _tensors(found), [1 / image.frame.width, 1 / image.frame.height]
 
 
 class UserDetector(UserPredictor):

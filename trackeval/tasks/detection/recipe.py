@@ -8,9 +8,10 @@ from trackeval.errors import TrackevalError
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import classes_setting, first_draft
 from trackeval.recipes.images import with_whole_images
+from trackeval.recipes.independence import with_image_batches
 from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.predictor import NAME_CLASSES
+from trackeval.tasks.detection.predictor import NAME_CLASSES, Detector
 
 _PLACEHOLDER = re.compile(r"background|unused \d+")
 
@@ -30,7 +31,8 @@ def resolve_recipe(model: JobModel, options: DetectionOptions, schema: DataSchem
             names, source = listed, "the annotations' classes, counted from 0"
     if not names:
         raise TrackevalError(f"The detector does not name its classes. {NAME_CLASSES}")
-    return recipe.changed(classes_setting(names, source, guessed=guessed), classes=names)
+    recipe = recipe.changed(classes_setting(names, source, guessed=guessed), classes=names)
+    return with_image_batches(recipe, model, schema, Detector)
 
 
 def _own_labels(model: JobModel) -> list[str]:

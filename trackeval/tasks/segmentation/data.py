@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes, loose
-from trackeval.data.composed import ComposedDataset, Targets
+from trackeval.data.composed import WHOLE_IMAGES, ComposedDataset, Targets
 from trackeval.data.dataset import Batch, DataInfo, Dataset, Sample
 from trackeval.data.fingerprints import file_size
 from trackeval.data.image_inputs import ImageFiles
@@ -22,9 +22,10 @@ from trackeval.data.sources import ItemSource, ListedSource
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
-from trackeval.predict.predictor import Predictions, Predictor
+from trackeval.predict.predictor import Pending, Predictions, Predictor
 from trackeval.recipes.draft import classes_setting
 from trackeval.recipes.job_model import JobModel
+from trackeval.tasks.segmentation.counting import start_counting
 from trackeval.tasks.segmentation.legends import Legend, find_legend
 from trackeval.tasks.segmentation.mask_sets import MaskSet, find_masks
 from trackeval.tasks.segmentation.masks import (
@@ -36,11 +37,9 @@ from trackeval.tasks.segmentation.masks import (
     label_of,
 )
 from trackeval.tasks.segmentation.options import SegmentationOptions
-from trackeval.tasks.segmentation.predictor import AtSize
+from trackeval.tasks.segmentation.predictor import AtSize, Segmenter
 from trackeval.tasks.segmentation.scoring import KIND, mask_columns
 from trackeval.tasks.segmentation.true_masks import TrueMasks, legend_classes
-
-_BATCH_SIZE = 8
 
 
 def open_data(model: JobModel, options: SegmentationOptions, items: Items | None) -> OpenedData:
@@ -147,7 +146,7 @@ def _numbers(own: list[str] | None, names: list[str], outputs: int, void: list[i
 class _Masks(Targets):
     """Each image's target is its mask."""
 
-    kind, are_listed = KIND, False
+    kind, are_listed, batch_size = KIND, False, WHOLE_IMAGES
 
     def __init__(
         self, classes: MaskClasses, coding: MaskCoding, settings: list[ResolvedSetting]
@@ -158,9 +157,15 @@ class _Masks(Targets):
     def describe(self, info: DataInfo) -> None:
         info.settings += self._settings
         info.manifest = {"classes": self._names, "output_classes": self._of_outputs.tolist()}
-        info.batch_size = min(info.batch_size, _BATCH_SIZE)
+
+    def start(self, batch: Batch, predictor: Predictor) -> Pending:
+        if isinstance(predictor, Segmenter):
+            return start_counting(batch, predictor, self._of_outputs, self._coding.classes or 0)
+        return super().start(batch, predictor)
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
+        if "records" in predictions:  # They were counted on the device.
+            return dict(predictions["records"])
         found = [self._of_outputs[mask] for mask in predictions["mask"]]
         return mask_columns(batch.targets, found, self._coding.classes or 0)
 

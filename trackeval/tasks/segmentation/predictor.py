@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,10 @@ from torch.nn.functional import interpolate
 
 from ...predict.errors import TrackevalError
 from ...predict.model import Model
-from ...predict.predictor import Notes, Outputs, Predictions
+from ...predict.predictor import Outputs, Predictions
 from ...predict.recipe import Recipe
 from ...predict.user import Answer, UserPredictor, entry
-from ...predict.whole_images import WholeImage, WholeImagePredictor
+from ...predict.whole_images import WholeImage, WholeImagePredictor, WholeImages
 
 _WITH_QUERIES = ("ForUniversalSegmentation", "ForInstanceSegmentation", "ForSegmentation")
 _OF_QUERIES = ("class_queries_logits", "masks_queries_logits", "logits", "pred_masks")
@@ -45,25 +45,19 @@ class Segmenter(WholeImagePredictor):
                 "folder, with `save_pretrained`, and evaluate that."
             )
 
-    def preprocess(self, given: Any) -> AtSize:
+    def preprocess(self, given: Any) -> WholeImage:
         if isinstance(given, AtSize):
-            return AtSize(super().preprocess(given.image), given.size)
-        pixels = super().preprocess(given)
-        return AtSize(pixels, tuple(pixels.shape[-2:]))
+            return super().preprocess(given.image)._replace(size=given.size)
+        return super().preprocess(given)
 
-    def collate(self, prepared: Sequence[Any], notes: Notes) -> list[WholeImage]:
-        images = super().collate([each.image for each in prepared], notes)
-        return [x._replace(size=each.size) for x, each in zip(images, prepared, strict=True)]
-
-    def forward(self, batch: list[WholeImage]) -> Outputs:
-        outputs, masks, peaks = [], [], []
+    def forward(self, batch: WholeImages) -> Outputs:
+        outputs, masks, peaks = self.outputs_of(batch, self.call), [], []
         segment = self._by_queries if self.has_queries else self._by_pixels
-        for image in batch:
+        for image, output in zip(batch.images, outputs, strict=True):
             (height, width), frame = image.size, image.frame
             padded = round(height / frame.height), round(width / frame.width)
-            output, mask, peak = segment(image, padded)
+            mask, peak = segment(output, padded)
             top, left = int(frame.top * padded[0]), int(frame.left * padded[1])
-            outputs.append(output)
             masks.append(mask[top : top + height, left : left + width].int())
             peaks.append(peak)  # A NaN does not show in a mask, but does here.
         return Outputs({"mask": masks, "peak": torch.stack(peaks)}, outputs)
@@ -72,9 +66,13 @@ class Segmenter(WholeImagePredictor):
         masks = [mask.numpy() for mask in columns["mask"]]
         return {**columns, "mask": masks, "labels": [self.recipe.classes] * len(masks)}
 
-    def scores(self, image: WholeImage) -> tuple[Any, Tensor]:
-        """Return what the model gives for an image, and each class's scores in that."""
-        found = output = self.runtime.call(self.model.module, image.inputs["pixel_values"])
+    def call(self, inputs: dict[str, Any]) -> Any:
+        if self.has_queries:
+            return self.runtime.call(self.model.module, **inputs)
+        return self.runtime.call(self.model.module, inputs["pixel_values"])
+
+    def scores(self, found: Any) -> Tensor:
+        """Return each class's scores in the model's output for one image."""
         if isinstance(found, Mapping):
             found = next((found[key] for key in ("logits", "out") if key in found), None)
         found = found[0] if isinstance(found, tuple | list) and found else found
@@ -84,23 +82,22 @@ class Segmenter(WholeImagePredictor):
                 "A segmenter must return scores of the shape [images, classes, height, width], "
                 "alone or in a mapping as `out` or `logits`. Check the model and `task`."
             )
-        return output, found[0].float()
+        return found[0].float()
 
-    def _by_pixels(self, image: WholeImage, size: tuple[int, int]) -> tuple[Any, Tensor, Tensor]:
-        """Return the model's output, its mask at this size, and its largest score."""
-        output, scores = self.scores(image)
+    def _by_pixels(self, output: Any, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Return an image's mask at this size, and its largest score."""
+        scores = self.scores(output)
         peak = scores.abs().max()
         if scores.shape[1:] != size:
             scores = interpolate(scores[None], size, mode="bilinear")[0]
-        return output, self._classes(scores), peak
+        return self._classes(scores), peak
 
-    def _by_queries(self, image: WholeImage, size: tuple[int, int]) -> tuple[Any, Tensor, Tensor]:
-        output = self.runtime.call(self.model.module, **image.inputs)
+    def _by_queries(self, output: Any, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         scores = {name: output[name].float() for name in _OF_QUERIES if name in output}
         for name, values in scores.items():
             output[name] = values
         (mask,) = self.processor.post_process_semantic_segmentation(output, target_sizes=[size])
-        return output, mask, torch.stack([each.abs().max() for each in scores.values()]).max()
+        return mask, torch.stack([each.abs().max() for each in scores.values()]).max()
 
     def _classes(self, scores: Tensor) -> Tensor:
         if len(scores) > 1:

@@ -8,11 +8,11 @@ from trackeval.data.class_lists import given_classes
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.predict.user import Answer, entry
 from trackeval.recipes.draft import first_draft, with_stated_outputs
 from trackeval.recipes.images import with_whole_images
+from trackeval.recipes.independence import with_image_batches
 from trackeval.recipes.job_model import JobModel
 from trackeval.recipes.last_operations import SIGMOID, operations_after_last_layer
 from trackeval.tasks.segmentation.options import SegmentationOptions
@@ -22,6 +22,7 @@ from trackeval.tasks.segmentation.predictor import Segmenter
 def resolve_recipe(model: JobModel, options: SegmentationOptions, schema: DataSchema) -> Recipe:
     recipe = with_whole_images(first_draft(model), model, options.preprocess, is_normalised=True)
     recipe, outputs = _tried(model, with_stated_outputs(recipe, model), schema)
+    recipe = with_image_batches(recipe, model, schema, Segmenter)
     if (stored := model.checkpoint.classes) and len(stored) == outputs:
         return recipe.changed(classes=stored)
     given = given_classes(options.classes) or []
@@ -38,7 +39,7 @@ def _tried(model: JobModel, recipe: Recipe, schema: DataSchema) -> tuple[Recipe,
             return recipe, config.num_labels
 
         def forward() -> Tensor:
-            return draft.scores(draft.collate([example], Notes())[0])[1]
+            return draft.scores(draft.call(model.runtime.move(example.inputs)))
 
         scores = forward()
         if len(scores) == 1 and not recipe.outputs and 0 <= scores.min() <= scores.max() <= 1:

@@ -35,14 +35,24 @@ def mask_columns(truths: Sequence[Mask], found: Sequence[Mask], classes: int) ->
             (labels[labels == answers], labels, answers[answers != VOID])
         ):
             counts[place, row] = np.bincount(values, minlength=classes)
+    return counted_columns(counts, truths, found)
+
+
+def counted_columns(counts: Any, truths: Sequence[Mask], found: Sequence[Mask]) -> dict[str, Any]:
+    """`counts` has the hits, the labelled and the predicted pixels, by image and class."""
     previews = {"true_mask": list(map(preview, truths)), "mask": list(map(preview, found))}
     return dict(zip(_COUNTS, counts, strict=True)) | previews
 
 
 def preview(mask: Mask) -> bytes:
     """Every so many pixels, with 0 for void and a class's number plus 1."""
+    return as_png(thinned(mask) + 1)
+
+
+def thinned(mask: Any) -> Any:
+    """Return the pixels of an array or a tensor that its preview shows."""
     step = -(-max(mask.shape) // _PREVIEW_SIDE)
-    return as_png(mask[::step, ::step] + 1)
+    return mask[::step, ::step]
 
 
 _OF_CLASSES: dict[str, Callable[[_Sums], Any]] = {
