@@ -58,7 +58,7 @@ def own_loss(model, windows):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_text_goes_in_strided_windows(kind, monkeypatch):
-    monkeypatch.setattr("trackeval.tasks.language_modeling.logits._LOGITS_AT_ONCE", {"cpu": 1})
+    monkeypatch.setattr("trackeval.predict.logits._LOGITS_AT_ONCE", {"cpu": 1})
     model, text = save(kind), "\n".join(texts())
     Path("a.txt").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     ids = tokens(text)

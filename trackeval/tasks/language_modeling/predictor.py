@@ -12,13 +12,13 @@ from torch import Tensor
 from ...predict.chat import ChatTemplate, Conversation
 from ...predict.errors import TrackevalError, UnreadableSampleError, UsageError
 from ...predict.inputs import text_of
+from ...predict.logits import PiecewiseLogits
 from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
 from ...predict.recipe import Recipe
 from ...predict.token_batches import by_length
 from ...predict.tokenizers import Text, Tokenizer
 from ...predict.user import UserPredictor, number_each
-from .logits import PiecewiseLogits
 from .windows import Window, windows_of
 
 

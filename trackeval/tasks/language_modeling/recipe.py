@@ -1,21 +1,15 @@
-"""A language model's recipe: the windows that it sees, and the proof that it is causal."""
-
-import torch
-from torch import Tensor
+"""A language model's recipe: the windows that it sees."""
 
 from trackeval.data.schema import DataSchema
-from trackeval.errors import TrackevalError, UsageError
+from trackeval.errors import UsageError
 from trackeval.predict.chat import ChatTemplate, Conversation
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.errors import blamed_on
 from trackeval.predict.recipe import Recipe
-from trackeval.predict.runtime import TOLERANCE
 from trackeval.predict.tokenizers import positions
+from trackeval.recipes.causality import checked_for_causality
 from trackeval.recipes.draft import first_draft
-from trackeval.recipes.independence import checked_for_independence
 from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.language_modeling.documents import TextsSchema
-from trackeval.tasks.language_modeling.logits import PiecewiseLogits
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
 
@@ -24,7 +18,9 @@ _USUAL_LENGTH = 1024
 
 def resolve_recipe(model: JobModel, options: LanguageOptions, schema: DataSchema) -> Recipe:
     stated = options.preprocess.model_dump(exclude_none=True)
-    stored = {} if "max_length" in stated else model.checkpoint.preprocess
+    stored = model.checkpoint.preprocess
+    if "max_length" in stated or "stride" not in stored:  # Another task's recipe has no windows.
+        stored = {}
     settings, limit = stored | stated, positions(model.module)
     length = int(settings.get("max_length") or min(limit, _USUAL_LENGTH))
     bos = stated.get("bos", _usual_bos(model, length, schema.takes))
@@ -51,8 +47,7 @@ def resolve_recipe(model: JobModel, options: LanguageOptions, schema: DataSchema
             f"The longest row has {longest:,} tokens, and a window has {length:,}, so some "
             "answers were scored after only the end of their prompts."
         )
-    with blamed_on("Running the model on a few tokens", "Check `task` and load.checkpoint."):
-        return _tried(model, recipe)
+    return checked_for_causality(model, recipe)
 
 
 def _longest(draft: LanguageModel, schema: DataSchema) -> int:
@@ -99,22 +94,3 @@ def _worded(bos: bool | str, *, is_cut: bool) -> str:
     if bos:
         return "a BOS token in a text's first only" if is_cut else "a BOS token first"
     return "no BOS token added"
-
-
-def _tried(model: JobModel, recipe: Recipe) -> Recipe:
-    """No token may see a later one: the loss would mean nothing, and padding need a mask."""
-    logits = PiecewiseLogits(model.module, model.runtime)
-    tokens = model.runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 3, 7, 7, 7]]))
-
-    def first(rows: Tensor) -> Tensor:
-        return logits.whole(rows)[0].float()
-
-    own, other, shared = first(tokens[:1]), first(tokens[1:]), int((tokens[0] == tokens[1]).sum())
-    tolerance = TOLERANCE[model.runtime.precision] * own.abs().max()
-    is_steady = (first(tokens[:1]) - own).abs().max() <= tolerance
-    if is_steady and (own - other)[:shared].abs().max() > tolerance:
-        raise TrackevalError(
-            "The model's prediction of a token changes with the tokens after it, so it is not "
-            "causal, and its perplexity would mean nothing. Check the model and `task`."
-        )
-    return checked_for_independence(recipe, model.runtime, first(tokens), lambda: first(tokens[:1]))

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...predict.errors import TrackevalError
-from ...predict.runtime import TOLERANCE, Runtime
+from .errors import TrackevalError
+from .runtime import TOLERANCE, Runtime
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 23}
 _LOGITS_ON_ACCELERATORS = 1 << 27
@@ -40,18 +40,18 @@ class PiecewiseLogits:
     def is_piecewise(self) -> bool:
         return self._finish is not None
 
-    def at(self, tokens: Tensor, places: Tensor) -> Iterator[Tensor]:
-        """Yield the logits where `places` is true, in order."""
+    def at(self, tokens: Tensor, places: Tensor, **named: Tensor) -> Iterator[Tensor]:
+        """Yield the logits where `places` is true, in order. The model also gets `named`."""
         budget = _LOGITS_AT_ONCE.get(self._runtime.device.type, _LOGITS_ON_ACCELERATORS)
         rows = max(64, budget // self.vocabulary)
         if self._finish is None:
-            logits = self.whole(tokens).flatten(0, 1)
+            logits = self.whole(tokens, **named).flatten(0, 1)
             return (logits[each] for each in torch.split(places.flatten().nonzero()[:, 0], rows))
-        hidden: Any = self._hidden(tokens)
+        hidden: Any = self._hidden(tokens, **named)
         return map(self._finish, hidden[places].split(rows))
 
-    def whole(self, tokens: Tensor) -> Tensor:
-        output = self._runtime.call(self._module, tokens, **self._named)
+    def whole(self, tokens: Tensor, **named: Tensor) -> Tensor:
+        output = self._runtime.call(self._module, tokens, **self._named, **named)
         found = output.get("logits") if isinstance(output, dict) else output
         found = found[0] if isinstance(found, tuple | list) else found
         if not isinstance(found, Tensor) or found.ndim != 3:
@@ -72,7 +72,7 @@ class PiecewiseLogits:
                 return finish
         return None
 
-    def _hidden(self, tokens: Tensor) -> Tensor | None:
+    def _hidden(self, tokens: Tensor, **named: Tensor) -> Tensor | None:
         """What the last layer would get. It gets one token of that."""
         seen: list[Tensor] = []
 
@@ -81,7 +81,7 @@ class PiecewiseLogits:
             return hidden[:, :1]
 
         with self._head_given(keep):
-            self.whole(tokens)
+            self.whole(tokens, **named)
         return seen[0] if len(seen) == 1 else None
 
     def _by_head(self, hidden: Tensor) -> Tensor:
