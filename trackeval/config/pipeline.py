@@ -6,6 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
@@ -147,6 +149,52 @@ class FittedThreshold(Section):
         return next(iter(self.model_dump(exclude_none=True, exclude={"fit_on"}).items()))
 
 
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "typical_p", "seed")
+
+
+class Generate(Section):
+    """transformers' generation settings, and a `seed` for sampling. The default is greedy."""
+
+    max_new_tokens: PositiveInt | None = None
+    min_new_tokens: NonNegativeInt = 0
+    min_length: NonNegativeInt = 0
+    do_sample: bool = False
+    temperature: NonNegativeFloat | None = None
+    top_k: NonNegativeInt | None = None
+    top_p: Share | None = None
+    min_p: Share | None = None
+    typical_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: NonNegativeInt | None = None
+    num_beams: Annotated[int, Field(ge=1, le=256)] = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    repetition_penalty: PositiveFloat = 1.0
+    encoder_repetition_penalty: PositiveFloat = 1.0
+    no_repeat_ngram_size: NonNegativeInt = 0
+    encoder_no_repeat_ngram_size: NonNegativeInt = 0
+    renormalize_logits: bool = False
+    eos_token_id: Annotated[list[NonNegativeInt] | None, BeforeValidator(listed)] = None
+    decoder_start_token_id: NonNegativeInt | None = None
+    forced_bos_token_id: NonNegativeInt | None = None
+    suppress_tokens: list[NonNegativeInt] | None = None
+    begin_suppress_tokens: list[NonNegativeInt] | None = None
+    bad_words_ids: list[list[NonNegativeInt]] | None = None
+
+    @model_validator(mode="after")
+    def _one_strategy(self) -> Self:
+        given = self.decoding()
+        if not self.do_sample and (unused := [name for name in _SAMPLING if name in given]):
+            raise ValueError(f"{unused[0]} is for sampling, so remove it or set do_sample: true")
+        if "do_sample" in given and self.num_beams > 1:
+            raise ValueError("beams cannot be sampled repeatably, so remove do_sample or num_beams")
+        return self
+
+    def decoding(self) -> dict[str, Any]:
+        """Return what differs from greedy decoding, which a temperature of 0 also asks for."""
+        unused = {"do_sample", *_SAMPLING} if self.temperature == 0 else set()
+        return self.model_dump(exclude_defaults=True, exclude={"max_new_tokens", *unused})
+
+
 class Evaluate(Section):
     """Where and how the model runs."""
 
@@ -165,6 +213,7 @@ class Evaluate(Section):
         ),
     ] = None
     latency: bool = False
+    generate: Generate | None = None
 
     @field_validator("callbacks")
     @classmethod

@@ -20,14 +20,15 @@ from trackeval.usercode.importing import load_object, make_object
 from trackeval.usercode.references import is_code_reference
 
 
-def prepare(job: Job, model: JobModel) -> Evaluation:
+def prepare(job: Job, model: JobModel, *, alone: bool = True) -> Evaluation:
+    """Unless the set is `alone`, the pipeline may have settings for the other sets' tasks."""
     pipeline = job.config.settings
     asked = pipeline.summarize.metrics
     if pipeline.evaluate.latency:
         require_timeable(model.runtime)
         asked = asked and [name for name in asked if name not in LATENCIES]
     with model.runtime.in_step():
-        data = _open_dataset(job, model)
+        data = _open_dataset(job, model, alone=alone)
     data.expect_metrics(asked or [])
     manifest = describe_run(job.config, model, data.predictor.recipe, data.info)
     scoring = scoring_for(manifest)
@@ -45,7 +46,7 @@ def prepare(job: Job, model: JobModel) -> Evaluation:
 def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
     """Each set gets a predictor of its own around the one model, as if it were run alone."""
     job, model.runtime.fast = job.for_set(turn), None
-    evaluation = prepare(job, model)
+    evaluation = prepare(job, model, alone=False)
     evaluation.manifest.suite = turn.place
     if turn.threshold:
         evaluation.manifest.threshold = turn.threshold.model_copy(update={"in_sample": False})
@@ -55,7 +56,7 @@ def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
     return evaluation
 
 
-def _open_dataset(job: Job, model: JobModel) -> Dataset:
+def _open_dataset(job: Job, model: JobModel, *, alone: bool) -> Dataset:
     """List the data, settle the recipe, make the predictor, and get ready to read for it."""
     task, (options, items) = job.task, _located(job, model)
     if model.is_users and not task.user_predictor:
@@ -66,6 +67,8 @@ def _open_dataset(job: Job, model: JobModel) -> Dataset:
     options = data.options or options
     resolve = task.resolve_user_recipe if model.is_users else task.resolve_recipe
     recipe = with_unread(resolve(model, options, data.schema), model)
+    if job.config.settings.evaluate.generate and recipe.generate is None and alone:
+        raise UsageError("evaluate.generate would have no effect on this task or model. Remove it.")
     if (threshold := job.config.settings.evaluate.threshold) is not None:
         value = None if isinstance(threshold, FittedThreshold) else threshold
         recipe = task.with_threshold(recipe, value, options, data.schema)

@@ -76,7 +76,7 @@ def load(
                 model, runtime = _load_checkpoint(job, located, group)
         else:
             model, runtime = _borrow_model(job, job.live.model, group)
-        return JobModel.of(model, runtime)
+        return JobModel.of(model, runtime, pipeline)
 
 
 def open_data(

@@ -69,6 +69,8 @@ class ModelCard(JsonModel):
     """True if a detector or a segmenter may be given several images of one shape at once."""
     hides_scores: bool = False
     """True if the model returns only its own loss and accuracy."""
+    limits: dict[str, Any] = {}
+    """Where a generated text ends, by the evaluated set's protocol, unless a request says."""
     example_answer: dict[str, Any] | None = None
     """What the evaluated predictor answered to its task's input example, for the load check."""
 

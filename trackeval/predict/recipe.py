@@ -13,7 +13,15 @@ Side = Annotated[int, Field(gt=0, le=16384)]
 
 USERS = "predictor:"
 """What `load.predictor` stands after, as a recipe's architecture."""
-HANDLING = ("tensors", "image_size", "raw_texts", "one_at_a_time", "batches_images", "hides_scores")
+HANDLING = (
+    "tensors",
+    "image_size",
+    "raw_texts",
+    "one_at_a_time",
+    "batches_images",
+    "hides_scores",
+    "limits",
+)
 """The fields that say how samples reach the model. A card stores them beside its recipe."""
 
 
@@ -59,6 +67,8 @@ class Recipe(JsonModel):
     activation: str | None = None
     """The layer of `torch.nn` that a regressor's library applies to the model's output."""
     served_task: ServedTask | None = None
+    generate: dict[str, Any] | None = None
+    """For a model that generates text: the settings that differ from greedy decoding."""
 
     # The fields below are no part of the model's identity, and are not written with the rest.
     tensors: dict[str, TensorInput] = Field(default={}, exclude=True)
@@ -73,6 +83,8 @@ class Recipe(JsonModel):
     """True if a detector or a segmenter may be given several images of one shape at once."""
     hides_scores: bool = Field(default=False, exclude=True)
     """True if the model returns only its own loss and accuracy."""
+    limits: dict[str, Any] = Field(default={}, exclude=True)
+    """Where a generated text ends, by the evaluated set's protocol, unless a request says."""
     guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)
     """What was worked out, and from what, to show and to store with the run."""
     remarks: tuple[Remark, ...] = Field(default=(), exclude=True)

@@ -1,13 +1,13 @@
 """`--reevaluate`: the baseline's weights, with their own recipe, on a pipeline's data."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from trackeval.config.documents import Document
-from trackeval.config.pipeline import DataOptions, Load, Pipeline, Track
+from trackeval.config.pipeline import DataOptions, Generate, Load, Pipeline, Track
 from trackeval.config.reader import ResolvedConfig, apply_overrides, to_document
 from trackeval.config.suite import with_sets
 from trackeval.data.class_lists import given_classes
@@ -33,7 +33,7 @@ from trackeval.utils.secrets import expand_known
 _RECIPE_KEYS = {
     "load": ("architecture", "predictor", "args", "weights", "outputs"),
     "data": ("classes", "preprocess"),
-    "evaluate": ("threshold",),
+    "evaluate": ("threshold", "generate"),
 }
 Candidates = Mapping[SetName, LoadedRun]
 """The candidate's runs on the sets that a baseline is to be scored on."""
@@ -235,8 +235,7 @@ class Reevaluation:
         said = {key: getattr(data, key) for key in given}
         if isinstance(given.get("preprocess"), dict):
             said["preprocess"] = said["preprocess"].model_dump(include=set(given["preprocess"]))
-        threshold = config.settings.evaluate.threshold if "threshold" in stated else None
-        return _with_recipe(config, bare, said, threshold)
+        return _with_recipe(config, bare, said, stated)
 
 
 def task_of(candidate: StoredSuite) -> str | None:
@@ -260,14 +259,19 @@ def _changed(config: _Config, **changes: Any) -> _Config:
 
 
 def _with_recipe(
-    config: _Config, load: Load, data: dict[str, Any], threshold: Any = None
+    config: _Config, load: Load, data: dict[str, Any], kept: Collection[str] = ()
 ) -> _Config:
+    """`kept` are the keys of `evaluate` that hold for this model too."""
+
     def changed(options: DataOptions) -> DataOptions:
         of_model = set(_RECIPE_KEYS["data"]) - set(options.of_data)
         rest = options.model_dump(exclude_unset=True, exclude=of_model)
         return options.model_validate(rest | data)
 
-    evaluate = config.settings.evaluate.model_copy(update={"threshold": threshold})
+    own = config.settings.evaluate
+    length = own.generate and own.generate.max_new_tokens  # It is protocol, and no recipe.
+    unsaid = {"threshold": None, "generate": Generate(max_new_tokens=length) if length else None}
+    evaluate = own.model_copy(update={key: unsaid[key] for key in unsaid if key not in kept})
     return _changed(_with_data(config, changed), load=load, evaluate=evaluate)
 
 

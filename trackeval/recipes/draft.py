@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trackeval.config.pipeline import Generate
 from trackeval.data.schema import DataSchema
 from trackeval.errors import listing
 from trackeval.predict.documents import ResolvedSetting
@@ -38,6 +39,16 @@ def with_length(
     source = "data.preprocess" if stated else "the checkpoint"
     setting = ResolvedSetting("length", shown.format(most), source)
     return recipe.changed(setting, preprocess={"max_length": most})
+
+
+def with_generation(recipe: Recipe, model: JobModel) -> Recipe:
+    """Add `evaluate.generate` or, where the pipeline has none, what a version has on record."""
+    settings, recorded = model.generate.decoding(), model.checkpoint.recorded
+    source = "evaluate.generate" if settings else "the default"
+    if not model.generate.model_fields_set - {"max_new_tokens"} and recorded and recorded.generate:
+        settings, source = Generate(**recorded.generate).decoding(), "the recorded recipe"
+    shown = ", ".join(f"{name} {value}" for name, value in settings.items()) or "greedy"
+    return recipe.changed(ResolvedSetting("decoding", shown, source), generate=settings)
 
 
 def classes_setting(names: Sequence[str], source: str, *, guessed: bool = False) -> ResolvedSetting:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
+from trackeval.config.pipeline import Generate, Pipeline
 from trackeval.data.image_reader import Decoding
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
@@ -91,11 +92,12 @@ class JobModel(Model):
 
     runtime: JobRuntime
     loaded: LoadedModel
+    generate: Generate = field(default_factory=Generate)
 
     @classmethod
-    def of(cls, loaded: LoadedModel, runtime: JobRuntime) -> "JobModel":
+    def of(cls, loaded: LoadedModel, runtime: JobRuntime, pipeline: Pipeline) -> "JobModel":
         path = None if loaded.is_live else loaded.checkpoint.path
-        return cls(loaded.module, path, runtime, loaded)
+        return cls(loaded.module, path, runtime, loaded, pipeline.evaluate.generate or Generate())
 
     @property
     def checkpoint(self) -> Checkpoint:

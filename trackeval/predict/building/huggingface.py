@@ -16,6 +16,7 @@ from . import adapters, meta_init
 from .names import ADAPTER_GROUP
 
 _UNUSED_BY_ENCODERS = r"pooler\.|^(cls|lm_head|vocab_\w+|discriminator_predictions)\."
+_GENERATION = "generation_config.json"
 _TASKS = {
     "ForImageClassification": "task=image-classification",
     "ForSequenceClassification": "task=text-classification, regression or multi-label",
@@ -76,6 +77,10 @@ def build_transformer(
             "Use a checkpoint that was trained and saved with that head."
             + ("" if saved_as in ("", kind.__name__) else f" {_how_to_score(config)}")
         )
+    if (folder / _GENERATION).is_file() and model.can_generate():
+        with quiet_transformers() as transformers, blamed_on(f"Reading {folder / _GENERATION}"):
+            settings = read_json(folder / _GENERATION)
+            model.generation_config = transformers.GenerationConfig.from_dict(settings)
     assert isinstance(model, nn.Module)
     if lazy:
         stored = {given[name].data_ptr(): tensor for name, tensor in weights.items()}
