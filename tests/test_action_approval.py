@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import backends
 from tests.kit.github import ROOT, commit
-from tests.kit.project import weights
+from tests.kit.project import weights, write_policy
 from tests.test_action import api, blind_to, runner  # noqa: F401
 from tests.test_workflows import load, our_steps
 
@@ -66,6 +66,7 @@ def test_a_version_that_arrives_after_the_verdict_waits(project, runner, backend
         backend.register_by_hand(name)
 
     given |= {"checkpoint": backend.model, "same-recipe": "true"}
+    write_policy(*load(Path("policy.yaml"))["checks"], allow={"doubts": ["load-check"]})
     upload("bad", blind_to(1, 2))
     upload("good", weights())
     reading, _ = switches("scheduled.yml")

@@ -243,6 +243,27 @@ def test_an_undeclared_group_rarely_gives_a_false_pass():
     assert simulated.Videos(correlation=0.3).passes(simulated.MARGIN, 100) <= 0.1
 
 
+@pytest.mark.parametrize("pattern", ["clip{}/{}.jpg", "frames/clip{}_{}.jpg"])
+def test_frames_whose_video_is_only_in_the_id_do_not_pass_as_independent(pattern):
+    # Of 40 videos, one is mended and one is broken, which is little evidence of being equal.
+    for name, wrong in (("old", 0), ("new", 1)):
+        frames = ((video, n) for video in range(40) for n in range(100))
+        imported(name, [(pattern.format(v, n), n % 2, (n + (v == wrong)) % 2) for v, n in frames])
+    check = {"metric": "accuracy", "max_regression": 0.01}
+    gate(check, code=0, group="none")
+    assert gate(check, code=4)["group"] == "id_prefix"
+
+
+def test_the_policy_of_one_run_allows_for_a_group_that_nobody_declared():
+    random, margins = np.random.default_rng(0), []
+    right = random.random((50, 40)) < random.choice([0.5, 1.0], (50, 1))
+    for name, lots in (("mixed", np.arange(2000) % 50), ("alike", np.arange(2000) // 40)):
+        rows = [(n, n % 2, (n + 1 - right.flat[n]) % 2, f"l{lots[n]}") for n in range(2000)]
+        imported(name, rows, "id,label,prediction,lot")
+        margins.append(cli_json("policy", name, "--out", f"{name}.yaml")["catches"][0]["margin"])
+    assert margins[1] > 1.3 * margins[0]
+
+
 def test_the_windows_of_a_few_articles_rarely_give_a_false_pass():
     articles = simulated.Articles()
     assert articles.passes(0.03, 60, group="none") > 0.15

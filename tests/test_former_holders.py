@@ -161,3 +161,19 @@ def test_a_former_holder_that_lacks_a_checks_metric_is_scored_again(team, projec
     assert "has no values of hits" in team.promote(run, code=4)["doubts"][0]["text"]
     outcome = team.promote(run, "--reevaluate", project.pipeline, code=3)
     assert outcome["checks"][1]["baseline"] == 12 / 13
+
+
+@cheapest
+def test_a_champion_with_a_doubt_stops_counting_once_it_is_replaced(team):
+    for number in range(60):
+        colour = ("red", "green", "blue")[number % 3]
+        paint(Path(f"val/{colour}/more{number}.png"), colour)
+    write_policy(FLOOR | {"min": 0}, STEP, BEST)
+    shuffled = team.evaluate(1, "data.classes=[green,blue,red]")
+    team.promote(shuffled, "--force", "--reason", "in a hurry")
+    corrected = team.evaluate(1)
+    (doubt,) = team.promote(corrected, code=4)["doubts"]
+    assert doubt["name"] == "class-order" and "--force" in doubt["text"]
+
+    team.promote(corrected, "--force", "--reason", "the classes were in the wrong order")
+    assert "has the doubt class-order" in " ".join(team.promote(team.evaluate(2))["notes"])

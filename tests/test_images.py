@@ -21,15 +21,15 @@ def encoded(image, kind="PNG", **options):
 
 
 class Watching(torch.nn.Linear):
-    """Keeps the last image that any instance was given."""
+    """Keeps the images that any instance was given."""
 
-    seen = None
+    seen = []
 
     def __init__(self, **_arguments):
         super().__init__(1, 1)
 
     def forward(self, images):
-        Watching.seen = images[-1]
+        Watching.seen.append(images[-1])
         return torch.zeros(len(images), 2)
 
 
@@ -41,7 +41,7 @@ def model_input(content, checkpoint=None, **preprocess):
     settings = {"load.architecture": f"{__name__}:Watching", "data.preprocess": preprocess}
     settings |= {"summarize.metrics": ["accuracy"], "track": "none"}
     run = trackeval.run(settings, checkpoint="watching.pt", data="table.csv")
-    return Watching.seen, run
+    return Watching.seen[-2], run  # The last is the input example, whose answer is recorded.
 
 
 def decoded(content, **preprocess):

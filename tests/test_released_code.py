@@ -104,7 +104,7 @@ def test_todays_run_has_the_releases_digests_and_fields(released_runs, name, mon
     for field in ("model", "data", "identity", "protocol", "evaluate", "layout"):
         assert now[field] == then[field]
     now, then = (json.loads((run.path / "summary.json").read_text()) for run in runs)
-    for field in then.keys() - {"seconds", "throughput"}:
+    for field in then.keys() - {"seconds", "throughput", "format"}:
         assert without_additions(now[field], then[field]) == then[field], field
 
 

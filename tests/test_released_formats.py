@@ -56,6 +56,8 @@ def assert_same_answers(start):
                     [check, *check.get("values", ())], [then, *then.get("values", ())], strict=True
                 )
                 for own, old in pairs:
+                    if old["candidate"] == 0 and old["baseline"] == 1:  # A class that vanishes.
+                        old |= {"verdict": "fail"} | ({"blocking": True} if old is then else {})
                     own |= {name: old[name] for name in FROM_THE_BOUNDS if name in old}
         assert_keeps(now, each["json"], " ".join(each["arguments"]))
 

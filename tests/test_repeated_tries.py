@@ -8,10 +8,16 @@ import pytest
 import torch
 
 from tests.kit.backends import cheapest
-from tests.kit.project import cli_json, paint, weights
+from tests.kit.project import cli_json, paint, weights, write_policy
 from tests.kit.registries import moves
+from tests.kit.team import CHECKS
 
 pytestmark = [pytest.mark.slow, cheapest]
+
+
+@pytest.fixture(autouse=True)
+def counting(team):
+    write_policy(*CHECKS, candidates="auto")
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ def test_what_was_rolled_back_returns_only_by_force(team, backend):
 
     (objection,) = team.promote(slow, code=3)["objections"]
     assert "Version v1 was rolled back" in objection and "too slow" in objection
+    gated = cli_json("gate", slow.path, "--baseline", team.alias, "--policy", team.policy)
+    assert "too slow" in gated["notes"][0]
     staged = cli_json("promote", slow.path, "--to", backend.alias("next"), "--policy", team.policy)
     assert "too slow" in staged["concerns"][0]
 

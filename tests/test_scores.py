@@ -127,6 +127,24 @@ def test_two_stated_directions_that_differ_are_not_comparable():
     assert "not comparable: hallucination is better when" in gated(RISE, code=1)["error"]
 
 
+@pytest.mark.parametrize("listed", ["[]", "[oddness]"])
+def test_a_list_of_lower_scores_does_not_turn_the_unlisted_errors_around(listed):
+    header, stated = "id,correct,oddness,wer,error_count", f"data.lower_is_better={listed}"
+    for name, every in (("old", 20), ("new", 3)):
+        rows = [(n, n % 2, n % 5, int(n % every == 0), int(n % every == 0)) for n in range(1000)]
+        imported(name, rows, header, "task=scores", stated)
+    gated(RISE | {"metric": "wer"}, code=3)
+    (doubt,) = gated(RISE | {"metric": "error_count"}, code=3)["doubts"]
+    assert "error_count in the list" in doubt["text"]
+
+
+def test_a_score_can_be_stated_to_be_better_when_higher_whatever_its_name():
+    for name, every in (("old", 20), ("new", 3)):
+        rows = [(n, int(n % every == 0)) for n in range(1000)]
+        imported(name, rows, "id,error_free", "task=scores", "data.higher_is_better=[error_free]")
+    assert gated(RISE | {"metric": "error_free"}, code=0)["doubts"] == []
+
+
 def test_a_further_column_of_numbers_is_doubted_only_if_it_is_compared():
     for name in ("old", "new"):
         rows = [(n, n % 4 > 0, 50 + n % 7) for n in range(1000)]

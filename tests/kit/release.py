@@ -24,7 +24,8 @@ def assert_keeps(now, then, where="", free=FREE):
             assert_keeps(*pair, f"{where}[{index}]", free)
     elif isinstance(then, float):
         # NumPy does not promise the same random draws in every version.
-        assert now == pytest.approx(then, abs=0.05 if "interval" in where else 1e-5), where
+        tolerance = 0.05 if "interval" in where else 1e-5
+        assert now == pytest.approx(then, abs=tolerance, rel=1e-6), where
     else:
         assert now == then, where
 

@@ -213,7 +213,7 @@ def _evaluate(job: Job, candidate: Candidate) -> StoredSuite:
 
 def _counting(policy: ResolvedConfig[Policy], rivals: int) -> ResolvedConfig[Policy]:
     """The job knows how many checkpoints were tried, so a policy cannot count fewer."""
-    if policy.settings.candidates == "auto" or policy.settings.candidates >= rivals:
+    if policy.settings.count_candidates(rivals, 0) >= rivals:
         return policy
     return replace(policy, settings=policy.settings.model_copy(update={"candidates": rivals}))
 

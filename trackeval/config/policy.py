@@ -3,9 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
-from trackeval.config.pipeline import Count, NonEmpty, expecting
+from trackeval.config.pipeline import NonEmpty, expecting
 from trackeval.config.reader import ResolvedConfig, Source, resolve_config, to_document
 from trackeval.predict.documents import Section
 from trackeval.predict.doubts import (
@@ -142,7 +149,10 @@ class Policy(Section):
 
     confidence: Annotated[float, Field(gt=0.5, le=0.9999)] = 0.95
     group: NonEmpty | None = None
-    candidates: Count = "auto"
+    candidates: Annotated[
+        PositiveInt | Literal["sweep", "auto"],
+        expecting("a positive whole number, `sweep` or `auto`"),
+    ] = "sweep"
     allow: Allow = Allow()
     checks: list[Check]
 
@@ -155,6 +165,12 @@ class Policy(Section):
     @property
     def needs_baseline(self) -> bool:
         return any(check.needs_baseline for check in self.checks)
+
+    def count_candidates(self, swept: int, refused: int) -> int:
+        """How many models the bounds must allow for, of a sweep's and those refused before."""
+        if isinstance(self.candidates, int):
+            return self.candidates
+        return swept + refused if self.candidates == "auto" else swept
 
     def checks_on(self, set_name: str | None) -> list[Check]:
         return [check for check in self.checks if check.set in (None, set_name)]

@@ -18,9 +18,8 @@ def find_doubts(
     if paired is None:
         return doubts
     doubts += paired.baseline_doubts
-    for each in (paired, *paired.earlier):
-        if each.baseline.manifest.id != candidate.manifest.id:
-            doubts += [_of(each.baseline, doubt) for doubt in each.baseline.summary.doubts]
+    if paired.baseline.manifest.id != candidate.manifest.id:
+        doubts += [_of(paired.baseline, doubt) for doubt in paired.baseline.summary.doubts]
     compared = [check.metric for check in blocking if check.has_margin]
     doubts += candidate.scoring.comparison_doubts(
         paired.ordered, paired.candidate.records, compared
@@ -29,7 +28,13 @@ def find_doubts(
 
 
 def _of(baseline: LoadedRun, doubt: Doubt) -> Doubt:
-    return replace(doubt, text=f"In the baseline {baseline.name}: {doubt.text}")
+    text = f"In the baseline {baseline.name}: {doubt.text}"
+    if baseline.is_registered and baseline.manifest.model.digest:
+        text += (
+            " A version is served as it was scored, so replace it: run its checkpoint with the "
+            "right setting, and promote that run with --force and a --reason."
+        )
+    return replace(doubt, text=text)
 
 
 def _fitted_rates(candidate: LoadedRun, checks: Sequence[Check]) -> list[Doubt]:

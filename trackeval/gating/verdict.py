@@ -41,7 +41,7 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
     }
     swept = max(sweep_size(run.path) for run in candidate.runs.values())
     refused = max((paired.refused for paired in pairs.values()), default=0)
-    candidates = swept + refused if policy.candidates == "auto" else policy.candidates
+    candidates = policy.count_candidates(swept, refused)
     levels = Levels.of(policy.confidence, candidates)
     floors = {
         name: new_class_floors(policy.checks_on(name), candidate.runs[name], paired)

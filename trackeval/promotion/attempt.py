@@ -47,7 +47,7 @@ class Attempt:
     def check_rollbacks(self) -> None:
         """Fail a version that was rolled back. The gate has passed it once, and would again."""
         number = self.version.number
-        if rollback := standing_rollback(self.history, self.version):
+        if rollback := standing_rollback(self.history, number, self.version.weights):
             name = f"Version {rollback.previous}"
             if rollback.previous != number:
                 name += f", which has the weights of version {number},"

@@ -22,6 +22,7 @@ from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
 from trackeval.promotion.rescored import find_kept, keep
+from trackeval.promotion.rollback import rollback_notes
 from trackeval.promotion.timing import with_timings
 from trackeval.promotion.tries import count_refused
 from trackeval.registry import references
@@ -67,17 +68,16 @@ class Baselines:
                 if isinstance(version, str):
                     return without_baseline(candidate, version)
                 found = self._of_version(registry, version, candidate, policy)
-                if reference.alias and policy and _needs_history(policy):
+                if reference.alias and policy and policy.needs_baseline:
                     history = read_history(registry, reference)
+                    weights = candidate.first.manifest.model.digest
+                    found = _noting(found, *rollback_notes(history, weights))
                     return self._with_history(found, registry, history, candidate, policy)
         elif may_be_absent and not find_folder(baseline).exists():
             return without_baseline(candidate, f"{Path(baseline).absolute()} does not exist.")
         else:
             found = self._of_folder(open_named(baseline), candidate, policy)
-        if policy and _against_best(policy.checks):
-            pairs = only_pairs(found).items()
-            return {**found, **{name: replace(p, remarks=(_NO_HOLDERS,)) for name, p in pairs}}
-        return found
+        return _noting(found, _NO_HOLDERS) if policy and _against_best(policy.checks) else found
 
     def of_holder(
         self,
@@ -232,9 +232,9 @@ def _with_changes(
     return replace(paired, remarks=(*describe_changes(stored, whole), *paired.remarks))
 
 
-def _needs_history(policy: Policy) -> bool:
-    counts_tries = policy.candidates == "auto" and policy.needs_baseline
-    return counts_tries or bool(_against_best(policy.checks))
+def _noting(found: Pairs, *notes: str) -> Pairs:
+    pairs = only_pairs(found).items()
+    return {**found, **{name: replace(p, remarks=(*p.remarks, *notes)) for name, p in pairs}}
 
 
 def _against_best(checks: list[Check]) -> list[Check]:

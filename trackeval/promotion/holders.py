@@ -48,7 +48,13 @@ def with_former_holders(
             f"{history.alias}, deleted although no later holder is known to be as good. Promote "
             "once with --force; the promotions after that go by the holders that are left."
         )
-    paired = replace(paired, earlier=tuple(earlier))
+    # A former holder was served as it was scored, and replacing it has answered its doubts.
+    doubted = (
+        f"The former holder {each.baseline.name} has the doubt {doubt.name}, and counts as it is."
+        for each in earlier
+        for doubt in each.baseline.summary.doubts
+    )
+    paired = replace(paired, earlier=tuple(earlier), remarks=(*paired.remarks, *doubted))
     if outgrown:
         note = f"The former holder(s) {listing(outgrown)} cannot answer this data's classes."
         paired = replace(paired, remarks=(*paired.remarks, f"{note} They are left out."))

@@ -28,27 +28,36 @@ def former_holder(registry: Registry, history: History, *, force: bool) -> Versi
     return former
 
 
-def standing_rollback(history: History, version: Version) -> Event | None:
+def standing_rollback(history: History, number: str | None, weights: str | None) -> Event | None:
     """Find the rollback that took the alias from this version, or from one with its weights.
 
     It stands until they hold the alias again. If the version that it went back to has the same
     weights, they were not what was wrong.
     """
 
-    def weights_of(number: str | None) -> str | None:
-        found = history.versions.get(number or "")
+    def weights_of(other: str | None) -> str | None:
+        found = history.versions.get(other or "")
         return found.weights if found else None
 
-    weights = version.weights
     for event in reversed(history.events):
-        if event.version == version.number:
+        if number and event.version == number:
             return None
         if weights_of(event.version) == weights:
             weights = None
         has_weights = weights and weights == (event.previous_digest or weights_of(event.previous))
-        if event.action == "rollback" and (event.previous == version.number or has_weights):
+        if event.action == "rollback" and ((number and event.previous == number) or has_weights):
             return event
     return None
+
+
+def rollback_notes(history: History, weights: str | None) -> list[str]:
+    """What a gate against the alias says of weights that `promote` would refuse."""
+    if not (rollback := standing_rollback(history, None, weights)):
+        return []
+    return [
+        f"Version {rollback.previous}, which has these weights, {describe_rollback(rollback)} "
+        "`promote` refuses them without --force."
+    ]
 
 
 def describe_rollback(rollback: Event) -> str:

@@ -147,8 +147,8 @@ class MlflowRegistry:
             return None
         if not source.startswith(("models:", "runs:")):
             source = f"runs:/{run_id}" if run_id and mlflow_artifacts.is_local(source) else source
-        reasons = (mlflow_artifacts.why_out_of_reach(source, uri) for uri in self._stores)
-        return next(filter(None, reasons), None)
+        found = mlflow_artifacts.locate(source, run_id, self._stores)
+        return mlflow_artifacts.why_out_of_reach(source, found[1]) if found else None
 
     def add_entry(self, version: Version, key: str, entry: StoredEntry) -> None:
         self._tags.add_entry(version.number, key, entry)

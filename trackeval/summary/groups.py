@@ -16,6 +16,8 @@ from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling
 from trackeval.stats.serial import Blocks
 from trackeval.summary.slices import slice_column, sliceable
 
+ID_PREFIX = "id_prefix"
+"""A group that needs no column: the id up to its last `/`, `_` or `-`, as in `clip07/012.jpg`."""
 _CONTENT = ("hash", "data.hash", "text")  # The last two are an import's.
 _USUAL_NAME = re.compile(
     r"(?i)(patient|subject|participant|person|speaker|author|user|video|clip|recording|scene|"
@@ -26,7 +28,7 @@ _CLEAR_Z, _SOME_Z, _NOTABLE_EFFECT = 3.0, 1.5, 1.1
 
 
 def group_column(name: str, columns: Iterable[str]) -> str:
-    return slice_column(name, columns, "group by")
+    return "id" if name == ID_PREFIX else slice_column(name, columns, "group by")
 
 
 def has_column(name: str, columns: Iterable[str]) -> bool:
@@ -48,7 +50,7 @@ def sampling_of(
     groups, kind = blocks, Sampling if group or blocks is None else Blocks
     if group:
         name = group_column(group, [name for side in sides for name in side])
-        groups = _codes(_composed(next(side for side in sides if name in side).column(name)))
+        groups = _codes(_composed(_cells(next(side for side in sides if name in side), name)))
     if groups is None or copies is None:
         codes = copies if groups is None else groups
         return INDEPENDENT if codes is None else kind.of(codes)
@@ -67,7 +69,8 @@ def likely_groups(
     `video`, needs less evidence, and that may also lie in `own`, the runs' own scores.
     """
     found = []
-    for name, codes in _repeating_columns(records):
+    columns = dict(_repeating_columns(records))
+    for name, codes in (columns | _id_prefixes(records, columns.values())).items():
         sampling, usual = Sampling.of(codes), has_usual_name(name)
         many = (sampling.count or 0) >= _MANY_VALUES
         if not (many or usual):
@@ -86,9 +89,27 @@ def has_usual_name(name: str) -> bool:
     return bool(_USUAL_NAME.fullmatch(name))
 
 
-def named_group(records: Records) -> str | None:
-    """The first column whose name says that it is a group."""
-    return next((n for n, _ in _repeating_columns(records) if has_usual_name(n)), None)
+def presumed_group(records: Records, scores: Floats) -> str | None:
+    """The likeliest group of a single run: by a column's name, or else by the samples' scores."""
+    named = [name for name, _ in _repeating_columns(records) if has_usual_name(name)]
+    copies = sampling_of(records, None)
+    return next(iter(named or likely_groups(records, np.nan_to_num(scores), copies)), None)
+
+
+def _cells(records: Records, column: str) -> pa.Array:
+    cells = records.column(column)
+    return pc.replace_substring_regex(cells, r"[^/_-]+$", "") if column == "id" else cells
+
+
+def _id_prefixes(records: Records, columns: Iterable[Rows]) -> dict[str, Rows]:
+    """Nothing, if the prefixes only repeat a column, or the label as a class's folder does."""
+    prefixes = _cells(records, "id")
+    if len(prefixes.unique()) < _MANY_VALUES or (codes := _codes(prefixes)) is None:
+        return {}
+    labels = _codes(records.column("label_name")) if "label_name" in records else None
+    others = [*columns, *([] if labels is None else [labels])]
+    is_known = any(_follows(codes, other) and _follows(other, codes) for other in others)
+    return {} if is_known else {ID_PREFIX: codes}
 
 
 def _repeating_columns(records: Records) -> Iterator[tuple[str, Rows]]:
@@ -121,9 +142,13 @@ def _follows_label(records: Records, codes: Rows) -> bool:
     """Such as a class's title, or its family."""
     if "label_name" not in records or (labels := _codes(records.column("label_name"))) is None:
         return False
-    classes = len(np.unique(labels))
-    are_classes = classes * _MANY_VALUES <= len(labels)  # And not measurements, which all differ.
-    return are_classes and len(np.unique(labels * (codes.max() + 1) + codes)) == classes
+    are_classes = len(np.unique(labels)) * _MANY_VALUES <= len(labels)  # And not measurements.
+    return are_classes and _follows(codes, labels)
+
+
+def _follows(codes: Rows, other: Rows) -> bool:
+    """Whether each value of `other` has just one of the codes."""
+    return len(np.unique(other * (codes.max() + 1) + codes)) == len(np.unique(other))
 
 
 def _measured_effect(sampling: Sampling, values: Floats) -> float:

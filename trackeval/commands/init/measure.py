@@ -6,8 +6,6 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from trackeval.distributed.group import ProcessGroup
 from trackeval.engine.evaluation import Evaluation
 from trackeval.engine.loop import evaluate
@@ -22,7 +20,7 @@ from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Summary
 from trackeval.runs.writer import RunWriter
-from trackeval.summary.groups import likely_groups, named_group, sampling_of
+from trackeval.summary.groups import presumed_group
 from trackeval.tasks import scoring_for
 from trackeval.utils.progress import Progress, log
 
@@ -53,9 +51,7 @@ def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> 
     manifest = evaluation.manifest.model_copy(deep=True)
     run = LoadedRun("this checkpoint", manifest, summary, records, Path())
     if manifest.data.group is None:
-        values, copies = np.nan_to_num(scoring.sample_score(records)), sampling_of(records, None)
-        likely = likely_groups(records, values, copies)
-        manifest.data.group = named_group(records) or next(iter(likely), None)
+        manifest.data.group = presumed_group(records, scoring.sample_score(records))
     return EqualModels(run, Pair(run, run, records, True).sampling, total=total)
 
 

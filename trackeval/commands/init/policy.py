@@ -10,6 +10,7 @@ from trackeval.gating.equal_models import EqualModels
 from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.proposal import Proposal, propose
 from trackeval.gating.seeds import paired_seeds
+from trackeval.summary.groups import presumed_group
 from trackeval.utils.files import write_text
 
 
@@ -38,5 +39,7 @@ def _equal_models(suites: Sequence[LoadedSuite], name: SetName) -> EqualModels:
         raise UsageError(f"{run.name}: its metrics need their code, so write the policy by hand.")
     own, *others = paired_seeds(suites, name, run)
     paired = next(iter(others), own)
+    if not others and not own.group_name:  # A run that is paired with itself shows no changes.
+        paired = own.grouped_by(presumed_group(run.records, run.scoring.sample_score(run.records)))
     sampling = next(iter(paired.regrouped), paired).sampling
     return EqualModels(run, sampling, [each.aligned for each in others])

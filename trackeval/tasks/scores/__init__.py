@@ -19,7 +19,7 @@ class ImportedScores(TaskSpec[ScoresOptions]):
 
     Options = ScoresOptions
     scorings = {KIND: ScoresScoring}
-    import_keys = ("columns", "scores", "lower_is_better", "weight_by_size")
+    import_keys = ("columns", "scores", "lower_is_better", "higher_is_better", "weight_by_size")
 
     def open_data(self, model: object, options: ScoresOptions, items: object) -> NoReturn:
         raise UsageError(_ONLY_IMPORTED)

@@ -20,4 +20,4 @@ def by_name(name: str) -> bool | None:
 
 
 def guess(name: str) -> bool:
-    return _LOWER.isdisjoint(name.split("_"))
+    return _LOWER.isdisjoint(re.findall("[a-z]+", name))

@@ -39,7 +39,7 @@ def read_scores(path: Path, options: ScoresOptions) -> Imported:
         texts, scores, settings, warnings, partial = _read_table(path, options)
     if not scores:
         raise TrackevalError(f"{path}: has no column of scores. {' '.join(warnings)}".strip())
-    guessed = _choose_directions(scores, options.lower_is_better)
+    guessed = _choose_directions(scores, options)
     columns: dict[str, object] = dict(texts)
     described = []
     for name, score in scores.items():
@@ -108,15 +108,24 @@ def _known(names: list[str], scores: dict[str, Score]) -> list[str]:
     return list(map(metric_name, names))
 
 
-def _choose_directions(scores: dict[str, Score], lower: list[str] | None) -> list[str]:
-    """Give each score its direction, and return the names of those for which it is a guess."""
-    stated, guessed = _known(lower or [], scores), []
+def _choose_directions(scores: dict[str, Score], options: ScoresOptions) -> list[str]:
+    """Give each score its direction, and return the names of those for which it is a guess.
+
+    A list of the lower ones speaks for the others too, unless a name suggests otherwise.
+    """
+    lower = _known(options.lower_is_better or [], scores)
+    higher, guessed = _known(options.higher_is_better, scores), []
+    if both := [name for name in lower if name in higher]:
+        raise UsageError(
+            f"{listing(both)} is in data.lower_is_better and data.higher_is_better. Remove one."
+        )
     for name, score in scores.items():
-        if name in stated:
-            score.higher_is_better = False
+        if name in lower or name in higher:
+            score.higher_is_better = name in higher
         elif score.higher_is_better is None:
-            score.higher_is_better = True if lower is not None else directions.by_name(name)
+            score.higher_is_better = directions.by_name(name)
         if score.higher_is_better is None:
             score.higher_is_better = directions.guess(name)
-            guessed.append(name)
+            if options.lower_is_better is None or not score.higher_is_better:
+                guessed.append(name)
     return guessed

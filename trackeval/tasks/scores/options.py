@@ -10,4 +10,5 @@ class ScoresOptions(DataOptions):
     columns: ColumnNames = ColumnNames()
     scores: Labels = []
     lower_is_better: Labels | None = None
+    higher_is_better: Labels = []
     weight_by_size: bool | None = None

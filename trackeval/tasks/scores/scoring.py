@@ -116,7 +116,7 @@ class ScoresScoring(Scoring):
                 "direction",
                 f"Nothing says whether {metric.name} is better when higher or lower; it was taken "
                 f"to be {'higher' if metric.higher_is_better else 'lower'}. Import it again with "
-                "the scores that are better when lower in data.lower_is_better, or with [].",
+                f"{metric.name} in the list data.lower_is_better or data.higher_is_better.",
             )
             for metric in self.metrics()
             if metric.name in names and metric.name not in stated
