@@ -95,11 +95,11 @@ TASKS = {
 }
 
 
-def task_rates(kind: str, trials: int) -> tuple[str, float, float, float]:
+def task_rates(kind: str, trials: int) -> tuple[str, float, float, float, float]:
     """Each policy is written from one run, and judges ten pairs on other samples."""
     (scenario, protocol, fields), random = TASKS[kind], np.random.default_rng(0)
     model = scenario(random)
-    old, equal, bad = (model(random, damage) for damage in (0, 0, 40))
+    old, equal, mild, severe = (model(random, damage) for damage in (0, 0, 6, 40))
 
     def run(columns: dict[str, Any], rows: Any) -> LoadedRun:
         own = {
@@ -115,6 +115,9 @@ def task_rates(kind: str, trials: int) -> tuple[str, float, float, float]:
         sides = run(old, rows), run(new, rows)
         return verdict(policy, pair(*sides)) == "pass"
 
+    def loss(columns: dict[str, Any]) -> float:
+        return abs(metric(columns | ids) - metric(old | ids))
+
     metric, whole = run(old, np.arange(50)).scoring.headline, np.arange(POPULATION)
     ids, margins, rates = {"id": whole.astype(str)}, [], []
     for _ in range(max(1, trials // 40)):
@@ -122,13 +125,13 @@ def task_rates(kind: str, trials: int) -> tuple[str, float, float, float]:
         margin = policy.checks[1].max_regression
         # The floor is of the run's own samples, so on other samples only the comparisons apply.
         compared = policy.model_copy(update={"checks": policy.checks[1:]})
-        worse = _worse_by(margin, lambda x: abs(metric(x | ids) - metric(old | ids)), equal, bad)
+        worse = [_worse_by(margin, loss, equal, bad) for bad in (mild, severe)]
         alone = policy_of(margin, metric.name)
         margins.append(margin)
         rates.append(
             [
                 np.mean([passes(compared, equal) for _ in range(10)]),
-                np.mean([passes(alone, worse) for _ in range(40)]),
+                *(np.mean([passes(alone, each) for _ in range(40)]) for each in worse),
             ]
         )
     return metric.name, float(np.median(margins)), *np.mean(rates, 0)
@@ -136,6 +139,7 @@ def task_rates(kind: str, trials: int) -> tuple[str, float, float, float]:
 
 def _worse_by(margin: float, loss: Any, equal: dict[str, Any], bad: dict[str, Any]) -> Any:
     """Give so many of the population's samples a bad model's results that it loses the margin."""
+    assert loss(bad) > margin
     low, high = 0, POPULATION
     while high - low > 8:
         middle = (low + high) // 2
@@ -145,10 +149,16 @@ def _worse_by(margin: float, loss: Any, equal: dict[str, Any], bad: dict[str, An
 
 
 def tasks_table(trials: int) -> Iterator[list[str]]:
-    yield ["task, 500 samples", "metric", "margin", "an equal model passes", "worse by the margin"]
+    yield ["task, 500 samples", "metric", "margin", "an equal model passes", "mild", "severe"]
     for kind in TASKS:
-        metric, margin, equal, worse = task_rates(kind, trials)
-        yield [f"`{kind}`", f"`{metric}`", f"{margin:.2g}", f"{equal:.0%}", f"{worse:.1%}"]
+        metric, margin, equal, *worse = task_rates(kind, trials)
+        yield [
+            f"`{kind}`",
+            f"`{metric}`",
+            f"{margin:.2g}",
+            f"{equal:.0%}",
+            *(f"{each:.1%}" for each in worse),
+        ]
 
 
 def suite_rates(sets: int, trials: int) -> tuple[float, float]:

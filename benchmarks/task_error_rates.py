@@ -87,7 +87,7 @@ def tagger(random: Generator) -> Model:
     labelled, hard = random.poisson(1.6, (POPULATION, 1)), random.beta(0.5, 5, (POPULATION, 1))
 
     def records(random: Generator, damage: float) -> dict[str, Any]:
-        hits = random.binomial(labelled, 1 - hard * (1 + 0.25 * damage) / 1.25)
+        hits = random.binomial(labelled, (1 - hard * (1 + 0.25 * damage) / 1.25).clip(0))
         wrong = random.binomial(labelled - hits, 0.7) + random.poisson(hard / 3)
         return {"hits": hits, "labelled": labelled, "predicted": hits + wrong}
 

@@ -26,7 +26,7 @@ SERVED = [
 EVALUATED = [*SERVED, "custom"]
 POLICY = ("--policy", "policy.yaml")
 # A verdict's bounds are worked out when it is asked for, by the method of the day.
-BOUNDS = {"interval", "samples_needed", "margin_that_would_pass"}
+BOUNDS = {"interval", "samples_needed", "margin_that_would_pass", "tied_with_best"}
 
 
 def for_each(names):
