@@ -132,6 +132,16 @@ def similarity():
     return example
 
 
+def reranking():
+    def columns(texts, random):
+        negatives = [[tiny.sentence(random) + " d" for _ in range(4)] for _ in texts]
+        return {"query": texts, "positive": texts[::-1], "negative": negatives}
+
+    example = _texts("BertForSequenceClassification", columns, num_labels=1)
+    example.request = {"query": "w1 w2", "passage": "w3"}
+    return example
+
+
 EXAMPLES = {
     "object-detection": detection,
     "segmentation": segmentation,
@@ -140,4 +150,5 @@ EXAMPLES = {
     "token-classification": token_classification,
     "language-modeling": language_modeling,
     "similarity": similarity,
+    "reranking": reranking,
 }

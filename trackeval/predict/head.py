@@ -14,6 +14,9 @@ from .predictor import Notes, Outputs, Predictor, Request
 from .recipe import Recipe
 
 SET_OUTPUTS = "Set load.outputs to logits, probabilities or log_probabilities."
+ACTIVATIONS = {
+    kind.__name__: kind() for kind in (nn.Identity, nn.Sigmoid, nn.Tanh, nn.ReLU, nn.Softplus)
+}
 _LABEL_PARAMETERS = ("labels", "label", "targets", "target", "y")
 
 

@@ -12,6 +12,7 @@ from .interface import ColumnType, Interface
 from .predictor import Predictor, Request
 
 _BATCH_SIZE = 32
+_SECOND_TEXTS = ("text_pair", "passage")
 _TYPES: dict[str, Any] = {"binary": str | os.PathLike | bytes | Image.Image, "string": str}
 
 
@@ -54,7 +55,7 @@ class Served:
         columns = list(self.interface.tensors or self.interface.inputs)
         if isinstance(given, Mapping):
             row = {name: given[name] for name in columns if given.get(name) is not None}
-        elif isinstance(given, tuple | list) and len(given) == 2 and "text_pair" in columns:
+        elif isinstance(given, tuple | list) and len(given) == 2 and columns[-1] in _SECOND_TEXTS:
             row = dict(zip(columns, given, strict=True))
         else:
             row = {columns[0]: given}

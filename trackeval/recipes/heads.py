@@ -10,7 +10,9 @@ from trackeval.config.data_options import HeadOptions, InputPreprocess
 from trackeval.data.items import Items
 from trackeval.data.labelled import kind_in
 from trackeval.data.schema import DataSchema
-from trackeval.predict.head import HeadPredictor, parameters_of, scores_of
+from trackeval.errors import TrackevalError
+from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.head import ACTIVATIONS, HeadPredictor, parameters_of, scores_of
 from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.draft import first_draft, with_handling, with_length
@@ -66,3 +68,20 @@ def head_trial(model: JobModel, given: InputPreprocess, schema: DataSchema) -> I
     draft = HeadPredictor(model, with_handling(recipe, schema))
     with schema.trial(draft) as examples:
         yield HeadTrial(model, draft, examples)
+
+
+def with_activation(recipe: Recipe, model: JobModel, usual: str | None = None) -> Recipe:
+    """Follow a CrossEncoder's `predict`, unless `load.outputs` asks for the logit itself."""
+    stored = model.checkpoint.activation or usual
+    if not stored or (name := stored.rpartition(".")[2]) == "Identity":
+        return recipe
+    if model.checkpoint.outputs == "logits":
+        setting = ResolvedSetting("activation", "none", "load.outputs")
+        return recipe.changed(setting, outputs="logits")
+    if not stored.startswith("torch.") or name not in ACTIVATIONS:
+        raise TrackevalError(
+            f"{model.name}: its activation_fn is {stored!r:.80}, which is not supported. Set "
+            "load.outputs=logits to score the output before it."
+        )
+    source = "the checkpoint" if model.checkpoint.activation else "CrossEncoder's default"
+    return recipe.changed(ResolvedSetting("activation", name, source), activation=name)

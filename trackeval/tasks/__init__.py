@@ -13,6 +13,7 @@ from trackeval.tasks.detection import Detection
 from trackeval.tasks.language_modeling import LanguageModeling
 from trackeval.tasks.multi_label import MultiLabel
 from trackeval.tasks.regression import Regression
+from trackeval.tasks.reranking import Reranking
 from trackeval.tasks.retrieval import Retrieval
 from trackeval.tasks.scores import ImportedScores
 from trackeval.tasks.segmentation import Segmentation
@@ -23,6 +24,7 @@ from trackeval.usercode.references import is_code_reference
 
 TASKS: dict[str, TaskSpec[Any]] = {
     "image-classification": Classification("images"),
+    "reranking": Reranking(),  # It knows its data, so it is asked before the classifiers.
     "text-classification": Classification("texts"),
     "classification": Classification("tensors"),
     "object-detection": Detection(),

@@ -3,15 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
-from ...predict.head import HeadPredictor
+from ...predict.head import ACTIVATIONS, HeadPredictor
 from ...predict.predictor import Predictions
 from ...predict.user import UserPredictor, number_each
-
-ACTIVATIONS = {
-    kind.__name__: kind() for kind in (nn.Identity, nn.Sigmoid, nn.Tanh, nn.ReLU, nn.Softplus)
-}
 
 
 class Regressor(HeadPredictor):

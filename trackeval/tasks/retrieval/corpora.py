@@ -13,9 +13,11 @@ from typing import Any
 from trackeval.data.delimited import HEADER_WITHIN_LINES, Header, find_header, header_key, read_rows
 from trackeval.data.tables import json_objects, parse_number, read_table
 from trackeval.errors import TrackevalError, listing
+from trackeval.predict.doubts import Doubt, Remark
 from trackeval.predict.passages import Passage
 from trackeval.predict.text_files import composed, read_lines, stream_lines
 
+SOME = 0.05  # Published corpora lack a few documents, and hold a few of their queries.
 _ID_HEADERS = ("id", "docid", "pid", "qid", "queryid", "corpusid")
 _TEXT_HEADERS = ("text", "contents", "passage", "query")
 _QRELS = {
@@ -71,6 +73,10 @@ def find_file(folder: Path, role: str, names: list[str], remedy: str = "") -> Pa
 
 def find_corpus(folder: Path) -> Path:
     return find_file(folder, "corpus", ["corpus.jsonl", "corpus.tsv", "collection.tsv"])
+
+
+def find_queries(folder: Path, split: str) -> Path:
+    return find_file(folder, "queries", ["queries.jsonl", f"queries.{split}.tsv", "queries.tsv"])
 
 
 def find_qrels(folder: Path, split: str) -> Path:
@@ -131,6 +137,14 @@ def read_queries(path: Path, judged: Judgments) -> dict[str, Passage]:
             "Check that the queries and the judgments belong together."
         )
     return queries
+
+
+def self_matches(count: int, queries: int) -> Remark:
+    text = (
+        f"{count} queries are in the corpus themselves, and find themselves first. Set "
+        "data.ignore_identical_ids to true, or to false if that is meant."
+    )
+    return Doubt("self-matches", text) if count > SOME * queries else text
 
 
 def refuse_respelled(path: Path, absent: Iterable[str], unjudged: Iterable[str]) -> None:

@@ -23,12 +23,7 @@ from trackeval.utils.files import replacing
 
 TREC_RUN = "run.trec"
 DEPTH = 1000
-_SOME = 0.05  # Published corpora lack a few documents, and hold a few of their queries.
 _EMPTY_FIRST = "The first document, {!r}, has no text. If that line is a title, remove it."
-_ITSELF = (
-    "{} queries are in the corpus themselves, and find themselves first. Set "
-    "data.ignore_identical_ids to true, or to false if that is meant."
-)
 
 
 class FullCorpus(Dataset):
@@ -41,8 +36,7 @@ class FullCorpus(Dataset):
             Path(settings.qrels) if settings.qrels else corpora.find_qrels(folder, settings.split)
         )
         self._judged = corpora.read_qrels(qrels)
-        names = ["queries.jsonl", f"queries.{settings.split}.tsv", "queries.tsv"]
-        queries = corpora.read_queries(corpora.find_file(folder, "queries", names), self._judged)
+        queries = corpora.read_queries(corpora.find_queries(folder, settings.split), self._judged)
         self._texts = {name: query.text for name, query in queries.items()}
         columns = corpora.other_columns([q.entry for q in queries.values()], ("_id", "id", "text"))
         self._columns = dict(zip(queries, columns, strict=True))
@@ -159,9 +153,7 @@ class FullCorpus(Dataset):
             )
         warnings: list[Remark] = []
         if itself and not self._said_of_itself:
-            text = _ITSELF.format(itself)
-            many = itself > _SOME * len(self._texts)
-            warnings.append(Doubt("self-matches", text) if many else text)
+            warnings.append(corpora.self_matches(itself, len(self._texts)))
         first = next(corpora.read_passages(self._corpus))
         if not (first.title or first.text or first.id in relevant):
             warnings.append(_EMPTY_FIRST.format(first.id))
@@ -169,5 +161,5 @@ class FullCorpus(Dataset):
             names = listing(sorted(absent), 3)
             text = f"The corpus lacks {len(absent)} relevant document(s): {names}."
             doubt = Doubt("missing-data", f"{text} Check that it is whole, and of these judgments.")
-            warnings.append(doubt if len(absent) > _SOME * len(relevant) else text)
+            warnings.append(doubt if len(absent) > corpora.SOME * len(relevant) else text)
         return digest, warnings

@@ -1,0 +1,76 @@
+"""Reranking: a cross-encoder scores each of a query's candidates, and that order is judged."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trackeval.errors import UsageError
+from trackeval.predict.interface import Interface
+from trackeval.predict.recipe import Recipe
+from trackeval.runs.run import StoredRun
+from trackeval.tasks.reproduction import SAMPLES, Reproduction
+from trackeval.tasks.reranking.options import RerankingOptions
+from trackeval.tasks.reranking.queries import has_candidates
+from trackeval.tasks.reranking.scoring import KIND, RerankingScoring
+from trackeval.tasks.retrieval.imported import read_rankings
+from trackeval.tasks.spec import Imported, TaskHints, TaskSpec
+from trackeval.utils.credentials import MASK
+
+if TYPE_CHECKING:
+    from trackeval.data.items import Items
+    from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.predict.predictor import Predictor
+    from trackeval.recipes.job_model import JobModel
+
+
+class Reranking(TaskSpec[RerankingOptions]):
+    """A table of queries with positives and negatives, or a corpus with a first stage's run."""
+
+    Options = RerankingOptions
+    scorings = {KIND: RerankingScoring}
+    predictor_path = f"{__name__}.predictor:Reranker"
+    user_predictor = "UserReranker"
+    import_keys = ("qrels",)
+
+    def open_data(
+        self, model: JobModel, options: RerankingOptions, items: Items | None
+    ) -> OpenedData:
+        from trackeval.tasks.reranking.data import open_data
+
+        return open_data(options, items)
+
+    def resolve_recipe(
+        self, model: JobModel, options: RerankingOptions, schema: DataSchema
+    ) -> Recipe:
+        from trackeval.tasks.reranking.recipe import resolve_recipe
+
+        return resolve_recipe(model, options, schema)
+
+    def import_predictions(self, path: Path, options: RerankingOptions) -> Imported:
+        if options.qrels is None:
+            raise UsageError("A TREC run needs its judgments. Name them with --qrels.")
+        return replace(read_rankings(path, Path(options.qrels)), kind=KIND)
+
+    def recognises(self, hints: TaskHints) -> bool:
+        return hints.has_head("SequenceClassification") and has_candidates(Path(hints.source))
+
+    def interface(self, recipe: Recipe) -> Interface:
+        example = {"query": "A question?", "passage": "An answer."}
+        return Interface(dict.fromkeys(example, "string"), {"score": "double"}, example)
+
+    def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+        """A record has its best passage's text, so the data need not be at hand."""
+        found = Reproduction()
+        for record in run.records().slice(0, 100).to_pylist():
+            request = {"query": record["text"], "passage": record["first_passage"]}
+            if found.samples < SAMPLES and record["scores"] and MASK not in str(request):
+                now, then = float(predictor.answer([request])["score"][0]), record["scores"][0]
+                found.samples += 1
+                if not abs(now - then) <= tolerance * max(1, abs(then)):
+                    found.differences.append(
+                        f"query {record['id']}'s best passage scores {now:.4f}, but should score "
+                        f"{then:.4f}"
+                    )
+        return found
