@@ -6,7 +6,7 @@ from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.pixels import PixelDecoder
 from trackeval.engine.optimize import fast_path
-from trackeval.loading.placement import choose_device
+from trackeval.loading.placement import choose_device, choose_precision
 from trackeval.predict import encoder, torch_internals
 from trackeval.predict.cuda import _exact_switches, exact_kernels
 from trackeval.predict.encoder import Encoder
@@ -36,6 +36,7 @@ __all__ = [
     "_exact_switches",
     "all_tasks",
     "choose_device",
+    "choose_precision",
     "corpus_pass",
     "encoder",
     "exact_kernels",

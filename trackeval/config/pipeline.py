@@ -199,7 +199,7 @@ class Evaluate(Section):
     """Where and how the model runs."""
 
     batch_size: Count = "auto"
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     device: str = "auto"
     parallel: Parallel = Parallel()
     callbacks: Names = []

@@ -1,4 +1,4 @@
-"""Timing a predictor as it is served: one sample at a time, in fp32, without the fast path."""
+"""Timing a predictor as it is served: one sample at a time, without the fast path."""
 
 import itertools
 import platform
@@ -76,9 +76,8 @@ def _calls(evaluation: Evaluation) -> list[Callable[[], object]]:
 
 @contextmanager
 def _as_served(runtime: JobRuntime) -> Iterator[None]:
-    before = runtime.fast, runtime.precision
-    runtime.fast, runtime.precision = None, "fp32"
+    before, runtime.fast = runtime.fast, None
     try:
         yield
     finally:
-        runtime.fast, runtime.precision = before
+        runtime.fast = before

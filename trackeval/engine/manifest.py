@@ -119,6 +119,8 @@ def _describe_model(
         parameters=model.parameters,
         **{name: getattr(recipe, name) for name in HANDLING if name in recipe.model_fields_set},
     )
+    if model.precision != "fp32":
+        info.precision = model.precision
     if model.user_code:
         info.user_code = model.user_code
     if model.task_code and recipe.served_task:

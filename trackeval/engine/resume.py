@@ -9,7 +9,7 @@ from trackeval.engine.evaluation import Evaluation
 from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.predict.building.architectures import is_library
 from trackeval.predict.digests import file_sha256, json_digest
-from trackeval.predict.identity import CONFIGURATION, RECIPE, WEIGHTS, ModelIdentity
+from trackeval.predict.identity import CONFIGURATION, PRECISION, RECIPE, WEIGHTS, ModelIdentity
 from trackeval.runs.manifest import DATA, Manifest
 from trackeval.runs.masking import Originals
 from trackeval.runs.records import Records, data_digest, joined
@@ -40,7 +40,7 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
         "the task": [manifest.task, manifest.protocol_without_code],
         "data.limit": pipeline.data.limit,
         "data.on_error": pipeline.data.on_error,
-        "evaluate.precision": pipeline.evaluate.precision,
+        PRECISION: evaluation.model.runtime.precision,
         "evaluate.gpu_decode": pipeline.evaluate.gpu_decode,
         "summarize.metrics": [name.rpartition(":")[2] for name in metrics],
         "summarize.slices": pipeline.summarize.slices,
@@ -66,8 +66,11 @@ def changes_since(run: StoredRun, manifest: Manifest) -> list[str]:
 
 
 def _model_at_start(manifest: Manifest) -> ModelIdentity:
-    """A threshold that the run has fitted is in its model's recipe, but was not at its start."""
-    recipe = {"recipe_digest": manifest.identity.get(RECIPE)}
+    """A threshold that the run has fitted is in its model's recipe, but was not at its start.
+
+    The precision is compared as a setting, which every release has recorded.
+    """
+    recipe = {"recipe_digest": manifest.identity.get(RECIPE), "precision": None}
     return ModelIdentity.of(manifest.model).model_copy(update=recipe)
 
 

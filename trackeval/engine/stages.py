@@ -7,6 +7,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ from trackeval.engine.totals import RunningTotals
 from trackeval.errors import listing
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_live, load_model
-from trackeval.loading.placement import choose_device, place_model
+from trackeval.loading.placement import choose_device, choose_precision, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
 from trackeval.predict.doubts import (
     TIED_QUERIES,
@@ -227,8 +228,15 @@ def _load_checkpoint(
     def read() -> tuple[LoadedModel, torch.device]:
         device = choose_device(settings.device, group.local_rank, group.layout.processes)
         hashes = group.is_main or not split
+        copies = group.local_size * group.layout.replicas / group.layout.processes
         model = load_model(
-            located.path, pipeline.load, job.task.auto_class, job.card, lazy=split, digest=hashes
+            located.path,
+            pipeline.load,
+            job.task.auto_class,
+            job.card,
+            lazy=split,
+            digest=hashes,
+            precision=partial(choose_precision, settings.precision, device, copies),
         )
         model.source, model.training_run = located.source, located.training_run
         model.may_upload_code = pipeline.load.upload_code
@@ -241,26 +249,27 @@ def _load_checkpoint(
         split_model(model, device, group)
     if job.cache is None and job.cache_bytes is not None:
         job.cache = SampleCache(job.cache_bytes / group.local_size)
-    return model, _runtime(job, device, group)
+    return model, _runtime(job, model, device, group)
 
 
 def _borrow_model(
     job: Job, module: nn.Module, group: ProcessGroup
 ) -> tuple[LoadedModel, JobRuntime]:
-    runtime = _runtime(job, device_of(module), group)
+    broadcast_buffers(module, group)
+    precision = job.config.settings.evaluate.precision
+    model = group.on_all(lambda: describe_live(module, job.live.step, precision))
+    runtime = _runtime(job, model, device_of(module), group)
     if sharded_modules(module) and group.layout.processes > 1:
         runtime.join = FsdpJoin(group)
-    broadcast_buffers(module, group)
-    model = group.on_all(lambda: describe_live(module, job.live.step))
     model.training_run = job.live.training_run
     model.checkpoint.outputs = job.config.settings.load.outputs
     return model, runtime
 
 
-def _runtime(job: Job, device: torch.device, group: ProcessGroup) -> JobRuntime:
+def _runtime(job: Job, model: LoadedModel, device: torch.device, group: ProcessGroup) -> JobRuntime:
     settings = job.config.settings.evaluate
     decoding = Decoding(job.cache, device if settings.gpu_decode else None, job.disk)
-    return JobRuntime(device, settings.precision, job.disk, group, decoding)
+    return JobRuntime(device, model.precision, job.disk, group, decoding, is_narrow=model.is_narrow)
 
 
 def _fast_path(job: Job, evaluation: Evaluation) -> FastPath | None:

@@ -14,6 +14,7 @@ from trackeval.gating.new_classes import new_class_floors
 from trackeval.gating.notes import group_notes, selection_notes, tail_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
 from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
+from trackeval.gating.precision import precision_doubts
 from trackeval.runs.sweep_size import sweep_size
 from trackeval.summary.groups import group_column, has_column
 from trackeval.summary.slices import slice_column
@@ -86,6 +87,10 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         name: find_doubts(run, _compared(policy, name, pairs), policy.checks_on(name))
         for name, run in candidate.runs.items()
     }
+    for name in candidate.runs:
+        if compared := _compared(policy, name, pairs):
+            own = [check for check in checks if check.set in (None, name)]
+            doubts[name] += precision_doubts(compared, own)
     for name, (_, unchecked) in floors.items():
         doubts[name] += unchecked
     result.add_doubts(candidate.doubted(doubts), policy.allow.doubts)

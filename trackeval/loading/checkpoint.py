@@ -96,6 +96,10 @@ class LoadedModel:
     doubts: list[Doubt] = field(default_factory=list)
     parameters: int | None = 0
     """None for a model that the user's own function runs."""
+    precision: str = "fp32"
+    """What it is to be run in."""
+    is_narrow: bool = False
+    """Whether its weights are in half precision."""
     bytes_held: list[int] | None = None
     """For a split model, the bytes of weights in each process."""
 

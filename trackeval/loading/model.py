@@ -19,6 +19,7 @@ from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
 from trackeval.loading.user_predictor import load_with_function
 from trackeval.predict.building import architectures
+from trackeval.predict.building.half import stored_precision
 from trackeval.predict.building.model import MismatchError, SavedModel, build_model
 from trackeval.predict.card import ModelCard, UserCode, VersionCard
 from trackeval.predict.digests import file_sha256, json_digest
@@ -52,11 +53,13 @@ def load_model(
     *,
     lazy: bool = False,
     digest: bool = True,
+    precision: Callable[[Weights], str] = lambda _: "fp32",
 ) -> LoadedModel:
     """`head` names the task's `AutoModel…` class; `card` is an earlier run's recipe to follow.
 
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
+    `precision` tells what the weights are to be run in, once their type and size are known.
     """
     stored, recorded = _allowed_code(path, settings), card or VersionCard.find(path)
     was_users = recorded and recorded.recipe.is_users and not settings.architecture
@@ -68,7 +71,7 @@ def load_model(
         with snapshot.building():
             source = (code.architecture or "").rpartition(":")[0]
             module = partial(snapshot.module, source) if source else None
-            loaded = _load(path, settings, head, card, module, lazy, digest)
+            loaded = _load(path, settings, head, card, module, lazy, digest, precision)
         loaded.user_code, loaded.code_files = code, snapshot.files
         return loaded
     named = settings.architecture
@@ -77,7 +80,7 @@ def load_model(
         if settings.allow_pickle:
             search_also(Path.cwd())  # For the modules that a pickle names.
         module = partial(load_module, reference) if reference else None
-        loaded = _load(path, settings, head, card, module, lazy, digest)
+        loaded = _load(path, settings, head, card, module, lazy, digest, precision)
     pickled = loaded.module.modules() if loaded.architecture.startswith("saved:") else ()
     loaded.user_code, loaded.code_files = collect(
         reference,
@@ -103,6 +106,7 @@ def _load(
     code: Callable[[], ModuleType] | None,
     lazy: bool,
     digest: bool,
+    precision: Callable[[Weights], str],
 ) -> LoadedModel:
     before = _stamps(path.rglob("*") if path.is_dir() else [path])
     named = settings.architecture
@@ -126,6 +130,7 @@ def _load(
     ]
     size = sum(tensor.nbytes for tensor in tensors_of(weights).values())
     loaded = LoadedModel(nn.Module(), checkpoint, "", {}, key, "", size, resolved)
+    loaded.precision = precision(weights)
     with ThreadPoolExecutor(1) as pool:  # Hashing overlaps the import of the model's library.
         hashing = pool.submit(_hash, loaded, weights, settings) if digest else None
         if hashing and (code or checkpoint.digest or isinstance(weights, nn.Module)):
@@ -158,7 +163,7 @@ def _load(
     return loaded
 
 
-def describe_live(module: nn.Module, step: int | None) -> LoadedModel:
+def describe_live(module: nn.Module, step: int | None, precision: str = "auto") -> LoadedModel:
     """Every process of a model that is sharded by FSDP must call this."""
     config = getattr(module, "config", None)
     classes = class_names({"id2label": getattr(config, "id2label", None)})
@@ -171,6 +176,9 @@ def describe_live(module: nn.Module, step: int | None) -> LoadedModel:
         module, checkpoint, f"live:{type(module).__name__}", {}, "", digest, size, []
     )
     model.parameters = sum(parameter.numel() for parameter in module.parameters())
+    own = stored_precision(module)
+    model.precision = own if precision == "auto" else precision
+    model.is_narrow = model.precision == own != "fp32"
     return model
 
 
@@ -210,8 +218,9 @@ def _build(
 ) -> None:
     """A library's model is tried with its usual number of classes, and then with the weights'."""
     loaded.architecture, loaded.args = str(recipe.architecture), dict(recipe.args)
+    build = partial(build_model, saved, auto_class=head, lazy=lazy, precision=loaded.precision)
     try:
-        built = build_model(saved, recipe, head, lazy=lazy)
+        built = build(recipe)
     except MismatchError as error:
         is_open = architectures.is_library(loaded.architecture) and "num_classes" not in loaded.args
         if not (is_open and error.outputs):
@@ -219,7 +228,8 @@ def _build(
         loaded.args["num_classes"] = error.outputs
         count = ResolvedSetting("num_classes", str(error.outputs), "the shape of the weights")
         loaded.settings.append(count)
-        built = build_model(saved, recipe.model_copy(update={"args": loaded.args}), head, lazy=lazy)
+        built = build(recipe.model_copy(update={"args": loaded.args}))
     loaded.module, loaded.preprocess = built.module, built.preprocess
     loaded.settings += built.settings
+    loaded.is_narrow = built.is_narrow
     loaded.needs_its_files = built.used_trainer_state

@@ -1,20 +1,49 @@
-"""Choosing a device, and putting a model on it."""
+"""Choosing a device and a precision, and putting a model on the device."""
 
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 import torch
 
 from trackeval.config.pipeline import Evaluate
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
+from trackeval.predict.building.half import stored_precision
 from trackeval.predict.runtime import is_out_of_memory
 from trackeval.predict.user import UserFunction
 from trackeval.predict.weights.onnx import OnnxModel
+from trackeval.predict.weights.state_dicts import Weights, tensors_of
+
+_WIDENING = 4
+"""Bytes of memory for each stored one: itself, its two in fp32, and one to work in."""
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def choose_precision(asked: str, device: torch.device, copies: float, weights: Weights) -> str:
+    """`auto` is the stored type, but fp32 on a CPU with the memory for `copies` of the model."""
+    if asked != "auto":
+        return asked
+    needed = _WIDENING * copies * sum(tensor.nbytes for tensor in tensors_of(weights).values())
+    return "fp32" if device.type == "cpu" and needed <= _memory() else stored_precision(weights)
+
+
+def _memory() -> int:
+    """All that this process may have. What is free just now would vary from run to run."""
+    limits = [psutil.virtual_memory().total]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # No limit is written as `max`.
+            limits.append(int(Path(file).read_text()))
+    with suppress(AttributeError):  # Only Linux has these.
+        limits += [psutil.Process().rlimit(n)[0] for n in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    return int(min(limit for limit in limits if limit > 0))
 
 
 def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:
     """Return the device that the model is on."""
     if isinstance(model.module, UserFunction):
         if (
-            settings.precision != "fp32"
+            settings.precision not in ("auto", "fp32")
             or settings.device not in ("auto", "cpu")
             or settings.compile
         ):
@@ -24,7 +53,7 @@ def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) ->
             )
         return torch.device("cpu")
     if isinstance(model.module, OnnxModel):
-        if settings.precision != "fp32" or settings.device not in ("auto", "cpu"):
+        if settings.precision not in ("auto", "fp32") or settings.device not in ("auto", "cpu"):
             raise UsageError(
                 "An ONNX model runs on the CPU, in the types that it was exported with. Remove "
                 "evaluate.precision and evaluate.device."

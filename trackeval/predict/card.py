@@ -71,6 +71,8 @@ class ModelCard(JsonModel):
     """True if the model returns only its own loss and accuracy."""
     limits: dict[str, Any] = {}
     """Where a generated text ends, by the evaluated set's protocol, unless a request says."""
+    precision: Annotated[str, Field(pattern="^(fp32|bf16|fp16)$")] = "fp32"
+    """What it was evaluated in, and is served in. 0.1.0 served every model in fp32."""
     example_answer: dict[str, Any] | None = None
     """What the evaluated predictor answered to its task's input example, for the load check."""
 

@@ -17,6 +17,7 @@ DoubtName = Literal[
     "load-check",
     "missing-data",
     "new-class",
+    "precision",
     "prompts",
     "remote-code",
     "rotation",

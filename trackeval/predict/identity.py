@@ -11,6 +11,7 @@ WEIGHTS = "the weights"
 RECIPE = "the architecture, classes or preprocessing"
 CONFIGURATION = "the checkpoint's configuration or tokenizer"
 OTHER_FILES = "the checkpoint's chat template or other files"
+PRECISION = "evaluate.precision"
 _PARTS = {
     "digest": WEIGHTS,
     "program": WEIGHTS,
@@ -40,6 +41,8 @@ class ModelIdentity(JsonModel):
     """Of the user's files, with `load.extra_files`."""
     code: str | None = None
     """Of the architecture's own file, which is all that the earliest runs have of the code."""
+    precision: str | None = None
+    """The half precision that it is served in. Not recorded for fp32."""
 
     @classmethod
     def of(cls, card: ModelCard) -> Self:
@@ -56,6 +59,8 @@ class ModelIdentity(JsonModel):
             known["configuration"] = card.recipe.configuration
         if card.other_files is not None:
             known["other_files"] = json_digest(counted_other_files(card))
+        if card.precision != "fp32":
+            known["precision"] = card.precision
         return cls(**known)
 
     def difference(self, other: "ModelIdentity") -> str | None:
@@ -64,7 +69,8 @@ class ModelIdentity(JsonModel):
         for name, part in _PARTS.items():
             if name in recorded and getattr(self, name) != getattr(other, name):
                 return part
-        return None
+        is_known = self.digest and other.digest
+        return PRECISION if is_known and self.precision != other.precision else None
 
 
 def counted_other_files(card: ModelCard) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from .errors import TrackevalError
 TOLERANCE = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 5e-3}
 """The largest difference that is accepted, as a share of the largest output."""
 
-_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -32,6 +32,8 @@ class Runtime:
     precision: str = "fp32"
     disk: ArrayCache | None = None
     """Where prepared inputs are kept between runs."""
+    is_narrow: bool = field(default=False, kw_only=True)
+    """Whether the weights themselves are in half precision, and not only the arithmetic."""
 
     @property
     def is_whole(self) -> bool:
@@ -40,7 +42,10 @@ class Runtime:
 
     def call(self, model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Any:
         """Run a forward pass. Half precision is autocast, so the weights stay as they are."""
-        half = _HALF.get(self.precision)
+        half = HALF.get(self.precision)
+        if half and self.is_narrow:  # Autocast does not convert the inputs of every layer.
+            inputs = tuple(_converted(each, half) for each in inputs)
+            named = {name: _converted(each, half) for name, each in named.items()}
         autocast = torch.autocast(self.device.type, half, enabled=half is not None)
         exact = cuda.exact_kernels() if self.device.type == "cuda" else nullcontext()
         with torch.no_grad(), autocast, exact:
@@ -93,6 +98,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
     )
+
+
+def _converted(value: Any, dtype: torch.dtype) -> Any:
+    return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 def _is_ragged(column: Any) -> bool:

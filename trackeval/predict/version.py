@@ -74,9 +74,11 @@ def load_version(
         if code and named and not card.is_whole_module:
             saved.own_architecture = code.load(named)
         args = _arguments(recipe.args, saved.trainer_state.get("hyper_parameters"))
-        module = build_model(saved, recipe.changed(args=args), auto_class).module
+        built = build_model(saved, recipe.changed(args=args), auto_class, precision=card.precision)
+    module = built.module
     on_gpu = torch.cuda.is_available() and not isinstance(module, OnnxModel)
-    runtime = Runtime(torch.device("cuda" if on_gpu else "cpu"))
+    device = torch.device("cuda" if on_gpu else "cpu")
+    runtime = Runtime(device, card.precision, is_narrow=built.is_narrow)
     model = Model(module.to(runtime.device), card.checkpoint, runtime, user_task=_task(card))
     return Served(make_predictor(model, recipe), interface)
 

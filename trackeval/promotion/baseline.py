@@ -12,6 +12,7 @@ from trackeval.gating.data_changes import describe_changes
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.new_classes import doubt_new_classes, pair_on_known_classes
 from trackeval.gating.pairing import Pair, Pairs, only_pairs, without_baseline
+from trackeval.gating.precision import may_be_understated
 from trackeval.promotion.baseline_sources import (
     BaselineSource,
     FolderSource,
@@ -182,7 +183,10 @@ class Baselines:
         for name, run in candidate.runs.items():
             try:
                 stored[name] = LoadedRun.of(source.stored(run), "compare with")
-                found[name] = self.pairing(stored[name], run)
+                paired = self.pairing(stored[name], run)
+                if self.reevaluation and may_be_understated(paired):
+                    raise NotComparableError("The baseline was scored in another precision.")
+                found[name] = paired
             except NotComparableError as error:
                 checks = policy.checks_on(name) if policy and candidate.is_suite else None
                 if checks is not None and not any(check.needs_baseline for check in checks):
@@ -196,7 +200,12 @@ class Baselines:
                 else:
                     lacking.append(name)
         if lacking and source.again:
-            fresh = source.score(source.again, {n: candidate.runs[n] for n in lacking})
+            again, precision = source.again, candidate.first.manifest.model.precision
+            if precision == "fp32" or any(
+                x.manifest.model.precision != "fp32" for x in stored.values()
+            ):
+                again = again.in_precision(precision)
+            fresh = source.score(again, {n: candidate.runs[n] for n in lacking})
             for name in lacking:
                 scored.append(own := most_alike(candidate.runs[name], fresh))
                 found[name] = _pair_fresh(own, candidate.runs[name])

@@ -104,7 +104,8 @@ def _load_and_compare(
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
-            found.differences += differences(answer, expected)
+            tolerance = TOLERANCE if card.precision == "fp32" else _ROUGH
+            found.differences += differences(answer, expected, tolerance)
     if found.differences:
         reason = listing(found.differences, 1)
         return LoadCheck(result="failed", reason=reason, samples=found.samples)

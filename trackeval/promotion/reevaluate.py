@@ -82,6 +82,10 @@ class Reevaluation:
         """Drop what the user has stated of the baseline's recipe, which is no word on others."""
         return replace(self, stated=(), same_recipe=self.same_recipe and not self.stated)
 
+    def in_precision(self, precision: str) -> "Reevaluation":
+        """Score in this precision, whatever the pipeline says, unless an override names another."""
+        return replace(self, overrides=[f"evaluate.precision={precision}", *self.overrides])
+
     def without_new_classes(
         self, known: Sequence[str] | None, candidates: Iterable[LoadedRun]
     ) -> "Reevaluation":

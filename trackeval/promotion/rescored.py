@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import json_digest
-from trackeval.predict.identity import ModelIdentity
+from trackeval.predict.identity import PRECISION, ModelIdentity
 from trackeval.registry.results import result_key
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.run import StoredRun
@@ -23,7 +23,8 @@ def find_kept(model: ModelIdentity, candidate: Manifest) -> StoredRun | None:
     """Return that run, unless it has been removed, replaced or damaged since."""
     with suppress(OSError, TrackevalError):
         run = StoredRun(Path(_note(model, candidate).read_text("utf-8")))
-        if run.finished and not model.difference(ModelIdentity.of(run.manifest.model)):
+        difference = model.difference(ModelIdentity.of(run.manifest.model))
+        if run.finished and difference in (None, PRECISION):
             run.records()
             return run
     return None
@@ -33,4 +34,5 @@ def _note(model: ModelIdentity, candidate: Manifest) -> Path:
     """It is outside the working folder, where a pull request could supply one."""
     metrics = {name: each.code for name, each in sorted(candidate.own_metrics.items())}
     key = [model.digest, model.recipe_digest, model.code, result_key(candidate), metrics]
+    key.append(candidate.model.precision)
     return cache_root() / "rescored" / json_digest(key)[3:35]

@@ -38,7 +38,8 @@ def _timed(paired: Pair, name: SetName, again: Reevaluation) -> Pair:
         if (checkpoint := _checkpoint_of(run)) is None:
             why = f"the weights of {run.name} are not at hand, so it could not be timed"
             return replace(paired, timings=why)
-        config = again.recorded_config(checkpoint, run.manifest.model, [name])
+        as_served = again.in_precision(run.manifest.model.precision)
+        config = as_served.recorded_config(checkpoint, run.manifest.model, [name])
         if config.sets:
             config = for_set(config, next(iter(config.sets)))
         job = Job(config, registry_uri=again.registry_uri, card=run.manifest.model)

@@ -30,11 +30,11 @@ def example_input(interface: Interface) -> dict[str, Any]:
 
 
 def record_answer(model: JobModel, manifest: Manifest) -> None:
-    """Put the answer into the run's model card, computed as it will be served: plainly, in fp32."""
+    """Put the answer into the run's model card, computed as it will be served: plainly."""
     runtime, card = model.runtime, manifest.model
     if runtime.group.mesh is not None:  # A split model cannot answer in one process.
         return
-    precision, runtime.precision, runtime.fast = runtime.precision, "fp32", None
+    runtime.fast = None
     # A model that cannot be served, or cannot take the example, has been evaluated all the same.
     with suppress(Exception):
         interface = interface_of(manifest.task, card, may_lack_code=True)
@@ -42,7 +42,6 @@ def record_answer(model: JobModel, manifest: Manifest) -> None:
         predictor = task_that_serves(manifest.task, card).predictor(model, card.whole_recipe())
         (answer,) = Served(predictor, interface).predict([example_input(interface)])
         card.example_answer = as_stored(answer)
-    runtime.precision = precision
 
 
 def as_stored(answer: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,20 +54,22 @@ def as_stored(answer: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def differences(now: Mapping[str, Any], then: Mapping[str, Any]) -> Iterator[str]:
+def differences(
+    now: Mapping[str, Any], then: Mapping[str, Any], tolerance: float = TOLERANCE
+) -> Iterator[str]:
     for name, expected in then.items():
-        if name not in now or not _is_close(now[name], expected):
+        if name not in now or not _is_close(now[name], expected, tolerance):
             yield (
                 f"for its input example, {name} is {now.get(name)!s:.80}, but the run has "
                 f"{expected!s:.80}"
             )
 
 
-def _is_close(now: Any, then: Any) -> bool:
+def _is_close(now: Any, then: Any, tolerance: float) -> bool:
     """Lists may differ in a few places, where detections or labels are as good as tied."""
     if isinstance(then, str):
         return bool(now == then)
     if not isinstance(then, list):
-        return bool(abs(now - then) <= TOLERANCE * max(1, abs(then)))
-    agreeing = sum(map(_is_close, now, then))
+        return bool(abs(now - then) <= tolerance * max(1, abs(then)))
+    agreeing = sum(_is_close(*pair, tolerance) for pair in zip(now, then, strict=False))
     return 2 * agreeing >= max(len(now), len(then))

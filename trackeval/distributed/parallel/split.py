@@ -29,7 +29,7 @@ def split_model(model: LoadedModel, device: torch.device, group: ProcessGroup) -
 
 
 def split(loaded: LoadedModel, mesh: DeviceMesh, device: torch.device) -> int:
-    """Keep this process's shard, in fp32 on `device`, and return its size in bytes.
+    """Keep this process's shard, on `device`, and return its size in bytes.
 
     `mesh` has the dimensions `dp`, `pp` and `tp`. Afterwards, all processes of a replica must call
     the model together with the same inputs, and each of them gets the whole output.

@@ -47,12 +47,13 @@ def _shard(
     """Let torch lay the layer out with no values, then read only the local ones."""
     layer = parent.get_submodule(name)
     stored = {key: meta_init.values_of(p, f"{name}.{key}") for key, p in layer.named_parameters()}
+    types = {key: parameter.dtype for key, parameter in layer.named_parameters()}
     for key, tensor in stored.items():
         setattr(layer, key, nn.Parameter(torch.empty(tensor.shape, device="meta"), False))
     parallelize_module(layer, mesh, style, src_data_rank=None)
     for key, tensor in stored.items():
         (placement,) = getattr(layer, key).placements
-        local = _local(tensor, placement, mesh, parts).to(device, torch.float32)
+        local = _local(tensor, placement, mesh, parts).to(device, types[key])
         setattr(layer, key, nn.Parameter(DTensor.from_local(local, mesh, [placement]), False))
 
 

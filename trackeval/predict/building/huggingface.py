@@ -31,14 +31,19 @@ _TASKS = {
 
 
 def build_transformer(
-    folder: Path, weights: StateDict, head: str | None, args: dict[str, Any], lazy: bool
+    folder: Path,
+    weights: StateDict,
+    head: str | None,
+    args: dict[str, Any],
+    lazy: bool,
+    dtype: torch.dtype = torch.float32,
 ) -> nn.Module:
     """Build the model with the `AutoModel…` class named `head`, from exactly these weights."""
     adapter = under(weights, ADAPTER_GROUP)
     if adapter and lazy:
         raise UsageError(f"{folder}: a model with an adapter cannot be split. Merge it first.")
     weights = {name: t for name, t in weights.items() if not name.startswith(ADAPTER_GROUP)}
-    given = {name: _placeholder(t) for name, t in weights.items()} if lazy else weights
+    given = {name: _placeholder(t, dtype) for name, t in weights.items()} if lazy else weights
     with quiet_transformers() as transformers, blamed_on(f"Building the model in {folder}"):
         config = _config(folder, args)
         if (outputs := adapters.output_count(adapter)) and outputs != config.num_labels:
@@ -54,7 +59,7 @@ def build_transformer(
             None,
             config=config,
             state_dict=dict(given),
-            dtype=torch.float32,
+            dtype=dtype,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are reported below, in our words.
         )
@@ -107,9 +112,11 @@ def _how_to_score(config: Any) -> str:
     )
 
 
-def _placeholder(tensor: torch.Tensor) -> torch.Tensor:
+def _placeholder(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """One value in the tensor's shape, whose address shows where transformers has put it."""
-    return torch.zeros(()).expand(tensor.shape) if tensor.is_floating_point() else read(tensor)
+    if not tensor.is_floating_point():
+        return read(tensor)
+    return torch.zeros((), dtype=dtype).expand(tensor.shape)
 
 
 def _link(model: nn.Module, stored: dict[int, torch.Tensor], absent: set[str]) -> None:

@@ -42,16 +42,19 @@ class ZeroInit(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def link(module: nn.Module, weights: dict[str, Tensor]) -> None:
-    """Leave the parameters that `weights` names empty, and read the buffers that it names."""
+def link(module: nn.Module, weights: dict[str, Tensor], half: torch.dtype | None = None) -> None:
+    """Leave the parameters that `weights` names empty, and read the buffers that it names.
+
+    Those that are stored in the type `half` keep it.
+    """
     current = module.state_dict(keep_vars=True)
     linked: dict[int, nn.Parameter] = {}
     for name, stored in weights.items():
         if isinstance(own := current.get(name), nn.Parameter):
-            linked[id(own)] = _like(own)
+            linked[id(own)] = _like(stored if stored.dtype == half else own)
             setattr(linked[id(own)], _STORED, stored)
         elif isinstance(own, Tensor):
-            replace(module, name, read(stored).to(own.dtype))
+            replace(module, name, read(stored).to(half if stored.dtype == half else own.dtype))
     for name, own in list(module.named_parameters(remove_duplicate=False)):
         if id(own) in linked:  # Tied parameters stay tied.
             replace(module, name, linked[id(own)])

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..documents import ResolvedSetting
 from ..errors import TrackevalError, UsageError, blamed_on
 from ..recipe import Recipe
+from ..runtime import HALF
 from ..weights.packed import Packed, unpacked
 from ..weights.state_dicts import StateDict, Weights, fit_names, is_quantized, mismatch, untied
 from . import architectures, encoders, huggingface, meta_init
+from .half import adopt, narrow, stored_precision
 from .lightning import run_load_hook
 from .megatron.building import as_dual_encoder
 from .megatron.models import Biencoder
@@ -41,6 +44,8 @@ class BuiltModel:
     """The architecture's usual image preprocessing."""
     settings: list[ResolvedSetting] = field(default_factory=list)
     used_trainer_state: bool = False
+    is_narrow: bool = False
+    """Whether its weights are in half precision."""
 
 
 class MismatchError(TrackevalError):
@@ -51,23 +56,31 @@ class MismatchError(TrackevalError):
 
 
 def build_model(
-    saved: SavedModel, recipe: Recipe, auto_class: str | None, *, lazy: bool = False
+    saved: SavedModel,
+    recipe: Recipe,
+    auto_class: str | None,
+    *,
+    lazy: bool = False,
+    precision: str = "fp32",
 ) -> BuiltModel:
     """Build the recipe's architecture with its arguments, and give it exactly these weights.
 
     `auto_class` names the task's `AutoModel…` class of transformers. A `lazy` model's parameters
-    stay on the meta device, for the processes of a split model to fill.
+    stay on the meta device, for the processes of a split model to fill. Weights that are stored in
+    `precision` keep their type, and others become fp32.
     """
     path, weights = saved.path, saved.weights
+    half = HALF.get(precision) if stored_precision(weights) == precision else None
+    dtype = half or torch.float32
     if isinstance(weights, nn.Module):
-        built = BuiltModel(weights.float())
+        built = BuiltModel(weights if half else weights.float())
     elif not str(recipe.architecture).startswith("transformers:"):
-        built = _build_and_fill(saved, weights, recipe, lazy)
+        built = _build_and_fill(saved, weights, recipe, lazy, half)
     elif auto_class == "AutoModel":
-        built = BuiltModel(encoders.build(path, weights, recipe.args, lazy))
+        built = BuiltModel(encoders.build(path, weights, recipe.args, lazy, dtype))
     else:
         built = BuiltModel(
-            huggingface.build_transformer(path, weights, auto_class, recipe.args, lazy)
+            huggingface.build_transformer(path, weights, auto_class, recipe.args, lazy, dtype)
         )
     if isinstance(built.module, Biencoder):
         if auto_class not in ("AutoModel", None):
@@ -75,16 +88,18 @@ def build_model(
         built.module, setting = as_dual_encoder(built.module, path)
         built.settings.append(setting)
     built.module.eval()
+    built.is_narrow = half is not None
     return built
 
 
 def _build_and_fill(
-    saved: SavedModel, weights: StateDict, recipe: Recipe, lazy: bool
+    saved: SavedModel, weights: StateDict, recipe: Recipe, lazy: bool, half: torch.dtype | None
 ) -> BuiltModel:
     architecture = str(recipe.architecture)
     # Our own networks have nothing but parameters, so they take the weights without a copy.
     is_ours = architecture.startswith("megatron:")
-    built = BuiltModel(*_untrained(saved, recipe, lazy or is_ours))
+    adopted = half and not (lazy or is_ours) and _with_weights_adopted(saved, weights, recipe, half)
+    built = adopted or BuiltModel(*_untrained(saved, recipe, lazy or is_ours))
     module = built.module
     if (changed := run_load_hook(saved.trainer_state, module, weights)) is not None:
         weights, built.used_trainer_state = changed, True
@@ -106,23 +121,44 @@ def _build_and_fill(
     if prefixes:
         removed = ResolvedSetting("prefix removed", " ".join(prefixes), "matching the keys")
         built.settings.append(removed)
-    if is_filled:
-        return built
     with blamed_on(f"Loading {saved.path} into {architecture}"):
-        if lazy:
-            meta_init.link(module.float(), fitted)
+        if is_filled:
+            pass
+        elif lazy:
+            meta_init.link(module.float(), fitted, half)
         elif is_ours:
-            module.load_state_dict({n: t.float() for n, t in fitted.items()}, assign=True)
+            kept = {name: t if t.dtype == half else t.float() for name, t in fitted.items()}
+            module.load_state_dict(kept, assign=True)
         elif is_quantized(fitted) or any(isinstance(each, Packed) for each in fitted.values()):
             state = module.float().state_dict()  # It has the versions that torch asks for.
             state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
             module.load_state_dict(state, strict=False)
         else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
-            state = module.float().state_dict()  # MNASNet, too, asks for its versions.
+            state = (
+                module if adopted else module.float()
+            ).state_dict()  # MNASNet, too, asks for its versions.
             state.clear()
             state.update(fitted)
             module.load_state_dict(state, strict=False)
+        if half and not lazy:
+            narrow(module, fitted, half)
     return built
+
+
+def _with_weights_adopted(
+    saved: SavedModel, weights: StateDict, recipe: Recipe, half: torch.dtype
+) -> BuiltModel | None:
+    """Build the model with no parameters in fp32, which would take twice the weights' memory.
+
+    It is then loaded as any other, which copies each parameter onto itself and runs its hooks.
+    """
+    if saved.trainer_state or is_quantized(weights):  # Those may be changed as they are loaded.
+        return None
+    built = BuiltModel(*_untrained(saved, recipe, lazy=True))
+    fitted, _ = fit_names(weights, built.module)
+    return (
+        built if not mismatch(fitted, built.module) and adopt(built.module, fitted, half) else None
+    )
 
 
 def _loads_former_names(module: nn.Module, weights: StateDict) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from ..errors import TrackevalError, blamed_on
 from ..text_files import check_expansion, refuse_lfs_pointer
 from .contents import ZIP, check_sums, list_safetensors, list_torch
 from .exported import read_exported
+from .lazy_tensor import read_all
 from .onnx import OnnxModel, is_onnx
 from .spans import INCOMPLETE, Span, damaged
 from .state_dicts import weight_sets
@@ -64,10 +64,9 @@ def read_file(path: Path, reading: Reading) -> Any:
         return OnnxModel(path)
     if kind == "safetensors":
         try:
-            if reading.lazy:
-                return list_safetensors(Span.of(path))
-            # Copied out of the file's memory map, which a trainer may overwrite at any moment.
-            return {name: tensor.clone() for name, tensor in load_file(path).items()}
+            # Read, not mapped: a trainer may overwrite the file at any moment.
+            listed = list_safetensors(Span.of(path))
+            return listed if reading.lazy else read_all(listed)
         except SafetensorError as error:
             raise damaged(path, error) from None
     members = _members(path, reading.verify) if kind == "zip" else set()
