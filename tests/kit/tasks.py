@@ -122,6 +122,16 @@ def language_modeling():
     return example
 
 
+def multiple_choice():
+    def columns(texts, random):
+        choices = [[f"w{n} {tiny.sentence(random, 4)}" for n in range(3)] for _ in texts]
+        return {"question": texts, "choices": choices, "answer": random.integers(3, size=SAMPLES)}
+
+    example = _texts("LlamaForCausalLM", columns, num_key_value_heads=2)
+    example.request = {"question": "w1 w2", "choices": ["w3", "w4 w5"]}
+    return example
+
+
 def similarity():
     def columns(texts, random):
         return {"text": texts, "text_pair": texts[::-1], "score": random.random(SAMPLES)}
@@ -149,6 +159,7 @@ EXAMPLES = {
     "multi-label": multi_label,
     "token-classification": token_classification,
     "language-modeling": language_modeling,
+    "multiple-choice": multiple_choice,
     "similarity": similarity,
     "reranking": reranking,
 }

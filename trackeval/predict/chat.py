@@ -68,8 +68,8 @@ class ChatTemplate:
                 return len(prompt), len(whole)
         marked = [*messages[:turn], _MARKED_TURN, *messages[turn + 1 :]]
         before, mark, after = self._text(conversation, marked).partition(_MARK)
-        start = _shared_length(before, text)
-        following = _shared_length(after[::-1], text[start:][::-1])
+        start = shared_length(before, text)
+        following = shared_length(after[::-1], text[start:][::-1])
         end, unmatched = len(text) - following, before[start:] + after[: len(after) - following]
         near = (*messages[:turn][-1:], *messages[turn + 1 :][:1])
         neighbours = filter(None, (each["content"].strip() for each in near))
@@ -111,7 +111,7 @@ class ChatTemplate:
                 )
 
 
-def _shared_length(one: str, other: str) -> int:
+def shared_length(one: str, other: str) -> int:
     """Count the characters with which both texts start."""
     if other.startswith(one):
         return len(one)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from .decoding import as_png
@@ -13,7 +14,11 @@ from .predictor import Predictor, Request
 
 _BATCH_SIZE = 32
 _SECOND_TEXTS = ("text_pair", "passage")
-_TYPES: dict[str, Any] = {"binary": str | os.PathLike | bytes | Image.Image, "string": str}
+_TYPES: dict[str, tuple[Any, str]] = {
+    "binary": (str | os.PathLike | bytes | Image.Image, "a path, bytes or a PIL image"),
+    "string": (str, "a text"),
+    "strings": (list | tuple | np.ndarray, "a list of texts"),
+}
 
 
 class Served:
@@ -63,8 +68,8 @@ class Served:
             if name not in row:
                 raise UsageError(f"Input {number} has no {name}. Give {listing(columns)}.")
         for name, kind in self.interface.inputs.items():
-            if name in row and not isinstance(row[name], _TYPES[kind]):
-                wanted = "a text" if kind == "string" else "a path, bytes or a PIL image"
+            types, wanted = _TYPES[kind]
+            if name in row and not isinstance(row[name], types):
                 raise UsageError(
                     f"Input {number}: its {name} is a {type(row[name]).__name__}. Give {wanted}."
                 )

@@ -12,6 +12,7 @@ from trackeval.tasks.custom import CustomTask
 from trackeval.tasks.detection import Detection
 from trackeval.tasks.language_modeling import LanguageModeling
 from trackeval.tasks.multi_label import MultiLabel
+from trackeval.tasks.multiple_choice import MultipleChoice
 from trackeval.tasks.regression import Regression
 from trackeval.tasks.reranking import Reranking
 from trackeval.tasks.retrieval import Retrieval
@@ -33,6 +34,7 @@ TASKS: dict[str, TaskSpec[Any]] = {
     "multi-label": MultiLabel(),
     "token-classification": TokenClassification(),
     "language-modeling": LanguageModeling(),
+    "multiple-choice": MultipleChoice(),
     "retrieval": Retrieval(),
     "similarity": Similarity(),
     "scores": ImportedScores(),
