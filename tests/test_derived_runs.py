@@ -71,6 +71,20 @@ def test_an_import_can_be_synced_and_attached_but_makes_no_version(project, back
     assert trackeval.open_run(backend.version(0)).id == run.id
 
 
+@pytest.mark.slow
+@each_service
+def test_an_import_is_promoted_unverified_with_the_weights_that_are_named(team, backend):
+    runs = [imported(f"run{n}", [(k, k % 2, k % 2) for k in range(100)]) for n in range(2)]
+    for number in range(2):
+        Path(f"{number}.bin").write_bytes(bytes([number]))
+    first = team.promote(runs[0], "--checkpoint", "0.bin")
+    assert first["promoted"] and "unverified" in first["notes"][-1]
+    assert "unverified" in backend.page(0)[1]["status"]
+    assert team.promote(runs[0], "--checkpoint", "0.bin")["already_holder"]
+    assert team.promote(runs[1], "--checkpoint", "1.bin")["baseline"]["id"] == runs[0].id
+    assert (team.holder, backend.count_versions()) == (1, 2)
+
+
 def test_summarize_needs_neither_the_model_nor_the_data(project):
     first = project.run("evaluate.batch_size=4")
     Path("model.pt").unlink()

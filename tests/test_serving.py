@@ -133,6 +133,9 @@ def test_the_users_two_files_travel_as_evaluated_and_are_served_over_http(two_fi
         with pytest.raises(urllib.error.HTTPError) as refusal:
             post([rows[0]["image"]])  # A path on the server is not opened.
         assert refusal.value.code == 400
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            post([encoded[0], base64.b64encode(b"these bytes are no image").decode()])
+        assert refusal.value.code == 400 and "Input 1: " in json.load(refusal.value)["message"]
 
 
 @on_mlflow

@@ -8,9 +8,10 @@ from trackeval.config.pipeline import Load
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel
 from trackeval.loading.draft import check_stored_args, portable_name
+from trackeval.loading.formats.folders import visible_files
 from trackeval.loading.formats.registered import apply_recipe
 from trackeval.predict.card import ModelCard, UserCode, VersionCard
-from trackeval.predict.digests import file_sha256, json_digest
+from trackeval.predict.digests import file_sha256, files_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import USERS
 from trackeval.predict.snapshot import Snapshot
@@ -55,8 +56,7 @@ def _listed(path: Path, card: ModelCard | None) -> Checkpoint:
         files = [version.checkpoint_folder / name for name in version.all_files]
         checkpoint = Checkpoint("your own", version.checkpoint, files, None)
     else:
-        files = [file for file in sorted(path.rglob("*")) if _belongs(file, path)]
-        checkpoint = Checkpoint("your own", path, files if path.is_dir() else [path], None)
+        checkpoint = Checkpoint("your own", path, list(visible_files(path).values()), None)
     if not checkpoint.files:
         raise TrackevalError(f"{path}: has no files. Check load.checkpoint or --checkpoint.")
     recorded = card or version
@@ -65,18 +65,12 @@ def _listed(path: Path, card: ModelCard | None) -> Checkpoint:
     )
 
 
-def _belongs(file: Path, folder: Path) -> bool:
-    parts = file.relative_to(folder).parts
-    return file.is_file() and not any(n.startswith(".") or n == "__pycache__" for n in parts)
-
-
 def _loaded(
     checkpoint: Checkpoint, settings: Load, reference: str, find: Callable[[str], Any]
 ) -> LoadedModel:
     stamps = list(map(_stamp, checkpoint.files))
     hashes = {name: file_sha256(file) for name, file in checkpoint.named_files().items()}
-    # A lone file may be renamed, but the function finds a folder's files by their names.
-    digest = json_digest(hashes if checkpoint.path.is_dir() else sorted(hashes.values()))
+    digest = files_digest(hashes, is_folder=checkpoint.path.is_dir())
     if checkpoint.digest not in (None, digest):
         raise TrackevalError(
             f"{checkpoint.path}: the files are not the ones on record. Restore them."

@@ -19,3 +19,8 @@ def json_digest(value: Any) -> str:
 def content_hash(content: bytes) -> str:
     """Identify one sample's raw bytes."""
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def files_digest(hashes: dict[str, str], *, is_folder: bool) -> str:
+    """Of a checkpoint that is never opened. A lone file may be renamed; a folder's may not."""
+    return json_digest(hashes if is_folder else sorted(hashes.values()))

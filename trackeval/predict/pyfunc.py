@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
 
 from .card import VersionCard
 from .errors import NotServableError, TrackevalError, UsageError
@@ -36,9 +37,15 @@ class Pyfunc:
             raise TrackevalError(f"{folder} cannot be loaded: {error}.") from None
 
     def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame:
+        try:
+            return self._predict(inputs)
+        except UsageError as error:  # MLflow's server puts only its own errors into the reply.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _predict(self, inputs: Any) -> pd.DataFrame:
         interface = self._model.interface
         if isinstance(inputs, pd.DataFrame):
-            rows = [_cells(row) for row in inputs.to_dict("records")]
+            rows = [_cells(row, number) for number, row in enumerate(inputs.to_dict("records"))]
         elif isinstance(inputs, Mapping):
             arrays = zip(*inputs.values(), strict=True)
             rows = [dict(zip(inputs, each, strict=True)) for each in arrays]
@@ -48,7 +55,7 @@ class Pyfunc:
         return pd.DataFrame(answers, getattr(inputs, "index", None), list(interface.outputs))
 
 
-def _cells(row: dict[str, Any]) -> dict[str, Any]:
+def _cells(row: dict[str, Any], number: int) -> dict[str, Any]:
     """A request's text is never taken for a path, which would be one on the server."""
     row = {name: cell for name, cell in row.items() if pd.isna(cell) is not True}
     if isinstance(image := row.get("image"), str | bytes | bytearray):
@@ -56,6 +63,6 @@ def _cells(row: dict[str, Any]) -> dict[str, Any]:
         if _BASE64.fullmatch(content):  # MLflow decodes it in some kinds of request only.
             content = base64.b64decode(content + b"==")
         elif isinstance(image, str) or _FILE_NAME.fullmatch(content):
-            raise UsageError("An image must be a file's bytes, or those in base64, not its path.")
+            raise UsageError(f"Input {number}: give an image's bytes, or base64, and not its path.")
         row["image"] = content
     return row

@@ -12,6 +12,7 @@ from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
 from trackeval.predict.doubts import Doubt
 from trackeval.promotion.check_version import check_version
+from trackeval.promotion.imported_weights import UNVERIFIED
 from trackeval.promotion.load_check import LoadCheck
 from trackeval.promotion.register import deliver_if_needed
 from trackeval.promotion.rollback import describe_rollback, standing_rollback
@@ -73,6 +74,8 @@ class Attempt:
                     f"Version {holder.number} can be loaded, and its replacement cannot: {why}. "
                     f"{_FORCE}"
                 )
+            case "not_loadable" if why == UNVERIFIED:
+                self.verdict.notes.append(f"{name} is unverified: {why}.")
             case "not_loadable":
                 self._doubt(
                     f"{name} cannot be served: {why}. If production loads its files in a way of "

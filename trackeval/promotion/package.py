@@ -65,6 +65,13 @@ def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_ml
     write_json(folder / CARD, {"format": CARD_FORMAT} | version.to_dict())
 
 
+def write_bare(folder: Path, files: ModelFiles) -> None:
+    """Write the checkpoint's files and nothing else, since nothing is known of its model."""
+    _refuse_secrets(files)
+    for name, path in files.checkpoint.items():
+        _copy(path, inside(folder, name), files.card.files[name])
+
+
 def _refuse_secrets(files: ModelFiles) -> None:
     """An earlier release stored code unread, and a model's folder may hold settings or code."""
     refuse_secrets(

@@ -6,6 +6,7 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.card import CARD
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.identity import ModelIdentity
+from trackeval.promotion.imported_weights import version_for_import
 from trackeval.promotion.model_files import ModelSources
 from trackeval.promotion.package import write_package
 from trackeval.promotion.same_model import (
@@ -44,13 +45,14 @@ def register_runs(
 ) -> Registration:
     """Attach the results to the version that `target` names, or else to one with their model."""
     with model_lock(registry), sources.progress.phase(f"registering with {registry.store}"):
-        version: Version | None
         if target.names_a_version:
-            version = resolve(registry, target)
-            check_same_model(registry, version, sources)
+            done = Registration(resolve(registry, target))
+            check_same_model(registry, done.version, sources)
+        elif imported := _of_import(registry, sources):
+            done = imported
         else:
             version = existing_version(registry, sources)
-        done = Registration(version) if version else _create(registry, sources)
+            done = Registration(version) if version else _create(registry, sources)
         attach_all(registry, done.version, runs)
     return done
 
@@ -62,13 +64,8 @@ def register_loadable(
 
     The results of the version numbered `holder` are left as they are.
     """
-    run, progress = sources.run, sources.progress
-    with model_lock(registry), progress.phase(f"registering with {registry.store}"):
-        version = existing_version(registry, sources)
-        if version is None or _is_worth_replacing(registry, version, run):
-            done = _create(registry, sources, version)
-        else:
-            done = Registration(version)
+    with model_lock(registry), sources.progress.phase(f"registering with {registry.store}"):
+        done = _of_import(registry, sources) or _loadable(registry, sources)
         if done.version.number != holder:
             attach_all(registry, done.version, runs)
     return done
@@ -104,6 +101,20 @@ def deliver_if_needed(registry: Registry, run: StoredRun) -> None:
         deliver_to_store(run, registry.run_store)
 
 
+def _of_import(registry: Registry, sources: ModelSources) -> Registration | None:
+    if sources.run.manifest.model.digest or not sources.checkpoint:
+        return None
+    deliver_if_needed(registry, sources.run)
+    return Registration(*version_for_import(registry, sources.run, sources.checkpoint))
+
+
+def _loadable(registry: Registry, sources: ModelSources) -> Registration:
+    version = existing_version(registry, sources)
+    if version is None or _is_worth_replacing(registry, version, sources.run):
+        return _create(registry, sources, version)
+    return Registration(version)
+
+
 def _is_worth_replacing(registry: Registry, version: Version, run: StoredRun) -> bool:
     """Whether the version cannot be loaded, although one that is made from the run could be."""
     if why_not_servable(run.task, run.manifest.model):
@@ -121,8 +132,8 @@ def _create(
     run = sources.run
     if not run.manifest.model.digest:
         raise UsageError(
-            f"{run.path} holds imported predictions and no weights, so it can only be attached "
-            f"to a version that you name, such as {registry.model.at('latest')}."
+            f"{run.path} holds imported predictions and no weights. Name those with --checkpoint, "
+            f"or attach it to a version that you name, such as {registry.model.at('latest')}."
         )
     replaces = replaces or version_lacking_files(registry, sources)
     files = sources.gather(replaces.reference if replaces else None)

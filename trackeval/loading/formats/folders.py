@@ -71,3 +71,15 @@ def _is_foreign(folder: Path) -> bool:
 
 def _is_ignored(name: str) -> bool:
     return any(fnmatch(name, pattern) for pattern in IGNORED)
+
+
+def visible_files(path: Path) -> dict[str, Path]:
+    """A file by its name, or all of a folder's but the hidden ones, by their paths within it."""
+    if path.is_file():
+        return {path.name: path}
+    inner = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
+    return {
+        each.as_posix(): path / each
+        for each in inner
+        if not any(part.startswith(".") or part == "__pycache__" for part in each.parts)
+    }
