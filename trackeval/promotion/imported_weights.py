@@ -10,7 +10,6 @@ from trackeval.predict.identity import ModelIdentity
 from trackeval.promotion.package import ModelFiles, write_bare
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.entries import Contents
-from trackeval.runs.manifest import ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.utils.cache import scratch
 
@@ -31,5 +30,6 @@ def version_for_import(
         **ModelIdentity.of(ModelCard(digest=digest)).to_dict(), not_loadable=UNVERIFIED
     )
     with scratch("register") as folder:
-        write_bare(folder, ModelFiles(ModelInfo(files=hashes), files, None, {}))
+        card = run.manifest.model.model_copy(update={"files": hashes})
+        write_bare(folder, ModelFiles(card, files, None, {}))
         return registry.create(folder, contents, run), True

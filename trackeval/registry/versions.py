@@ -40,7 +40,7 @@ def download_version(registry: Registry, version: Version, progress: Progress) -
 
 def is_loadable(registry: Registry, version: Version) -> bool | None:
     """Whether the version was made to be loaded as it is. None if the registry cannot tell."""
-    if version.contents and version.contents.card:
+    if version.contents and (version.contents.card or version.contents.not_loadable):
         return not version.contents.not_loadable
     return registry.has_mlmodel(version)
 
