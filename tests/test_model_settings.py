@@ -131,7 +131,7 @@ def test_the_epsilon_of_frozen_batch_norms_is_a_guess_until_it_is_stated():
     ("kind", "sizes", "advice"),
     [
         ("BertForQuestionAnswering", {}, "custom task.*task=scores"),
-        ("T5ForConditionalGeneration", {"d_ff": 8, "d_kv": 8}, "custom task.*task=scores"),
+        ("T5ForConditionalGeneration", {"d_ff": 8, "d_kv": 8}, "task=text-generation"),
         ("BertForTokenClassification", {}, "task=token-classification"),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+import transformers
 from PIL import Image
 
 from tests.kit import transformers as tiny
@@ -132,6 +133,22 @@ def multiple_choice():
     return example
 
 
+def text_generation():
+    example = _texts("LlamaForCausalLM", lambda texts, _: {"prompt": texts}, num_key_value_heads=2)
+    table = pd.read_json("val.jsonl", lines=True)
+    model, tokenizer = transformers.LlamaForCausalLM.from_pretrained("old"), tiny.tokenizer()
+
+    def answer(prompt):
+        """The old model's own, so that the new one breaks it."""
+        tokens = torch.tensor([tokenizer(prompt)["input_ids"][:-1]])
+        said = model.generate(tokens, max_new_tokens=3)[0, tokens.shape[1] :]
+        return tokenizer.decode(said, skip_special_tokens=True) or "w1"
+
+    table["completion"] = table["prompt"].map(answer)
+    table.to_json("val.jsonl", orient="records", lines=True)
+    return Example(example.data | {"max_new_tokens": 3}, {"prompt": table["prompt"][0]})
+
+
 def similarity():
     def columns(texts, random):
         return {"text": texts, "text_pair": texts[::-1], "score": random.random(SAMPLES)}
@@ -160,6 +177,7 @@ EXAMPLES = {
     "token-classification": token_classification,
     "language-modeling": language_modeling,
     "multiple-choice": multiple_choice,
+    "text-generation": text_generation,
     "similarity": similarity,
     "reranking": reranking,
 }

@@ -123,7 +123,8 @@ def resolve_config(
         if ENV_REFERENCE.search(value):
             references[key] = value
             value = _expand(value, key, place)
-        container[key[-1]] = _anchor(value, key, place.base, key in _PATH_KEYS or key in path_keys)
+        is_path = key in _PATH_KEYS or key[:2] in path_keys  # The latter may be lists.
+        container[key[-1]] = _anchor(value, key, place.base, is_path)
     return ResolvedConfig(document.validate(schema), references)
 
 

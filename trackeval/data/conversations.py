@@ -4,12 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from trackeval.data.messages import is_message, read_messages, require_no_media
 from trackeval.data.tables import DataTable
 from trackeval.data.written_values import parse_nested
 from trackeval.errors import TrackevalError
 from trackeval.predict.chat import ASSISTANT, Conversation, Message
 from trackeval.predict.digests import content_hash
+from trackeval.predict.messages import is_message, read_messages, require_no_media
 
 MESSAGES_HEADERS = ("messages", "conversations", "conversation", "chat")
 ALPACA_HEADERS = ("instruction", "output")

@@ -17,6 +17,7 @@ from trackeval.utils.secrets import expand_known
 _FILES = ["config.json", "modules.json", ADAPTER_CONFIG]
 _ADAPTER_HEADS = {
     "CAUSAL_LM": "CausalLM",
+    "SEQ_2_SEQ_LM": "Seq2SeqLM",
     "SEQ_CLS": "SequenceClassification",
     "TOKEN_CLS": "TokenClassification",
 }
@@ -69,5 +70,9 @@ def _stored_hints(folder: Path, source: str) -> TaskHints:
     if head := _ADAPTER_HEADS.get(str(adapter.get("task_type"))):
         architecture = f"For{head}"
     return TaskHints(
-        architecture, config.get("problem_type"), (folder / "modules.json").is_file(), source
+        architecture,
+        config.get("problem_type"),
+        (folder / "modules.json").is_file(),
+        source,
+        is_encoder_decoder=bool(config.get("is_encoder_decoder")),
     )

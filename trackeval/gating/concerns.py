@@ -30,7 +30,7 @@ def find_concerns(paired: Pair, confidence: float, also: dict[str, str]) -> list
         if small := sorted(_too_small(paired, metric, name, column, fallen)):
             values = (text for _, text in small)
             concerns.append(f"{metric.name} has too few samples to tell on {listing(values)}.")
-    return concerns
+    return concerns + paired.candidate.scoring.concerns(paired.aligned, paired.candidate.records)
 
 
 def _too_small(

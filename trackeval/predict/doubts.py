@@ -11,6 +11,7 @@ DoubtName = Literal[
     "chance",
     "class-names",
     "class-order",
+    "cut-prompts",
     "direction",
     "former-holders",
     "image-ids",
@@ -76,7 +77,12 @@ UNLISTED_CLASSES = (
     "names for the annotations' classes, have load.predictor's function rename them. If they are "
     "other classes, list all of the model's in data.classes."
 )
+CUT_PROMPTS = (
+    "{} prompt(s) were cut to data.preprocess.max_length, so the model may not have seen what it "
+    "was asked. If production cuts them in the same way, allow this doubt in the policy."
+)
 _COUNTED = {
+    CUT_PROMPTS: ("cut-prompts", 0.0),
     UNLISTED_CLASSES: ("class-names", 0.0),
     UNKNOWN_TOKENS: ("tokenizer", 0.1),
     TIED_QUERIES: ("chance", 0.1),

@@ -8,7 +8,22 @@ from .decoding import example_image
 from .errors import NotServableError
 from .recipe import Recipe, TensorInput
 
-ColumnType = Literal["binary", "string", "double", "vector", "strings", "matrix"]
+ColumnType = Literal[
+    "binary",
+    "string",
+    "double",
+    "vector",
+    "strings",
+    "matrix",
+    "messages",
+    "list",
+    "integer",
+    "number",
+    "any",
+]
+"""An `integer` or a `number` is a parameter of a request, such as `max_tokens`."""
+NOT_GIVEN = -1
+"""The default of each parameter, which MLflow requires. It leaves the evaluated setting."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +35,12 @@ class Interface:
     example: Mapping[str, Any]
     tensors: Mapping[str, TensorInput] = field(default_factory=dict)
     """In place of `inputs`, for a model whose data set prepared its tensors itself."""
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that every input has. A chat model takes `messages` in place of its first."""
+        has_choice = "messages" in self.inputs.values()
+        return list(self.tensors) or ([] if has_choice else list(self.inputs)[:1])
 
 
 def interface_for(recipe: Recipe, outputs: Mapping[str, ColumnType]) -> Interface:

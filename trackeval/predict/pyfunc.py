@@ -2,6 +2,8 @@
 
 import base64
 import re
+import time
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from .card import VersionCard
 from .errors import NotServableError, TrackevalError, UsageError
-from .interface import Interface
+from .interface import NOT_GIVEN, Interface
 from .model import Model
 from .predictor import Predictor
 from .recipe import Recipe
@@ -36,23 +38,39 @@ class Pyfunc:
         except NotServableError as error:
             raise TrackevalError(f"{folder} cannot be loaded: {error}.") from None
 
-    def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame:
+    def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame | dict[str, Any]:
         try:
-            return self._predict(inputs)
+            return self._predict(inputs, params or {})
         except UsageError as error:  # MLflow's server puts only its own errors into the reply.
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
-    def _predict(self, inputs: Any) -> pd.DataFrame:
+    def _predict(self, inputs: Any, params: Mapping[str, Any]) -> pd.DataFrame | dict[str, Any]:
         interface = self._model.interface
         if isinstance(inputs, pd.DataFrame):
-            rows = [_cells(row, number) for number, row in enumerate(inputs.to_dict("records"))]
+            given = {name: value for name, value in params.items() if value != NOT_GIVEN}
+            rows = [given | _cells(row, n) for n, row in enumerate(inputs.to_dict("records"))]
         elif isinstance(inputs, Mapping):
             arrays = zip(*inputs.values(), strict=True)
             rows = [dict(zip(inputs, each, strict=True)) for each in arrays]
         else:
             rows = list(inputs)
         answers = self._model.predict(rows)
+        if "model" in interface.inputs and len(rows) == 1 and "model" in rows[0]:
+            return _as_openai(rows[0], answers[0])
         return pd.DataFrame(answers, getattr(inputs, "index", None), list(interface.outputs))
+
+
+def _as_openai(request: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, Any]:
+    """MLflow makes a data frame of any request, so only its `model` shows that it is OpenAI's."""
+    is_chat, text = "messages" in request, answer["text"]
+    said = {"message": {"role": "assistant", "content": text}} if is_chat else {"text": text}
+    return {
+        "id": f"cmpl-{uuid.uuid4().hex}",
+        "object": "chat.completion" if is_chat else "text_completion",
+        "created": int(time.time()),
+        "model": request["model"],
+        "choices": [{"index": 0, **said, "finish_reason": answer["finish_reason"]}],
+    }
 
 
 def _cells(row: dict[str, Any], number: int) -> dict[str, Any]:

@@ -30,8 +30,8 @@ class Served:
     def predict(self, inputs: Iterable[Any]) -> list[dict[str, Any]]:
         """Return one mapping for each input. Several threads may call this at once.
 
-        An input is an image (a path, a file's bytes or a PIL image), a text, a pair of texts, or a
-        mapping with the model's input columns.
+        An input is an image (a path, a file's bytes or a PIL image), a text, a pair of texts, a
+        list of messages, or a mapping with the model's input columns.
         """
         if isinstance(inputs, str | bytes | os.PathLike | Mapping | Image.Image):
             raise UsageError("predict takes a list of inputs. Put a single one in brackets.")
@@ -62,13 +62,15 @@ class Served:
             row = {name: given[name] for name in columns if given.get(name) is not None}
         elif isinstance(given, tuple | list) and len(given) == 2 and columns[-1] in _SECOND_TEXTS:
             row = dict(zip(columns, given, strict=True))
+        elif isinstance(given, list) and not self.interface.needed:
+            row = {"messages": given}
         else:
             row = {columns[0]: given}
-        for name in self.interface.tensors or columns[:1]:
+        for name in self.interface.needed:
             if name not in row:
                 raise UsageError(f"Input {number} has no {name}. Give {listing(columns)}.")
         for name, kind in self.interface.inputs.items():
-            types, wanted = _TYPES[kind]
+            types, wanted = _TYPES.get(kind, (object, ""))
             if name in row and not isinstance(row[name], types):
                 raise UsageError(
                     f"Input {number}: its {name} is a {type(row[name]).__name__}. Give {wanted}."

@@ -8,12 +8,23 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import Array, ColSpec, DataType, Schema, TensorSpec
+from mlflow.types.schema import (
+    AnyType,
+    Array,
+    ColSpec,
+    DataType,
+    ParamSchema,
+    ParamSpec,
+    Schema,
+    TensorSpec,
+)
 
-from trackeval.predict.interface import Interface
+from trackeval.predict.interface import NOT_GIVEN, Interface
 from trackeval.promotion import carried_code
 from trackeval.tasks.example import example_input
 from trackeval.utils.environment import environment
+
+_PARAMS = {"integer": "long", "number": "double"}
 
 
 def save_mlflow_files(
@@ -56,15 +67,20 @@ def example_request(interface: Interface) -> Any:
 
 def _signature(interface: Interface) -> Any:
     outputs = Schema([ColSpec(_type(kind), name) for name, kind in interface.outputs.items()])
-    columns = enumerate(interface.inputs.items())
-    inputs = [ColSpec(_type(kind), name, required=not n) for n, (name, kind) in columns]
+    columns = interface.inputs.items()
+    inputs = [
+        ColSpec(_type(kind), name, required=name in interface.needed) for name, kind in columns
+    ]
+    params = [ParamSpec(n, _PARAMS[kind], NOT_GIVEN) for n, kind in columns if kind in _PARAMS]
     for name, each in interface.tensors.items():
         label = None if list(interface.tensors) == ["input"] else name
         inputs.append(TensorSpec(np.dtype(each.dtype), (-1,) * (1 + len(each.shape)), label))
-    return ModelSignature(Schema(inputs), outputs)
+    return ModelSignature(Schema(inputs), outputs, ParamSchema(params) if params else None)
 
 
 def _type(kind: str) -> Any:
+    if kind in ("messages", "list", "any", *_PARAMS):  # The predictor checks these itself.
+        return Array(AnyType()) if kind == "list" else AnyType()
     vector = Array(DataType.double)
     arrays = {"vector": vector, "matrix": Array(vector), "strings": Array(DataType.string)}
     return arrays.get(kind) or DataType[kind]

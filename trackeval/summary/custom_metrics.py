@@ -5,11 +5,13 @@ sliced, compared and gated later without its code. Of any other metric, the boot
 stored, so that it can be compared and gated as a whole.
 """
 
+import inspect
 import math
 import re
 import warnings
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +41,10 @@ RESERVED = {
 }
 
 
-def load_metric(reference: str) -> Metric:
-    if not isinstance(metric := load_object(reference), Metric):
+def load_metric(reference: str, of_function: Callable[[Any], Metric | None]) -> Metric:
+    if inspect.isfunction(metric := load_object(reference)):
+        metric = of_function(metric) or metric
+    if not isinstance(metric, Metric):
         raise UsageError(f"{reference} is a {type(metric).__name__}. Make it a trackeval.Metric.")
     return metric
 

@@ -1,6 +1,6 @@
 """How a kind of records is scored and shown, and finding its metrics by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,10 @@ class Scoring:
 
     def metric(self, name: str) -> Metric | None:
         return next((metric for metric in self.metrics() if metric.name == name), None)
+
+    def metric_of(self, function: Callable[..., Any]) -> Metric | None:
+        """The metric that a plain function of the user's stands for, if the task takes one."""
+        return None
 
     def metric_within(self, name: str, columns: Sequence[str]) -> Metric | None:
         """What a name means on the slices of these columns, if that is not its usual meaning."""
@@ -171,6 +175,10 @@ class Scoring:
         """What a reader must know of a comparison with these records, as they were stored."""
         return []
 
+    def concerns(self, baseline: Records, own: Records) -> list[str]:
+        """What has got worse that the headline may hide."""
+        return []
+
     def comparison_doubts(
         self, baseline: Records, own: Records, metrics: Sequence[str]
     ) -> list[Doubt]:
@@ -235,7 +243,7 @@ def equal_rows(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
 def find_metric(scoring: Scoring, name: str, also: Sequence[str] = ()) -> Metric:
     """`name` is the user's own word, so it may be a reference to their code."""
     if is_code_reference(name):
-        return load_metric(name)
+        return load_metric(name, scoring.metric_of)
     if metric := scoring.known_metric(name):
         return metric
     if name in scoring.manifest.own_metrics:
@@ -248,7 +256,8 @@ def choose_metrics(
     scoring: Scoring, names: Sequence[str] | None, given: Sequence[Metric] = ()
 ) -> tuple[list[Metric], list[Metric]]:
     """Return the metrics to summarize and the custom ones, which it defines in the manifest."""
-    loaded = {name: load_metric(name) for name in names or () if is_code_reference(name)}
+    own = filter(is_code_reference, names or ())
+    loaded = {name: load_metric(name, scoring.metric_of) for name in own}
     custom = list({id(metric): metric for metric in (*given, *loaded.values())}.values())
     if custom:
         manifest = scoring.manifest

@@ -59,6 +59,7 @@ class TaskHints:
     problem_type: str | None = None
     is_sentence_encoder: bool = False
     source: str = ""
+    is_encoder_decoder: bool = False
 
     def has_head(self, *heads: str) -> bool:
         return self.architecture.endswith(tuple(f"For{head}" for head in heads))

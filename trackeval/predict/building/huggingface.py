@@ -103,6 +103,9 @@ def _how_to_score(config: Any) -> str:
     saved_as = _saved_as(config)
     if saved_as and not hasattr(transformers, saved_as):
         return "Name a function of yours that builds it, as load.architecture=file.py:name."
+    generator = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING.get(type(config), None)
+    if generator and generator.__name__ == saved_as:
+        return f"For a {saved_as}, set task=text-generation."
     for ending, tasks in _TASKS.items():
         if saved_as.endswith(ending) and not (ending == "Model" and config.is_encoder_decoder):
             return f"For a {saved_as}, set {tasks}."
@@ -138,6 +141,9 @@ def _model_class(transformers: Any, config: Any, head: str | None) -> Any:
     saved = getattr(transformers, _saved_as(config), None)
     if head is None or config.model_type == "dpr":
         return saved if getattr(saved, "config_class", None) is type(config) else None
+    if head == "AutoModelForCausalLM" and config.is_encoder_decoder:
+        # BART's causal class would be its decoder alone.
+        return transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING.get(type(config), None)
     # The classes of `AutoModelForCausalLM`, say, are in `MODEL_FOR_CAUSAL_LM_MAPPING`.
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", head.removeprefix("Auto"))
     kind = getattr(transformers, f"{words.upper()}_MAPPING").get(type(config), None)

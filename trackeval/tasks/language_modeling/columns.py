@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from trackeval.config.pipeline import ColumnNames
 from trackeval.data.conversations import ALPACA_HEADERS, MESSAGES_HEADERS, has_messages
 from trackeval.data.delimited import header_key
-from trackeval.data.messages import read_messages
 from trackeval.data.tables import DataTable
 from trackeval.data.texts import CHOICE_HEADERS, text_keys
 from trackeval.data.written_values import parse_nested
 from trackeval.errors import TrackevalError
 from trackeval.predict.chat import ASSISTANT
+from trackeval.predict.messages import read_messages
 
 _PAIRS = (("prompt", "completion"), ("prompt", "response"), ("context", "continuation"))
 _ANSWERS = ("answer", "answers", "output", "response", "completion", "target", "solution")

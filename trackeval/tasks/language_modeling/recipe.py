@@ -17,6 +17,8 @@ _USUAL_LENGTH = 1024
 
 
 def resolve_recipe(model: JobModel, options: LanguageOptions, schema: DataSchema) -> Recipe:
+    if getattr(getattr(model.module, "config", None), "is_encoder_decoder", False):
+        raise UsageError(f"{model.name}: is an encoder-decoder. Set task=text-generation.")
     stated = options.preprocess.model_dump(exclude_none=True)
     stored = model.checkpoint.preprocess
     if "max_length" in stated or "stride" not in stored:  # Another task's recipe has no windows.

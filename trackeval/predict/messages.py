@@ -1,10 +1,12 @@
 """Reading a list of messages, as OpenAI, TRL or ShareGPT write it, for a chat template."""
 
+import ast
+from contextlib import suppress
 from typing import Any
 
-from trackeval.data.written_values import parse_nested
-from trackeval.errors import TrackevalError
-from trackeval.predict.chat import ASSISTANT, Message
+from .chat import ASSISTANT, Message
+from .errors import TrackevalError
+from .text_files import parse_json
 
 _CALL = "function_call"
 _ROLES = {
@@ -74,13 +76,12 @@ def _text(content: Any, where: str) -> str:
 
 def _calls(written: Any, where: str) -> list[dict[str, Any]]:
     """OpenAI writes a call's arguments as JSON in a string, and templates take a mapping."""
-    given = parse_nested(written) if isinstance(written, str) else written
+    given = _parsed(written)
     calls = []
     for call in given if isinstance(given, list) else [given]:
         inner = call.get("function", call) if isinstance(call, dict) else None
         function: dict[str, Any] = inner if isinstance(inner, dict) else {}
-        arguments = function.get("arguments") or {}
-        arguments = parse_nested(arguments) if isinstance(arguments, str) else arguments
+        arguments = _parsed(function.get("arguments") or {})
         if not (function.get("name") and isinstance(arguments, dict)):
             raise TrackevalError(
                 f"{where}: has the tool call {written!r:.60}. Give each a `name`, and a JSON "
@@ -90,3 +91,10 @@ def _calls(written: Any, where: str) -> list[dict[str, Any]]:
         function = {"name": function["name"], "arguments": arguments}
         calls.append({**identifier, "type": "function", "function": function})
     return calls
+
+
+def _parsed(value: Any) -> Any:
+    for parse in (parse_json, ast.literal_eval) if isinstance(value, str) else ():
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return parse(value.strip())
+    return value

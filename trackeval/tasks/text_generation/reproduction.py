@@ -1,0 +1,63 @@
+"""The load check: generating a few of a run's answers again."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from trackeval.data.conversations import conversation_columns
+from trackeval.data.texts import text_columns
+from trackeval.predict.errors import UnreadableSampleError
+from trackeval.predict.predictor import Predictor
+from trackeval.runs.run import StoredRun
+from trackeval.tasks.reproduction import SAMPLES, Reproduction, Row
+from trackeval.tasks.text_generation.predictor import Generator
+from trackeval.tasks.text_generation.prompts import Prompt, recorded_prompt
+
+_GAP_PER_TOLERANCE = 5  # Of logits: 0.01 in fp32, and 0.5 in half precision.
+
+
+def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
+    """Another machine may round a tie the other way, after which a text goes its own way.
+
+    So a greedy answer that differs must be within rounding of the model's choice at each token.
+    Of answers that cannot be followed so, such as sampled ones, most must be equal.
+    """
+    settings = predictor.recipe.generate or {}
+    found = list(islice(_at_hand(run), SAMPLES))
+    texts = predictor.predict([prompt for _, prompt in found])["text"] if found else []
+    is_greedy = not settings.keys() & {"do_sample", "num_beams"}
+    differences = []
+    for (record, prompt), text in zip(found, texts, strict=True):
+        if text.strip() == (then := record["prediction"]).strip():
+            continue
+        if is_greedy and isinstance(predictor, Generator):
+            has_ended = not (record["truncated"] or prompt.settings.get("stop"))
+            steps = predictor.follow(prompt, then, has_ended=has_ended)
+            if max(step.gap for step in steps) <= _GAP_PER_TOLERANCE * tolerance:
+                continue
+        differences.append(
+            f"sample {record['id']} is answered {text!r:.80}, but the run has {then!r:.80}"
+        )
+    are_proof = (is_greedy and isinstance(predictor, Generator)) or 2 * len(differences) > len(
+        found
+    )
+    return Reproduction(len(found), differences if are_proof else [])
+
+
+def _at_hand(run: StoredRun) -> Iterator[tuple[Row, Prompt]]:
+    """A prompt in which a secret was masked no longer has its hash."""
+    records, limits = run.records(), run.manifest.model.limits
+    spread = np.linspace(0, len(records) - 1, SAMPLES).astype(int).tolist()
+    rows = list(dict.fromkeys([*spread, *range(min(100, len(records)))]))
+    for record in records.take(rows).to_pylist():
+        try:
+            prompt = recorded_prompt(record, limits)
+        except (UnreadableSampleError, json.JSONDecodeError):
+            continue
+        content: Any = prompt.content
+        columns = text_columns if isinstance(content, str) else conversation_columns
+        if columns(content)["hash"] == record["hash"]:
+            yield record, prompt
