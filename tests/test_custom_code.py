@@ -98,7 +98,7 @@ def test_the_regression_example_goes_through_run_gate_and_report():
     arguments = ("constant", "--baseline", "regression", "--policy", policy)
     assert [c["verdict"] for c in cli_json("gate", *arguments, code=3)["checks"]] == ["fail"] * 3
     cli("report", *arguments, "--out", "r.html")
-    assert f"got 100 (mae {truth.max() - 100:.4g})" in Path("r.html").read_text()
+    assert f">100 (mae {truth.max() - 100:.4g})" in Path("r.html").read_text()
     write_policy({"metric": "rmse", "max_regression": 1})
     assert cli_json("gate", *arguments, code=3)["checks"][0]["method"] == "bootstrap"
     write_policy({"metric": "rmse", "max_regression": 1, "slice": "age"})

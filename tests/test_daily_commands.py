@@ -64,6 +64,7 @@ def test_a_models_history_has_every_version_and_its_trend(project, backend):
     assert [each["metrics"]["accuracy"] for each in versions] == [0.9, run.metrics["accuracy"]]
     page = Path("trend.html").read_text()
     assert "promoted: 0.9000 (0.5958 to 0.9821)" in page and ", refused: " in page
+    assert "<h1>champion is version " in page and "1 refused" in page
     assert "champion" in cli("history", backend.model).stdout
 
 

@@ -253,7 +253,7 @@ def test_a_class_that_collapsed_fails_its_own_check_and_is_drawn():
     assert [each["verdict"] for each in verdict["checks"][0]["values"]] == ["pass", "pass", "fail"]
     cli("report", "new", "--baseline", "old", "--out", "report.html")
     page = Path("report.html").read_text()
-    assert all(words in page for words in ("Errors by kind", "Precision and recall", "data:image"))
+    assert all(words in page for words in ("Errors by kind", "Precision and recall", "1 missed"))
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_suite_is_streamed_gated_by_groups_and_reported(example):
     for one, other in (("new", "old"), ("old", "new")):
         cli("report", f"runs/{one}/all", "--baseline", f"runs/{other}/all", "--out", f"{one}.html")
     pages = Path("new.html").read_text() + Path("old.html").read_text()
-    assert "Newly broken samples" in pages and "folder = s" in pages
+    assert 'class="sample broken"' in pages and "folder = s" in pages
 
 
 def test_a_run_resumes_in_several_processes(example):

@@ -45,7 +45,7 @@ def test_a_fall_at_night_under_a_flat_total_is_named_and_blocks_if_asked():
     assert check["difference"] == pytest.approx(after - before)
     gate(AUTO | {"max_regression": 0.5}, code=0)
     cli("report", "new", "--baseline", "old", "--policy", write_policy(AUTO), "--out", "r.md")
-    assert "accuracy on light = night changed by" in Path("r.md").read_text().replace("\\", "")
+    assert "accuracy on light = night fell from" in Path("r.md").read_text().replace("\\", "")
 
 
 def test_numbers_are_searched_in_ranges():

@@ -9,6 +9,7 @@ from trackeval.predict.doubts import Doubt
 from trackeval.report import wording
 from trackeval.report.content import Report
 from trackeval.report.markdown import render_markdown, verdict_blocks
+from trackeval.report.opening import opening_of
 from trackeval.utils.markdown import escape, table
 from trackeval.utils.numbers import cell
 
@@ -57,7 +58,8 @@ def public_account(verdict: GateResult, title: str, content: Report | None) -> A
     ]
     if verdict.objections:
         reasons.append(f"Besides its checks, the gate has {len(verdict.objections)} objection(s).")
-    blocks = [verdict_blocks(verdict, title)[0], *(escape(reason, 600) for reason in reasons[:10])]
+    blocks = [verdict_blocks(verdict, title)[0], f"**{opening_of(verdict).answer}**"]
+    blocks += [escape(reason, 600) for reason in reasons[:10]]
     blocks.append(table(wording.CHECK_COLUMNS, map(wording.check_row, checks)))
     for part in content.parts if content else ():
         metrics, samples = part.metrics(), f"{part.compared.records.rows:,} samples"

@@ -13,6 +13,7 @@ from trackeval.gating.outcomes import (
     RecipeComparison,
 )
 from trackeval.report import wording
+from trackeval.report.opening import opening_of
 from trackeval.utils.numbers import number
 
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": "dim"}
@@ -76,6 +77,8 @@ def render_recipes(console: Console, comparison: RecipeComparison) -> None:
 
 def render_verdict(console: Console, verdict: GateResult) -> None:
     _render_sides(console, verdict)
+    if verdict.data:
+        line(console, "data", verdict.data)
     for concern in wording.concerns(verdict):
         line(console, "warning", (concern, "yellow"))
     console.print()
@@ -89,8 +92,12 @@ def render_verdict(console: Console, verdict: GateResult) -> None:
     console.print()
     _render_remarks(console, verdict)
     mark = (f"{verdict.verdict.upper():<14} ", f"bold {_STYLES[verdict.verdict]}")
-    for reason in wording.reasons(verdict):
-        console.print(Text.assemble(mark, reason), soft_wrap=True)
+    opening = opening_of(verdict)
+    console.print(Text.assemble(mark, opening.reason), soft_wrap=True)
+    for reason in opening.others:
+        line(console, "also", reason)
+    if not (isinstance(verdict, Promotion) and (verdict.promoted or verdict.already_holder)):
+        line(console, "next", (opening.answer, "bold"), f" {opening.step}")
 
 
 def render_promotion(console: Console, outcome: Promotion) -> None:

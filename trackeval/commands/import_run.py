@@ -7,6 +7,7 @@ from pathlib import Path
 from trackeval.commands.resummarize import usable_metrics
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.yaml import flow
+from trackeval.data.photos import photos_by_id
 from trackeval.distributed.group import Layout
 from trackeval.engine.finish import finish_run
 from trackeval.engine.pipeline_file import read_pipeline
@@ -25,6 +26,15 @@ def import_run(
     settings = _read_settings(path, qrels, overrides)
     check_vacant(out)
     imported = find_task(settings.task).import_predictions(path, settings.data)
+    if imported.photos is None and (folder := getattr(settings.data, "images", None)):
+        imported.photos = photos_by_id(
+            Path(folder), imported.table["id"].to_pylist(), "data.images"
+        )
+    if photos := imported.photos:
+        imported.table = photos.added_to(imported.table)
+        imported.data |= {"root": str(photos.root.absolute()), "exif": photos.exif}
+        if lacking := imported.table["photo_bytes"].null_count:
+            imported.warnings.append(f"{lacking:,} sample(s) have no image in {photos.root}.")
     source, flags = str(path.absolute()), ["--qrels", str(qrels.absolute())] if qrels else []
     group = settings.data.model_dump(include={"group"}, exclude_none=True)
     manifest = Manifest(

@@ -72,6 +72,7 @@ def promote(
         verdict.notes.insert(0, vacancy)
     promotion = Promotion(
         **verdict.to_dict(),
+        data=verdict.data,
         alias=str(alias),
         store=registry.store,
         previous=history.holder_number,

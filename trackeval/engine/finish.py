@@ -9,7 +9,8 @@ from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.predict.doubts import Doubt, Remark
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
-from trackeval.report.samples import describe_sample, thumbnail
+from trackeval.report.media import thumbnail
+from trackeval.report.samples import describe_sample
 from trackeval.runs.masking import masked_document
 from trackeval.runs.panels import write_panels
 from trackeval.runs.records import Records
@@ -89,7 +90,7 @@ def _keep_worst_mistakes(
     mistakes = []
     for number, row in enumerate(records.select(worst[severity[worst] > 0])):
         mistake = describe_sample(scoring, row)
-        if "image" in row or scoring.draws:
+        if "image" in row:
             mistake["thumbnail"] = None
         if image := thumbnail(scoring, row):
             mistake["thumbnail"] = f"{MEDIA}/mistake-{number:02d}.jpg"

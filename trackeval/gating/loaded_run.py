@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from trackeval.errors import listing
 from trackeval.gating.outcomes import RunReference
 from trackeval.predict.doubts import (
     Doubt,
@@ -87,6 +88,15 @@ class LoadedSuite:
     @property
     def first(self) -> LoadedRun:
         return next(iter(self.runs.values()))
+
+    def data_in_words(self) -> str:
+        samples = sum(run.records.rows for run in self.runs.values())
+        if self.is_suite:
+            return f"{samples:,} samples in {len(self.runs)} sets: {listing(self.runs)}"
+        manifest = self.first.manifest
+        if manifest.data.source == manifest.model.source:
+            return f"{samples:,} imported samples"
+        return f"{samples:,} samples of {'/'.join(Path(manifest.data.source).parts[-2:])}"
 
     def told(self, sentences: Mapping[SetName, Sequence[str]]) -> list[str]:
         """Each set's sentences under its name; those that hold for all sets, once and without."""

@@ -157,6 +157,8 @@ class GateResult(JsonModel):
     baseline: RunReference | None
     differences: list[ChangedSetting]
     notes: list[str]
+    data: str = Field(default="", exclude=True)
+    """What the candidate was scored on, in a few words."""
 
     @property
     def exit_code(self) -> int:

@@ -82,6 +82,7 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         baseline=baseline_of(candidate, first) if first else None,
         differences=first.differences() if first else [],
         notes=notes,
+        data=candidate.data_in_words(),
     )
     doubts = {
         name: find_doubts(run, _compared(policy, name, pairs), policy.checks_on(name))

@@ -1,28 +1,22 @@
 """What a report says, before it has a form."""
 
-import math
 import shlex
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from trackeval.gating.comparison import TWO_SIDED_95, Levels, compare_pair, moved_slices
+from trackeval.gating.checks import SEVERITY
+from trackeval.gating.comparison import TWO_SIDED_95, Levels, compare_pair
 from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, GateResult
 from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.report import wording
-from trackeval.report.samples import describe_sample
+from trackeval.report.breakdown import Breakdown, Group
+from trackeval.report.opening import Opening, opening_of
 from trackeval.runs.panels import Curve, Table
-from trackeval.stats.metric import Metric
 from trackeval.utils.numbers import number, span
 
-SHOWN_SAMPLES, SHOWN_DRAWINGS = 96, 24
-SHOWN_SLICES = 10
+_MOVED = ["baseline", "difference", "direction"]
 
 
 class Report:
@@ -37,12 +31,25 @@ class Report:
     ) -> None:
         """`command` is the one that asked for the report."""
         self.suite, self.verdict, pairs = suite, verdict, pairs or {}
-        manifest, first = suite.first.manifest, next(iter(pairs.values()), None)
+        manifest, self._first = suite.first.manifest, next(iter(pairs.values()), None)
         self.title = f"{manifest.name}: {manifest.model.name}"
-        self.baseline = baseline_of(suite, first).reference if first else None
         self.parts = [ReportPart(run, pairs.get(name), verdict) for name, run in suite.runs.items()]
         commands = [*(shlex.join(part.run.manifest.command) for part in self.parts), command]
         self.commands = [each for each in commands if each]
+        for part in self.parts:
+            part.result = _result_of(part.name, suite, verdict) if verdict else ""
+        self.parts.sort(key=lambda part: SEVERITY.get(part.result, len(SEVERITY)))
+
+    @property
+    def opening(self) -> Opening | None:
+        return opening_of(self.verdict) if self.verdict else None
+
+    def sides(self) -> dict[str, str]:
+        """Which models were compared, and on which data."""
+        sides = {"Candidate": _model(self.suite.first, self.suite.reference.reference)}
+        if paired := self._first:
+            sides["Baseline"] = _model(paired.baseline, baseline_of(self.suite, paired).reference)
+        return sides | {"Data": self.suite.data_in_words()}
 
     @cached_property
     def concerns(self) -> list[str]:
@@ -59,16 +66,16 @@ class Report:
         return notes + self.verdict.notes if self.verdict else notes
 
     def overview(self) -> Table:
-        """Each set's first metric."""
+        """Each set's verdict and first metric, the gravest first."""
         tables = [part.metrics() for part in self.parts]
-        columns = max((table.columns for table in tables), key=len)
+        columns = max((table.columns for table in tables), key=len)[:5]
         rows = []
         for part, table in zip(self.parts, tables, strict=True):
-            cells = table.rows[0] if table.columns == columns else table.rows[0][:2]
-            rows.append(
-                [part.name, part.run.records.rows, *cells, *[""] * (len(columns) - len(cells))]
-            )
-        return Table(name="sets", columns=["set", "samples", *columns], rows=rows)
+            cells = table.rows[0][: 5 if table.columns[:5] == columns else 2]
+            start = [part.name, *[part.result] * bool(self.verdict), part.run.records.rows]
+            rows.append([*start, *cells, *[""] * (len(columns) - len(cells))])
+        start = ["set", *["verdict"] * bool(self.verdict), "samples"]
+        return Table(name="sets", columns=[*start, *columns], rows=rows)
 
 
 class ReportPart:
@@ -78,15 +85,15 @@ class ReportPart:
         levels = Levels.of(verdict.confidence, verdict.candidates) if verdict else TWO_SIDED_95
         self.run, self.paired, self.verdict = run, paired, verdict
         self.name = run.manifest.set_name
+        self.result = ""
+        """The verdict on this set alone."""
         self.compared = paired.candidate if paired else run
         """The run without any classes that the baseline does not know."""
         self.comparison = compare_pair(paired, levels) if paired else None
         """With a verdict, its intervals are made as the checks' bounds are."""
         self.panels = run.scoring.panels(run.records)
-        self.wrong = Counter[str]()
-        """How many wrong samples each group has, shown or not."""
-        self.samples = self._describe(self._choose_samples())
-        """The newly broken samples, or for a single run its worst mistakes, each with its `row`."""
+        has_concerns = bool(self.comparison and self.comparison.concerns)
+        self.breakdown = Breakdown(self.compared, paired, has_concerns)
 
     @property
     def notes(self) -> list[str]:
@@ -97,26 +104,37 @@ class ReportPart:
 
     def metrics(self) -> Table:
         if self.comparison:
-            rows = [[name, *_moved(change)] for name, change in self.comparison.metrics.items()]
-            interval = "bounds" if self.verdict else "95% interval"
-            columns = ["metric", "candidate", "baseline", "difference", interval]
+            rows = [
+                [name, *_moved(change), wording.judged(change), span(change.interval, signed=True)]
+                for name, change in self.comparison.metrics.items()
+            ]
+            columns = ["metric", "candidate", *_MOVED, "bounds" if self.verdict else "95% interval"]
             return Table(name="metrics", columns=columns, rows=rows)
         summary = self.run.summary
         rows = [[n, number(v), span(summary.intervals.get(n))] for n, v in summary.metrics.items()]
         return Table(name="metrics", columns=["metric", "value", "95% interval"], rows=rows)
 
-    def worst_slices(self) -> Table:
-        if (metric := self.run.scoring.headline) is None:
-            return Table.of("slices", [])
-        columns = ["slice", "samples", metric.name]
-        if not self.paired:
-            return Table(name="slices", columns=columns, rows=_weakest_slices(self.run, metric))
-        moved = moved_slices(self.paired, only_worse=True)
-        rows = [[f"{each.column} = {each.value}", each.samples, *_moved(each)] for each in moved]
-        columns += ["baseline", "difference", "95% interval"]
-        if self.verdict:  # A check on a slice shows the bounds that decided, and no others stand.
-            columns, rows = columns[:-1], [row[:-1] for row in rows]
-        return Table(name="slices", columns=columns, rows=rows)
+    def changes(self) -> Table:
+        rows = [[each.name, each.size, each.state] for each in self.breakdown.changes]
+        columns = ["change", "times", "in samples"] if self.paired else ["mistake", "times"]
+        return Table(name="changes", columns=columns, rows=[row[: len(columns)] for row in rows])
+
+    def classes(self) -> Table:
+        return self._groups(["class", *self.breakdown.class_columns], self.breakdown.classes)
+
+    def slices(self) -> Table:
+        metric = self.compared.scoring.headline
+        columns = ["slice", "samples", metric.name if metric else ""]
+        return self._groups(columns, self.breakdown.slices)
+
+    def _groups(self, columns: list[str], groups: list[Group]) -> Table:
+        columns += _MOVED if self.paired else []
+        rows = [
+            [each.name, each.size, *_moved(change), wording.direction(change)][: len(columns)]
+            for each in groups
+            if (change := each.change)
+        ]
+        return Table(name=columns[0], columns=columns, rows=rows)
 
     def provenance(self) -> Table:
         sides = [self.run, self.paired.baseline] if self.paired else [self.run]
@@ -132,49 +150,33 @@ class ReportPart:
             return {}
         return {curve.name: curve for curve in self.run.scoring.curves(self.paired.aligned)}
 
-    def _choose_samples(self) -> NDArray[np.intp]:
-        """Each group's worst first, then each one's second, so that a filter finds some of each."""
-        records, column = self.compared.records, self.run.scoring.group_column
-        severity = self.compared.scoring.severity(records)
-        if self.paired:
-            change = self.paired.improvements
-            rows = np.flatnonzero(change < 0)
-            rows = rows[np.lexsort((-severity[rows], change[rows]))]
-        else:
-            rows = np.argsort(-severity, kind="stable")[: np.count_nonzero(severity)]
-        turns, most = [], SHOWN_DRAWINGS if self.run.scoring.draws else SHOWN_SAMPLES
-        for group in records[column][rows] if column else [""] * len(rows):
-            turns.append(self.wrong[group])
-            self.wrong[group] += 1
-        return rows[np.sort(np.argsort(turns, kind="stable")[:most])]
-
-    def _describe(self, rows: NDArray[np.intp]) -> list[dict[str, Any]]:
-        scoring = self.compared.scoring
-        samples = [
-            describe_sample(scoring, row)
-            | {"group": row.get(scoring.group_column or "", ""), "row": row}
-            for row in self.compared.records.select(rows)
-        ]
-        if self.paired:
-            for sample, earlier in zip(samples, self.paired.ordered.select(rows), strict=True):
-                sample["before"] = self.paired.baseline.scoring.describe(earlier)["got"]
-                sample["earlier"] = earlier
-        return samples
-
 
 def _moved(change: Change) -> list[str]:
-    return [number(change.candidate), number(change.baseline), *wording.change_cells(change)]
-
-
-def _weakest_slices(run: LoadedRun, metric: Metric) -> list[list[Any]]:
-    slices: list[list[Any]] = [
-        [f"{name} = {value}", len(rows), metric(metric.subset(run.records, rows))]
-        for name, column in run.slice_columns().items()
-        for value, rows in run.records.groups(column).items()
+    return [
+        number(change.candidate),
+        number(change.baseline),
+        number(change.difference, signed=True),
     ]
-    sign = 1 if metric.higher_is_better else -1
-    defined = (row for row in slices if math.isfinite(row[2]))
-    return sorted(defined, key=lambda row: (sign * row[2], -row[1], row[0]))[:SHOWN_SLICES]
+
+
+def _model(run: LoadedRun, reference: str) -> str:
+    name = run.manifest.model.name
+    return name if reference in (run.manifest.id, name) else f"{name} ({reference})"
+
+
+def _result_of(name: SetName, suite: LoadedSuite, verdict: GateResult) -> str:
+    """A doubt or an objection that names no set holds for all of them."""
+
+    def is_about(text: str) -> bool:
+        named = [other for other in suite.runs if text.startswith(f"{other}: ")]
+        return name in named or not named
+
+    checks = [check for check in verdict.checks if check.set == name]
+    results = [check.verdict for check in checks if check.blocking]
+    results += [verdict.verdict for text in verdict.objections if is_about(text)]
+    results += ["inconclusive" for doubt in verdict.doubts if is_about(doubt.text)]
+    is_checked = any(check.verdict != "skipped" for check in checks)
+    return min(results, key=SEVERITY.__getitem__, default="pass" if is_checked else "not checked")
 
 
 def _facts(side: LoadedRun) -> dict[str, str]:

@@ -4,48 +4,60 @@ import base64
 import hashlib
 from functools import cache
 from importlib import resources
+from itertools import count
+from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from trackeval.report import plots, wording
-from trackeval.report.content import Report, ReportPart
-from trackeval.report.samples import attached, pictures
+from trackeval.report.content import Report
+from trackeval.report.gallery import Gallery
+from trackeval.report.marks import pieces
+from trackeval.report.media import attached
+from trackeval.report.palette import TONES
 from trackeval.utils.numbers import cell, number, span
+
+_SAMPLE_BYTES = 7_000_000  # All sets' together. With the tables, a page stays under 10 MB.
 
 
 def render_html(report: Report) -> str:
-    script = asset("filter.js")
+    script, numbers = asset("report.js"), count()
+    macros: Any = template("samples.html").module
+    room = _SAMPLE_BYTES // len(report.parts)
+    galleries = [
+        Gallery(part.breakdown, room, lambda card: macros.sample(card, next(numbers)))
+        for part in report.parts
+    ]
     return template("report.html").render(
         report=report,
         verdict=report.verdict,
-        parts=[(part, _images(part), _attached(part)) for part in report.parts],
+        galleries=galleries,
         style=Markup(asset("style.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _images(part: ReportPart) -> list[dict[str, str]]:
-    shown = []
-    for sample in part.samples:
-        earlier = (part.paired.baseline.scoring, sample["earlier"]) if part.paired else None
-        found = pictures(part.run.scoring, sample["row"], earlier)
-        shown.append({caption: base64.b64encode(each).decode() for caption, each in found.items()})
-    return shown
+def _sentence(text: object) -> Markup:
+    return Markup(wording.with_code(text, escape, Markup("<code>{}</code>").format))
 
 
-def _attached(part: ReportPart) -> list[tuple[str, str]]:
-    return [(name, base64.b64encode(each).decode()) for name, each in attached(part.run)]
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
 
 
 @cache
-def template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(asset), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["sentence"] = _sentence
     environment.globals.update(wording=wording, number=number, span=span, cell=cell)
+    environment.globals.update(pieces=pieces, attached=attached, tones=TONES)
     environment.globals.update(interval_plot=plots.interval_plot, matrix_plot=plots.matrix_plot)
     environment.globals.update(curve_frame=plots.curve_frame, curve_plot=plots.curve_plot)
-    return environment.from_string(asset(name))
+    return environment
 
 
 def asset(name: str) -> str:

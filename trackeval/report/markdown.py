@@ -3,6 +3,8 @@
 from trackeval.gating.outcomes import GateResult
 from trackeval.report import wording
 from trackeval.report.content import Report, ReportPart
+from trackeval.report.opening import opening_of
+from trackeval.report.samples import describe_sample
 from trackeval.runs.panels import Table
 from trackeval.utils.markdown import escape, table
 from trackeval.utils.numbers import cell
@@ -15,12 +17,14 @@ _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
 def render_markdown(report: Report) -> str:
     verdict = report.verdict
     blocks = verdict_blocks(verdict, report.title) if verdict else [f"## {escape(report.title)}"]
-    blocks += [f"⚠️ {escape(concern, 900)}" for concern in report.concerns[:_ROWS]]
+    blocks.append("\n".join(f"- {name}: {escape(text)}" for name, text in report.sides().items()))
+    blocks += [_table(report.overview())] if report.suite.is_suite else []
+    blocks += [f"⚠️ {_sentence(concern, 900)}" for concern in report.concerns[:_ROWS]]
     if verdict:
         blocks.append(table(wording.CHECK_COLUMNS, map(wording.check_row, verdict.checks)))
-    notes = [f"> {escape(note, 600)}" for note in report.notes[:_ROWS]]
+    notes = [f"> {_sentence(note, 600)}" for note in report.notes[:_ROWS]]
     if report.suite.is_suite:
-        blocks += [_table(report.overview()), *notes]
+        blocks += notes
         for part in report.parts:
             inside = "\n\n".join([*_results(part), *_details(part)])
             blocks.append(_folded(f"The set {part.name}", inside))
@@ -37,7 +41,22 @@ def render_markdown(report: Report) -> str:
 
 def verdict_blocks(verdict: GateResult, title: str) -> list[str]:
     heading = f"## {_MARKS[verdict.verdict]} {verdict.verdict.upper()} · {escape(title)}"
-    return [heading, *(escape(reason, 600) for reason in wording.reasons(verdict)[:_ROWS])]
+    opening = opening_of(verdict)
+    return [
+        heading,
+        f"**{opening.answer}** {_sentence(opening.reason, 600)}",
+        f"Next: {_sentence(opening.step, 600)}",
+        *(f"Also: {_sentence(reason, 600)}" for reason in opening.others[:_ROWS]),
+    ]
+
+
+def _sentence(text: str, most: int) -> str:
+    def plain(part: str) -> str:
+        """`escape` strips the spaces that part the words from the code beside them."""
+        return " " * part.startswith(" ") + escape(part, most) + " " * part.endswith(" ")
+
+    cut = text if len(text) <= most else f"{text[:most]}…"
+    return wording.with_code(cut, plain, "`{}`".format).strip()
 
 
 def _results(part: ReportPart) -> list[str]:
@@ -54,9 +73,15 @@ def _results(part: ReportPart) -> list[str]:
 
 def _details(part: ReportPart) -> list[str]:
     tables = [
-        ("Worst slices", part.worst_slices()),
+        ("Commonest changes" if part.comparison else "Commonest mistakes", _head(part.changes())),
+        ("Classes, the worst first", _head(part.classes())),
+        ("Slices, the worst first", _head(part.slices())),
         ("Newly broken samples" if part.comparison else "Worst mistakes", _samples(part)),
-        *((p.title or p.name, _head(p)) for p in part.panels if p.kind == "table"),
+        *(
+            (p.title or p.name, _head(p).without_repeats())
+            for p in part.panels
+            if p.kind == "table"
+        ),
         ("Provenance", part.provenance()),
     ]
     return [_folded(name, _table(grid)) for name, grid in tables if grid.rows]
@@ -71,14 +96,14 @@ def _table(grid: Table) -> str:
 
 
 def _head(whole: Table) -> Table:
-    return whole.model_copy(update={"rows": whole.rows[:_ROWS]}).without_repeats()
+    return whole.model_copy(update={"rows": whole.rows[:_ROWS]})
 
 
 def _samples(part: ReportPart) -> Table:
-    shown = part.samples[:_ROWS]
-    header = tuple(
-        n for n in ("id", "text", "expected", "got", "before") if shown and n in shown[0]
-    )
-    return Table.of(
-        "samples", [{name: sample.get(name, "") for name in header} for sample in shown]
-    )
+    rows, scoring = next(iter(part.breakdown.states.values()))[:_ROWS], part.compared.scoring
+    samples = [describe_sample(scoring, row) for row in part.compared.records.select(rows)]
+    if paired := part.paired:
+        for sample, row in zip(samples, paired.ordered.select(rows), strict=True):
+            sample["before"] = paired.baseline.scoring.describe(row)["got"]
+    header = dict.fromkeys(name for sample in samples for name in sample)
+    return Table.of("samples", [{name: each.get(name, "") for name in header} for each in samples])

@@ -6,7 +6,7 @@ from typing import Any
 
 from trackeval.gating.outcomes import ComparisonResult, GateResult
 from trackeval.report.html import template
-from trackeval.report.samples import preview
+from trackeval.report.media import preview
 from trackeval.runs.run import StoredRun
 
 _MISTAKES = 12

@@ -6,7 +6,7 @@ from typing import Any
 from trackeval.gating.outcomes import Change, CheckResult
 from trackeval.runs.panels import Curve, Limits, Matrix
 
-MATRIX_SIDE = 16
+MATRIX_SIDE = 12
 
 
 def interval_plot(change: Change) -> dict[str, Any] | None:

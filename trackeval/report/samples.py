@@ -1,27 +1,15 @@
-"""Showing single samples: what was expected, what came out, and an image where there is one."""
+"""Choosing the samples that a report holds, and describing one in a few words."""
 
-import io
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from PIL import Image
+import numpy as np
 
-from trackeval.data.image_files import as_evaluated
-from trackeval.errors import TrackevalError
-from trackeval.gating.loaded_run import LoadedRun
-from trackeval.predict.decoding import decode
-from trackeval.predict.errors import UnreadableSampleError
-from trackeval.runs.manifest import Manifest
-from trackeval.runs.run import MEDIA
+from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import Scoring
-from trackeval.utils.secrets import expand_known
 
-THUMBNAIL_SIDE, DRAWN_SIDE = 128, 360
-_SHOWN_IMAGES = 12
 _TEXT_CHARACTERS = 500
+_SLOWER = {"fixed": 4}
 
 
 def describe_sample(scoring: Scoring, row: dict[str, Any]) -> dict[str, Any]:
@@ -29,58 +17,23 @@ def describe_sample(scoring: Scoring, row: dict[str, Any]) -> dict[str, Any]:
     return {"id": row["id"], **text, **scoring.describe(row)}
 
 
-def thumbnail(scoring: Scoring, row: dict[str, Any]) -> bytes | None:
-    """Return a small JPEG of the sample, or of what the task draws on it."""
-    return pictures(scoring, row).get("got")
+def choose_samples(
+    states: Mapping[str, Rows], tables: Sequence[Sequence[Rows]], most: int
+) -> list[tuple[str, int]]:
+    """Return states and rows, those first that a page can least do without.
 
-
-def pictures(
-    scoring: Scoring, row: dict[str, Any], earlier: tuple[Scoring, dict[str, Any]] | None = None
-) -> dict[str, bytes]:
-    """Small JPEGs by their captions. `earlier` is the baseline's record of the same sample."""
-    side = DRAWN_SIDE if scoring.draws else THUMBNAIL_SIDE
-    image = _image(scoring.manifest, row, side)
-    if not scoring.draws:
-        return {"got": _jpeg(image, side)} if image else {}
-    drawn = scoring.pictures(row, image)
-    if earlier:
-        after = drawn.pop("got")
-        drawn |= {"before": earlier[0].pictures(earlier[1], image)["got"], "got": after}
-    return {caption: _jpeg(each, side) for caption, each in drawn.items()}
-
-
-def _image(manifest: Manifest, row: Mapping[str, Any], side: int) -> Image.Image | None:
-    """If the very file that was evaluated is still there."""
-    if not row.get("image") or not manifest.data.root:
-        return None
-    path = Path(expand_known(manifest.data.root), row["image"])
-    try:
-        if (content := as_evaluated(path, row.get("hash"))) is None:
-            return None
-        exif = manifest.model.recipe.preprocess.get("exif", False)
-        image = decode(content, 3, exif, Counter(), side)
-    except (OSError, UnreadableSampleError, TrackevalError):
-        return None
-    image.thumbnail((side, side))
-    return image
-
-
-def attached(run: LoadedRun) -> Iterator[tuple[str, bytes]]:
-    """Yield the names and previews of the first images that callbacks attached."""
-    for image in run.manifest.pictures[:_SHOWN_IMAGES]:
-        if content := preview(run.path, image.thumbnail):
-            yield image.name, content
-
-
-def preview(folder: Path, name: str) -> bytes | None:
-    """Return a small JPEG of one of a run's own images, if it is there and readable."""
-    with suppress(OSError, UnreadableSampleError):
-        content = (folder / MEDIA / Path(name).name).read_bytes()
-        return _jpeg(decode(content, 3, False, Counter()), 3 * THUMBNAIL_SIDE)
-    return None
-
-
-def _jpeg(image: Image.Image, side: int) -> bytes:
-    image.thumbnail((side, side))
-    image.save(buffer := io.BytesIO(), "JPEG", quality=75 if max(image.size) > 64 else 95)
-    return buffer.getvalue()
+    Each group of each table takes turns with the gravest samples of all, so that choosing a group
+    finds some of its own. A group's turn comes the more often, the higher it stands.
+    """
+    turns: list[tuple[float, str, int]] = []
+    for state, rows in states.items():
+        queues = [(0.5, rows)] + [
+            (1 + place / 2, rows[np.isin(rows, group, kind="table")])
+            for groups in tables
+            for place, group in enumerate(groups)
+        ]
+        for wait, queue in queues:
+            pace = wait * _SLOWER.get(state, 1)
+            turns += [(n * pace, state, row) for n, row in enumerate(queue[:most].tolist(), 1)]
+    turns.sort(key=lambda turn: turn[0])
+    return list(dict.fromkeys(turn[1:] for turn in turns))[:most]

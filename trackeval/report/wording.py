@@ -1,7 +1,9 @@
 """A verdict in words, the same in the terminal, in Markdown and in HTML."""
 
 import math
+import re
 from collections import Counter
+from collections.abc import Callable
 
 from trackeval.config.policy import BROKEN
 from trackeval.errors import listing
@@ -17,6 +19,7 @@ from trackeval.runs.summary import Latency
 from trackeval.utils.numbers import number, span
 
 CHECK_COLUMNS = ("result", "check", "candidate", "baseline", "difference", "bounds")
+_CODE = re.compile(r"`([\w.:=, -]{3,})`")
 
 
 def subject(check: CheckResult) -> str:
@@ -78,34 +81,49 @@ def explanation(check: CheckResult) -> str:
         text += f", which misses the rule: {rule(check)}."
     else:
         text += f", which neither shows nor rules out: {rule(check)}."
-        if check.groups and check.effective_samples:
-            text += (
-                f" The samples are in only {check.groups:,} group(s), and are worth about "
-                f"{check.effective_samples:,.0f} independent one(s)."
-            )
-        if check.samples_needed:
-            text += f" About {check.samples_needed:,} samples would probably settle it."
-        elif math.isclose(abs(check.difference), abs(check.tolerated)):
-            text += (
-                " It lies on the margin, which no number of samples settles; `method: point` "
-                "would compare the measured values."
-            )
-        margin, is_relative = check.margin_that_would_pass or 0, check.margin is not None
-        if margin:
-            key = "max_relative_regression" if is_relative else "max_regression"
-            key = key if margin > 0 else "min_improvement"
-            text += f" It would have passed with {key}: {abs(margin):g}."
-    alike = [each.value for each in check.values if each.verdict == check.verdict]
-    if len(alike) > 1:
-        text += f" The same holds for {len(alike)} values in all: {listing(alike)}."
+        text += what_would_settle(check) + margin_needed(check, "This check would pass with")
+    others = [
+        e.value for e in check.values if e.verdict == check.verdict and e.value != check.value
+    ]
+    if others:
+        word = "also fails on" if check.verdict == "fail" else "cannot tell either on"
+        text += f" The check {word} {len(others)} more: {listing(others)}."
     return text
+
+
+def what_would_settle(check: CheckResult) -> str:
+    """Sentences on an inconclusive check, each after a space."""
+    text = ""
+    if check.groups and check.effective_samples:
+        text += (
+            f" The samples are in only {check.groups:,} group(s), and are worth about "
+            f"{check.effective_samples:,.0f} independent one(s)."
+        )
+    if check.samples_needed:
+        text += f" About {check.samples_needed:,} samples would probably settle it."
+    elif math.isclose(abs(check.difference or 0), abs(check.tolerated)):
+        text += (
+            " It lies on the margin, which no number of samples settles; `method: point` "
+            "would compare the measured values."
+        )
+    return text
+
+
+def margin_needed(check: CheckResult, start: str) -> str:
+    if not (margin := check.margin_that_would_pass):
+        return ""
+    key = "max_regression" if check.margin is None else "max_relative_regression"
+    return f" {start} {key if margin > 0 else 'min_improvement'}: {abs(margin):g}."
+
+
+def blocking_checks(verdict: GateResult) -> list[CheckResult]:
+    """Those that failed come before those that cannot tell."""
+    return sorted((c for c in verdict.checks if c.blocking), key=lambda c: c.verdict != "fail")
 
 
 def reasons(verdict: GateResult) -> list[str]:
     """What the verdict rests on: the doubts, and then the deciding reason."""
-    checks = verdict.checks
-    blocking = sorted((c for c in checks if c.blocking), key=lambda c: c.verdict != "fail")
-    counts = Counter(check.verdict for check in checks)
+    blocking, counts = blocking_checks(verdict), Counter(c.verdict for c in verdict.checks)
     warned = counts["fail"] + counts["inconclusive"]
     kinds = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
     fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in kinds.items() if count) + "."
@@ -128,6 +146,27 @@ def difference(entry: ChangedSetting) -> str:
 def change_cells(change: Change) -> list[str]:
     """The difference and its interval."""
     return [number(change.difference, signed=True), span(change.interval, signed=True)]
+
+
+def direction(change: Change) -> str:
+    """`better`, `worse` or `same`; empty if one of the values is unknown."""
+    if change.difference is None:
+        return ""
+    if abs(change.difference) < 1e-12:
+        return "same"
+    return "better" if (change.difference > 0) == change.higher_is_better else "worse"
+
+
+def judged(change: Change) -> str:
+    """The direction, and whether the bounds leave it open."""
+    word, (low, high) = direction(change), change.interval or (1, 1)
+    return f"{word}, unproven" if word in ("better", "worse") and low <= 0 <= high else word
+
+
+def with_code(sentence: object, plain: Callable[[str], str], code: Callable[[str], str]) -> str:
+    """Give the commands and keys that a sentence has in backticks a form of their own."""
+    parts = _CODE.split(str(sentence))
+    return "".join((code if n % 2 else plain)(part) for n, part in enumerate(parts))
 
 
 def agreement(comparison: ComparisonResult) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from PIL.Image import Image
 
 from trackeval.errors import UsageError, suggestion
 from trackeval.predict.doubts import (
@@ -21,7 +20,7 @@ from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
 from trackeval.summary.features import input_properties
 from trackeval.summary.slices import slices_of
-from trackeval.summary.views import Answers, SampleView, Text
+from trackeval.summary.views import Answers, ClassScores, SampleView, Text
 from trackeval.usercode.references import is_code_reference
 
 
@@ -33,8 +32,6 @@ class Scoring:
 
     group_column: str | None = None
     """The column by whose values a report groups the samples that it shows, such as the class."""
-    draws = False
-    """Whether it has `pictures`."""
     legend = ""
     """How to read the samples that a report shows."""
     each_class: Mapping[str, Any] = {}
@@ -110,12 +107,9 @@ class Scoring:
         """What the report counts the commonest changes from. It is called for many samples."""
         return None
 
-    def pictures(self, row: dict[str, Any], image: Image | None) -> dict[str, Image]:
-        """For a task that draws on its images: `got`, and perhaps `expected`.
-
-        `image` is a small copy of the sample's, if that is at hand.
-        """
-        return {}
+    def class_scores(self, records: Columns) -> ClassScores | None:
+        """The classes that the report lists beside the baseline's."""
+        return None
 
     def details(self, records: Columns) -> dict[str, Any]:
         """Further fields of the summary."""

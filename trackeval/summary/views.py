@@ -1,6 +1,6 @@
 """How a task describes one sample to the report, which does all the drawing and marking."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -78,3 +78,19 @@ class Answers(NamedTuple):
 
     expected: Mapping[Hashable, str] | Sequence[str]
     got: Mapping[Hashable, str] | Sequence[str]
+
+
+class ClassScores(NamedTuple):
+    """One metric for each class, under the names that `Answers` gives the classes."""
+
+    metric: str
+    """Higher is better."""
+    unit: str
+    """What a class's size is counted in."""
+    classes: Mapping[str, tuple[int, float | None]]
+    """Each class's size and value."""
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Any]], metric: str, unit: str) -> "ClassScores":
+        """Take them from the rows of a table, which name their `class`."""
+        return cls(metric, unit, {row["class"]: (row[unit], row[metric]) for row in rows})

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import pyarrow as pa
 
 from trackeval.config.pipeline import DataOptions
+from trackeval.data.photos import Photos
 from trackeval.errors import UsageError
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import Remark
@@ -48,6 +49,7 @@ class Imported:
     """Whether the file says that it has only some of the samples."""
     settings: list[ResolvedSetting] = field(default_factory=list)
     """What was read and what was left, and where each choice came from."""
+    photos: Photos | None = None
 
 
 @dataclass(frozen=True)

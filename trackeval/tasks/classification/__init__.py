@@ -34,7 +34,7 @@ class Classification(TaskSpec[ClassificationOptions]):
     scorings = {"classification": ClassificationScoring}
     predictor_path = f"{__name__}.predictor:Classifier"
     user_predictor = "UserClassifier"
-    import_keys = ("positive",)
+    import_keys = ("positive", "images")
 
     def __init__(self, takes: str) -> None:
         self._takes, self.auto_class = takes, _AUTO_CLASSES.get(takes)

@@ -1,8 +1,10 @@
 """A classifier's metrics by name, its scores for each class, and its panels."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.stats.thresholds import fit
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers, ClassScores, SampleView, Text
 from trackeval.tasks.classification.alignment import renumbered
 from trackeval.tasks.classification.class_metrics import (
     BINARY,
@@ -124,6 +127,19 @@ class ClassificationScoring(Scoring):
             "got": self._titles[row["prediction"]] + confidence,
         }
 
+    def view(self, row: dict[str, Any]) -> SampleView:
+        expected, got = (Text(self._shown[row[name]]) for name in ("label", "prediction"))
+        note = "" if row.get("confidence") is None else f"{row['confidence']:.0%}"
+        return replace(super().view(row), expected=expected, got=got, note=note)
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return Answers({0: self._shown[row["label"]]}, {0: self._shown[row["prediction"]]})
+
+    def class_scores(self, records: Columns) -> ClassScores:
+        hits, sizes, _ = class_counts(records, np.ones(len(records["label"])))
+        each = {self._shown[n]: (int(sizes[n]), hits[n] / sizes[n]) for n in np.flatnonzero(sizes)}
+        return ClassScores("recall", "samples", each)
+
     def details(self, records: Columns) -> dict[str, Any]:
         return {
             "correct": int((records["label"] == records["prediction"]).sum()),
@@ -225,6 +241,12 @@ class ClassificationScoring(Scoring):
         if composed(value) not in names:
             return None
         return np.flatnonzero(records["label"] == names.index(composed(value)))
+
+    @cached_property
+    def _shown(self) -> list[str]:
+        """ImageNet has two classes with the title `crane`."""
+        counts, names = Counter(self._titles), zip(self._titles, self._classes, strict=True)
+        return [title if counts[title] == 1 else f"{title} ({name})" for title, name in names]
 
     def _per_class(self, records: Columns) -> list[dict[str, Any]]:
         counts = class_counts(records, np.ones(len(records["label"])))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes
 from trackeval.data.dataset import in_batches
+from trackeval.data.photos import Photos
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.doubts import UNSCORED_OUTPUTS, Doubt, Remark, counted
@@ -56,7 +57,11 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
     warnings += _outside(path, truth, rows, values)
     data = {"source": str(truth.source), "context": truth.context}
     settings = [*truth.settings, ResolvedSetting("images", f"by {ways[chosen].by}", path.name)]
-    return Imported(table, KIND, {"classes": truth.classes}, warnings, data, settings=settings)
+    imported = Imported(table, KIND, {"classes": truth.classes}, warnings, data, settings=settings)
+    if truth.root:
+        is_turned = bool(truth.upright_in or options.preprocess.exif)
+        imported.photos = Photos(truth.root, [each.file for each in truth.images], is_turned)
+    return imported
 
 
 def _table(truth: Annotations, rows: Any, classes: Any, values: Any) -> pa.Table:

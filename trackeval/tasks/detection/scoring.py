@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
 from trackeval.errors import UsageError
 from trackeval.predict.doubts import (
@@ -17,14 +16,20 @@ from trackeval.runs.panels import Curve, Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared, finite
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers, ClassScores, Drawing, SampleView, Shape
 from trackeval.tasks.detection.average_precision import COLUMNS, RECALLS, Ranking, Selection
 from trackeval.tasks.detection.matching import KINDS, MOST_PER_CLASS, THRESHOLDS
+from trackeval.tasks.detection.shown import (
+    SHOWN_SCORE,
+    box_answers,
+    counted_boxes,
+    detection_of_each,
+    shown_detections,
+)
 
 KIND = "object-detection"
-SHOWN_SCORE = 0.5
 _ALL = range(THRESHOLDS)
 _SIZES = ("small", "medium", "large")
-_CANVAS = 360
 _NEAR = 0.05  # Of a box's size, or of a score.
 
 
@@ -93,11 +98,7 @@ def _found_by(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
 class DetectionScoring(Scoring):
     """Records with each image's detections and their matches, as `matching` makes them."""
 
-    draws = True
-    legend = (
-        f"True boxes are white. Detections with a score of {SHOWN_SCORE} or more are green if they "
-        "match one, and red if not."
-    )
+    legend = f"Detections with a score of {SHOWN_SCORE} or more are drawn."
     each_class = {"metric": "ap", "per_class": True}
     context = "the list of classes"
 
@@ -120,7 +121,10 @@ class DetectionScoring(Scoring):
         }
 
     def sample_score(self, records: Columns) -> Floats:
-        return IMAGE_AP.values(records)
+        """An image without objects is right as long as nothing is shown in it."""
+        values = IMAGE_AP.values(records)
+        is_empty = np.array([not (areas >= 0).any() for areas in records["true_areas"]])
+        return np.where(is_empty & (values > 1 - SHOWN_SCORE), 1, values)
 
     def severity(self, records: Columns) -> Floats:
         return 1 - self.sample_score(records)
@@ -131,31 +135,33 @@ class DetectionScoring(Scoring):
         shown = zip(row["kinds"], row["scores"], strict=True)
         kinds = Counter(KINDS[kind] for kind, score in shown if score >= SHOWN_SCORE)
         found = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "nothing"
-        expected = ", ".join(f"{count} {name}" for name, count in names.most_common(6))
+        expected = ", ".join(f"{count} {name}" for name, count in names.most_common())
         return {"expected": expected or "nothing", "got": f"{found} (AP {row['image_ap']:.2f})"}
 
-    def pictures(self, row: dict[str, Any], image: Image.Image | None) -> dict[str, Image.Image]:
-        boxes, true_boxes = (np.reshape(row[name], (-1, 4)) for name in ("boxes", "true_boxes"))
-        reach = (true_boxes[:, :2] + true_boxes[:, 2:]).max(0, initial=1)
-        size = np.array([row["width"] or reach[0], row["height"] or reach[1]])
-        blank = tuple(np.maximum(size * _CANVAS / size.max(), 1).astype(int).tolist())
-        picture = image.convert("RGB") if image else Image.new("RGB", blank, "#30343c")
-        pen, scale = ImageDraw.Draw(picture), np.tile(np.array(picture.size) / size, 2)
+    def view(self, row: dict[str, Any]) -> SampleView:
+        reach = np.reshape(row["true_boxes"], (-1, 2, 2)).sum(1).max(0, initial=1)
+        size = (row["width"] or float(reach[0]), row["height"] or float(reach[1]))
+        found = detection_of_each(row)
+        truth = [self.true_shape(row, n, n in found) for n in counted_boxes(row)]
+        said = [self.found_shape(row, n) for n in shown_detections(row)]
+        return SampleView(
+            Drawing(size, truth), Drawing(size, said), note=f"AP {row['image_ap']:.2f}"
+        )
 
-        def outline(box: Floats, colour: str, width: int, text: str = "") -> None:
-            x, y, across, down = np.clip(box * scale, -1e4, 1e4).tolist()
-            pen.rectangle((x, y, x + max(across, 0), y + max(down, 0)), outline=colour, width=width)
-            pen.text((x + 3, y + 2), text, colour, stroke_width=1, stroke_fill="black")
+    def true_shape(self, row: dict[str, Any], n: int, is_found: bool) -> Shape:
+        name = self.manifest.classes[row["true_classes"][n]]
+        return Shape(name, row["true_boxes"][4 * n : 4 * n + 4], fault="" if is_found else "missed")
 
-        for box in true_boxes:
-            outline(box, "white", 1)
-        for box, kind, score, n in zip(
-            boxes, row["kinds"], row["scores"], row["classes"], strict=True
-        ):
-            if score >= SHOWN_SCORE and KINDS[kind] != "ignored":
-                colour = "#3be06f" if KINDS[kind] == "correct" else "#ff5a52"
-                outline(box, colour, 2, " ".join(self.manifest.classes[n].split())[:20])
-        return {"got": picture}
+    def found_shape(self, row: dict[str, Any], n: int) -> Shape:
+        name, kind = self.manifest.classes[row["classes"][n]], KINDS[row["kinds"][n]]
+        box = row["boxes"][4 * n : 4 * n + 4]
+        return Shape(name, box, row["scores"][n], "" if kind == "correct" else kind)
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return box_answers(row, self.manifest.classes)
+
+    def class_scores(self, records: Columns) -> ClassScores:
+        return ClassScores.of(self._per_class(records), "ap", "boxes")
 
     def labelled_classes(self, records: Records) -> list[str]:
         return list(self.per_class("ap", records))

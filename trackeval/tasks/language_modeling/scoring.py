@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Exponential, Floats, Metric, log_loss
 from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import SampleView, Text
 
 KIND = "language-modeling"
 
@@ -53,6 +55,9 @@ class LanguageScoring(Scoring):
         if row.get("bytes"):
             got += f", {row['nll'] / row['bytes'] / math.log(2):.3f} bits per byte"
         return {"expected": f"{row['tokens']:,} tokens", "got": got}
+
+    def view(self, row: dict[str, Any]) -> SampleView:
+        return replace(super().view(row), expected=Text(""), note=f"{row['tokens']:,} tokens")
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
         """What is counted by the token is undefined for a baseline with other tokens."""

@@ -31,7 +31,7 @@ class MultiLabel(TaskSpec[MultiLabelOptions]):
     scorings = {KIND: MultiLabelScoring}
     predictor_path = f"{__name__}.predictor:Labeller"
     user_predictor = "UserLabeller"
-    import_keys = ("columns", "classes")
+    import_keys = ("columns", "classes", "images")
 
     def open_data(
         self, model: JobModel, options: MultiLabelOptions, items: Items | None

@@ -7,6 +7,7 @@ mean over the labels that have a sample, and `roc_auc` over those that also have
 import json
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared
 from trackeval.stats.thresholds import RatesByScore, fit
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers, ClassScores, SampleView, Span, Text
 from trackeval.tasks.multi_label.labels import as_label
 
 KIND = "multi-label"
@@ -141,12 +143,25 @@ class MultiLabelScoring(Scoring):
         return -self.sample_score(records)
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
-        def names(column: str) -> str:
-            return (
-                ", ".join(self.manifest.classes[n] for n in np.flatnonzero(row[column])) or "none"
-            )
+        expected, got = (", ".join(self._names(row, each)) for each in ("labelled", "predicted"))
+        return {"expected": expected or "none", "got": got or "none"}
 
-        return {"expected": names("labelled"), "got": names("predicted")}
+    def view(self, row: dict[str, Any]) -> SampleView:
+        truth, said = self._names(row, "labelled"), self._names(row, "predicted")
+        missed = {name: "missed" for name in truth if name not in said}
+        faults = {name: "" if name in truth else "added" for name in said} | missed
+        expected, got = _listed(dict.fromkeys(truth, "")), _listed(faults)
+        return replace(super().view(row), expected=expected, got=got)
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        sides = (self._names(row, column) for column in ("labelled", "predicted"))
+        return Answers(*({name: name for name in side} for side in sides))
+
+    def class_scores(self, records: Columns) -> ClassScores:
+        return ClassScores.of(counts.class_rows(records, self.manifest.classes), "f1", "labelled")
+
+    def _names(self, row: dict[str, Any], column: str) -> list[str]:
+        return [self.manifest.classes[n] for n in np.flatnonzero(row[column])]
 
     def details(self, records: Columns) -> dict[str, Any]:
         return {"per_class": counts.class_rows(records, self.manifest.classes)}
@@ -233,3 +248,12 @@ class MultiLabelScoring(Scoring):
             records.replaced(decided_columns(truth, labels_chosen(logits, value))),
             warning,
         )
+
+
+def _listed(faults: dict[str, str]) -> Text:
+    """Join the labels, and mark those that have a fault."""
+    spans, start = [], 0
+    for name, fault in faults.items():
+        spans += [Span(start, start + len(name), fault, True)] if fault else []
+        start += len(name) + 2
+    return Text(", ".join(faults) or "none", spans)

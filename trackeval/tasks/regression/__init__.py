@@ -28,7 +28,7 @@ class Regression(TaskSpec[HeadOptions]):
     scorings = {"regression": RegressionScoring}
     predictor_path = f"{__name__}.predictor:Regressor"
     user_predictor = "UserRegressor"
-    import_keys = ("columns",)
+    import_keys = ("columns", "images")
 
     def open_data(self, model: JobModel, options: HeadOptions, items: Items | None) -> OpenedData:
         from trackeval.tasks.regression.data import open_data

@@ -14,6 +14,7 @@ from trackeval.stats.chance import FEWEST_SAMPLES
 from trackeval.stats.correlation import PEARSON, SPEARMAN, scattered
 from trackeval.stats.metric import Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers
 
 _POSITIVE = (0, math.inf)
 _BINS = 5
@@ -77,6 +78,11 @@ class RegressionScoring(Scoring):
 
     def metrics(self) -> tuple[Metric, ...]:
         return METRICS
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        is_near = abs(row["error"]) <= abs(row["label"]) / 10
+        off = "over 10% too high" if row["error"] > 0 else "over 10% too low"
+        return Answers({0: "within 10%"}, {0: "within 10%" if is_near else off})
 
     def remarks(self, records: Columns) -> list[Remark]:
         r2 = _r2(records, np.ones(len(records["label"])))

@@ -20,6 +20,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.chance import near_chance
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring, equal_rows
+from trackeval.summary.views import Answers
 
 Whole = NDArray[np.int64]
 CUTOFF = re.compile(r"(ndcg|recall|precision|mrr|map)_at_([1-9]\d{0,8})|top([1-9]\d{0,8})_accuracy")
@@ -76,6 +77,11 @@ def _per_query(kind: str, k: int, records: Columns) -> Floats:
     )
 
 
+def _first_hit(rank: float) -> Answers:
+    place = "rank 1" if rank == 1 else "rank 2 to 10" if rank <= 10 else "a rank beyond 10"
+    return Answers({0: "rank 1"}, {0: place})
+
+
 class CorpusScoring(Scoring):
     """Rankings of a whole corpus. The manifest's `depth` is how many documents a query kept."""
 
@@ -117,6 +123,9 @@ class CorpusScoring(Scoring):
         first = f"; first is {row['top'][0]}" if row["top"] else ""
         return {"expected": ", ".join(relevant[:5]) or "nothing", "got": found + first}
 
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return _first_hit(row["ranks"][0] if row["ranks"] else math.inf)
+
 
 class CandidateScoring(Scoring):
     """Ranks within pools. The manifest's `candidates` is the size of the largest."""
@@ -157,6 +166,9 @@ class CandidateScoring(Scoring):
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
         got = f"rank {row['rank']} of {row['candidates']}; first is {row['top']}"
         return {"expected": row["label_name"], "got": got}
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return _first_hit(row["rank"])
 
     def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
         return equal_rows(baseline["top"], own["top"])

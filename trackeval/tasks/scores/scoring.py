@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Exponential, Floats, Metric, log_loss
 from trackeval.summary.custom_metrics import RESERVED
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers, SampleView, Text
 from trackeval.tasks.scores.directions import by_name
 
 KIND = "scores"
@@ -80,10 +81,17 @@ class ScoresScoring(Scoring):
         return [metric_of(**each) for each in self.manifest.extra("scores")]
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
-        one = {name: np.array([value]) for name, value in row.items()}
-        scores = ", ".join(f"{each.name} {each(one):.4g}" for each in self.metrics()[:3])
+        scores = self._scores(row)
         got = f"{row['prediction'][:150]} ({scores})" if row.get("prediction") else scores
         return {"expected": row.get("label_name", "")[:200], "got": got}
+
+    def view(self, row: dict[str, Any]) -> SampleView:
+        expected, got = (Text(row.get(name) or "") for name in ("label_name", "prediction"))
+        note = self._scores(row)
+        return replace(super().view(row), expected=expected, got=got, note=note, marks_words=True)
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return Answers(*((row.get(name) or "").split() for name in ("label_name", "prediction")))
 
     def remarks(self, records: Columns) -> list[Doubt]:
         """The first score tells which samples are better or worse, whatever a policy checks."""
@@ -108,6 +116,10 @@ class ScoresScoring(Scoring):
             for metric in self.metrics()
             if metric.name not in guessed or by_name(metric.name) == metric.higher_is_better
         }
+
+    def _scores(self, row: dict[str, Any]) -> str:
+        one = {name: np.array([value]) for name, value in row.items()}
+        return ", ".join(f"{each.name} {each(one):.4g}" for each in self.metrics()[:3])
 
     def _guessed(self, names: Sequence[str]) -> list[Doubt]:
         stated = self.stated_directions()

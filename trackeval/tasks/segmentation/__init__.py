@@ -37,7 +37,7 @@ class Segmentation(TaskSpec[SegmentationOptions]):
     predictor_path = f"{__name__}.predictor:Segmenter"
     user_predictor = "UserSegmenter"
     auto_class = "AutoModelForSemanticSegmentation"
-    import_keys = ("masks", "split", "classes", "ignore", "reduce_labels")
+    import_keys = ("source", "masks", "split", "classes", "ignore", "reduce_labels")
 
     def open_data(
         self, model: JobModel, options: SegmentationOptions, items: Items | None

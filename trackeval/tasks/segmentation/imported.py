@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from trackeval.data.class_lists import given_classes
+from trackeval.data.photos import Photos
 from trackeval.errors import TrackevalError
 from trackeval.predict.doubts import Doubt, Remark
 from trackeval.predict.errors import UnreadableSampleError
@@ -24,7 +25,8 @@ _COMPARED = 20
 
 def read_predicted_masks(folder: Path, options: SegmentationOptions) -> Imported:
     """Predictions are class numbers from 0, whatever `reduce_labels` says of the true masks."""
-    data, found = find_masks(options, None), list_masks(folder)
+    source = None if Path(options.source) == folder.absolute() else Path(options.source)
+    data, found = find_masks(options, source), list_masks(folder)
     truths = data.masks
     if found.keys().isdisjoint(truths):
         found = {stem.removesuffix("_mask"): path for stem, path in found.items()}
@@ -48,8 +50,13 @@ def read_predicted_masks(folder: Path, options: SegmentationOptions) -> Imported
     except UnreadableSampleError as error:
         raise TrackevalError(f"{error}. Correct that.") from None
     settings = [*data.settings, *masks.settings()]
-    fields = {"source": options.masks}
-    return Imported(joined(tables), KIND, {"classes": names}, warnings, fields, settings=settings)
+    fields = {"source": options.masks or options.source}
+    imported = Imported(
+        joined(tables), KIND, {"classes": names}, warnings, fields, settings=settings
+    )
+    if source:
+        imported.photos = Photos(data.root, list(map(data.images.get, truths)), exif=False)
+    return imported
 
 
 class _PredictedMasks:

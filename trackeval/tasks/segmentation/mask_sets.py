@@ -24,12 +24,12 @@ class MaskSet:
     masks: dict[str, Path]
     root: Path
     images: dict[str, str]
-    """Paths from `root`. An import has none."""
+    """Paths from `root`. An import may have none."""
     settings: list[ResolvedSetting]
 
 
 def find_masks(options: SegmentationOptions, source: Path | None) -> MaskSet:
-    """`source` is the folder of the images or of the whole export. An import has none."""
+    """`source` is the folder of the images or of the whole export. An import may have none."""
     splits = SplitChoice(options.split)
     root, folder = _folders(source, Path(options.masks) if options.masks else None, splits)
     masks = _image_files(folder, "masks. Save them as PNG files")

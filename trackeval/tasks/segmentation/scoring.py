@@ -1,6 +1,5 @@
-"""A segmenter's metrics, from each class's pixels summed over all images, and its pictures."""
+"""A segmenter's metrics, from each class's pixels summed over all images."""
 
-import colorsys
 import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,12 +15,13 @@ from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, finite
 from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers, ClassScores, Drawing, SampleView
 from trackeval.tasks.segmentation.doubts import class_order
 from trackeval.tasks.segmentation.masks import VOID, Mask
 
 KIND = "segmentation"
 _COUNTS = ("hits", "labelled", "predicted")
-_PREVIEW_SIDE, _SHOWN_SIDE = 120, 360
+_PREVIEW_SIDE = 120
 _MOST_EXAMINED = 500
 _Sums = Mapping[str, Any]
 
@@ -89,8 +89,7 @@ METRICS = (
 class SegmentationScoring(Scoring):
     """Records with each class's `hits`, `labelled` and `predicted` pixels, void left out."""
 
-    draws = True
-    legend = "Each class has its own colour, and void is black."
+    legend = f"Masks are kept and drawn with at most {_PREVIEW_SIDE} pixels on a side."
     each_class = {"metric": "iou", "per_class": True}
 
     def metrics(self) -> Sequence[Metric]:
@@ -116,9 +115,25 @@ class SegmentationScoring(Scoring):
         got += f", missing most of all {names[missed.argmax()]}" if missed.any() else ""
         return {"expected": ", ".join(names[n] for n in largest) or "only void", "got": got}
 
-    def pictures(self, row: dict[str, Any], image: Image.Image | None) -> dict[str, Image.Image]:
-        columns = {"expected": "true_mask", "got": "mask"}
-        return {caption: _coloured(row[column], image) for caption, column in columns.items()}
+    def view(self, row: dict[str, Any]) -> SampleView:
+        truth, said = _classes_in(row["true_mask"]), _classes_in(row["mask"])
+        size = (truth.shape[1], truth.shape[0])
+        with np.errstate(all="ignore"):
+            note = f"mIoU {_mean('iou', {name: np.array(row[name]) for name in _COUNTS}):.2f}"
+        return SampleView(Drawing(size, pixels=truth), Drawing(size, pixels=said), note=note)
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        """A class of the image is taken for another if that has over a quarter of its pixels."""
+        truth, said = _classes_in(row["true_mask"]), _classes_in(row["mask"])
+        names, got = self.manifest.classes, dict[Any, str]()
+        for n in np.unique(truth[truth >= 0]).tolist():
+            own = said[truth == n]
+            others = np.bincount(own[(own != n) & (own >= 0)], minlength=1)
+            got[n] = names[others.argmax() if 4 * others.max() > len(own) else n]
+        return Answers({n: names[n] for n in got}, got)
+
+    def class_scores(self, records: Columns) -> ClassScores:
+        return ClassScores.of(self._per_class(records), "iou", "pixels")
 
     def same_answers(self, baseline: Records, own: Records) -> Floats:
         """The share of the previews' pixels that have the same class."""
@@ -155,13 +170,3 @@ def _pixels(preview: bytes) -> Mask:
 
 def _classes_in(preview: bytes) -> Mask:
     return _pixels(preview).astype(np.int32) - 1
-
-
-def _coloured(content: bytes, image: Image.Image | None) -> Image.Image:
-    values = _pixels(content)
-    hues = (colorsys.hsv_to_rgb(n * 0.618 % 1, 0.75, 1 - n % 3 / 5) for n in range(values.max()))
-    colours = Image.fromarray((255 * np.array([(0, 0, 0), *hues])).astype(np.uint8)[values])
-    scale = _SHOWN_SIDE / max(colours.size)
-    size = image.size if image else (round(colours.width * scale), round(colours.height * scale))
-    colours = colours.resize(size, Image.Resampling.NEAREST)
-    return Image.blend(image.convert("RGB"), colours, 0.6) if image else colours

@@ -1,6 +1,7 @@
 """Entities found whole and with the right type, counted as conlleval counts them."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from trackeval.runs.records import Records
 from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring, equal_rows
+from trackeval.summary.views import Answers, ClassScores, SampleView, Span, Text
 from trackeval.tasks.token_classification.schemes import (
     Scheme,
     are_rewritten,
@@ -92,7 +94,6 @@ METRICS = (
 class EntityScoring(Scoring):
     """Records with each sentence's `words` and predicted `tags`, and its entities' counts."""
 
-    legend = "Entities are in brackets, with their types."
     each_class = {"metric": "f1", "per_class": True}
 
     def metrics(self) -> Sequence[Metric]:
@@ -117,9 +118,28 @@ class EntityScoring(Scoring):
         return -self.sample_score(records)
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
-        tags = with_prefixes(row["tags"], self.manifest.extra("tag_scheme") or "words")
-        truth, found = spans_of(split_tags(row["label_name"])), spans_of(tags)
+        truth, found = self._entities(row)
         return {"expected": _marked(row["words"], truth), "got": _marked(row["words"], found)}
+
+    def view(self, row: dict[str, Any]) -> SampleView:
+        truth, found = self._entities(row)
+        text, starts = " ".join(row["words"]), [0, *accumulate(len(w) + 1 for w in row["words"])]
+
+        def span(entity: Entity, name: str, is_wrong: bool) -> Span:
+            return Span(starts[entity.start], starts[entity.end] - 1, name, is_wrong)
+
+        said = [span(each, each.kind, each not in truth) for each in found]
+        for each in truth:
+            if not any(other.start < each.end and each.start < other.end for other in found):
+                said.append(span(each, f"missed {each.kind}", True))
+        expected = [span(each, each.kind, False) for each in truth]
+        return SampleView(Text(text, expected), Text(text, sorted(said)))
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return Answers(*({each[1:]: each.kind for each in side} for side in self._entities(row)))
+
+    def class_scores(self, records: Columns) -> ClassScores:
+        return ClassScores.of(self._per_type(records), "f1", "labelled")
 
     def misreading(self, records: Records) -> str | None:
         """A run that does not record its `tag_scheme` knew only the usual prefixes."""
@@ -151,6 +171,17 @@ class EntityScoring(Scoring):
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_type(records), key=lambda row: row["f1"])
         return [Table.of("per_class", weakest, "Types, the weakest first")]
+
+    def _entities(self, row: dict[str, Any]) -> tuple[list[Entity], list[Entity]]:
+        """Return the true ones and those that were found, as they were counted."""
+        tags = with_prefixes(row["tags"], self.manifest.extra("tag_scheme") or "words")
+        truth = spans_of(split_tags(row["label_name"]))
+        # Each stricter reading only drops entities, so the recorded count tells which was used.
+        found = spans_of(tags)
+        for marks_ends in (False, True):
+            if len(found) != sum(row["predicted"]):
+                found = strict_spans(tags, marks_ends)
+        return truth, found
 
     def _per_type(self, records: Columns) -> list[dict[str, Any]]:
         return counts.class_rows(records, [*self.manifest.classes, "(not in the data)"])
