@@ -26,7 +26,7 @@ _READ_BYTES, _READ_ALONE = (
 
 
 @dataclass
-class Group:
+class SampleGroup:
     """Samples that have a change, a class or a slice in common. A reader can choose it."""
 
     name: str
@@ -71,9 +71,11 @@ class Breakdown:
         return tallies
 
     @cached_property
-    def changes(self) -> list[Group]:
+    def changes(self) -> list[SampleGroup]:
         return [
-            Group(turn.in_words(bool(self.paired)), count, np.array(tally.rows[turn]), state=state)
+            SampleGroup(
+                turn.in_words(bool(self.paired)), count, np.array(tally.rows[turn]), state=state
+            )
             for state, tally in self.tallies.items()
             for turn, count in tally.counts.most_common(_MOST_CHANGES)
         ]
@@ -88,7 +90,7 @@ class Breakdown:
         return self.run.scoring.class_scores(self.run.records)
 
     @cached_property
-    def classes(self) -> list[Group]:
+    def classes(self) -> list[SampleGroup]:
         if self._scores is None:
             return []
         earlier = self.run.scoring.class_scores(self.paired.aligned) if self.paired else None
@@ -98,11 +100,13 @@ class Breakdown:
             rows = [row for each in tallies for row in each.classes.get(name, ())]
             rows = rows or [row for each in tallies for row in each.labelled.get(name, ())]
             if size:
-                groups.append(Group(name, size, np.array(rows, np.intp), _change(before, value)))
+                groups.append(
+                    SampleGroup(name, size, np.array(rows, np.intp), _change(before, value))
+                )
         return _worst_first(groups)[:_MOST_CLASSES]
 
     @cached_property
-    def slices(self) -> list[Group]:
+    def slices(self) -> list[SampleGroup]:
         """A metric can be slow, so the slices to list are first chosen by their samples' scores."""
         if (metric := self.run.scoring.headline) is None:
             return []
@@ -142,10 +146,10 @@ class Breakdown:
             found = (each.slice for each in find_fallen(self.paired, metric, 0.95))
             yield from ((str(each), each.rows) for each in found if [*each.where] != ["label"])
 
-    def _slice(self, name: str, rows: Rows, metric: Metric) -> Group:
+    def _slice(self, name: str, rows: Rows, metric: Metric) -> SampleGroup:
         after = metric(metric.subset(self.run.records, rows))
         before = metric(metric.subset(self.paired.aligned, rows)) if self.paired else None
-        return Group(name, len(rows), rows, _change(before, after, metric.higher_is_better))
+        return SampleGroup(name, len(rows), rows, _change(before, after, metric.higher_is_better))
 
 
 def _change(before: float | None, after: float | None, higher_is_better: bool = True) -> Change:
@@ -156,8 +160,8 @@ def _change(before: float | None, after: float | None, higher_is_better: bool = 
     )
 
 
-def _worst_first(groups: Sequence[Group]) -> list[Group]:
-    def order(group: Group) -> tuple[float, float, int]:
+def _worst_first(groups: Sequence[SampleGroup]) -> list[SampleGroup]:
+    def order(group: SampleGroup) -> tuple[float, float, int]:
         change = group.change or Change()
         sign = 1 if change.higher_is_better else -1
         value = math.inf if change.candidate is None else sign * change.candidate

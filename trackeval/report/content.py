@@ -11,7 +11,7 @@ from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, GateResult
 from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.report import wording
-from trackeval.report.breakdown import Breakdown, Group
+from trackeval.report.breakdown import Breakdown, SampleGroup
 from trackeval.report.opening import Opening, opening_of
 from trackeval.runs.panels import Curve, Table
 from trackeval.utils.numbers import number, span
@@ -127,7 +127,7 @@ class ReportPart:
         columns = ["slice", "samples", metric.name if metric else ""]
         return self._groups(columns, self.breakdown.slices)
 
-    def _groups(self, columns: list[str], groups: list[Group]) -> Table:
+    def _groups(self, columns: list[str], groups: list[SampleGroup]) -> Table:
         columns += _MOVED if self.paired else []
         rows = [
             [each.name, each.size, *_moved(change), wording.direction(change)][: len(columns)]

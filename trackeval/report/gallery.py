@@ -9,7 +9,7 @@ import numpy as np
 
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.report import media
-from trackeval.report.breakdown import Breakdown, Group
+from trackeval.report.breakdown import Breakdown, SampleGroup
 from trackeval.report.changes import turns_of
 from trackeval.report.drawings import Answer, Pane, panes_of
 from trackeval.report.marks import with_differences
@@ -74,7 +74,7 @@ class Gallery:
         order = np.concatenate(list(found.states.values()))
         self.cards = [cards[row] for row in order[np.isin(order, list(cards))].tolist()]
 
-    def groups(self, table: str) -> list[tuple[str | None, Group]]:
+    def groups(self, table: str) -> list[tuple[str | None, SampleGroup]]:
         """Return a table's groups, each with its key if the page has samples of it."""
         keyed = ((f"{table}-{n}", group) for n, group in enumerate(self.tables[table]))
         return [(key if key in self.tags else None, group) for key, group in keyed]

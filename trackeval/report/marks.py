@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
-from trackeval.summary.views import Span, Text
+from trackeval.summary.views import Mark, Text
 
 _UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Japanese and Chinese.
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
@@ -22,18 +22,18 @@ def _folded(word: str) -> str:
     return re.sub(r"\W", "", word.casefold()) or word
 
 
-def _differences(old: str, new: str, key: Callable[[str], str]) -> tuple[list[Span], list[Span]]:
+def _differences(old: str, new: str, key: Callable[[str], str]) -> tuple[list[Mark], list[Mark]]:
     words = [list(_WORD.finditer(text)) for text in (old, new)]
     before, after = ([key(word[0]) for word in each] for each in words)
-    spans: tuple[list[Span], list[Span]] = [], []
+    spans: tuple[list[Mark], list[Mark]] = [], []
     for kind, *ends in SequenceMatcher(None, before, after).get_opcodes():
         for own, found, (first, last) in zip(spans, words, (ends[:2], ends[2:]), strict=True):
             if kind != "equal" and first < last:
-                own.append(Span(found[first].start(), found[last - 1].end()))
+                own.append(Mark(found[first].start(), found[last - 1].end()))
     return spans
 
 
-def pieces(text: Text) -> Iterator[tuple[str, Span | None]]:
+def pieces(text: Text) -> Iterator[tuple[str, Mark | None]]:
     """Yield the whole text in parts, each with its mark if it has one."""
     done = 0
     for span in sorted(text.spans):

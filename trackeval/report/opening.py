@@ -80,7 +80,8 @@ def _named(check: CheckResult) -> str:
     if check.value is None or check.slice == "auto":
         return wording.subject(check)
     if check.per_class:
-        return wording.subject(check.model_copy(update={"per_class": [check.value]}))
+        (named := check.model_copy()).per_class = [check.value]
+        return wording.subject(named)
     columns = check.slice if isinstance(check.slice, str) else ", ".join(check.slice or ())
     return wording.subject(check.model_copy(update={"slice": {columns: check.value}}))
 

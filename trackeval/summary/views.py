@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 
-class Span(NamedTuple):
+class Mark(NamedTuple):
     """Characters of a text to be marked, with a name such as an entity's type."""
 
     start: int
@@ -21,7 +21,7 @@ class Text:
     """A whole text, or a short answer such as a class. Its spans do not overlap."""
 
     text: str
-    spans: Sequence[Span] = ()
+    spans: Sequence[Mark] = ()
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,9 @@ class DetectionScoring(Scoring):
     def view(self, row: dict[str, Any]) -> SampleView:
         reach = np.reshape(row["true_boxes"], (-1, 2, 2)).sum(1).max(0, initial=1)
         size = (row["width"] or float(reach[0]), row["height"] or float(reach[1]))
-        found = detection_of_each(row)
+        found = [
+            t for t, n in detection_of_each(row).items() if KINDS[row["kinds"][n]] == "correct"
+        ]
         truth = [self.true_shape(row, n, n in found) for n in counted_boxes(row)]
         said = [self.found_shape(row, n) for n in shown_detections(row)]
         return SampleView(

@@ -24,7 +24,7 @@ from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared
 from trackeval.stats.thresholds import RatesByScore, fit
 from trackeval.summary.scoring import Scoring
-from trackeval.summary.views import Answers, ClassScores, SampleView, Span, Text
+from trackeval.summary.views import Answers, ClassScores, Mark, SampleView, Text
 from trackeval.tasks.multi_label.labels import as_label
 
 KIND = "multi-label"
@@ -254,6 +254,6 @@ def _listed(faults: dict[str, str]) -> Text:
     """Join the labels, and mark those that have a fault."""
     spans, start = [], 0
     for name, fault in faults.items():
-        spans += [Span(start, start + len(name), fault, True)] if fault else []
+        spans += [Mark(start, start + len(name), fault, True)] if fault else []
         start += len(name) + 2
     return Text(", ".join(faults) or "none", spans)

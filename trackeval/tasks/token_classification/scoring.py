@@ -16,7 +16,7 @@ from trackeval.runs.records import Records
 from trackeval.stats import counts
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric
 from trackeval.summary.scoring import Scoring, equal_rows
-from trackeval.summary.views import Answers, ClassScores, SampleView, Span, Text
+from trackeval.summary.views import Answers, ClassScores, Mark, SampleView, Text
 from trackeval.tasks.token_classification.schemes import (
     Scheme,
     are_rewritten,
@@ -125,8 +125,8 @@ class EntityScoring(Scoring):
         truth, found = self._entities(row)
         text, starts = " ".join(row["words"]), [0, *accumulate(len(w) + 1 for w in row["words"])]
 
-        def span(entity: Entity, name: str, is_wrong: bool) -> Span:
-            return Span(starts[entity.start], starts[entity.end] - 1, name, is_wrong)
+        def span(entity: Entity, name: str, is_wrong: bool) -> Mark:
+            return Mark(starts[entity.start], starts[entity.end] - 1, name, is_wrong)
 
         said = [span(each, each.kind, each not in truth) for each in found]
         for each in truth:
