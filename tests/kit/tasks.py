@@ -10,6 +10,7 @@ import torch
 import transformers
 from PIL import Image
 
+from tests.kit import speech
 from tests.kit import transformers as tiny
 
 SAMPLES = 24
@@ -169,6 +170,14 @@ def reranking():
     return example
 
 
+def speech_recognition():
+    for seed, model in enumerate(MODELS):
+        speech.save_ctc(model, seed)
+    rows = [{"folder": _site(n)} for n in range(SAMPLES)]
+    speech.write_clips("clips", rows)
+    return Example({"source": "clips"}, {"audio": str(Path("clips/0.wav").absolute())})
+
+
 EXAMPLES = {
     "object-detection": detection,
     "segmentation": segmentation,
@@ -180,4 +189,5 @@ EXAMPLES = {
     "text-generation": text_generation,
     "similarity": similarity,
     "reranking": reranking,
+    "speech-recognition": speech_recognition,
 }

@@ -1,6 +1,7 @@
 """Parquet and Arrow files, with what Hugging Face's `datasets` says of their columns."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from trackeval.predict.text_files import check_size
 
 _IMAGES_AT_ONCE = 16
 _BINARY = (pa.binary(), pa.large_binary())
+_AUDIO = re.compile(rb"(?s)RIFF....WAVE|fLaC|OggS|ID3[\x02-\x04]|\xff[\xe2-\xfb]")
 
 
 class ArrowShard:
@@ -39,12 +41,12 @@ class ArrowShard:
         return found if isinstance(found, dict) and found.get("_type") == kind else None
 
     def image_columns(self) -> list[str]:
+        """Audio files are embedded as images are, and are read in the same way."""
         names = []
         for field in self.schema:
             is_record = pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
-            if is_record or (
-                field.type in _BINARY and is_image(next(self.images(field.name), None) or b"")
-            ):
+            first = (field.type in _BINARY and next(self.images(field.name), None)) or b""
+            if is_record or (first and (_AUDIO.match(first) or is_image(first))):
                 names.append(field.name)
         return names
 

@@ -113,6 +113,8 @@ class DataInfo:
     """Further fields of its `data`."""
     image_root: Path | None = None
     """For image files: the folder that the paths in the records' `image` column start from."""
+    audio_root: Path | None = None
+    """The same for audio files, and the records' `audio` column."""
     settings: list[ResolvedSetting] = field(default_factory=list)
     warnings: list[Remark] = field(default_factory=list)
     custom_metrics: list[Metric] = field(default_factory=list)

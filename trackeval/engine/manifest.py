@@ -32,8 +32,9 @@ def describe_run(
     data = DataIdentity(source=stored["data"]["source"], **info.data)
     if pipeline.data.group:
         data.group = pipeline.data.group
+    if root := info.image_root or info.audio_root:
+        data.root = config.mask(str(root))
     if info.image_root:
-        data.root = config.mask(str(info.image_root))
         execution.decoder = "nvJPEG" if runtime.decoding.device else "Pillow"
     how = f"{execution.device}, {execution.precision}, batches of {execution.batch_size}"
     device = ResolvedSetting(

@@ -18,6 +18,7 @@ DoubtName = Literal[
     "load-check",
     "missing-data",
     "new-class",
+    "normalizer",
     "precision",
     "prompts",
     "remote-code",

@@ -81,6 +81,19 @@ class Model:
         return found
 
     @cached_property
+    def feature_extractor(self) -> Any:
+        """What prepares audio. A model in memory has it by this name, or was loaded beside it."""
+        if self.path is not None:
+            return self._read("AutoFeatureExtractor")
+        origin = getattr(self.module.config, "name_or_path", "")
+        remedy = "Set `model.feature_extractor`."
+        with quiet_transformers() as library, blamed_on("Finding the feature extractor", remedy):
+            own = getattr(self.module, "feature_extractor", None)
+            return own or library.AutoFeatureExtractor.from_pretrained(
+                origin, trust_remote_code=False, local_files_only=True
+            )
+
+    @cached_property
     def _processor(self) -> Any:
         return self._read("AutoProcessor")
 

@@ -76,11 +76,12 @@ def _as_openai(request: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[st
 def _cells(row: dict[str, Any], number: int) -> dict[str, Any]:
     """A request's text is never taken for a path, which would be one on the server."""
     row = {name: cell for name, cell in row.items() if pd.isna(cell) is not True}
-    if isinstance(image := row.get("image"), str | bytes | bytearray):
-        content = image.encode() if isinstance(image, str) else bytes(image)
-        if _BASE64.fullmatch(content):  # MLflow decodes it in some kinds of request only.
-            content = base64.b64decode(content + b"==")
-        elif isinstance(image, str) or _FILE_NAME.fullmatch(content):
-            raise UsageError(f"Input {number}: give an image's bytes, or base64, and not its path.")
-        row["image"] = content
+    for name, what in (("image", "an image's"), ("audio", "a clip's")):
+        if isinstance(file := row.get(name), str | bytes | bytearray):
+            content = file.encode() if isinstance(file, str) else bytes(file)
+            if _BASE64.fullmatch(content):  # MLflow decodes it in some kinds of request only.
+                content = base64.b64decode(content + b"==")
+            elif isinstance(file, str) or _FILE_NAME.fullmatch(content):
+                raise UsageError(f"Input {number}: give {what} bytes, or base64, and not its path.")
+            row[name] = content
     return row

@@ -84,7 +84,7 @@ class Recipe(JsonModel):
     hides_scores: bool = Field(default=False, exclude=True)
     """True if the model returns only its own loss and accuracy."""
     limits: dict[str, Any] = Field(default={}, exclude=True)
-    """Where a generated text ends, by the evaluated set's protocol, unless a request says."""
+    """Where a text ends, and a clip's language, by the set's protocol, unless a request says."""
     guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)
     """What was worked out, and from what, to show and to store with the run."""
     remarks: tuple[Remark, ...] = Field(default=(), exclude=True)
@@ -97,11 +97,13 @@ class Recipe(JsonModel):
 
     @property
     def takes(self) -> str:
-        """The kind of input: `texts`, `images`, or `tensors` that a data set has prepared."""
+        """The kind of input: `texts`, `images`, `audio`, or `tensors` that a data set prepared."""
         if self.served_task:
             return self.served_task.takes
         if self.is_users:
             return str(self.preprocess["input"])
+        if "sampling_rate" in self.preprocess:
+            return "audio"
         if "max_length" in self.preprocess:
             return "texts"
         return "images" if self.preprocess else "tensors"

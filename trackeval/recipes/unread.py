@@ -31,6 +31,7 @@ _READ_BY_LIBRARIES = (
     *("*processor_config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("*vocab*", "tekken.json", "*.model", "*.model.v*", "*.tiktoken", "*.spm", "bpe.codes"),
     *("chat_template.*", "*.jinja", "modules.json", "*sentence_*.json", "configuration.json"),
+    "normalizer.json",
 )
 _NO_SETTINGS = (
     *("*.txt", "*.csv", "*.tsv", "*.jsonl", "*.parquet", "*.arrow", "*.out", "*.err", "*.html"),
@@ -75,8 +76,12 @@ def with_unread(recipe: Recipe, model: JobModel) -> Recipe:
         found += _configuration(folder / "config.json", config)
     if "processor" in recipe.preprocess:
         found += _processor(checkpoint.path, model.image_processor())
+    elsewhere = frozenset[str]()
+    if recipe.takes == "audio":
+        found += _feature_extractor(checkpoint.path, model.feature_extractor)
+        elsewhere = _words_of(model.feature_extractor)  # Tokenizers once prepared the audio too.
     for tokenizer in model.tokenizers_read():
-        found += _tokenizer(tokenizer)
+        found += _tokenizer(tokenizer, elsewhere)
     recipe = recipe.remarking(*(each for each in found if isinstance(each, Doubt)))
     if not (keys := sorted({each for each in found if isinstance(each, str)})):
         return recipe
@@ -145,7 +150,8 @@ def _configuration(path: Path, config: Any) -> Iterator[_Finding]:
 def _unread_keys(stored: Mapping[str, Any], config: Any) -> Iterator[tuple[str, Any]]:
     """The keys of a configuration, and of those within it, that the family's code never names."""
     family = Path(inspect.getfile(type(config))).parent
-    known = _words(*family.glob("configuration_*.py"), *family.glob("modeling_*.py"))
+    kinds = ("configuration", "modeling", "generation")
+    known = _words(*(file for kind in kinds for file in family.glob(f"{kind}_*.py")))
     for key, value in stored.items():
         kept = vars(config).get(key)  # A key that is not kept has been turned into another.
         if isinstance(value, dict) and hasattr(kept, "model_type"):
@@ -167,12 +173,21 @@ def _processor(folder: Path, processor: Any) -> Iterator[Doubt]:
     yield from _own_class(path, stored, processor)
 
 
-def _tokenizer(tokenizer: Any) -> Iterator[_Finding]:
+def _feature_extractor(folder: Path, extractor: Any) -> Iterator[Doubt]:
+    stored, _ = extractor.get_feature_extractor_dict(folder)
+    path = folder / "preprocessor_config.json"
+    if keys := [key for key in stored if stored[key] and _is_unread(key, _words_of(extractor))]:
+        yield _doubt(path, keys, f"{type(extractor).__name__} does not follow")
+    yield from _own_class(path, stored, extractor)
+
+
+def _tokenizer(tokenizer: Any, elsewhere: frozenset[str]) -> Iterator[_Finding]:
     folder = Path(tokenizer.name_or_path)
     path, whole = folder / "tokenizer_config.json", folder / "tokenizer.json"
     stored = read_json(path) if path.is_file() else {}
     yield from _own_class(path, stored, tokenizer)
-    keys = [key for key in stored if stored[key] and _is_unread(key, _words_of(tokenizer))]
+    known = _words_of(tokenizer) | elsewhere
+    keys = [key for key in stored if stored[key] and _is_unread(key, known)]
     if not whole.is_file():
         if keys:
             yield _doubt(path, keys, f"{type(tokenizer).__name__} does not follow")

@@ -20,6 +20,7 @@ from trackeval.tasks.scores import ImportedScores
 from trackeval.tasks.segmentation import Segmentation
 from trackeval.tasks.similarity import Similarity
 from trackeval.tasks.spec import TaskSpec
+from trackeval.tasks.speech import SpeechRecognition
 from trackeval.tasks.text_generation import TextGeneration
 from trackeval.tasks.token_classification import TokenClassification
 from trackeval.usercode.references import is_code_reference
@@ -34,6 +35,7 @@ TASKS: dict[str, TaskSpec[Any]] = {
     "regression": Regression(),
     "multi-label": MultiLabel(),
     "token-classification": TokenClassification(),
+    "speech-recognition": SpeechRecognition(),
     "language-modeling": LanguageModeling(),
     "multiple-choice": MultipleChoice(),
     "text-generation": TextGeneration(),

@@ -16,6 +16,7 @@ from . import adapters, meta_init
 from .names import ADAPTER_GROUP
 
 _UNUSED_BY_ENCODERS = r"pooler\.|^(cls|lm_head|vocab_\w+|discriminator_predictions)\."
+_ONLY_FOR_TRAINING = "num_batches_tracked|masked_spec_embed"
 _GENERATION = "generation_config.json"
 _TASKS = {
     "ForImageClassification": "task=image-classification",
@@ -23,6 +24,8 @@ _TASKS = {
     "ForTokenClassification": "task=token-classification",
     "ForObjectDetection": "task=object-detection",
     "Segmentation": "task=segmentation",
+    "ForCTC": "task=speech-recognition",
+    "WhisperForConditionalGeneration": "task=speech-recognition",
     "ForCausalLM": "task=language-modeling",
     "LMHeadModel": "task=language-modeling",
     "Model": "task=retrieval or similarity, if it encodes texts",
@@ -65,7 +68,7 @@ def build_transformer(
         )
     # A bare encoder leaves the checkpoint's pre-training head, and its own pooler, unused.
     is_bare = head == "AutoModel"
-    unused = re.compile(_UNUSED_BY_ENCODERS if is_bare else "num_batches_tracked")
+    unused = re.compile(_UNUSED_BY_ENCODERS if is_bare else _ONLY_FOR_TRAINING)
     spare = re.compile(_UNUSED_BY_ENCODERS if is_bare or adapter else r"pooler\.|num_batches_tr")
     replaced = adapters.replaced_weights(adapter)
     problem = describe_mismatch(

@@ -1,0 +1,237 @@
+"""Transcribing clips. None is ever padded to another's length, which would change its words."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ...predict.audio import sound_of
+from ...predict.errors import TrackevalError, UnreadableSampleError
+from ...predict.model import Model
+from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
+from ...predict.quiet import quiet_transformers
+from ...predict.recipe import Recipe
+from ...predict.user import UserPredictor, entry
+
+Samples = NDArray[np.float32]
+Features = dict[str, Tensor]
+
+_LEAST_SECONDS = 0.1  # Less is too short for some models' convolutions.
+_WHOLE_SECONDS, _WINDOW_SECONDS, _CONTEXT_SECONDS = 60, 30, 5
+_MOST_TOKENS = 448
+_CLIPS_ON_A_CPU = 3  # More no longer fit the caches, and all wait for the longest text.
+_GREEDY = {
+    "do_sample": False,
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+    "return_dict_in_generate": False,
+}
+
+
+class Spoken(NamedTuple):
+    """A request's audio, with the language that it names in place of the recipe's."""
+
+    audio: Any
+    language: str | None
+
+
+class Clip(NamedTuple):
+    """The features of a clip's parts. Most clips have one."""
+
+    parts: list[Features]
+    language: str | None = None
+    kept: Sequence[tuple[float, float]] = ()
+    """For parts that overlap, the share of each at which its own frames start and end."""
+
+
+def recognizer(model: Model, recipe: Recipe) -> Predictor:
+    return (CtcRecognizer if is_ctc(model.module) else DecodingRecognizer)(model, recipe)
+
+
+def is_ctc(module: nn.Module) -> bool:
+    """An adapter may be wrapped around it."""
+    kinds = (kind for each in module.modules() for kind in type(each).__mro__)
+    return hasattr(module, "config") and any(kind.__name__.endswith("ForCTC") for kind in kinds)
+
+
+def language_token(settings: Any, language: str) -> str | None:
+    """Find Whisper's token for a code such as `de` or `pt-BR`, or for a name such as `german`."""
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    name = language.lower().replace("_", "-").partition("-")[0]
+    token = f"<|{TO_LANGUAGE_CODE.get(name, name)}|>"
+    return token if token in settings.lang_to_id else None
+
+
+def _spoken(given: Any, recipe: Recipe) -> tuple[Samples, str | None]:
+    audio, language = given if isinstance(given, Spoken) else (given, None)
+    samples = sound_of(audio).at_rate(recipe.preprocess["sampling_rate"])
+    return samples, language or recipe.limits.get("language")
+
+
+class _Recognizer(Predictor):
+    has_fast_path = False
+
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        self._module: Any = model.module
+        self._extractor, self._tokenizer = model.feature_extractor, model.tokenizer(None).inner
+        self._rate: int = recipe.preprocess["sampling_rate"]
+
+    def input_of(self, request: Request) -> Spoken:
+        return Spoken(request["audio"], request.get("language"))
+
+    def collate(self, prepared: Sequence[Clip], notes: Notes) -> Sequence[Clip]:
+        return prepared
+
+    def _features(self, samples: Samples, **options: Any) -> Features:
+        samples = np.pad(samples, (0, max(0, int(_LEAST_SECONDS * self._rate) - len(samples))))
+        found = self._extractor(
+            samples,
+            sampling_rate=self._rate,
+            return_tensors="pt",
+            return_attention_mask=True,
+            **options,
+        )
+        return {name: found[name] for name in (self._module.main_input_name, "attention_mask")}
+
+    def _texts(self, tokens: Sequence[Tensor], **options: Any) -> list[str]:
+        with quiet_transformers():
+            return [self._tokenizer.decode(each.tolist(), **options).strip() for each in tokens]
+
+    def _on_device(self, parts: Sequence[Features]) -> Features:
+        joined = {name: torch.cat([each[name] for each in parts]) for name in parts[0]}
+        name = self._module.main_input_name
+        moved: Features = self.runtime.move(joined | {name: joined[name].to(self._module.dtype)})
+        return moved
+
+
+class CtcRecognizer(_Recognizer):
+    """Takes each frame's best token. A long clip goes in windows, as in transformers' pipeline."""
+
+    def preprocess(self, given: Any) -> Clip:
+        samples, _ = _spoken(given, self.recipe)
+        if len(samples) <= _WHOLE_SECONDS * self._rate:
+            return Clip([self._features(samples)], kept=[(0, 1)])
+        size, context = _WINDOW_SECONDS * self._rate, _CONTEXT_SECONDS * self._rate
+        starts = range(0, len(samples) - 2 * context, size - 2 * context)
+        windows = [samples[start : start + size] for start in starts]
+        kept = [
+            (context / len(each) if start else 0, 1 if start == starts[-1] else 1 - context / size)
+            for start, each in zip(starts, windows, strict=True)
+        ]
+        return Clip(list(map(self._features, windows)), kept=kept)
+
+    def forward(self, batch: Sequence[Clip]) -> Outputs:
+        best = [torch.cat(list(self._logits(clip))).max(1) for clip in batch]
+        # With the logits, so that NaN is noticed and not read as a token.
+        return Outputs({"tokens": [x.indices for x in best], "logits": [x.values for x in best]})
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        return {"text": self._texts(columns["tokens"]), "logits": columns["logits"]}
+
+    def _logits(self, clip: Clip) -> Iterator[Tensor]:
+        for part, (start, end) in zip(clip.parts, clip.kept, strict=True):
+            logits = self.runtime.call(self._module, **self._on_device([part])).logits[0]
+            yield logits[round(start * len(logits)) : round(end * len(logits))]
+
+
+class DecodingRecognizer(_Recognizer):
+    """Generates the text. Whisper pads every clip to one length, so its clips can go together."""
+
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        config, self._own = self._module.config, self._module.generation_config
+        self._is_whisper = config.model_type == "whisper"
+        self._window = getattr(self._extractor, "n_samples", _WINDOW_SECONDS * self._rate)
+        has_languages = getattr(self._own, "lang_to_id", None)
+        self._takes_language = has_languages and getattr(self._own, "is_multilingual", True)
+        self._settings = _GREEDY | (recipe.generate or {})
+        if most := recipe.limits.get("max_new_tokens"):
+            self._settings["max_new_tokens"] = most
+        elif not self._own.max_new_tokens and (self._own.max_length or 0) <= 20:
+            # transformers' default would end a transcript after 20 tokens.
+            decoder = getattr(config, "decoder", config)
+            names = ("max_target_positions", "max_text_positions", "max_position_embeddings")
+            positions = [getattr(decoder, name, None) or _MOST_TOKENS for name in names]
+            self._settings["max_length"] = min(_MOST_TOKENS, *positions)
+
+    def preprocess(self, given: Any) -> Clip:
+        samples, named = _spoken(given, self.recipe)
+        language = language_token(self._own, named) if named and self._takes_language else None
+        if named and self._takes_language and not language:
+            raise UnreadableSampleError(f"the model knows no language {named!r:.40}")
+        if len(samples) > self._window and hasattr(self._own, "no_timestamps_token_id"):
+            # Whisper moves its own window on, by the timestamps that it predicts.
+            return Clip([self._features(samples, truncation=False, padding="longest")], language)
+        return Clip(list(map(self._features, _cut_at_pauses(samples, self._window))), language)
+
+    def forward(self, batch: Sequence[Clip]) -> Outputs:
+        parts = [(n, part) for n, clip in enumerate(batch) for part in clip.parts]
+        groups: dict[object, list[int]] = {}
+        for place, (n, part) in enumerate(parts):
+            key = (batch[n].language,) if self._is_padded(part) else place
+            groups.setdefault(key, []).append(place)
+        tokens: dict[int, Tensor] = {}
+        size = _CLIPS_ON_A_CPU if self.runtime.device.type == "cpu" else len(parts)
+        for group in groups.values():
+            for places in (group[start : start + size] for start in range(0, len(group), size)):
+                found = self._generate([parts[p][1] for p in places], batch[parts[places[0]][0]])
+                tokens |= zip(places, found, strict=True)
+        ordered = [tokens[place] for place in range(len(parts))]
+        return Outputs({"tokens": ordered, "parts": [len(clip.parts) for clip in batch]})
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        texts = iter(self._texts(columns["tokens"], skip_special_tokens=True))
+        return {"text": [" ".join(itertools.islice(texts, n)).strip() for n in columns["parts"]]}
+
+    def _is_padded(self, part: Features) -> bool:
+        frames = self._is_whisper and part["input_features"].shape[-1]
+        return self._is_whisper and frames == self._extractor.nb_max_frames
+
+    def _generate(self, parts: list[Features], clip: Clip) -> Tensor:
+        settings = self._settings | ({"language": clip.language} if clip.language else {})
+        if self._is_whisper and not self._is_padded(parts[0]):
+            settings["return_timestamps"] = True
+        with quiet_transformers():
+            found: Tensor = self.runtime.call(
+                self._module.generate, **self._on_device(parts), **settings
+            )
+        return found
+
+
+def _cut_at_pauses(samples: Samples, most: int) -> Iterator[Samples]:
+    """End each part at the quietest moment of its last third."""
+    step = most // 150
+    while len(samples) > most:
+        loudness = np.square(samples[100 * step : 150 * step]).reshape(50, step).sum(1)
+        end = (100 + int(loudness.argmin())) * step + step // 2
+        yield samples[:end]
+        samples = samples[end:]
+    yield samples
+
+
+class UserRecognizer(UserPredictor):
+    """Gives the function mappings that transformers' pipeline would also take."""
+
+    def input_of(self, request: Request) -> Spoken:
+        return Spoken(request["audio"], request.get("language"))
+
+    def preprocess(self, given: Any) -> dict[str, Any]:
+        samples, language = _spoken(given, self.recipe)
+        clip = {"array": samples, "sampling_rate": self.recipe.preprocess["sampling_rate"]}
+        return clip | ({"language": language} if language else {})
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        texts = [entry(each, "text") for each in columns["answers"]]
+        if others := [each for each in texts if not isinstance(each, str)]:
+            raise TrackevalError(
+                f"load.predictor's function gave {others[0]!r:.80} as `text`. Give a string."
+            )
+        return {"text": [each.strip() for each in texts]}

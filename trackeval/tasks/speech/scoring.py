@@ -1,0 +1,96 @@
+"""Error rates: the edits of all clips, over the length of all their references."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import regex
+from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
+
+from trackeval.data.normalizers import Normalize, normalizer
+from trackeval.predict.doubts import Doubt
+from trackeval.runs.records import Records
+from trackeval.stats.chance import FEWEST_SAMPLES
+from trackeval.stats.metric import Columns, Floats, Metric, log_loss
+from trackeval.summary.scoring import Scoring
+from trackeval.summary.views import Answers, SampleView, Text
+
+KIND = "speech-recognition"
+# Each is a sum over a count, as a loss is.
+METRICS = (log_loss("wer", "word_errors", "words"), log_loss("cer", "char_errors", "chars"))
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"(?=[{_UNSPACED}])\X|[^\s{_UNSPACED}]+")
+_NO_GAP = regex.compile(rf" (?=[{_UNSPACED}])|(?<=[{_UNSPACED}]) ")
+_HOPELESS = 0.9
+
+
+def words_of(text: str) -> list[str]:
+    """In a script without spaces, each character counts as a word."""
+    return text.split() if text.isascii() else _WORD.findall(text)
+
+
+def _characters(text: str) -> str:
+    text = " ".join(text.split())
+    return text if text.isascii() else _NO_GAP.sub("", text)
+
+
+def error_columns(
+    references: Sequence[str], transcripts: Sequence[str], normalize: Normalize
+) -> dict[str, Any]:
+    truths, said = (list(map(normalizer(normalize), side)) for side in (references, transcripts))
+    columns: dict[str, Any] = {"prediction": pa.array(transcripts, pa.string())}
+    for unit, split in (("word", words_of), ("char", _characters)):
+        expected = list(map(split, truths))
+        errors = map(Levenshtein.distance, expected, map(split, said))
+        columns[f"{unit}_errors"] = np.fromiter(errors, np.int64)
+        columns[f"{unit}s"] = np.fromiter(map(len, expected), np.int64)
+    return columns
+
+
+class SpeechScoring(Scoring):
+    """Records with the reference as `label_name`, the transcript as `prediction`, and counts."""
+
+    legend = "A clip is as wrong as it has word errors. Its texts are shown as they were compared."
+
+    def metrics(self) -> Sequence[Metric]:
+        return METRICS
+
+    def sample_score(self, records: Columns) -> Floats:
+        return np.asarray(-records["word_errors"] / np.maximum(1, records["words"]))
+
+    def severity(self, records: Columns) -> Floats:
+        return records["word_errors"].astype(np.float64)
+
+    def properties(self, records: Records) -> dict[str, pa.Array]:
+        return {name: records.column(name) for name in ("duration", "words") if name in records}
+
+    def view(self, row: dict[str, Any]) -> SampleView:
+        expected, got = (Text(" ".join(words)) for words in self.answers(row))
+        note = f"{row['word_errors']} error(s) in {row['words']} word(s)"
+        return SampleView(expected, got, note=note, marks_words=True, audio=row.get("audio"))
+
+    def describe(self, row: dict[str, Any]) -> dict[str, str]:
+        return {"expected": row["label_name"][:200], "got": row["prediction"][:200]}
+
+    def answers(self, row: dict[str, Any]) -> Answers:
+        return Answers(self._words(row["label_name"]), self._words(row["prediction"]))
+
+    def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
+        pairs = zip(baseline["prediction"], own["prediction"], strict=True)
+        return np.array([a == b or self._words(a) == self._words(b) for a, b in pairs], bool)
+
+    def remarks(self, records: Columns) -> list[Doubt]:
+        wer, cer = (metric(records) for metric in METRICS)
+        if len(records["words"]) < FEWEST_SAMPLES or not min(wer, 2 * cer) >= _HOPELESS:
+            return []
+        text = (
+            f"The word error rate is {wer:.2f}, hardly better than saying nothing. Check the "
+            "weights, data.language and data.normalize, and that the texts belong to the clips."
+        )
+        return [Doubt("chance", text)]
+
+    def _words(self, text: str) -> list[str]:
+        return words_of(normalizer(self.manifest.protocol["normalize"])(text))
