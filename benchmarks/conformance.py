@@ -39,6 +39,11 @@ TASKS: dict[str, tuple[Callable[[], list[str]], Builder]] = {
         partial(families_of, "SEMANTIC_SEGMENTATION", "UNIVERSAL_SEGMENTATION"),
         geometry.segmenter,
     ),
+    "instance-segmentation": (
+        partial(families_of, "INSTANCE_SEGMENTATION", "UNIVERSAL_SEGMENTATION"),
+        geometry.instance_segmenter,
+    ),
+    "keypoints": (partial(families_of, "POSE_ESTIMATION"), geometry.pose_estimator),
     "torchvision": (images.TORCHVISION.split, images.of_torchvision),
     "timm": (images.TIMM.split, images.of_timm),
     "image-classification": (partial(families_of, "IMAGE_CLASSIFICATION"), images.classifier),

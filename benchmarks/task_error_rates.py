@@ -8,6 +8,7 @@ trial draws its samples from that, so the true regression is the population's. S
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ from trackeval.runs.records import Records
 from trackeval.stats.correlation import SPEARMAN
 from trackeval.stats.paired import paired_difference
 from trackeval.tasks.detection import scoring as detection
-from trackeval.tasks.detection.boxes import Detections, Truth
+from trackeval.tasks.detection.boxes import Detections, Truth, objects
+from trackeval.tasks.detection.geometry import Geometry
+from trackeval.tasks.detection.masks.geometry import MaskGeometry
+from trackeval.tasks.detection.masks.run_lengths import as_run_lengths
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.language_modeling import scoring as language
 from trackeval.tasks.regression import scoring as regression
@@ -31,8 +35,16 @@ Model = Callable[[Generator, float], dict[str, Any]]
 """Makes the population's records for a model with so much damage, from 0 to 1."""
 
 
-def detector(random: Generator) -> Model:
+def ellipse(box: Any) -> list[list[float]]:
+    """Return the polygon that fills a box as an ellipse does."""
+    turns = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    shares = (1 + np.column_stack([np.cos(turns), np.sin(turns)])) / 2
+    return [(box[:2] + shares * box[2:]).ravel().round(2).tolist()]
+
+
+def detector(random: Generator, has_masks: bool = False) -> Model:
     """Five classes of unequal frequency; in a hard image, all boxes are placed worse."""
+    geometry, size = MaskGeometry() if has_masks else Geometry(), (560, 560)
     truths, hardness = [], random.lognormal(0, 0.5, POPULATION)
     for count in random.poisson(3, POPULATION):
         boxes = np.column_stack(
@@ -40,6 +52,9 @@ def detector(random: Generator) -> Model:
         )
         classes = random.choice(5, count, p=[0.5, 0.2, 0.15, 0.1, 0.05])
         truths.append(Truth(classes, boxes, boxes[:, 2] * boxes[:, 3], np.zeros(count, bool)))
+        if has_masks:
+            masks = objects([as_run_lengths(ellipse(box), size) for box in boxes])
+            truths[-1] = truths[-1]._replace(shapes=masks)
 
     def records(random: Generator, damage: float) -> dict[str, Any]:
         found = []
@@ -50,8 +65,12 @@ def detector(random: Generator) -> Model:
             )
             noise = random.normal(0, 4 * hard * (1 + 0.15 * damage), (len(rows), 4))
             scores = random.random(len(rows)) - np.abs(noise).mean(1) / 10
-            found.append(Detections(truth.classes[rows], np.abs(truth.boxes[rows] + noise), scores))
-        return dict(Records(pa.table(detection_columns(truths, found))))
+            boxes = np.abs(truth.boxes[rows] + noise)
+            shapes = objects(list(map(ellipse, boxes))) if has_masks else None
+            found.append(
+                geometry.found(Detections(truth.classes[rows], boxes, scores, shapes), size)
+            )
+        return dict(Records(pa.table(detection_columns(truths, found, geometry))))
 
     return records
 
@@ -121,6 +140,8 @@ SCENARIOS = {
         (SPEARMAN, regressor),
     )
 }
+
+SCENARIOS["mask_map"] = detection.METRICS[0], partial(detector, has_masks=True)
 
 
 def gains(metric: Any, old: Any, new: Any, size: int, trials: int) -> tuple[Any, Any]:

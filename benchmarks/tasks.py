@@ -11,18 +11,33 @@ import json
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.published import prepare
+from benchmarks.task_error_rates import ellipse
 from benchmarks.timing import Timing, ours, race
 
 PEERS = Path(__file__).parent / "peers"
 
 
-def write_scene(folder: Path, images: int) -> None:
+def with_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    """Put a true box's ellipse beside it as a polygon, and a detection's in its place as runs."""
+    from hotcoco.mask import fr_poly
+
+    polygons = ellipse(np.array(entry["bbox"]))
+    if "score" not in entry:
+        return entry | {"segmentation": polygons}
+    counts = fr_poly(polygons[0], 640, 640)["counts"].decode()
+    rest = {name: value for name, value in entry.items() if name != "bbox"}
+    return rest | {"segmentation": {"size": [640, 640], "counts": counts}}
+
+
+def write_scene(folder: Path, images: int, shaped: Callable[[Any], Any] = dict) -> None:
     """As COCO's validation set: 80 classes, 7 boxes and 100 detections in an image."""
     random, count = np.random.default_rng(0), round(7.3 * images)
     shares = 1 / np.arange(1, 81)
@@ -52,6 +67,7 @@ def write_scene(folder: Path, images: int) -> None:
             for n, (i, c, b) in enumerate(entries)
         ],
     }
+    truth["annotations"] = list(map(shaped, truth["annotations"]))
     (folder / "truth.json").write_text(json.dumps(truth))
     for name in ("old", "new"):
         near = np.append(np.arange(count), random.integers(count, size=100 * images - count))
@@ -64,7 +80,7 @@ def write_scene(folder: Path, images: int) -> None:
         keys = ("image_id", "category_id", "bbox", "score")
         rows = zip(*(each.tolist() for each in columns), strict=True)
         (folder / f"{name}.json").write_text(
-            json.dumps([dict(zip(keys, row, strict=True)) for row in rows])
+            json.dumps([shaped(dict(zip(keys, row, strict=True))) for row in rows])
         )
     (folder / "policy.yaml").write_text("checks: [{metric: map, max_regression: 0.05}]")
 
@@ -88,6 +104,19 @@ def coco(scratch: Path, rounds: int, images: int, with_peer: bool) -> None:
     print(f"  at most {timings['trackeval'].largest / 1e6:,.0f} MB")
     if with_peer:
         report(timings, timings["trackeval"].json()["checks"][0]["candidate"])
+
+
+def coco_masks(_: Path, scratch: Path, rounds: int) -> None:
+    write_scene(scratch, 5000, with_mask)
+    truth, results = scratch / "truth.json", scratch / "new.json"
+    contenders = {
+        "trackeval": [
+            ours("import", results, "task=instance-segmentation", f"data.source={truth}")
+        ],
+        "script": [[sys.executable, PEERS / "coco.py", truth, results, "segm"]],
+    }
+    timings = race(contenders, rounds, scratch)
+    report(timings, timings["trackeval"].json()["metrics"]["map"])
 
 
 def model(
@@ -126,6 +155,49 @@ def detection(tasks: Path, scratch: Path, rounds: int) -> None:
     )
     keys = (size, f"data.images={tasks}/coco/val2017")
     model(scratch, rounds, "detection", "facebook/detr-resnet-50", truth, "map", *keys)
+
+
+def masks(tasks: Path, scratch: Path, rounds: int) -> None:
+    """An untrained Mask R-CNN on 24 photos of COCO's, which costs what a trained one does."""
+    import torch
+    from torchvision.models.detection import maskrcnn_resnet50_fpn
+
+    torch.manual_seed(0)
+    untrained = maskrcnn_resnet50_fpn(weights_backbone=None, num_classes=91)
+    torch.optim.swa_utils.update_bn([torch.randn(2, 3, 128, 128)], untrained.backbone)
+    torch.save(untrained.state_dict(), weights := scratch / "maskrcnn.pt")
+    truth = tasks / "coco/instances-first24.json"
+    keys = (
+        "task=instance-segmentation",
+        "load.architecture=torchvision:maskrcnn_resnet50_fpn",
+        "load.args={min_size: 320, rpn_post_nms_top_n_test: 100, box_score_thresh: 0, "
+        "box_detections_per_img: 20}",
+        f"data.images={tasks}/coco/val2017",
+    )
+    model(scratch, rounds, "masks", weights, truth, "map", *keys)
+
+
+def keypoints(tasks: Path, scratch: Path, rounds: int) -> None:
+    """An untrained model of ViTPose-S's size on 81 photos' people, with keypoints made up."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    small = transformers.VitPoseBackboneConfig(hidden_size=384, out_indices=[12])
+    config = transformers.VitPoseConfig(backbone_config=small, num_labels=17)
+    transformers.VitPoseForPoseEstimation(config).save_pretrained(folder := scratch / "vitpose")
+    transformers.VitPoseImageProcessor().save_pretrained(folder)
+    truth, random = (
+        json.loads((tasks / "coco/instances.json").read_text()),
+        np.random.default_rng(0),
+    )
+    truth["annotations"] = [each for each in truth["annotations"] if each["category_id"] == 1]
+    for each in truth["annotations"]:
+        points = each["bbox"][:2] + random.random((17, 2)) * each["bbox"][2:]
+        each |= {"keypoints": np.insert(points, 2, 2, axis=1).ravel().tolist(), "num_keypoints": 17}
+    (scratch / "val2017").symlink_to(tasks / "coco/val2017")
+    (source := scratch / "person_keypoints_val2017.json").write_text(json.dumps(truth))
+    model(scratch, rounds, "keypoints", folder, source, "map", f"data.sigmas={[0.5] * 17}")
 
 
 def segmentation(tasks: Path, scratch: Path, rounds: int) -> None:
@@ -180,6 +252,9 @@ def report(timings: dict[str, Timing], value: float) -> None:
 CASES = {
     "coco": lambda _, scratch, rounds: coco(scratch, rounds, 5000, with_peer=True),
     "coco-large": lambda _, scratch, rounds: coco(scratch, rounds, 50_000, with_peer=False),
+    "coco-masks": coco_masks,
+    "masks": masks,
+    "keypoints": keypoints,
     **{
         case.__name__: case
         for case in (perplexity, entities, detection, segmentation, similarity, multi_label)

@@ -71,6 +71,7 @@ def _processor(family: str, **settings: Any) -> Any:
     small = {name: dict.fromkeys(size, 128) for name, size in sizes.items() if size}
     void = {"ignore_index": 255} if "ignore_index" in usual.valid_kwargs.__annotations__ else {}
     square = {"do_pad": True} if family.startswith("eomt") else {}  # It takes no other shape.
+    square |= {"size": _SQUARE} if family == "rf_detr" else {}  # As it is published.
     return processor_of(family, **small | void | square | settings)
 
 
@@ -187,3 +188,64 @@ def _true_masks(palette: Any, pixels: Any, output: Any) -> None:
         output.pred_masks, output.logits = masks, classes
     else:
         output.logits = masks
+
+
+def instance_segmenter(family: str) -> Iterator[Check]:
+    """Each class has a stripe of its colour, and a fourth object lies over the first two."""
+    Path("images").mkdir()
+    stripes = np.kron(np.array([[0, 1, 2]]), np.ones((192, 100), np.uint8))
+    (image := Image.fromarray(_COLOURS[stripes])).save("images/0.png")
+    objects = [
+        {"image_id": 0, "category_id": n, "segmentation": [[a, 0, b, 0, b, 192, a, 192]]}
+        for n, a, b in ((0, 0, 100), (1, 100, 200), (2, 200, 300), (0, 0, 200))
+    ]
+    kind = "Instance" if family in families_of("INSTANCE_SEGMENTATION") else "Universal"
+    model = _built(f"AutoModelFor{kind}Segmentation", family, image)
+    run = partial(score, "instance-segmentation", write_coco([image], objects))
+    for name in ("default", "padded"):
+        processor = _processor(family, **_SEGMENTATION[name])
+        try:
+            pixels = processor(image, return_tensors="pt").pixel_values
+        except TypeError:  # The processor takes no size of this form.
+            continue
+        if (name == "padded" and pixels.shape[2:] != (128, 128)) or not _can_run(
+            model, pixels, name
+        ):
+            continue
+        target = partial(_true_instances, _palette(processor, np.arange(3)))
+        yield name, at_least(0.9, "map", partial(_with_targets, model, target, run))
+
+
+def _true_instances(palette: Any, pixels: Any, output: Any) -> None:
+    distances = (pixels[:, None] - palette[:, :, None, None]).square().sum(2)
+    stripes = one_hot(distances.min(1).indices, 3).permute(0, 3, 1, 2)
+    masks = 40.0 * torch.cat([stripes, stripes[:, :1] + stripes[:, 1:2]], 1) - 20
+    has_queries = "masks_queries_logits" in output
+    count = output["class_queries_logits" if has_queries else "logits"].shape[-1]
+    classes = 40.0 * one_hot(torch.tensor([[0, 1, 2, 0]]), count) - 20
+    if has_queries:
+        output.masks_queries_logits, output.class_queries_logits = masks, classes
+    else:
+        output.pred_masks, output.logits = masks, classes
+
+
+def pose_estimator(family: str) -> Iterator[Check]:
+    """The true keypoints are the library's own answers, and must be met within half a pixel."""
+    images, boxes, objects = photos(), [[5.0, 10, 40, 60], [30.0, 5, 45, 70]], []
+    processor = processor_of(family, size={"height": 64, "width": 48})
+
+    def output_for(model: Any, image: Image.Image) -> Any:
+        return model(processor(image, boxes=[boxes], return_tensors="pt").pixel_values)
+
+    run = partial(output_for, image=images[0])
+    model = build("AutoModelForPoseEstimation", family, run, id2label=dict(enumerate(NAMES)))
+    for number, image in enumerate(images):
+        output = output_for(model.requires_grad_(False), image)
+        (poses,) = processor.post_process_pose_estimation(output, boxes=[boxes])
+        for box, pose in zip(boxes, poses, strict=True):
+            points = np.insert(pose["keypoints"].numpy(), 2, 2, axis=1).ravel().tolist()
+            objects.append({"image_id": number, "category_id": 1, "bbox": box, "keypoints": points})
+    keys = ("keypoints", write_coco(images, objects), "data.sigmas=[0.02, 0.02, 0.02]")
+    for size in (1, 2):
+        run = partial(score, *keys, f"evaluate.batch_size={size}")
+        yield f"batches of {size}", at_least(0.9999, "map", run)

@@ -53,6 +53,14 @@ _NEEDED: dict[str, dict[str, Any]] = {
     "luke": {"entity_vocab_size": 8},
     "mistral4": {"head_dim": 64},
     "xmod": {"default_language": "en_XX"},
+    "vitpose": {
+        "backbone_config": {"model_type": "vitpose_backbone", "image_size": [64, 48]}
+        | {"hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2, "out_indices": [2]}
+    },
+    "sapiens2": {
+        "num_key_value_heads_per_layer": [2, 2],
+        "head_config": {"upsample_out_channels": [16], "conv_out_channels": [16]},
+    },
     "eomt": {"num_blocks": 1},
     "eomt_dinov3": {"num_blocks": 1},
     "beit": {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "add_fpn": True},

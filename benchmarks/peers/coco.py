@@ -1,4 +1,4 @@
-"""One evaluation with pycocotools: python coco.py ANNOTATIONS RESULTS"""
+"""One evaluation with pycocotools: python coco.py ANNOTATIONS RESULTS [bbox|segm]"""
 
 import sys
 
@@ -6,7 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 truth = COCO(sys.argv[1])
-evaluation = COCOeval(truth, truth.loadRes(sys.argv[2]), "bbox")
+evaluation = COCOeval(truth, truth.loadRes(sys.argv[2]), (*sys.argv[3:], "bbox")[0])
 evaluation.evaluate()
 evaluation.accumulate()
 evaluation.summarize()

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,19 @@ class Detector(torch.nn.Linear):
         found = [super(Detector, self).forward(image[:, 0, 0] - 0.5) for image in images]
         box, labels = torch.tensor([[4.0, 4, 20, 20]]), torch.tensor([1])
         return [{"boxes": box + 8 * x, "labels": labels, "scores": x[:1].sigmoid()} for x in found]
+
+class Masker(Detector):
+    def forward(self, images):
+        found, places = super().forward(images), torch.arange(32)
+        for each in found:
+            x, y, right, bottom = each["boxes"][0]
+            rows, columns = (places >= y) & (places < bottom), (places >= x) & (places < right)
+            each["masks"] = (rows[:24, None] & columns)[None, None].float()
+        return found
+
+class Poser(Detector):
+    def forward(self, images):
+        return [x | {"keypoints": x["boxes"].view(1, 2, 2)} for x in super().forward(images)]
 """
 
 
@@ -76,17 +90,21 @@ def _texts(kind, columns, **config):
     return Example({"source": "val.jsonl"}, {"text": texts[0]})
 
 
-def detection():
-    files, request = _images("Detector")
+def detection(net="Detector", **data):
+    files, request = _images(net)
+    shapes = {"segmentation": [[4, 4, 20, 4, 20, 20, 4, 20]], "keypoints": [4, 4, 2, 20, 20, 2]}
+    size, box = {"width": 32, "height": 24}, {"category_id": 1, "bbox": [4, 4, 16, 16]} | shapes
     truth = {
-        "images": [{"id": n, "file_name": f, "folder": _site(n)} for n, f in enumerate(files)],
-        "annotations": [
-            {"image_id": n, "category_id": 1, "bbox": [4, 4, 16, 16]} for n in range(SAMPLES)
+        "images": [
+            {"id": n, "file_name": f, "folder": _site(n)} | size for n, f in enumerate(files)
         ],
+        "annotations": [{"image_id": n} | box for n in range(SAMPLES)],
         "categories": [{"id": 1, "name": "box"}],
     }
     Path("val.json").write_text(json.dumps(truth))
-    return Example({"source": "val.json", "classes": ["none", "box"]}, request, "nets.py:Detector")
+    return Example(
+        {"source": "val.json", "classes": ["none", "box"]} | data, request, f"nets.py:{net}"
+    )
 
 
 def segmentation():
@@ -180,6 +198,8 @@ def speech_recognition():
 
 EXAMPLES = {
     "object-detection": detection,
+    "instance-segmentation": partial(detection, "Masker"),
+    "keypoints": partial(detection, "Poser", sigmas=[0.1, 0.2]),
     "segmentation": segmentation,
     "regression": regression,
     "multi-label": multi_label,

@@ -28,6 +28,7 @@ _ANCHORS = {
     "ssdlite": ("module_list.0.1.bias", 6),
 }
 """For each one-stage detector, a tensor with a value for each class and anchor, and the anchors."""
+_COCO_KEYPOINTS = 17
 _WITHOUT_EPSILON = re.compile(r"torchvision:(\w+rcnn|retinanet)_resnet50_fpn")
 
 
@@ -102,6 +103,8 @@ def _implied_args(architecture: str, weights: Mapping[str, Any]) -> dict[str, An
     for name, tensor in weights.items():
         if name.endswith("box_predictor.cls_score.weight"):
             implied["num_classes"] = len(tensor)
+        elif name.endswith("kps_score_lowres.bias") and len(tensor) != _COCO_KEYPOINTS:
+            implied["num_keypoints"] = len(tensor)
         elif "aux_classifier." in name:
             implied["aux_loss"] = True
         elif "ssdlite" in architecture and "backbone.features." in name and 960 in tensor.shape:

@@ -71,7 +71,12 @@ TIED_QUERIES = (
 )
 UNSCORED_OUTPUTS = (
     "Only the boxes were scored, but the detections of {} image(s) also have masks or keypoints. "
-    "If boxes are all that you ship, allow this doubt in the policy."
+    "Set task to instance-segmentation or keypoints. If boxes are all that you ship, allow this "
+    "doubt in the policy."
+)
+UNSCORED_SHAPES = (
+    "The detections of {} image(s) have both masks and keypoints, and a task scores one of them. "
+    "Gate the other too, and allow this doubt in the policy."
 )
 UNLISTED_CLASSES = (
     "{} detection(s) have names that the annotations lack, and were left out. If those are other "
@@ -88,6 +93,7 @@ _COUNTED = {
     UNKNOWN_TOKENS: ("tokenizer", 0.1),
     TIED_QUERIES: ("chance", 0.1),
     UNSCORED_OUTPUTS: ("unscored-outputs", 0.0),
+    UNSCORED_SHAPES: ("unscored-outputs", 0.0),
 }
 
 

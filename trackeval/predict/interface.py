@@ -15,6 +15,8 @@ ColumnType = Literal[
     "vector",
     "strings",
     "matrix",
+    "matrices",
+    "run_lengths",
     "messages",
     "list",
     "integer",

@@ -15,6 +15,7 @@ from .predictor import Predictor, Request
 _BATCH_SIZE = 32
 _SECOND_TEXTS = ("text_pair", "passage")
 _TYPES: dict[str, tuple[Any, str]] = {
+    "matrix": (list | tuple | np.ndarray, "a list of lists of numbers"),
     "binary": (str | os.PathLike | bytes | Image.Image, "a path, bytes or a PIL image"),
     "string": (str, "a text"),
     "strings": (list | tuple | np.ndarray, "a list of texts"),

@@ -13,8 +13,10 @@ from mlflow.types.schema import (
     Array,
     ColSpec,
     DataType,
+    Object,
     ParamSchema,
     ParamSpec,
+    Property,
     Schema,
     TensorSpec,
 )
@@ -83,4 +85,6 @@ def _type(kind: str) -> Any:
         return Array(AnyType()) if kind == "list" else AnyType()
     vector = Array(DataType.double)
     arrays = {"vector": vector, "matrix": Array(vector), "strings": Array(DataType.string)}
+    mask = [Property("size", Array(DataType.long)), Property("counts", DataType.string)]
+    arrays |= {"matrices": Array(Array(vector)), "run_lengths": Array(Object(mask))}
     return arrays.get(kind) or DataType[kind]

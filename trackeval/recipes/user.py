@@ -1,5 +1,6 @@
 """Trying the function of `load.predictor` on a few inputs, to see what it answers."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from trackeval.recipes.job_model import JobModel
 from trackeval.utils.files import natural_key
 
 _DECODING = {"exif", "channels"}
+_MOST_NUMBERS = 20_000
 
 
 def user_draft(model: JobModel, options: DataOptions, schema: DataSchema) -> Recipe:
@@ -59,6 +61,8 @@ def _flat(answer: Answer) -> Tensor:
 
 
 def _numbers_in(value: Any) -> Iterator[float]:
+    if isinstance(value, Tensor | np.ndarray) and value.ndim > 1:  # Of masks, a sample will do.
+        value = value.reshape(-1)[:: 1 + math.prod(value.shape) // _MOST_NUMBERS]
     value = value.tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
     if isinstance(value, Mapping):
         value = [value[name] for name in sorted(value, key=str)]

@@ -10,6 +10,8 @@ from trackeval.summary.scoring import Scoring
 from trackeval.tasks.classification import Classification
 from trackeval.tasks.custom import CustomTask
 from trackeval.tasks.detection import Detection
+from trackeval.tasks.detection.keypoints import Keypoints
+from trackeval.tasks.detection.masks import InstanceSegmentation
 from trackeval.tasks.language_modeling import LanguageModeling
 from trackeval.tasks.multi_label import MultiLabel
 from trackeval.tasks.multiple_choice import MultipleChoice
@@ -31,6 +33,8 @@ TASKS: dict[str, TaskSpec[Any]] = {
     "text-classification": Classification("texts"),
     "classification": Classification("tensors"),
     "object-detection": Detection(),
+    "instance-segmentation": InstanceSegmentation(),
+    "keypoints": Keypoints(),
     "segmentation": Segmentation(),
     "regression": Regression(),
     "multi-label": MultiLabel(),

@@ -46,12 +46,17 @@ def record_answer(model: JobModel, manifest: Manifest) -> None:
 
 def as_stored(answer: Mapping[str, Any]) -> dict[str, Any]:
     """Return the answer as JSON, in which a mask's mean value stands for the mask."""
-    return {
-        name: np.asarray(Image.open(io.BytesIO(value))).mean().item()
-        if isinstance(value, bytes)
-        else np.asarray(value).tolist()
-        for name, value in answer.items()
-    }
+    return {name: _stored(value) for name, value in answer.items()}
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return np.asarray(Image.open(io.BytesIO(value))).mean().item()
+    if isinstance(value, list) and value and isinstance(value[0], dict):  # Run lengths.
+        from hotcoco.mask import area
+
+        return [area(each) / math.prod(each["size"]) for each in value]
+    return np.asarray(value).tolist()
 
 
 def differences(

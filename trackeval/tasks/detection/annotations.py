@@ -1,5 +1,6 @@
 """Telling which tool's annotations `data.source` holds, and which of them are the split's."""
 
+import re
 from pathlib import Path
 
 from trackeval.data.class_lists import given_classes
@@ -12,6 +13,7 @@ from trackeval.predict.text_files import read_json_value
 from trackeval.tasks.detection.boxes import Annotations
 from trackeval.tasks.detection.coco import read_coco
 from trackeval.tasks.detection.cvat import read_cvat
+from trackeval.tasks.detection.geometry import Geometry
 from trackeval.tasks.detection.image_paths import find_images
 from trackeval.tasks.detection.label_studio import read_label_studio
 from trackeval.tasks.detection.options import DetectionOptions
@@ -23,14 +25,14 @@ _VOC_FOLDERS = ("Annotations", "annotations")
 _NO_BOXES = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_", "labels_")
 
 
-def read_annotations(options: DetectionOptions) -> Annotations:
+def read_annotations(options: DetectionOptions, geometry: Geometry) -> Annotations:
     source, images = Path(options.source), Path(options.images) if options.images else None
     if images and not images.is_dir():
         raise TrackevalError(f"{images}: no such folder. Check data.images.")
     if not source.exists():
         raise TrackevalError(f"{source}: no such folder or file. Check data.source.")
     splits, is_upright = SplitChoice(options.split), stated_exif(options.preprocess) is not False
-    yolo = YoloReader(images, given_classes(options.classes), splits, is_upright)
+    yolo = YoloReader(images, given_classes(options.classes), splits, is_upright, geometry)
     found = (_read_file if source.is_file() else _read_folder)(source, splits, yolo)
     if source.is_dir() and not found.is_listed:
         splits.refuse_mixed(found.source, (image.id for image in found.images))
@@ -39,7 +41,8 @@ def read_annotations(options: DetectionOptions) -> Annotations:
     if found.format == "COCO" and found.upright_in and is_upright:
         _turn_sizes(found)
     found.settings[:0] = splits.settings(source)
-    return found.finish(options.ignore)
+    geometry.prepare(found, options.ignore)
+    return found.finish(options.ignore, has_shapes=bool(geometry.fields))
 
 
 def _turn_sizes(found: Annotations) -> None:
@@ -65,7 +68,9 @@ def _read_file(path: Path, splits: SplitChoice, yolo: YoloReader) -> Annotations
     is_tasks = isinstance(document, list) and any(
         isinstance(task, dict) and "data" in task for task in document[:1]
     )
-    return read_label_studio(path, document) if is_tasks else read_coco(path, document)
+    if is_tasks:
+        return read_label_studio(path, document)
+    return read_coco(path, document, yolo.geometry.fields)
 
 
 def _read_folder(folder: Path, splits: SplitChoice, yolo: YoloReader) -> Annotations:
@@ -80,7 +85,7 @@ def _read_folder(folder: Path, splits: SplitChoice, yolo: YoloReader) -> Annotat
             return read_voc(splits.folder(each, like=yolo.images), splits)
     if _has_labels(labels := swapped(folder, "images", "labels") or folder / "labels"):
         return yolo.from_folder(splits.folder(labels, like=yolo.images))
-    if files := _coco_files(folder / "annotations"):
+    if files := _coco_files(folder / "annotations", yolo.geometry):
         return _read_file(_one_of(files, splits), splits, yolo)
     if (part := splits.folder(folder)) != folder:
         return _read_folder(part, splits, yolo)
@@ -99,7 +104,7 @@ def _read_loose_files(folder: Path, splits: SplitChoice, yolo: YoloReader) -> An
         return read_voc(folder, splits)
     if len(lists := _image_lists(folder)) == 1:
         return yolo.from_list(lists[splits.choose(folder, lists)])
-    files = _coco_files(folder) or sorted(folder.glob("*/_annotations.coco.json"))
+    files = _coco_files(folder, yolo.geometry) or sorted(folder.glob("*/_annotations.coco.json"))
     if _has_labels(folder) and (not files or _has_labelled_images(folder)):
         return yolo.from_folder(folder)
     if files:
@@ -132,12 +137,15 @@ def _image_lists(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in paths if any(map(is_image_name, listed_names(path)[:1]))}
 
 
-def _coco_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.json") if not path.name.startswith(_NO_BOXES))
+def _coco_files(folder: Path, geometry: Geometry) -> list[Path]:
+    paths = sorted(folder.glob("*.json"))
+    if own := [path for path in paths if path.name.startswith(geometry.file_prefix or ())]:
+        return own
+    return [path for path in paths if not path.name.startswith(_NO_BOXES)]
 
 
 def _one_of(files: list[Path], splits: SplitChoice) -> Path:
-    by_split = {path.stem.removeprefix("instances_"): path for path in files}
+    by_split = {re.sub("^(instances|person_keypoints)_", "", path.stem): path for path in files}
     if len(by_split) == len(files) and any(map(kind_of, by_split)):
         return by_split[splits.choose(files[0].parent, by_split)]
     if len(files) > 1:

@@ -1,7 +1,9 @@
 """An image's true boxes and its detections, and a whole data set's annotations."""
 
 import cmath
+import json
 import math
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,14 +34,19 @@ class Truth(NamedTuple):
     boxes: Floats
     areas: Floats
     crowds: NDArray[np.bool_]
+    shapes: Any = None
+    """An array with each object's mask or keypoints, if those are what is compared."""
 
     def take(self, rows: NDArray[Any]) -> "Truth":
-        return Truth._make(each[rows] for each in self)
+        return Truth._make(None if each is None else each[rows] for each in self)
 
     def label(self) -> str:
         """The record's `label_name`: the same for the same boxes, in whatever order."""
         own_areas = np.where(np.isclose(self.areas, self.boxes[:, 2:].prod(1), 1e-3), 0, self.areas)
         table = np.column_stack([self.classes, self.boxes, own_areas, self.crowds]).round(1) + 0.0
+        if self.shapes is not None:
+            checksums = [zlib.crc32(json.dumps(each).encode()) for each in self.shapes]
+            table = np.column_stack([table, checksums])
         return f"{len(table)} box(es) {content_hash(table[np.lexsort(table.T)].tobytes())[:16]}"
 
 
@@ -49,9 +56,10 @@ class Detections(NamedTuple):
     classes: NDArray[np.intp]
     boxes: Floats
     scores: Floats
+    shapes: Any = None
 
     def take(self, rows: NDArray[Any]) -> "Detections":
-        return Detections._make(each[rows] for each in self)
+        return Detections._make(None if each is None else each[rows] for each in self)
 
 
 class Box(NamedTuple):
@@ -61,6 +69,12 @@ class Box(NamedTuple):
     box: Sequence[float]
     area: float | None = None
     is_crowd: bool = False
+    shape: Any = None
+
+
+def objects(values: Sequence[Any]) -> NDArray[np.object_]:
+    """Make an array of one axis, whatever the values are."""
+    return np.fromiter(values, object, len(values))
 
 
 def around(xs: Sequence[float], ys: Sequence[float]) -> list[float]:
@@ -102,6 +116,8 @@ class Annotations:
     format: str
     category_ids: dict[Any, str] = field(default_factory=dict)
     """COCO's number for each."""
+    categories: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What else is said of each class, by its name: its `keypoints`, `skeleton` and `sigmas`."""
     lists_classes: bool = True
     """False if only those with boxes are known, as in VOC's files."""
     root: Path | None = None
@@ -123,7 +139,7 @@ class Annotations:
         words = self.source.stem.replace("-", "_").replace(".", "_").split("_")
         self.subset = next(filter(kind_of, words[::-1]), "")
 
-    def finish(self, ignore: Sequence[str]) -> "Annotations":
+    def finish(self, ignore: Sequence[str], *, has_shapes: bool) -> "Annotations":
         """Leave out the ignored classes, check the boxes, and number the classes."""
         if not self.images:
             raise TrackevalError(f"{self.source}: describes no image. Check data.source.")
@@ -133,7 +149,7 @@ class Annotations:
         if left_out := sum(self.counts.pop(name, 0) for name in ignore):
             self.warnings.append(f"Left out {left_out} box(es) whose class is in data.ignore.")
         index = {name: number for number, name in enumerate(self.classes)}
-        self.truths = {image.id: _truth(image, index) for image in self.images}
+        self.truths = {image.id: _truth(image, index, has_shapes) for image in self.images}
         if len(self.truths) < len(self.images):
             (twice, _), *_ = Counter(image.id for image in self.images).most_common(1)
             raise TrackevalError(f"{self.source}: has the image {twice} twice. Remove one.")
@@ -164,7 +180,7 @@ class Annotations:
         return {"id": image.id, "label_name": self.truths[image.id].label(), **image.columns}
 
 
-def _truth(image: AnnotatedImage, index: dict[str, int]) -> Truth:
+def _truth(image: AnnotatedImage, index: dict[str, int], has_shapes: bool) -> Truth:
     kept = [box for box in image.boxes if box.name in index]
     boxes = np.array([box.box for box in kept], np.float64).reshape(-1, 4)
     if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= 0).all()):
@@ -177,6 +193,7 @@ def _truth(image: AnnotatedImage, index: dict[str, int]) -> Truth:
         boxes,
         np.array(areas, np.float64),
         np.array([box.is_crowd for box in kept], bool),
+        objects([box.shape for box in kept]) if has_shapes else None,
     )
 
 

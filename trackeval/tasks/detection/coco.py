@@ -1,6 +1,6 @@
 """Annotations in COCO's JSON format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ _IGNORED = {"id", "info", "licenses", "type", "supercategory", "ignore", "date_c
 LABEL_STUDIO = "Label Studio"
 
 
-def read_coco(path: Path, document: Any) -> Annotations:
+def read_coco(path: Path, document: Any, fields: Sequence[str]) -> Annotations:
+    """`fields` are those of an annotation that become its shape."""
     parts = ("images", "annotations", "categories")
     if not isinstance(document, dict) or not all(isinstance(document.get(n), list) for n in parts):
         raise TrackevalError(
@@ -35,6 +36,7 @@ def read_coco(path: Path, document: Any) -> Annotations:
             x, y, width, height = map(float, entry.pop("bbox", None) or _outline(entry))
             area = None if (given := entry.pop("area", None)) is None else float(given)
             is_crowd = bool(int(entry.pop("iscrowd", None) or 0))
+            shape = {name: entry.pop(name) for name in fields if name in entry} or None
             unread.update(name for name, value in entry.items() if value)
         if image not in by_id or category not in names:
             what = f"image {image}" if image not in by_id else f"category {category}"
@@ -42,9 +44,12 @@ def read_coco(path: Path, document: Any) -> Annotations:
                 f"{path}: annotation {number + 1} is of the {what}, which the file does not list. "
                 "Add it, or remove the annotation."
             )
-        by_id[image].boxes.append(Box(names[category], (x, y, width, height), area, is_crowd))
+        by_id[image].boxes.append(
+            Box(names[category], (x, y, width, height), area, is_crowd, shape)
+        )
     listed = list(dict.fromkeys(names.values()))
     found = Annotations(path, images, listed, "COCO", names, is_listed=True)
+    found.categories = {str(each["name"]): each for each in document["categories"]}
     found.unread = unread - _IGNORED
     if isinstance(info := document.get("info"), dict) and info.get("contributor") == LABEL_STUDIO:
         found.upright_in = LABEL_STUDIO
@@ -52,8 +57,12 @@ def read_coco(path: Path, document: Any) -> Annotations:
 
 
 def _outline(entry: dict[str, Any]) -> list[float]:
-    """Return the box around an annotation's polygons."""
-    if not isinstance(polygons := entry.get("segmentation"), list) or not polygons:
+    """Return the box around an annotation's polygons or run lengths."""
+    if isinstance(polygons := entry.get("segmentation"), dict):
+        from hotcoco.mask import to_bbox
+
+        return list(to_bbox(polygons))
+    if not isinstance(polygons, list) or not polygons:
         raise KeyError("bbox")
     points = [float(value) for polygon in polygons for value in polygon]
     return around(points[::2], points[1::2])

@@ -1,7 +1,6 @@
 """Annotated image files, and the user's own data set of images and boxes."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from trackeval.data.class_lists import loose
 from trackeval.data.composed import WHOLE_IMAGES, ComposedDataset, Targets
@@ -31,35 +29,39 @@ from trackeval.predict.whole_images import WholeImagePredictor
 from trackeval.recipes.job_model import JobModel
 from trackeval.stats.metric import Floats
 from trackeval.tasks.detection.annotations import read_annotations
-from trackeval.tasks.detection.boxes import Annotations, Detections, Truth
+from trackeval.tasks.detection.boxes import Annotations, Box, Detections, Truth, objects
+from trackeval.tasks.detection.geometry import Geometry, ImageSize
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.scoring import KIND
 
 _MOST_IDS = 100_000
 _OTHER_CLASS = "{} detection(s) are of classes that the annotations lack, and were left out."
 
 
-def open_data(model: JobModel, options: DetectionOptions, items: Items | None) -> OpenedData:
+def open_data(
+    model: JobModel, options: DetectionOptions, items: Items | None, geometry: Geometry
+) -> OpenedData:
     if items:
-        return _open_items(items, options)
-    truth = read_annotations(options)
+        return _open_items(items, options, geometry)
+    truth = read_annotations(options, geometry)
     listed, frame = _listed(truth, options)
     source = ListedSource(listed, options.limit)
     inputs = ImageFiles(source, options, model.runtime.decoding)
 
     def read_for(predictor: Predictor) -> Dataset:
-        return ComposedDataset(source, inputs, AnnotatedBoxes(truth, predictor.recipe), predictor)
+        targets = AnnotatedBoxes(truth, predictor.recipe, geometry)
+        return ComposedDataset(source, inputs, targets, predictor)
 
     schema = replace(inputs.schema(), labels=_numbered_classes(truth))
     return OpenedData(schema, read_for, frame.apply(options))
 
 
-def _open_items(items: Items, options: DetectionOptions) -> OpenedData:
+def _open_items(items: Items, options: DetectionOptions, geometry: Geometry) -> OpenedData:
     source, inputs = ItemSource(items), PairedImages(items)
 
     def read_for(predictor: Predictor) -> Dataset:
-        return ComposedDataset(source, inputs, ItemBoxes(options.ignore, predictor), predictor)
+        targets = ItemBoxes(options.ignore, predictor, geometry)
+        return ComposedDataset(source, inputs, targets, predictor)
 
     return OpenedData(inputs.schema(), read_for)
 
@@ -92,10 +94,13 @@ def _numbered_classes(truth: Annotations) -> DataLabels:
 class _Boxes(Targets):
     """Each image's target is its `Truth`. A detection's class is matched to the data's by name."""
 
-    kind, batch_size = KIND, WHOLE_IMAGES
     _of_other_classes = _OTHER_CLASS
 
-    def __init__(self, classes: list[str], context: str) -> None:
+    def __init__(
+        self, classes: list[str], context: str, recipe: Recipe, geometry: Geometry
+    ) -> None:
+        self.kind, self.batch_size = geometry.kind, geometry.batch_size or WHOLE_IMAGES
+        self._geometry, self._gives_boxes = geometry, recipe.preprocess.get("boxes", False)
         self._classes, self._context = classes, context
         self._exact = {name: number for number, name in enumerate(classes)}
         self._similar = {loose(name): number for number, name in enumerate(classes)}
@@ -103,29 +108,46 @@ class _Boxes(Targets):
 
     def describe(self, info: DataInfo) -> None:
         info.manifest, info.data["context"] = {"classes": self._classes}, self._context
+        info.manifest |= self._geometry.manifest
+        info.protocol |= self._geometry.protocol | ({"boxes": "true"} if self._gives_boxes else {})
+
+    def ask(self, given: Any, sample: Sample) -> Any:
+        """A model that finds no objects itself is given the true ones' corners and classes."""
+        if not self._gives_boxes:
+            return given
+        truth = sample.target.take(self._geometry.counted(sample.target))
+        corners = truth.boxes.reshape(-1, 2, 2).cumsum(1).reshape(-1, 4)
+        return given, corners, [self._classes[number] for number in truth.classes]
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
-        images = zip(*(predictions[name] for name in ("labels", "boxes", "scores")), strict=True)
-        found = [self._detections(batch.notes, *image) for image in images]
-        return detection_columns(batch.targets, found)
+        found = [self._detections(batch, predictions, n) for n in range(len(batch.samples))]
+        return detection_columns(batch.targets, found, self._geometry)
 
     def _find(self, name: str) -> int:
         return self._exact.get(name, self._similar.get(loose(name), -1))
 
-    def _detections(
-        self, notes: Counter[str], labels: list[str], corners: Tensor, scores: Tensor
-    ) -> Detections:
+    def _detections(self, batch: Batch, predictions: Predictions, place: int) -> Detections:
+        labels, corners, scores = (predictions[n][place] for n in ("labels", "boxes", "scores"))
+        row, column = batch.samples[place].row, self._geometry.column
         classes = np.array(list(map(self._number, labels)), np.intp)
         if others := int((classes < 0).sum()):
-            notes[self._of_other_classes] += others
-        return Detections(classes, _with_sizes(corners.numpy()), scores.numpy()).take(classes >= 0)
+            batch.notes[self._of_other_classes] += others
+        shapes = objects(predictions[column][place]) if column else None
+        found = Detections(classes, _with_sizes(corners.numpy()), scores.numpy(), shapes)
+        try:
+            return self._geometry.found(found.take(classes >= 0), (row["height"], row["width"]))
+        except ValueError as error:
+            raise TrackevalError(
+                f"{row.get('image') or 'Sample ' + str(row['id'])}: a detection {error}. Check "
+                f"that the model gives its {column} as the annotations have them."
+            ) from None
 
 
 class AnnotatedBoxes(_Boxes):
     """The boxes that COCO's, VOC's or YOLO's files describe."""
 
-    def __init__(self, truth: Annotations, recipe: Recipe) -> None:
-        super().__init__(truth.classes, truth.context)
+    def __init__(self, truth: Annotations, recipe: Recipe, geometry: Geometry) -> None:
+        super().__init__(truth.classes, truth.context, recipe, geometry)
         self._truths, self._images = truth.truths, {image.id: image for image in truth.images}
         self._is_turned = recipe.preprocess.get("exif", False)
         if not (names := recipe.classes):  # A user's function, whose names show only as it runs.
@@ -155,26 +177,26 @@ class AnnotatedBoxes(_Boxes):
 class ItemBoxes(_Boxes):
     """Pairs of an image and a mapping with `boxes` and `labels`, as torchvision trains on."""
 
-    def __init__(self, ignore: list[str], predictor: Predictor) -> None:
+    def __init__(self, ignore: list[str], predictor: Predictor, geometry: Geometry) -> None:
         self._names = predictor.recipe.classes or []
         decoder = predictor.inputs if isinstance(predictor, WholeImagePredictor) else predictor
         self._pixels = decoder.preprocess
         if not self._names:
             raise UsageError("Set data.classes to the names of the numbers in the data's `labels`.")
         classes = sorted(set(self._names) - set(ignore))
-        super().__init__(classes, json_digest(classes))
+        super().__init__(classes, json_digest(classes), predictor.recipe, geometry)
 
     def read(self, sample: Sample) -> None:
         image, target = image_and_target(sample.input)
         remedy = (
             "Give (image, target), with `boxes` as x1, y1, x2, y2 and `labels` of data.classes."
         )
-        with blamed_on(f"Reading the boxes of sample {sample.id}", remedy):
-            sample.target = self._truth(target)
-        height, width = self._pixels(image).shape[-2:]
+        (height, width), what = self._pixels(image).shape[-2:], self._geometry.column or "boxes"
+        with blamed_on(f"Reading the {what} of sample {sample.id}", remedy):
+            sample.target = self._truth(target, (height, width))
         sample.row |= {"label_name": sample.target.label(), "width": width, "height": height}
 
-    def _truth(self, target: Any) -> Truth:
+    def _truth(self, target: Any, size: ImageSize) -> Truth:
         boxes = _with_sizes(np.asarray(target["boxes"], np.float64).reshape(-1, 4))
         if (boxes[:, 2:] < 0).any():
             raise ValueError("a box ends before it starts")
@@ -182,7 +204,15 @@ class ItemBoxes(_Boxes):
         classes = np.array([self._exact.get(name, -1) for name in names], np.intp)
         areas = np.asarray(target.get("area", boxes[:, 2] * boxes[:, 3]), np.float64)
         crowds = np.asarray(target.get("iscrowd", np.zeros(len(boxes)))).astype(bool)
-        return Truth(classes, boxes, areas, crowds).take(classes >= 0)
+        truth, geometry = Truth(classes, boxes, areas, crowds), self._geometry
+        if geometry.column:
+            shapes = ({geometry.fields[0]: each} for each in target[geometry.column])
+            stated = areas.tolist() if "area" in target else [None] * len(areas)
+            given = zip(names, boxes, stated, crowds, shapes, strict=True)
+            whole = [geometry.true(Box(*each), size) for each in given]
+            areas = np.array([each.area for each in whole], np.float64)
+            truth = truth._replace(areas=areas, shapes=objects([each.shape for each in whole]))
+        return truth.take(classes >= 0)
 
 
 def _with_sizes(corners: Floats) -> Floats:

@@ -13,36 +13,42 @@ from trackeval.data.dataset import in_batches
 from trackeval.data.photos import Photos
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.doubts import UNSCORED_OUTPUTS, Doubt, Remark, counted
+from trackeval.predict.doubts import UNSCORED_OUTPUTS, UNSCORED_SHAPES, Doubt, Remark, counted
 from trackeval.predict.text_files import read_json_value
 from trackeval.runs.records import Records, joined
 from trackeval.tasks.detection.annotations import read_annotations
-from trackeval.tasks.detection.boxes import Annotations, Detections
+from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Detections, objects
 from trackeval.tasks.detection.coco import key, reading
+from trackeval.tasks.detection.geometry import Geometry
 from trackeval.tasks.detection.image_paths import tails
 from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.detection.options import DetectionOptions
-from trackeval.tasks.detection.scoring import KIND, boxes_found, finds_hardly_any, has_other_classes
+from trackeval.tasks.detection.scoring import boxes_found, finds_hardly_any, has_other_classes
 from trackeval.tasks.detection.voc import PASCAL_CLASSES
 from trackeval.tasks.spec import Imported
 
 _IMAGES_AT_ONCE = 250
 _CLEARLY_MORE = 3
-_NOT_SCORED = {"segmentation", "keypoints"}
+_SHAPES = {"segmentation", "keypoints"}
+_OWN_AREAS = (
+    "The boxes in {} were not read: detections are as large as their {}. pycocotools would take "
+    "each box's area, which changes the AP for each size and nothing else."
+)
 _AS_PLACES = "No image_id is an image's name, so they were taken as places, from 1."
 
 
-def read_results(path: Path, options: DetectionOptions) -> Imported:
+def read_results(path: Path, options: DetectionOptions, geometry: Geometry) -> Imported:
     if Path(options.source) == path.absolute():
         raise UsageError("Detections need their annotations. Name them as data.source=….")
-    truth = read_annotations(options)
+    truth = read_annotations(options, geometry)
     warnings = list(truth.warnings)
-    images, categories, values = _read(path, warnings)
+    images, categories, values, shapes = _read(path, geometry, warnings)
     ways = _image_rows(path, list(images.index), truth, warnings)
     names = _class_names(path, list(categories.index), truth, options, warnings)
     numbers = {name: number for number, name in enumerate(truth.classes)}
     classes = np.array([numbers.get(name, -1) for name in names], np.intp)[categories.codes]
-    tables = [_table(truth, way.rows[images.codes], classes, values) for way in ways]
+    found = Detections(classes, values[:, :4], values[:, 4], shapes)
+    ways, tables = _tables(path, truth, ways, images.codes, found, geometry)
     chosen = _better_way(path, ways, tables, warnings)
     table, rows = tables[chosen], ways[chosen].rows[images.codes]
     are_places = not truth.category_ids or _count_from_one(categories.index, truth.category_ids)
@@ -55,29 +61,67 @@ def read_results(path: Path, options: DetectionOptions) -> Imported:
         text = f"{_AS_PLACES} Hardly any box was found so. Give each image's name as its image_id."
         warnings[warnings.index(_AS_PLACES)] = Doubt("image-ids", text)
     warnings += _outside(path, truth, rows, values)
+    manifest = {"classes": truth.classes} | geometry.manifest
     data = {"source": str(truth.source), "context": truth.context}
     settings = [*truth.settings, ResolvedSetting("images", f"by {ways[chosen].by}", path.name)]
-    imported = Imported(table, KIND, {"classes": truth.classes}, warnings, data, settings=settings)
+    imported = Imported(
+        table, geometry.kind, manifest, warnings, data, geometry.protocol, settings=settings
+    )
     if truth.root:
         is_turned = bool(truth.upright_in or options.preprocess.exif)
         imported.photos = Photos(truth.root, [each.file for each in truth.images], is_turned)
     return imported
 
 
-def _table(truth: Annotations, rows: Any, classes: Any, values: Any) -> pa.Table:
-    order = np.flatnonzero(classes >= 0)
+def _tables(
+    path: Path,
+    truth: Annotations,
+    ways: list["_Way"],
+    images: Any,
+    found: Detections,
+    geometry: Geometry,
+) -> tuple[list["_Way"], list[pa.Table]]:
+    """A way to match the images is dropped if the masks do not fit them."""
+    fitting, tables, errors = [], [], []
+    for way in ways:
+        try:
+            tables.append(_table(path, truth, way.rows[images], found, geometry))
+            fitting.append(way)
+        except TrackevalError as error:
+            errors.append(error)
+    if not fitting:
+        raise errors[0]
+    return fitting, tables
+
+
+def _table(
+    path: Path, truth: Annotations, rows: Any, every: Detections, geometry: Geometry
+) -> pa.Table:
+    order = np.flatnonzero(every.classes >= 0)
     order = order[np.argsort(rows[order], kind="stable")]
     own = np.split(order, np.searchsorted(rows[order], np.arange(1, len(truth.images))))
     tables = []
     for part in in_batches(range(len(truth.images)), _IMAGES_AT_ONCE):
         listed = [truth.images[n] for n in part]
-        found = [Detections(classes[own[n]], values[own[n], :4], values[own[n], 4]) for n in part]
+        found = [_checked(path, truth.images[n], every.take(own[n]), geometry) for n in part]
         starts = [truth.row(each) | {"width": each.width, "height": each.height} for each in listed]
-        columns = detection_columns([truth.truths[each.id] for each in listed], found)
+        columns = detection_columns([truth.truths[each.id] for each in listed], found, geometry)
         tables.append(
             pa.table({name: [row[name] for row in starts] for name in starts[0]} | columns)
         )
     return joined(tables)
+
+
+def _checked(
+    path: Path, image: AnnotatedImage, found: Detections, geometry: Geometry
+) -> Detections:
+    try:
+        return geometry.found(found, (image.height, image.width))
+    except (ValueError, TypeError, OverflowError) as error:
+        raise TrackevalError(
+            f"{path}: a detection on {image.file} {error}. Write the {geometry.column} as "
+            f"{image.origin} has them, for the image's own size."
+        ) from None
 
 
 def _outside(path: Path, truth: Annotations, rows: Any, values: Any) -> list[Doubt]:
@@ -98,14 +142,20 @@ class _Numbering:
         self.codes: Any = []
 
 
-def _read(path: Path, warnings: list[Remark]) -> tuple[_Numbering, _Numbering, Any]:
-    """Return the images, the categories, and a row of x, y, width, height and score for each."""
+def _read(
+    path: Path, geometry: Geometry, warnings: list[Remark]
+) -> tuple[_Numbering, _Numbering, Any, Any]:
+    """Return the images, the categories, rows of x, y, width, height and score, and the shapes.
+
+    Where shapes are compared, the boxes follow from them and the file's are not read.
+    """
+    field, shapes = next(iter(geometry.fields), "bbox"), None
     entries = read_json_value(path)
     entries = entries.get("annotations") if isinstance(entries, dict) else entries
     if not isinstance(entries, list):
         raise TrackevalError(
-            f"{path}: expected COCO's results, a list of objects with image_id, category_id, bbox "
-            "and score."
+            f"{path}: expected COCO's results, a list of objects with image_id, category_id, "
+            f"{field} and score."
         )
     images, categories = _Numbering(), _Numbering()
     with reading(path, "a detection"):
@@ -114,17 +164,24 @@ def _read(path: Path, warnings: list[Remark]) -> tuple[_Numbering, _Numbering, A
         categories.codes = np.array(
             [categories.index[key(e["category_id"])] for e in entries], np.intp
         )
-        boxes = np.array([each["bbox"] for each in entries], np.float64).reshape(len(entries), 4)
+        given = [each[field] for each in entries]
+        if geometry.fields:
+            boxes, shapes = np.zeros((len(entries), 4)), objects(given)
+        else:
+            boxes = np.array(given, np.float64).reshape(len(entries), 4)
         values = np.column_stack([boxes, np.array([each["score"] for each in entries], np.float64)])
     if len(bad := np.flatnonzero(~np.isfinite(values).all(1) | (boxes[:, 2:] < 0).any(1))):
         raise TrackevalError(
             f"{path}: detection {bad[0] + 1} has a negative or undefined size or score. A bbox is "
             "x, y, width and height."
         )
-    more = {key(each["image_id"]) for each in entries if not _NOT_SCORED.isdisjoint(each)}
-    if more:
-        warnings.append(counted(UNSCORED_OUTPUTS, len(more), len(images.index)))
-    return images, categories, values
+    unscored = _SHAPES - {field}
+    if more := {key(each["image_id"]) for each in entries if not unscored.isdisjoint(each)}:
+        text = UNSCORED_SHAPES if geometry.fields else UNSCORED_OUTPUTS
+        warnings.append(counted(text, len(more), len(images.index)))
+    if geometry.fields and entries and "bbox" in entries[0]:
+        warnings.append(_OWN_AREAS.format(path.name, geometry.column))
+    return images, categories, values, shapes
 
 
 class _Way(NamedTuple):

@@ -1,13 +1,13 @@
 """Calling a detector: transformers', torchvision's, or one that behaves as torchvision's do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...predict.doubts import UNSCORED_OUTPUTS
+from ...predict.doubts import UNSCORED_OUTPUTS, UNSCORED_SHAPES
 from ...predict.errors import TrackevalError, UsageError
 from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions
@@ -17,6 +17,7 @@ from ...predict.whole_images import WholeImage, WholeImagePredictor, WholeImages
 
 NAME_CLASSES = "Set data.classes to the model's names from number 0 on, its background included."
 _KEYS = ("labels", "boxes", "scores")
+_SHAPES = {"masks": "masks", "pred_masks": "masks", "keypoints": "keypoints"}
 
 
 class Detector(WholeImagePredictor):
@@ -24,6 +25,9 @@ class Detector(WholeImagePredictor):
 
     A box is x1, y1, x2 and y2, at the image's own size.
     """
+
+    column: str | None = None
+    """What a subclass predicts of each detection besides."""
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
@@ -40,10 +44,11 @@ class Detector(WholeImagePredictor):
 
     def forward(self, batch: WholeImages) -> Outputs:
         outputs = self.outputs_of(batch, self._call)
-        results = list(map(self._result, outputs))
-        columns = {name: [each[name] for each in results] for name in results[0]}
-        notes = Notes(UNSCORED_OUTPUTS for output in outputs if _has_more_than_boxes(output))
-        return Outputs(columns | {"images": batch.images}, outputs, notes)
+        results = list(map(self._result, outputs, batch.images))
+        notes = _unscored(
+            [x[0] if isinstance(x, list | tuple) else x for x in outputs], self.column
+        )
+        return Outputs(as_columns(results) | {"images": batch.images}, outputs, notes)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
         images = []
@@ -52,9 +57,10 @@ class Detector(WholeImagePredictor):
             corners = found["boxes"].double() * _doubles(scale * 2)
             corners[:, 2:] = corners[:, 2:].maximum(corners[:, :2])
             names = _named(found["labels"], self.recipe)
-            images.append(_best_first(corners, names, found["scores"].double()))
+            shapes = {self.column: found[self.column]} if self.column else {}
+            images.append(best_first(corners, names, found["scores"].double(), **shapes))
         # A NaN drops its detection, but shows here.
-        return _columns(images) | {"peak": [x.abs().max() for x in columns.get("logits", [])]}
+        return as_columns(images) | {"peak": [x.abs().max() for x in columns.get("logits", [])]}
 
     def _set_sizes(self, transform: Any) -> None:
         """torchvision's detectors resize and normalise their images themselves."""
@@ -75,10 +81,11 @@ class Detector(WholeImagePredictor):
             return self.runtime.call(self.model.module, **inputs)
         return self.runtime.call(self.model.module, list(inputs["pixel_values"]))
 
-    def _result(self, output: Any) -> dict[str, Tensor]:
+    def _result(self, output: Any, image: WholeImage) -> dict[str, Tensor]:
         """Return what is copied to the host of one image's output."""
         if not self._is_transformers:
-            return _tensors(output[0] if isinstance(output, list | tuple) and output else output)
+            result = output[0] if isinstance(output, list | tuple) and output else output
+            return _tensors(result, self.column)
         if "pred_boxes" not in output:
             raise TrackevalError(
                 f"{type(self.model.module).__name__} gives no boxes of its own, which is not "
@@ -88,7 +95,7 @@ class Detector(WholeImagePredictor):
 
     def _detections(
         self, result: dict[str, Any], image: WholeImage
-    ) -> tuple[dict[str, Tensor], list[float]]:
+    ) -> tuple[dict[str, Any], list[float]]:
         """Also returns what the boxes' x and y must be multiplied by."""
         if not self._is_transformers:
             pixels, (height, width) = image.inputs["pixel_values"], image.size
@@ -105,10 +112,24 @@ class Detector(WholeImagePredictor):
 class UserDetector(UserPredictor):
     """Its `labels` are names, or else numbers that `data.classes` names."""
 
-    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
-        return _columns([self._read(each) for each in columns["answers"]])
+    column: str | None = None
 
-    def _read(self, answer: Answer) -> tuple[Any, ...]:
+    def forward(self, batch: list[list[Any]]) -> Outputs:
+        outputs = super().forward(batch)
+        given = [{n for n, x in answer.items() if x is not None} for answer in outputs.raw]
+        sizes = [(image.height, image.width) for piece in batch for image in piece]
+        return Outputs(
+            {**outputs.columns, "sizes": sizes}, outputs.raw, _unscored(given, self.column)
+        )
+
+    def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
+        return as_columns(list(map(self._read, columns["answers"], columns["sizes"])))
+
+    def _shapes(self, given: Any, size: tuple[int, int]) -> Any:
+        """Read the `column` of an image of this height and width."""
+        raise NotImplementedError
+
+    def _read(self, answer: Answer, size: tuple[int, int]) -> dict[str, Any]:
         scores = numbers(entry(answer, "scores"), "scores", -1)
         boxes = numbers(entry(answer, "boxes"), "boxes", len(scores), 4)
         if (boxes[:, 2:] < boxes[:, :2]).any():
@@ -124,7 +145,11 @@ class UserDetector(UserPredictor):
                 f"load.predictor's function gave the class {min(others)!r}, which data.classes "
                 "lacks. List all of the model's classes there."
             )
-        return _best_first(boxes, list(map(str, labels)), scores)
+        shapes = {}
+        if self.column:
+            given = entry(answer, self.column)
+            shapes[self.column] = self._shapes([] if given is None else given, size)
+        return best_first(boxes, list(map(str, labels)), scores, **shapes)
 
 
 def _doubles(values: list[float]) -> Tensor:
@@ -141,23 +166,32 @@ def _named(labels: Tensor, recipe: Recipe) -> list[str]:
     return [names[number] for number in found]
 
 
-def _best_first(boxes: Tensor, labels: list[str], scores: Tensor) -> tuple[Any, ...]:
-    order = scores.argsort(descending=True, stable=True)
-    return boxes[order], [labels[place] for place in order.tolist()], scores[order]
-
-
-def _columns(images: list[tuple[Any, ...]]) -> dict[str, list[Any]]:
+def best_first(boxes: Tensor, labels: list[str], scores: Tensor, **shapes: Any) -> dict[str, Any]:
+    """Return an image's served columns."""
+    order = scores.argsort(descending=True, stable=True).tolist()
+    for name, each in shapes.items():
+        if len(each) != len(order):
+            raise TrackevalError(
+                f"The model gave {len(each)} {name} for {len(order)} boxes. Give one for each."
+            )
+    columns = {"boxes": boxes, "labels": labels, "scores": scores, **shapes}
     return {
-        name: [each[n] for each in images] for n, name in enumerate(("boxes", "labels", "scores"))
+        name: each[order] if isinstance(each, Tensor) else [each[n] for n in order]
+        for name, each in columns.items()
     }
 
 
-def _has_more_than_boxes(output: Any) -> bool:
-    result = output[0] if isinstance(output, list | tuple) else output
-    return any(name in result for name in ("masks", "pred_masks", "keypoints"))
+def as_columns(images: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    return {name: [each[name] for each in images] for name in images[0]}
 
 
-def _tensors(result: Any) -> dict[str, Tensor]:
+def _unscored(results: list[Any], column: str | None) -> Notes:
+    others = [name for name, kind in _SHAPES.items() if kind != column]
+    note = UNSCORED_SHAPES if column else UNSCORED_OUTPUTS
+    return Notes(note for result in results if any(name in result for name in others))
+
+
+def _tensors(result: Any, column: str | None = None) -> dict[str, Tensor]:
     if not isinstance(result, Mapping) or not all(name in result for name in _KEYS):
         raise TrackevalError(
             "A detector must take a list of images, and return a mapping for each with `boxes` "
@@ -166,4 +200,7 @@ def _tensors(result: Any) -> dict[str, Tensor]:
     labels, boxes, scores = (torch.as_tensor(result[name]).reshape(-1) for name in _KEYS)
     if not len(boxes) == 4 * len(labels) == 4 * len(scores):
         raise TrackevalError("The detector's boxes, labels and scores differ in their number.")
-    return {"labels": labels, "boxes": boxes.reshape(-1, 4), "scores": scores}
+    if column and column not in result:
+        raise TrackevalError(f"The detector gives no `{column}`. Set task=object-detection.")
+    shapes = {column: torch.as_tensor(result[column])} if column else {}
+    return {"labels": labels, "boxes": boxes.reshape(-1, 4), "scores": scores, **shapes}

@@ -16,7 +16,9 @@ from trackeval.tasks.detection.predictor import NAME_CLASSES, Detector
 _PLACEHOLDER = re.compile(r"background|unused \d+")
 
 
-def resolve_recipe(model: JobModel, options: DetectionOptions, schema: DataSchema) -> Recipe:
+def resolve_recipe(
+    model: JobModel, options: DetectionOptions, schema: DataSchema, kind: type[Detector]
+) -> Recipe:
     recipe = with_whole_images(first_draft(model), model, options.preprocess, is_normalised=False)
     usual, guessed = model.loaded.preprocess.get("categories"), False
     names, source = given_classes(options.classes), "data.classes"
@@ -26,13 +28,17 @@ def resolve_recipe(model: JobModel, options: DetectionOptions, schema: DataSchem
         names, source, guessed = usual, f"the published weights of {recipe.architecture}", True
     if not names:
         names, source, guessed = schema.labels.numbered, schema.labels.numbered_by, True
-        listed = [name for name in names or () if not _PLACEHOLDER.fullmatch(name)]
+        listed = annotated_classes(schema)
         if len(_own_labels(model)) == len(listed) < len(names or ()):
             names, source = listed, "the annotations' classes, counted from 0"
     if not names:
         raise TrackevalError(f"The detector does not name its classes. {NAME_CLASSES}")
     recipe = recipe.changed(classes_setting(names, source, guessed=guessed), classes=names)
-    return with_image_batches(recipe, model, schema, Detector)
+    return with_image_batches(recipe, model, schema, kind)
+
+
+def annotated_classes(schema: DataSchema) -> list[str]:
+    return [name for name in schema.labels.numbered or () if not _PLACEHOLDER.fullmatch(name)]
 
 
 def _own_labels(model: JobModel) -> list[str]:

@@ -18,22 +18,21 @@ from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared, fin
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.views import Answers, ClassScores, Drawing, SampleView, Shape
 from trackeval.tasks.detection.average_precision import COLUMNS, RECALLS, Ranking, Selection
-from trackeval.tasks.detection.matching import KINDS, MOST_PER_CLASS, THRESHOLDS
+from trackeval.tasks.detection.geometry import MOST_PER_CLASS, NEAR, SHOWN_SCORE
+from trackeval.tasks.detection.matching import KINDS, THRESHOLDS
 from trackeval.tasks.detection.shown import (
-    SHOWN_SCORE,
     box_answers,
     counted_boxes,
     detection_of_each,
     shown_detections,
 )
+from trackeval.tasks.reproduction import Row
 
-KIND = "object-detection"
 _ALL = range(THRESHOLDS)
 _SIZES = ("small", "medium", "large")
-_NEAR = 0.05  # Of a box's size, or of a score.
 
 
-def _metric(
+def coco_metric(
     name: str,
     area: str = "all",
     thresholds: Sequence[int] = _ALL,
@@ -60,10 +59,10 @@ def _metric(
 
 _PER_CLASS = {"ap": _ALL, "map": _ALL, "ap_50": [0], "map_50": [0], "ap_75": [5], "map_75": [5]}
 METRICS = (
-    *(_metric(name, thresholds=_PER_CLASS[name]) for name in ("map", "map_50", "map_75")),
-    *(_metric(f"map_{size}", size) for size in _SIZES),
-    *(_metric(f"mar_{most}", most=most) for most in (1, 10, MOST_PER_CLASS)),
-    *(_metric(f"mar_{size}", size, most=MOST_PER_CLASS) for size in _SIZES),
+    *(coco_metric(name, thresholds=_PER_CLASS[name]) for name in ("map", "map_50", "map_75")),
+    *(coco_metric(f"map_{size}", size) for size in _SIZES),
+    *(coco_metric(f"mar_{most}", most=most) for most in (1, 10, MOST_PER_CLASS)),
+    *(coco_metric(f"mar_{size}", size, most=MOST_PER_CLASS) for size in _SIZES),
 )
 IMAGE_AP = Metric.mean("image_ap", higher_is_better=True, bounds=SHARE)
 
@@ -85,22 +84,15 @@ def finds_hardly_any(records: Columns) -> bool:
     return boxes_found(records) < sum(map(len, records["true_classes"])) / 10
 
 
-def _found_by(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
-    """Whether each box that one model shows has a like one in the other's, with a like score."""
-    (classes, boxes, scores), (their_classes, their_boxes, their_scores) = one, other
-    shown = scores >= SHOWN_SCORE
-    own, theirs = boxes.reshape(-1, 1, 4)[shown], their_boxes.reshape(1, -1, 4)
-    is_near = (np.abs(own - theirs) <= _NEAR * np.tile(own[..., 2:], 2) + 0.5).all(2)
-    is_alike = (classes[shown, None] == their_classes) & (their_scores >= SHOWN_SCORE - _NEAR)
-    return bool((is_near & is_alike).any(1).all())
-
-
 class DetectionScoring(Scoring):
     """Records with each image's detections and their matches, as `matching` makes them."""
 
     legend = f"Detections with a score of {SHOWN_SCORE} or more are drawn."
     each_class = {"metric": "ap", "per_class": True}
     context = "the list of classes"
+    compared: Sequence[str] = ("boxes",)
+    """The columns that `alike` reads."""
+    overlap = "IoU"
 
     def metrics(self) -> Sequence[Metric]:
         return METRICS
@@ -116,7 +108,7 @@ class DetectionScoring(Scoring):
             raise UsageError(f"per_class takes ap, ap_50, ap_75 or recall, and not {name}.")
         ranking, most = Ranking.of(records), MOST_PER_CLASS if name == "recall" else None
         return {
-            self.manifest.classes[n]: _metric(name, "all", _PER_CLASS.get(name, _ALL), most, n)
+            self.manifest.classes[n]: coco_metric(name, "all", _PER_CLASS.get(name, _ALL), most, n)
             for n in np.unique(ranking.true_classes[ranking.true_areas >= 0]).tolist()
         }
 
@@ -178,8 +170,24 @@ class DetectionScoring(Scoring):
         return super().properties(records) | objects
 
     def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
-        sides = (zip(x["classes"], x["boxes"], x["scores"], strict=True) for x in (baseline, own))
-        return np.array([_found_by(a, b) and _found_by(b, a) for a, b in zip(*sides, strict=True)])
+        names = ("classes", "scores", *self.compared)
+        sides = ([{n: x[n][row] for n in names} for row in range(x.rows)] for x in (baseline, own))
+        pairs = zip(*sides, strict=True)
+        return np.array([self._found_by(a, b) and self._found_by(b, a) for a, b in pairs])
+
+    def _found_by(self, own: Row, other: Row) -> bool:
+        """Whether all that one model shows is also in the other's answer, with a like score."""
+        shown = own["scores"] >= SHOWN_SCORE
+        is_same_class = own["classes"][shown, None] == other["classes"]
+        is_alike = is_same_class & (other["scores"] >= SHOWN_SCORE - NEAR)
+        return bool((self.alike(own, shown, other) & is_alike).any(1).all())
+
+    def alike(self, own: Row, rows: NDArray[Any], other: Row) -> NDArray[np.bool_]:
+        """For some of one record's detections, which of another's are in the same place."""
+        boxes, others = own["boxes"].reshape(-1, 1, 4)[rows], other["boxes"].reshape(1, -1, 4)
+        return np.asarray(
+            (np.abs(boxes - others) <= NEAR * np.tile(boxes[..., 2:], 2) + 0.5).all(2)
+        )
 
     def details(self, records: Columns) -> dict[str, Any]:
         return {"per_class": self._per_class(records)}
@@ -194,7 +202,9 @@ class DetectionScoring(Scoring):
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_class(records), key=lambda row: row["ap"])
         errors = Table.of("errors", self._errors(records), "Errors by kind")
-        errors.note = f"At an IoU of 0.5, of the detections with a score of {SHOWN_SCORE} or more."
+        errors.note = (
+            f"At an {self.overlap} of 0.5, of the detections with a score of {SHOWN_SCORE} or more."
+        )
         tables = [Table.of("per_class", weakest, "Classes, the weakest first"), errors]
         return [*tables, *self.curves(records)]
 
@@ -203,7 +213,7 @@ class DetectionScoring(Scoring):
         return [
             Curve(
                 name=f"precision_recall_{percent}",
-                title=f"Precision and recall at an IoU of {percent / 100}",
+                title=f"Precision and recall at an {self.overlap} of {percent / 100}",
                 note="The mean over the classes.",
                 axes=("recall", "precision"),
                 points=[(x, y, 0) for x, y in zip(RECALLS, precisions[at].mean(0), strict=True)],

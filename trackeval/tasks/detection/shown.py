@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from trackeval.summary.views import Answers
+from trackeval.tasks.detection.geometry import SHOWN_SCORE
 from trackeval.tasks.detection.matching import KINDS
 
-SHOWN_SCORE = 0.5
 _OF_A_BOX = ("correct", "wrong class", "poorly placed")
 
 

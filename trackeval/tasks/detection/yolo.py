@@ -4,6 +4,9 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from trackeval.data.class_lists import read_class_list
 from trackeval.data.images import is_image_name
@@ -13,6 +16,7 @@ from trackeval.data.splits import SplitChoice, listed_names
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.text_files import read_lines
 from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box, around
+from trackeval.tasks.detection.geometry import Geometry
 from trackeval.tasks.detection.image_paths import is_file, tails
 from trackeval.tasks.detection.yolo_config import YoloConfig
 
@@ -44,6 +48,7 @@ class YoloReader:
     """Names the classes if no file does."""
     splits: SplitChoice
     is_upright: bool
+    geometry: Geometry
     _seen: Counter[str] = field(default_factory=Counter)
 
     def from_folder(self, labels: Path) -> Annotations:
@@ -90,6 +95,7 @@ class YoloReader:
             image.boxes = self._boxes(text, names, image, config) if text else []
             self._seen["image(s) without a text file have no boxes"] += not text
             found.images.append(image)
+        found.categories = config.categories(names) if config else {}
         found.is_listed = source.is_file()
         found.notes = [f"classes from {named_in}", *(f"{n} {w}" for w, n in (+self._seen).items())]
         found.unread = (
@@ -136,7 +142,8 @@ class YoloReader:
                 continue
             try:
                 index, *values = map(float, words)
-                x, y, width, height = self._shape(values, words[-1].isdecimal(), config)
+                box, shape = self._shape(values, words[-1].isdecimal(), config, image)
+                x, y, width, height = box
             except ValueError:
                 raise TrackevalError(
                     f"{path}, line {number}: expected a class and four numbers or a polygon's "
@@ -153,30 +160,55 @@ class YoloReader:
                 )
             left, top = (x - width / 2) * image.width, (y - height / 2) * image.height
             self._seen["repeated line(s) count once"] += (index, *values) in boxes
-            box = (left, top, width * image.width, height * image.height)
-            boxes[index, *values] = Box(names[int(index)], box)
+            box = [left, top, width * image.width, height * image.height]
+            boxes[index, *values] = Box(names[int(index)], box, shape=shape)
         return list(boxes.values())
 
     def _shape(
-        self, values: list[float], ends_whole: bool, config: YoloConfig | None
-    ) -> list[float]:
-        """Return a line's centre and size. CVAT may add a track's id, which is a whole number."""
-        keypoints = config.keypoint_values if config else 0
+        self,
+        values: list[float],
+        ends_whole: bool,
+        config: YoloConfig | None,
+        image: AnnotatedImage,
+    ) -> tuple[list[float], dict[str, Any] | None]:
+        """Return a line's centre and size, and the polygon or the keypoints that are scored.
+
+        CVAT may add a track's id, which is a whole number.
+        """
+        keypoints, scored = config.keypoint_values if config else 0, self.geometry.fields
         more, visible = len(values) - 4, set(values[6::3])
         # Without a data.yaml, keypoints show by their visibility: 2 is no share of a size.
         is_pose = (2 in visible and more > 3) or (more % 2 == 1 and not config)
+        is_pose |= "keypoints" in scored and not keypoints
         is_pose &= more % 3 == 0 and visible <= {0, 1, 2}
         if (keypoints and more - keypoints in (0, ends_whole)) or (more > 0 and is_pose):
+            if "keypoints" in scored:
+                points, width = (
+                    values[4:][: keypoints or more],
+                    config.keypoint_width if config else 3,
+                )
+                return values[:4], {"keypoints": _in_pixels(points, width, image)}
             self._seen["line(s) also have keypoints, which are not scored"] += 1
-            return values[:4]
+            return values[:4], None
         if len(values) % 2 and ends_whole:
             self._seen["line(s) end with a track's id"] += 1
             values = values[:-1]
         if len(values) < 6 or len(values) % 2 or keypoints:
-            return values
+            return values, None
+        left, top, across, down = around(values[::2], values[1::2])
+        box = [left + across / 2, top + down / 2, across, down]
+        if "segmentation" in scored:
+            polygon = np.reshape(values, (-1, 2)) * (image.width, image.height)
+            return box, {"segmentation": [polygon.ravel().tolist()]}
         self._seen["polygon(s) count as their bounding boxes"] += 1
-        left, top, width, height = around(values[::2], values[1::2])
-        return [left + width / 2, top + height / 2, width, height]
+        return box, None
+
+
+def _in_pixels(values: list[float], width: int, image: AnnotatedImage) -> list[float]:
+    """Write keypoints as COCO does. Of those without a visibility, a negative one is unlabelled."""
+    points = np.reshape(values, (-1, width))
+    visible = points[:, 2] if width == 3 else (points >= 0).all(1)
+    return list(np.column_stack([points[:, :2] * (image.width, image.height), visible]).ravel())
 
 
 def _labels_for(images: Path) -> Path:

@@ -12,7 +12,7 @@ from trackeval.tasks.detection.image_paths import tails
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _USUAL = ("data", "dataset")
-_IGNORED = {"download", "roboflow", "flip_idx", "kpt_names", "license", "description"}
+_IGNORED = {"download", "roboflow", "flip_idx", "license", "description"}
 
 
 class YoloConfig:
@@ -27,6 +27,8 @@ class YoloConfig:
         self.names = self._read_names(tree.pop("names", None))
         shape = _as_list(tree.pop("kpt_shape", None))
         self.keypoint_values = math.prod(self._number("kpt_shape", n) for n in shape) * bool(shape)
+        self.keypoint_width = 2 if shape[1:] == ["2"] else 3
+        self._sigmas, self._points = tree.pop("kpt_oks_sigmas", None), tree.pop("kpt_names", None)
         self.unread = sorted(tree.keys() - _IGNORED)
 
     @classmethod
@@ -47,6 +49,15 @@ class YoloConfig:
         """What Ultralytics calls the classes of a file that only counts them."""
         count = min(self._number("nc", self._count or 0), 100_000)
         return [f"class_{number}" for number in range(count)]
+
+    def categories(self, names: list[str]) -> dict[str, dict[str, Any]]:
+        """Describe each class's keypoints as a COCO category does."""
+        points = self._points if isinstance(self._points, dict) else {}
+        by_number = {str(number): each for number, each in points.items()}
+        return {
+            name: {"keypoints": by_number.get(str(number)), "sigmas": self._sigmas}
+            for number, name in enumerate(names)
+        }
 
     def places(self, split: str) -> list[Path]:
         """Return the split's folders of images and its lists of images."""
