@@ -50,6 +50,7 @@ TASKS: dict[str, tuple[Callable[[], list[str]], Builder]] = {
     "text-classification": (partial(families_of, "SEQUENCE_CLASSIFICATION"), texts.classifier),
     "token-classification": (partial(families_of, "TOKEN_CLASSIFICATION"), texts.tagger),
     "language-modeling": (partial(families_of, "CAUSAL_LM"), texts.language_model),
+    "split": (texts.planned_families, texts.split_language_model),
 }
 
 

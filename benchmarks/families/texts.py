@@ -11,7 +11,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.nn.functional import cross_entropy
 
-from benchmarks.families.tiny import Check, at_least, build, same_losses, score
+from benchmarks.families.tiny import Check, at_least, build, families_of, same_losses, score
 
 _WORDS = ["<s>", "<pad>", "</s>", "<unk>", *"abcdefghijklmn", *(f"##{c}" for c in "abcdefghijklmn")]
 _TEXTS = ["a bc d efg h i jk l m n", "n ml k", "c a fe b d ji h"]
@@ -76,7 +76,7 @@ def tagger(family: str) -> Iterator[Check]:
     yield "default", at_least(1, "token_accuracy", run)
 
 
-def language_model(family: str) -> Iterator[Check]:
+def language_model(family: str, *overrides: str) -> Iterator[Check]:
     """The library runs as in training, with no cache."""
     settings = {"is_decoder": True, "causal": True, "use_cache": False, "unpadded_vocab_size": 32}
     model, tokenizer = _built("CausalLM", family, "<s> $A", **settings)
@@ -85,4 +85,14 @@ def language_model(family: str) -> Iterator[Check]:
         tokens = tokenizer(text, return_tensors="pt")
         losses.append(float(cross_entropy(model(**tokens).logits[0, :-1], tokens.input_ids[0, 1:])))
     data = _write([{"text": text} for text in _TEXTS])
-    yield "default", same_losses(losses, partial(score, "language-modeling", data))
+    yield "default", same_losses(losses, partial(score, "language-modeling", data, *overrides))
+
+
+def split_language_model(family: str) -> Iterator[Check]:
+    return language_model(family, "evaluate.parallel={processes: 2, tensor: 2}")
+
+
+def planned_families() -> list[str]:
+    """The causal models that transformers has a tensor-parallel plan for."""
+    configurations = transformers.CONFIG_MAPPING
+    return [each for each in families_of("CAUSAL_LM") if configurations[each].base_model_tp_plan]

@@ -27,7 +27,7 @@ class PiecewiseLogits:
         parameters = inspect.signature(module.forward).parameters
         is_transformers = hasattr(module, "get_output_embeddings")
         self._named = {"use_cache": False} if is_transformers or "use_cache" in parameters else {}
-        has_head = is_transformers and runtime.is_whole
+        has_head = is_transformers and runtime.can_call_head
         self._head: Any = module.get_output_embeddings() if has_head else None  # type: ignore[operator]
         tokens = runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6]]))
         own = self.whole(tokens).float()
@@ -41,14 +41,18 @@ class PiecewiseLogits:
         return self._finish is not None
 
     def at(self, tokens: Tensor, places: Tensor, **named: Tensor) -> Iterator[Tensor]:
-        """Yield the logits where `places` is true, in order. The model also gets `named`."""
+        """Yield the logits where `places` is true, in order. The model also gets `named`.
+
+        `places` should be on the host, since finding its true values would wait for a device.
+        """
+        chosen = self._runtime.move(places.flatten().nonzero()[:, 0].contiguous())
         budget = _LOGITS_AT_ONCE.get(self._runtime.device.type, _LOGITS_ON_ACCELERATORS)
         rows = max(64, budget // self.vocabulary)
         if self._finish is None:
             logits = self.whole(tokens, **named).flatten(0, 1)
-            return (logits[each] for each in torch.split(places.flatten().nonzero()[:, 0], rows))
+            return (logits[each] for each in chosen.split(rows))
         hidden: Any = self._hidden(tokens, **named)
-        return map(self._finish, hidden[places].split(rows))
+        return map(self._finish, hidden.flatten(0, 1)[chosen].split(rows))
 
     def whole(self, tokens: Tensor, **named: Tensor) -> Tensor:
         output = self._runtime.call(self._module, tokens, **self._named, **named)

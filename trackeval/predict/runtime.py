@@ -37,7 +37,12 @@ class Runtime:
 
     @property
     def is_whole(self) -> bool:
-        """Whether all of the model is in this process, so that a layer can be called alone."""
+        """Whether all of the model is in this process."""
+        return True
+
+    @property
+    def can_call_head(self) -> bool:
+        """Whether a language model's last layer works outside the model's own forward pass."""
         return True
 
     def call(self, model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Any:

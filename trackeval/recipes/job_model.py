@@ -51,6 +51,10 @@ class JobRuntime(Runtime):
     def is_whole(self) -> bool:
         return self.join is None and self.group.mesh is None
 
+    @property
+    def can_call_head(self) -> bool:
+        return self.join is None
+
     def call(self, model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Any:
         if self.fast and isinstance(model, nn.Module):
             model = partial(self.fast.call, model)

@@ -1,10 +1,11 @@
-"""Where each supported network can be cut. A class that is not named here is refused."""
+"""Where each supported network can be cut. Other classes need a plan of transformers'."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
 
+from trackeval.distributed.parallel.plans import PlannedNetwork
 from trackeval.errors import UsageError
 from trackeval.predict.torch_internals import has_forward_hooks
 from trackeval.predict.towers import DualEncoder
@@ -137,7 +138,7 @@ class Network:
         return self.module.get_submodule(name)
 
 
-def networks_of(module: nn.Module) -> list[Network]:
+def networks_of(module: nn.Module) -> list[Network | PlannedNetwork]:
     """A dual encoder has one or two; any other model is one."""
     parts = [module]
     if isinstance(module, DualEncoder):
@@ -145,17 +146,24 @@ def networks_of(module: nn.Module) -> list[Network]:
     return [_network(part) for part in dict.fromkeys(parts)]
 
 
-def _network(module: Any) -> Network:
-    name = type(module).__name__
-    if (cuts := _FAMILIES.get(_kind(module) or "")) is None:
+def _network(module: Any) -> Network | PlannedNetwork:
+    name, kind = type(module).__name__, _kind(module) or ""
+    network: Network | PlannedNetwork
+    if cuts := _FAMILIES.get(kind):
+        network, oddity = Network(module, cuts), _oddity(module, cuts)
+    elif kind.startswith("transformers.") and getattr(module, "tp_plan", None):
+        network = PlannedNetwork.of(module)
+        oddity = network.oddity()
+    else:
         raise UsageError(
             f"{name} cannot be split over processes. That works for Megatron's and NeMo's ViT and "
-            "biencoder, timm's ViT and DeiT, and transformers' ViT, BERT, RoBERTa, XLM-RoBERTa "
-            f"and DistilBERT, but not for a subclass or a wrapper of one. {_REMEDY}"
+            "biencoder, timm's ViT and DeiT, and transformers' ViT, BERT, RoBERTa, XLM-RoBERTa, "
+            "DistilBERT and models with a tensor-parallel plan, but not for a subclass or a "
+            f"wrapper of one. {_REMEDY}"
         )
-    if oddity := _oddity(module, cuts):
+    if oddity:
         raise UsageError(f"This {name} cannot be split over processes: {oddity}. {_REMEDY}")
-    return Network(module, cuts)
+    return network
 
 
 def _oddity(module: Any, cuts: Cuts) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import nn
 
 from trackeval.distributed.parallel.families import Network, networks_of
+from trackeval.distributed.parallel.plans import PlannedNetwork
 from trackeval.errors import UsageError, listing
 
 
@@ -27,7 +28,9 @@ def check_layout(module: nn.Module, processes: int, tensor: int, pipeline: int) 
         )
 
 
-def _problem(networks: Sequence[Network], processes: int, tensor: int, pipeline: int) -> str | None:
+def _problem(
+    networks: Sequence[Network | PlannedNetwork], processes: int, tensor: int, pipeline: int
+) -> str | None:
     if processes % (tensor * pipeline):
         return f"they need a multiple of {tensor * pipeline} processes"
     for network in networks:
@@ -35,6 +38,9 @@ def _problem(networks: Sequence[Network], processes: int, tensor: int, pipeline:
             return f"{tensor} does not divide the model's {heads[0]} attention heads"
         if widths := [width for width in sorted(network.widths) if width % tensor]:
             return f"{tensor} does not divide the model's width of {widths[0]}"
-        if pipeline > len(network.blocks):
+        if isinstance(network, PlannedNetwork):
+            if pipeline > 1:
+                return f"a {type(network.module).__name__} can only be split by `tensor`"
+        elif pipeline > len(network.blocks):
             return f"the model has only {len(network.blocks)} layers"
     return None

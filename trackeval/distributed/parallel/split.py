@@ -13,6 +13,7 @@ from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.parallel.families import Network, networks_of
 from trackeval.distributed.parallel.layouts import check_layout
 from trackeval.distributed.parallel.pipeline import keep_stage
+from trackeval.distributed.parallel.plans import PlannedNetwork, follow_plan
 from trackeval.distributed.parallel.tensor import keep_slices
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import LoadedModel
@@ -45,13 +46,16 @@ def split(loaded: LoadedModel, mesh: DeviceMesh, device: torch.device) -> int:
     return sum(each.nbytes for each in held)
 
 
-def _split(network: Network, mesh: DeviceMesh, device: torch.device) -> None:
+def _split(network: Network | PlannedNetwork, mesh: DeviceMesh, device: torch.device) -> None:
     module = network.module
     forward = module.forward
-    if mesh["pp"].size() > 1:
-        forward = keep_stage(network, mesh["pp"], device)
-    if mesh["tp"].size() > 1:
-        keep_slices(network, mesh["tp"], device)
+    if isinstance(network, PlannedNetwork):
+        follow_plan(network, mesh["tp"], device)
+    else:
+        if mesh["pp"].size() > 1:
+            forward = keep_stage(network, mesh["pp"], device)
+        if mesh["tp"].size() > 1:
+            keep_slices(network, mesh["tp"], device)
 
     @functools.wraps(module.forward)
     def together(*inputs: Any, **named: Any) -> Any:

@@ -151,9 +151,8 @@ class LanguageModel(Predictor):
     def _score(self, group: _Group) -> tuple[Tensor, Tensor]:
         """Return each scored token's loss, and whether it was the most probable."""
         tokens, scored, _ = group
-        inputs, places, targets = self.runtime.move(
-            [torch.from_numpy(x) for x in (tokens, np.roll(scored, -1, 1), tokens[scored])]
-        )
+        inputs, targets = self.runtime.move([torch.from_numpy(x) for x in (tokens, tokens[scored])])
+        places = torch.from_numpy(np.roll(scored, -1, 1))
         losses, hits, done = [], [], 0
         for piece in self.logits.at(inputs, places):
             logits, own = piece.float(), targets[done : (done := done + len(piece))]
