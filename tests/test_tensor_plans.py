@@ -68,7 +68,7 @@ def test_a_split_run_keeps_bf16_and_has_the_losses_of_one_process():
         trackeval.run(None, [*settings, "track=none", "evaluate.device=cpu", layout])
         for layout in ("evaluate.parallel.tensor=1", "evaluate.parallel={processes: 2, tensor: 2}")
     )
-    losses = [run.records()["loss"].to_pylist() for run in (whole, halves)]
+    losses = [run.records()["nll"].to_pylist() for run in (whole, halves)]
     assert losses[1] == pytest.approx(losses[0], rel=0.02)
     assert max(manifest_of(halves)["model"]["bytes_held"]) < 0.55 * 2 * model.num_parameters()
 

@@ -8,6 +8,7 @@ import torch
 
 from trackeval.data import gpu_jpeg
 from trackeval.data.cache import SampleCache
+from trackeval.data.decoder_processes import DecoderProcesses
 from trackeval.data.image_properties import ImageProperties
 from trackeval.data.pixels import PixelDecoder
 from trackeval.errors import TrackevalError
@@ -51,7 +52,8 @@ class ImageReader:
         disk: DiskCache | None = None,
     ) -> None:
         """With a `device`, ordinary JPEG files are decoded there."""
-        self._decoder, self._cache, self._device = PixelDecoder(steps, disk), cache, device
+        self._decoder = PixelDecoder(steps, disk, DecoderProcesses(steps).decoded)
+        self._cache, self._device = cache, device
         self._on_device = device and gpu_jpeg.check_supported(steps)
         self._recipe = json_digest([steps.recipe(), str(steps), device is None])
 

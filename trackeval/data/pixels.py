@@ -2,9 +2,10 @@
 
 import platform
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,22 +13,39 @@ from PIL import Image, ImageFile, features
 
 from trackeval.data import image_properties
 from trackeval.data.image_properties import ImageProperties, properties_of
-from trackeval.predict import decoding, transforms
+from trackeval.predict import decoding, framing
 from trackeval.predict.cache import Arrays, with_notes, without_notes
 from trackeval.predict.decoding import decode
 from trackeval.predict.digests import file_sha256, json_digest
-from trackeval.predict.transforms import ImageSteps
+from trackeval.predict.framing import Framing
 from trackeval.utils.disk_cache import DiskCache
+
+if TYPE_CHECKING:  # A decoder's process imports this module, and must not import torch.
+    from trackeval.predict.transforms import ImageSteps
 
 SMALL_FILE = 8192
 """Decoding so few bytes is mostly Python's own work, and as quick as reading a cache."""
 
 
+def decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:
+    """Return the model's pixels, the image's own properties, and the notes on its decoding."""
+    notes = Counter[str]()
+    image = decode(content, steps.channels, steps.exif, notes)
+    properties = np.array(properties_of(image))
+    return with_notes({"pixels": steps.prepare(image), "properties": properties}, notes)
+
+
 class PixelDecoder:
     """Decodes and resizes with Pillow, unless an earlier run has."""
 
-    def __init__(self, steps: ImageSteps, disk: DiskCache | None) -> None:
-        self._steps, self._disk = steps, disk
+    def __init__(
+        self,
+        steps: "ImageSteps",
+        disk: DiskCache | None,
+        elsewhere: Callable[[bytes], Arrays | None] = lambda _: None,
+    ) -> None:
+        """`elsewhere` may do the work of `decoded` in another process."""
+        self._steps, self._disk, self._elsewhere = steps, disk, elsewhere
         # A training script may have set these, and they decide which files can be read.
         switches = [ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS]
         self._recipe = disk and json_digest([steps.identity(), switches, _decoder()])
@@ -38,12 +56,11 @@ class PixelDecoder:
         """Return the model's pixels, and the image's own properties. `digest` is the content's."""
 
         def make() -> Arrays:
-            own = Counter[str]()
-            image = decode(content, self._steps.channels, self._steps.exif, own)
-            properties = np.array(properties_of(image))
-            return with_notes({"pixels": self._steps.prepare(image), "properties": properties}, own)
+            return self._elsewhere(content) or decoded(content, self._steps)
 
-        if self._disk is None or len(content) < SMALL_FILE:
+        if len(content) < SMALL_FILE:
+            arrays = without_notes(decoded(content, self._steps), notes)
+        elif self._disk is None:
             arrays = without_notes(make(), notes)
         else:
             arrays = without_notes(self._disk.get_or_make([digest, self._recipe], make), notes)
@@ -56,6 +73,6 @@ def _decoder() -> list[str | None]:
     """The versions of Pillow, of its codecs and of our own code around it."""
     codecs = ("pil", "jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "jpg_2000", "avif")
     versions = [features.version(name) for name in features.get_supported() if name in codecs]
-    modules = (decoding, transforms, image_properties)
-    code = [file_sha256(Path(str(module.__file__))) for module in modules]
+    files = [Path(str(module.__file__)) for module in (decoding, framing, image_properties)]
+    code = list(map(file_sha256, [*files, files[0].with_name("transforms.py")]))
     return [*versions, *code, platform.machine()]

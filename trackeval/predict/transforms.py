@@ -1,21 +1,18 @@
 """From a decoded image to the model's input, pixel for pixel as timm or transformers do it."""
 
-import math
 from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import BeforeValidator, PositiveFloat
 from torch import Tensor
 
 from .decoding import check_resize
-from .documents import Section
-from .errors import TrackevalError, UnreadableSampleError
-from .recipe import Interpolation, Side
+from .errors import TrackevalError
+from .framing import Framing
 
 
 class ImageSteps(Protocol):
@@ -37,45 +34,27 @@ class ImageSteps(Protocol):
         """All that decides the result of `prepare`, as JSON."""
 
 
-def _pair(size: Any) -> Any:
-    return (size, size) if isinstance(size, int) else size
-
-
 @cache
 def _by_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
     """Made once, since each copy to a GPU from ordinary memory waits for the GPU."""
     return torch.tensor(values, device=device).view(-1, 1, 1)
 
 
-class Transform(Section):
+def _as_floats(batch: Tensor) -> Tensor:
+    """On a CPU, fresh small pages cost more than normalising does, and NumPy asks for huge ones."""
+    if not batch.is_cpu or batch.is_floating_point():
+        return batch.float()
+    memory = np.empty(batch.numel() + 16, np.float32)
+    aligned = memory[-memory.ctypes.data % 64 // 4 :][: batch.numel()]
+    return torch.from_numpy(aligned).view(batch.shape).copy_(batch)
+
+
+class Transform(Framing):
     """Resizing, cropping and normalising, as timm does them."""
-
-    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_pair)] = None
-    resize: Literal["crop", "squash", "border", "none"] = "crop"
-    crop_pct: PositiveFloat = 1.0
-    interpolation: Interpolation = "bilinear"
-    channels: Literal[1, 3] = 3
-    mean: list[float] = [0.0]
-    std: list[PositiveFloat] = [1.0]
-    exif: bool = False
-
-    def prepare(self, image: Image.Image) -> NDArray[Any]:
-        if self.size and self.resize != "none":
-            scaled = self.scaled_size(*image.size)
-            check_resize(*image.size, scaled[0] * scaled[1])
-            image = image.resize(scaled, Image.Resampling[self.interpolation.upper()])
-            image = self._cropped(image, self.size)
-        elif self.size and self.size != (image.height, image.width):
-            raise UnreadableSampleError(
-                f"{image.height}x{image.width} pixels, but data.preprocess asks for "
-                f"{self.size[0]}x{self.size[1]} with `resize: none`"
-            )
-        pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
-        return pixels.transpose(2, 0, 1).copy()
 
     def finish(self, batch: Tensor) -> Tensor:
         mean, std = (_by_channel(tuple(each), batch.device) for each in (self.mean, self.std))
-        return batch.float().div_(255).sub_(mean).div_(std)
+        return _as_floats(batch).div_(255).sub_(mean).div_(std)
 
     def recipe(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -94,35 +73,6 @@ class Transform(Section):
         if self.exif:
             parts.append("EXIF rotation")
         return ", ".join(parts)
-
-    def scaled_size(self, width: int, height: int) -> tuple[int, int]:
-        """The width and height that an image is scaled to, before it is cropped."""
-        assert self.size is not None
-        high, wide = (math.floor(side / self.crop_pct) for side in self.size)
-        if self.resize == "squash":
-            return wide, high
-        if self.resize == "crop" and high == wide:
-            stretched = int(high * max(width, height) / min(width, height))
-            return (wide, stretched) if width <= height else (stretched, high)
-        ratio = (max if self.resize == "border" else min)(height / high, width / wide)
-        return max(1, round(width / ratio)), max(1, round(height / ratio))
-
-    def corner(self, width: int, height: int) -> tuple[int, int]:
-        """Where the crop of a scaled image starts: its left and its top."""
-        assert self.size is not None
-        left, top = (
-            round(excess / 2) if excess >= 0 else -(-excess // 2)
-            for excess in (width - self.size[1], height - self.size[0])
-        )
-        return left, top
-
-    def _cropped(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
-        (height, width), (left, top) = size, self.corner(*image.size)
-        if self.resize != "border":
-            return image.crop((left, top, left + width, top + height))
-        canvas = Image.new(image.mode, (width, height), tuple(round(255 * m) for m in self.mean))
-        canvas.paste(image, (-left, -top))
-        return canvas
 
 
 class Processor:

@@ -78,7 +78,7 @@ class JobRuntime(Runtime):
 
     def readers(self, light: bool) -> int:
         """Threads that mostly run Python would only take turns at the interpreter's lock."""
-        return 0 if light else max(1, min(cores() // self.group.local_size, 12))
+        return 0 if light else max(1, min(cores() // self.group.local_size, 16))
 
     def release_memory(self) -> None:
         if self.device.type != "cpu":

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import safetensors.numpy
 
 from trackeval.predict.cache import Arrays
@@ -66,7 +67,7 @@ class DiskCache:
         """Nothing is synced: the checksum shows an entry that a power cut has spoilt."""
         if self._is_full:
             return
-        content = safetensors.numpy.save({name: each.copy() for name, each in arrays.items()})
+        content = safetensors.numpy.save({n: np.asarray(x, order="C") for n, x in arrays.items()})
         draft = path.with_name(f".{uuid.uuid4().hex}.entry")
         try:
             if self._reserve(len(content)):
