@@ -205,7 +205,7 @@ def test_a_stream_and_its_images(monkeypatch):
 @pytest.mark.slow
 def test_a_corpus_pass_resumes_from_where_it_was(monkeypatch):
     corpus_project()
-    whole, encoded, encode = trackeval.run("corpus.yaml"), [], embedding.Encoder.predict
+    whole, encoded, encode = trackeval.run("corpus.yaml"), [], embedding.Encoder.start
     arguments = ("run", "corpus.yaml", "--out", "out", "--resume")
     monkeypatch.setattr(corpus_pass, "PART_SECONDS", 0)
 
@@ -215,7 +215,7 @@ def test_a_corpus_pass_resumes_from_where_it_was(monkeypatch):
             os.kill(os.getpid(), signal.SIGKILL)
         return encode(self, inputs, *notes)
 
-    monkeypatch.setattr(embedding.Encoder, "predict", counted)
+    monkeypatch.setattr(embedding.Encoder, "start", counted)
     killed(*arguments)
     cli(*arguments)
 

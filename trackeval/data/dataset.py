@@ -148,7 +148,8 @@ class FirstPass(Protocol):
 
     def parts(self) -> Iterable[Any]: ...
 
-    def compute(self, part: Any) -> Any: ...
+    def begin(self, part: Any) -> Callable[[], Any]:
+        """Set the device to work on a part. The function that is returned waits for its result."""
 
     def collect(self, results: list[Any]) -> None:
         """In rank 0: keep one round's results. After the last round there are none."""

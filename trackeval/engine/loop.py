@@ -4,6 +4,8 @@ Batches are cut first and dealt in turn, so the steps are the same for any numbe
 """
 
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -43,7 +45,7 @@ def evaluate(
         recorder = _Recorder(evaluation, totals, writer, progress, stop_rule)
         first_pass = data.first_pass(batch_size, writer.scratch if writer else None)
         if first_pass:
-            _run_first_pass(first_pass, group, progress)
+            _run_first_pass(first_pass, group, progress, runtime.lag)
             parts = data.batches(batch_size, Shard(totals.parts)) if group.is_main else ()
         else:
             shard = Shard(totals.parts + group.replica, group.layout.replicas)
@@ -75,7 +77,7 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
     data, size = evaluation.data, evaluation.batch_size
     with group.stage(TRY_ONE_BATCH):
         if first_pass := data.first_pass(size, None, dry_run=True):
-            _run_first_pass(first_pass, group, Progress())
+            _run_first_pass(first_pass, group, Progress(), 0)
 
         def score() -> int:
             if first_pass and not group.is_main:
@@ -94,14 +96,21 @@ def _starting_point(writer: RunWriter | None) -> tuple[RunningTotals, int, bool]
     return totals, writer.manifest.evaluate.batch_size, writer.manifest.shuffled
 
 
-def _run_first_pass(first_pass: FirstPass, group: ProcessGroup, progress: Progress) -> None:
+def _run_first_pass(
+    first_pass: FirstPass, group: ProcessGroup, progress: Progress, lag: int
+) -> None:
     restored = group.with_heartbeat(lambda: first_pass.restore() if group.is_main else None)
     if (done := group.broadcast(lambda: restored)) is None:
         group.with_heartbeat(lambda: None if group.replica else first_pass.start())
     parts = Shard((done or 0) + group.replica, group.layout.replicas).of(first_pass.parts())
+    begun: deque[Callable[[], Any]] = deque()
 
     def compute() -> Any:
-        result = next(map(first_pass.compute, parts), None)
+        for part in parts:
+            begun.append(first_pass.begin(part))
+            if len(begun) > lag:
+                break
+        result = begun.popleft()() if begun else None
         return result if group.is_first_of_replica else None
 
     def collect(results: list[Any]) -> bool:

@@ -44,6 +44,10 @@ from trackeval.usercode.collect import collect
 from trackeval.usercode.importing import importing, load_module
 from trackeval.usercode.references import search_also
 
+_HASHED_AT_ONCE = (
+    4  # Files, while the weights' own digest is made. A core does about 2 GB a second.
+)
+
 
 def load_model(
     path: Path,
@@ -190,7 +194,11 @@ def find_weights(path: Path, digest: str | None) -> tuple[Checkpoint, str] | Non
 
 
 def _hash(loaded: LoadedModel, weights: Weights, settings: Load) -> None:
-    checkpoint, loaded.digest = loaded.checkpoint, weights_digest(weights)
+    checkpoint = loaded.checkpoint
+    files = checkpoint.named_files()
+    with ThreadPoolExecutor(_HASHED_AT_ONCE) as pool:
+        hashes = pool.map(file_sha256, files.values())
+        loaded.digest = weights_digest(weights)
     if (
         settings.weights == "auto"
         and checkpoint.digest not in (None, loaded.digest)
@@ -199,7 +207,7 @@ def _hash(loaded: LoadedModel, weights: Weights, settings: Load) -> None:
         raise TrackevalError(
             f"{checkpoint.path}: the weights are not the ones on record. Restore the file."
         )
-    loaded.hashes = {name: file_sha256(path) for name, path in checkpoint.named_files().items()}
+    loaded.hashes = dict(zip(files, hashes, strict=True))
     others = checkpoint.other_files.items()
     loaded.other_hashes = {n: file_sha256(path) for n, path in others if not is_documentation(n)}
 

@@ -122,11 +122,11 @@ class Chooser(Predictor):
         places, sources = np.unique(group.places, return_inverse=True)
         wanted = np.zeros(group.rows.tokens.shape, np.bool_)
         wanted.flat[places] = True
-        arrays = (group.rows.tokens, wanted, sources, group.targets)
-        tokens, at, rows, targets = self.runtime.move(list(map(torch.from_numpy, arrays)))
+        arrays = (group.rows.tokens, sources, group.targets)
+        tokens, rows, targets = self.runtime.move(list(map(torch.from_numpy, arrays)))
         named = tree_inputs(self.model, group.rows) if group.has_branches else {}
         found, done = [], 0
-        for piece in self._logits.at(tokens, at, **named):
+        for piece in self._logits.at(tokens, torch.from_numpy(wanted), **named):
             own = slice(*np.searchsorted(sources, [done, done + len(piece)]))
             logits, within = piece.float(), rows[own] - done
             chosen = logits.sub_(logits.amax(1, keepdim=True))[within, targets[own]]

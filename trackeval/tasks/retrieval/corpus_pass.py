@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -75,9 +75,9 @@ class CorpusPass:
             window.sort(key=lambda passage: -len(passage.title) - len(passage.text))
             yield from map(list, in_batches(window, self._size))
 
-    def compute(self, part: list[Passage]) -> _Embedded:
-        vectors = self._embedder.passages(part, notes := Counter[str]())
-        return [passage.id for passage in part], vectors, notes
+    def begin(self, part: list[Passage]) -> Callable[[], _Embedded]:
+        vectors = self._embedder.begin_passages(part, notes := Counter[str]())
+        return lambda: ([passage.id for passage in part], vectors(), notes)
 
     def collect(self, results: list[_Embedded]) -> None:
         self._waiting += results

@@ -1,6 +1,6 @@
 """Embedding any number of queries or passages, in batches that fit the device's memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,26 +17,42 @@ class Embedder:
         self.predictor, self._size = predictor, batch_size
 
     def queries(self, texts: Sequence[str], ids: Sequence[str], notes: Notes) -> Tensor:
-        return self._embed([{"text": text} for text in texts], ids, notes)
+        return self._embed([{"text": text} for text in texts], ids, notes)()
 
     def passages(self, passages: Sequence[Passage], notes: Notes) -> Tensor:
+        return self.begin_passages(passages, notes)()
+
+    def begin_passages(self, passages: Sequence[Passage], notes: Notes) -> Callable[[], Tensor]:
+        """Set the device to work. The function that is returned waits for the embeddings."""
         ids = [each.id or repr(each.text[:40]) for each in passages]
         return self._embed([{"title": p.title, "text": p.text} for p in passages], ids, notes)
 
-    def _embed(self, requests: Sequence[Request], ids: Sequence[str], notes: Notes) -> Tensor:
-        inputs = list(map(self.predictor.input_of, requests))
+    def _embed(
+        self, requests: Sequence[Request], ids: Sequence[str], notes: Notes
+    ) -> Callable[[], Tensor]:
+        predictor = self.predictor
+        inputs = list(map(predictor.input_of, requests))
         order = sorted(range(len(inputs)), key=lambda row: -len(str(inputs[row])))
-        pieces, start = [], 0
+        begun, start = [], 0
         while start < len(order):
             rows = order[start : start + self._size]
             try:
-                found = self.predictor.predict([inputs[row] for row in rows], notes)
+                pending = predictor.start(
+                    [predictor.preprocess(inputs[row]) for row in rows], notes
+                )
             except Exception as error:
                 if len(rows) == 1 or not is_out_of_memory(error):
                     raise
                 self._size = len(rows) // 2
                 continue
-            self.predictor.runtime.require_finite(found, [ids[row] for row in rows])
-            pieces.append(found["embedding"])
+            begun.append(([ids[row] for row in rows], pending.wait))
             start += len(rows)
-        return torch.cat(pieces)[torch.tensor(order).argsort()]
+
+        def wait() -> Tensor:
+            pieces = []
+            for own_ids, predictions in begun:
+                predictor.runtime.require_finite(found := predictions(), own_ids)
+                pieces.append(found["embedding"])
+            return torch.cat(pieces)[torch.tensor(order).argsort()]
+
+        return wait
