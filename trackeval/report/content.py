@@ -74,8 +74,8 @@ class Report:
             cells = table.rows[0][: 5 if table.columns[:5] == columns else 2]
             start = [part.name, *[part.result] * bool(self.verdict), part.run.records.rows]
             rows.append([*start, *cells, *[""] * (len(columns) - len(cells))])
-        start = ["set", *["verdict"] * bool(self.verdict), "samples"]
-        return Table(name="sets", columns=[*start, *columns], rows=rows)
+        first = ["set", *["verdict"] * bool(self.verdict), "samples"]
+        return Table(name="sets", columns=[*first, *columns], rows=rows)
 
 
 class ReportPart:

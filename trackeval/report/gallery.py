@@ -110,8 +110,6 @@ class Gallery:
             card.turns = _turns(sides)
         else:
             card.lines += _lines(view, next(iter(earlier), None))
-            if view.inputs or any(len(line.text.text) > 40 for line in card.lines):
-                self.kind = "long"
         side, size = (_DRAWN_SIDE, card.size) if card.panes else (_PHOTO_SIDE, None)
         photos = (media.photo(each.manifest, row, side, size) for each, row in sides)
         if image := next(filter(None, photos), None):
@@ -119,6 +117,9 @@ class Gallery:
             card.is_tiny = max(image.size) <= _TINY
         elif card.panes or any(row.get("image") or row.get("photo") for _, row in sides):
             self.lacks_files = True
+        longest = max((len(line.text.text) for line in card.lines), default=0)
+        if not card.panes and (view.inputs or view.audio or longest > (60 if card.photo else 20)):
+            self.kind = "long"
         if with_audio:
             views = zip(sides, (view, *earlier), strict=True)
             clips = (media.audio_address(s.manifest, row, v.audio) for (s, row), v in views)

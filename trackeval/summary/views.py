@@ -1,6 +1,6 @@
 """How a task describes one sample to the report, which does all the drawing and marking."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -76,8 +76,8 @@ class Answers(NamedTuple):
     A place that one side lacks is a class that was lost or added. A sequence is a text's words.
     """
 
-    expected: Mapping[Hashable, str] | Sequence[str]
-    got: Mapping[Hashable, str] | Sequence[str]
+    expected: Mapping[Any, str] | Sequence[str]
+    got: Mapping[Any, str] | Sequence[str]
 
 
 class ClassScores(NamedTuple):
