@@ -160,10 +160,13 @@ def test_each_task_shows_what_changed_and_its_samples(task, visit):
         page.locator("#classes .link").first.click()
         assert len(shown(page)) == 3
 
+    page.select_option("[name=state]", label="both")
     ids = shown(page)
     page.locator(".gallery .sample:visible").first.click()
     assert {each: texts(page, f"dialog {each}") for each in known.marks} == known.marks
     assert {each: page.locator(f"dialog {each}").count() for each in known.counts} == known.counts
+    for clip in page.locator("dialog audio").all():
+        assert clip.evaluate("clip => clip.play().then(() => clip.duration)") > 0
     assert_whole(page, f"{task}-sample")
     page.keyboard.press("ArrowRight")
     assert texts(page, "dialog .id") == [ids[1]]

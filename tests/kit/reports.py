@@ -82,6 +82,14 @@ def scores():
     return Known("“4” became “5”", None, {"del": ["4"], "ins": ["5"], "dd:first-of-type": [LONG]})
 
 
+def text_generation():
+    def row(n, wrong):
+        return f"Go on, {n}.", LONG, LONG.replace("very", "bitter") if wrong else LONG
+
+    _tables("prompt,reference,prediction", row, "task=text-generation")
+    return Known("“very” became “bitter”", None, {"del": ["very"], "ins": ["bitter"]})
+
+
 def token_classification():
     for model in MODELS:
         start = "".join(f"{word} O O\n" for word in LONG.split())
@@ -155,15 +163,15 @@ def segmentation():
     return Known("sign became wall", "sign", marks, {"image[href^='data:image/jpeg']": 1})
 
 
-def _evaluated(task):
-    """For a task that has no import, two tiny models with random weights."""
+def _evaluated(task, **known):
+    """Where an import cannot show the samples, two tiny models with random weights."""
     from tests.kit.tasks import EXAMPLES
 
     pipeline = {"task": task, "data": EXAMPLES[task]().data, "track": "none"}
     for model in MODELS:
         Path(model).rename(f"{model}-model")
         trackeval.run(pipeline, checkpoint=f"{model}-model", out=model)
-    return Known()
+    return Known(**known)
 
 
 TASKS = {
@@ -176,6 +184,12 @@ TASKS = {
     "object-detection": detection,
     "segmentation": segmentation,
     "language-modeling": lambda: _evaluated("language-modeling"),
+    "text-generation": text_generation,
+    "multiple-choice": lambda: _evaluated(
+        "multiple-choice", marks={"dt": ["Question", "Choices", "Expected", "Before", "After"]}
+    ),
+    "reranking": lambda: _evaluated("reranking", marks={"dt:first-child": ["Query"]}),
+    "speech-recognition": lambda: _evaluated("speech-recognition", counts={"audio": 1}),
     "similarity": lambda: _evaluated("similarity"),
 }
 
