@@ -111,7 +111,7 @@ def retrieval():
     return Known("rank 1 became rank 2 to 10")
 
 
-def _coco(task, objects, spoil, **category):
+def _coco(task, objects, spoil, *overrides, **category):
     """The last image has no object, and in `new` a detection that is too faint to count."""
     _photos()
     images = [{"id": n, "file_name": f"{n}.jpg", "width": 320, "height": 200} for n in SAMPLES]
@@ -126,7 +126,7 @@ def _coco(task, objects, spoil, **category):
         found = [{"score": 0.9} | each for each in found]
         found += [found[0] | {"image_id": 12, "score": 0.1}] * (model == "new")
         Path(f"{model}.json").write_text(json.dumps(found))
-        data = ("data.source=truth.json", "data.images=photos")
+        data = ("data.source=truth.json", "data.images=photos", *overrides)
         cli("import", f"{model}.json", f"task={task}", *data, "--out", model)
 
 
@@ -144,6 +144,37 @@ def detection():
     marks = {"[data-caption=After] .name:is(.wrong, .missed)": ["ball, missed", wrong]}
     counts = {".pane": 4, "image[href^='data:image/jpeg']": 1, ".name.only-after": 1}
     return Known("ball became a sign with a rather long name", "ball", marks, counts)
+
+
+def instance_segmentation():
+    def square(left, top, side):
+        return [[left, top, left + side, top, left + side, top + side, left, top + side]]
+
+    def spoil(each):
+        return each | {"segmentation": square(20, 40, 60)} if each["category_id"] == 1 else each
+
+    objects = [
+        BALL | {"segmentation": square(20, 40, 120)},
+        SIGN | {"segmentation": square(240, 0, 60)},
+    ]
+    _coco("instance-segmentation", objects, spoil)
+    counts = {"[data-caption=Labelled] .mask": 2, "[data-caption=Difference] .mask": 2}
+    return Known("ball became poorly placed ball", "ball", counts=counts)
+
+
+def keypoints():
+    def spoil(each):
+        return each | {"keypoints": [30, 100, 2, 80, 130, 2, 130, 50, 2]}
+
+    posed = BALL | {"keypoints": [30, 100, 2, 80, 50, 2, 130, 100, 2], "num_keypoints": 3}
+    shape = {"keypoints": ["left", "top", "right"], "skeleton": [[1, 2], [2, 3]]}
+    _coco("keypoints", [posed], spoil, "data.sigmas=[0.05,0.05,0.05]", **shape)
+    counts = {"[data-caption=Labelled] path[d='M30.0 100.0L80.0 50.0M80.0 50.0L130.0 100.0']": 1}
+    return Known(
+        "ball became poorly placed ball",
+        "ball",
+        counts=counts | {"[data-caption=Difference] .points": 2},
+    )
 
 
 def segmentation():
@@ -182,6 +213,8 @@ TASKS = {
     "token-classification": token_classification,
     "retrieval": retrieval,
     "object-detection": detection,
+    "instance-segmentation": instance_segmentation,
+    "keypoints": keypoints,
     "segmentation": segmentation,
     "language-modeling": lambda: _evaluated("language-modeling"),
     "text-generation": text_generation,

@@ -18,13 +18,14 @@ from trackeval.report.media import attached
 from trackeval.report.palette import TONES
 from trackeval.utils.numbers import cell, number, span
 
-_SAMPLE_BYTES = 7_000_000  # All sets' together. With the tables, a page stays under 10 MB.
+_SAMPLE_BYTES = 7_000_000  # All sets' together, so that a page stays under 10 MB.
+_TABLE_BYTES = 100_000  # What a further set's tables and plots take from that.
 
 
 def render_html(report: Report) -> str:
     script, numbers = asset("report.js"), count()
     macros: Any = template("samples.html").module
-    room = _SAMPLE_BYTES // len(report.parts)
+    room = max(_SAMPLE_BYTES // len(report.parts) - _TABLE_BYTES, _TABLE_BYTES // 5)
     galleries = [
         Gallery(part.breakdown, room, lambda card: macros.sample(card, next(numbers)))
         for part in report.parts
