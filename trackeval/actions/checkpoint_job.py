@@ -32,7 +32,7 @@ from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
 from trackeval.predict.doubts import Doubt
 from trackeval.promotion.baseline import Baselines
-from trackeval.promotion.reevaluate import Reevaluation, task_of
+from trackeval.promotion.reevaluate import Reevaluation, tasks_of
 from trackeval.promotion.vacancy import check_vacancy
 from trackeval.registry.history import read_history
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry
@@ -151,7 +151,7 @@ class CheckpointJob:
             return stopped_verdict(self.policy.settings, run), {}
         if inputs.reevaluate:
             again = Reevaluation(
-                inputs.pipeline, self.overrides, inputs.same_recipe, task=task_of(run)
+                inputs.pipeline, self.overrides, inputs.same_recipe, tasks=tasks_of(run)
             )
         baselines = Baselines(_progress(), self.registry_uri, again)
         policy = _counting(self.policy, candidate.rivals)

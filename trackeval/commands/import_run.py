@@ -68,7 +68,7 @@ def _read_settings(path: Path, qrels: Path | None, overrides: Sequence[str]) -> 
     given = {"data.source": path, "load.checkpoint": path}
     words = [*([f"data.qrels={flow(str(qrels))}"] if qrels else []), *overrides]
     task = "retrieval" if qrels else "classification"
-    settings = read_pipeline(given, words, default_task=task).settings
+    settings = read_pipeline(given, words, default_tasks={None: task}).settings
     keys = ["task", "summarize", "data.group"]
     keys += [f"data.{key}" for key in find_task(settings.task).import_keys]
     for name in (text.partition("=")[0] for text in overrides if text != "track=none"):

@@ -27,7 +27,7 @@ def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bo
         if references.is_reference(reference):
             folder = _of_version(reference, uris, progress)
         else:
-            run = one_model(open_named(reference), "load")[0]
+            run = one_model(open_named(reference), "load")
             folder = _of_run(run, uris, progress)
         card = VersionCard.find(folder)
         assert card

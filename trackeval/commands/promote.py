@@ -36,7 +36,7 @@ def promote(
 ) -> tuple[Promotion, dict[SetName, Pair]]:
     """Return the outcome, and the pairs that were gated before the alias moved."""
     candidate, rules = LoadedSuite.of(stored, "compare or gate"), policy.settings
-    run, *_ = runs = one_model(stored, "promote")
+    run = one_model(stored, "promote")
     uris, progress = baselines.uris(candidate), baselines.progress
     with open_registry(alias, uris, create=True) as registry:
         history = read_history(registry, alias)
@@ -48,7 +48,7 @@ def promote(
             require_absolute_check(rules, vacancy)
 
         sources = ModelSources(run, checkpoint, uris, progress)
-        registered = register_loadable(registry, sources, runs, history.holder_number)
+        registered = register_loadable(registry, sources, stored.runs, history.holder_number)
         version = registered.version
         baseline = baselines.of_holder(registry, history, version, candidate, rules, force=force)
         paired = grouped_pairs(rules, candidate, baseline)

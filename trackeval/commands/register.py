@@ -18,10 +18,9 @@ def register(
     progress: Progress,
     checkpoint: Path | None = None,
 ) -> dict[str, Any]:
-    runs = one_model(stored, "register")
-    sources = ModelSources(stored.first, checkpoint, uris, progress)
+    sources = ModelSources(one_model(stored, "register"), checkpoint, uris, progress)
     with open_registry(target, uris, create=True) as registry:
-        done = register_runs(registry, sources, runs, target)
+        done = register_runs(registry, sources, stored.runs, target)
     return {
         "reference": str(done.version.reference),
         "model": done.version.reference.name,

@@ -13,7 +13,7 @@ from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult
 from trackeval.promotion.baseline import Baselines
-from trackeval.promotion.reevaluate import Reevaluation, task_of
+from trackeval.promotion.reevaluate import Reevaluation, tasks_of
 from trackeval.registry import references
 from trackeval.registry.stores import open_registry
 from trackeval.registry.versions import resolve
@@ -40,7 +40,7 @@ class PlannedGate:
     def decide(self, run: StoredSuite, progress: Progress) -> GateResult:
         if run.status == "stopped":
             return stopped_verdict(self.policy, run)
-        again = self.reevaluation and replace(self.reevaluation, task=task_of(run))
+        again = self.reevaluation and replace(self.reevaluation, tasks=tasks_of(run))
         return gate(
             LoadedSuite.of(run, "compare or gate"),
             self.policy,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Generic
 
 from trackeval.config.documents import Document, Key, Place, Schema, dotted, leaves
-from trackeval.config.pipeline import DataOptions, Pipeline
+from trackeval.config.pipeline import DataOptions, Pipeline, Summarize
 from trackeval.config.yaml import parse_value, read_document
 from trackeval.errors import UsageError, suggestion
 from trackeval.usercode.references import is_code_reference, is_file_reference
@@ -38,6 +38,15 @@ Overrides = Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
+class SetTask:
+    """What a set of a suite has in place of the pipeline's `task` and `summarize`."""
+
+    task: str
+    summarize: Summarize
+    has_own_metrics: bool
+
+
+@dataclass(frozen=True)
 class ResolvedConfig(Generic[Schema]):
     """Validated settings, and what is needed to store them without the environment's values."""
 
@@ -48,6 +57,8 @@ class ResolvedConfig(Generic[Schema]):
     warnings: list[str] = field(default_factory=list)
     sets: dict[str, "ResolvedConfig[DataOptions]"] = field(default_factory=dict)
     """A suite's `data` for each set. `settings` then has the first one's."""
+    set_tasks: dict[str, SetTask] = field(default_factory=dict)
+    """For each set of the pipeline as it was written, also where fewer are being evaluated."""
 
     def stored(self) -> dict[str, Any]:
         tree = self.settings.model_dump(mode="json", by_alias=True)

@@ -6,22 +6,30 @@ from dataclasses import replace
 from trackeval.config.pipeline import FittedThreshold, Pipeline
 from trackeval.config.reader import ResolvedConfig
 
+OF_SETS = ("data", "task", "summarize")
+"""The keys of a pipeline in which its sets can differ."""
+
 
 def for_set(
     config: ResolvedConfig[Pipeline], name: str, threshold: float | None = None
 ) -> ResolvedConfig[Pipeline]:
     """`threshold` is the one that was fitted on another set."""
     own, settings = config.sets[name], config.settings
-    changes: dict[str, object] = {"data": own.settings}
+    task, summarize = config.set_tasks[name].task, config.set_tasks[name].summarize
+    changes: dict[str, object] = {"data": own.settings, "task": task, "summarize": summarize}
     if threshold is not None:
         changes["evaluate"] = settings.evaluate.model_copy(update={"threshold": threshold})
-    references = {key: text for key, text in config.references.items() if key[0] != "data"}
+    references = {key: text for key, text in config.references.items() if key[0] not in OF_SETS}
     return replace(
         config,
         settings=settings.model_copy(update=changes),
         references=references | own.references,
         sets={},
     )
+
+
+def has_several_tasks(config: ResolvedConfig[Pipeline]) -> bool:
+    return len({each.task for each in config.set_tasks.values()}) > 1
 
 
 def fitting_set(config: ResolvedConfig[Pipeline]) -> str | None:

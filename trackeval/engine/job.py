@@ -78,6 +78,15 @@ class Job:
         return find_task(self.config.settings.task, self.live.task)
 
     @property
+    def tasks(self) -> list[TaskSpec[Any]]:
+        """Those of all its sets, which one model serves."""
+        return [find_task(each.task) for each in self.config.set_tasks.values()] or [self.task]
+
+    @property
+    def auto_class(self) -> str | None:
+        return next(filter(None, (task.auto_class for task in self.tasks)), None)
+
+    @property
     def uris(self) -> MlflowUris:
         mlflow = self.config.settings.track.mlflow
         return MlflowUris(self.registry_uri, mlflow.uri if mlflow else None)

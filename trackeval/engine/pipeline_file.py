@@ -1,6 +1,5 @@
 """Reading a pipeline, whose `data` takes the keys of its own task."""
 
-import copy
 import os
 import re
 from collections import defaultdict
@@ -13,22 +12,24 @@ from typing import Any, get_args
 from pydantic import BaseModel, create_model
 
 from trackeval.config.documents import Document, Key, Place, dotted
-from trackeval.config.pipeline import FittedThreshold, Pipeline
+from trackeval.config.pipeline import FittedThreshold, Names, NonEmpty, Pipeline
 from trackeval.config.reader import (
     TOP_LEVEL_KEYS,
     Overrides,
     ResolvedConfig,
+    SetTask,
     Source,
     apply_overrides,
     resolve_config,
     to_document,
 )
+from trackeval.config.suite import OF_SETS
 from trackeval.config.yaml import GUESS
 from trackeval.engine.choose_task import choose_task, written_path
+from trackeval.engine.set_documents import Sets, set_documents, take_sets
 from trackeval.errors import UsageError, suggestion
 from trackeval.predict.documents import Section
 from trackeval.predict.text_files import read_text
-from trackeval.runs.suite import SET_NAME
 from trackeval.tasks import all_tasks, find_task
 from trackeval.utils.progress import log
 
@@ -41,8 +42,9 @@ def read_pipeline(
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
-    default_task: str | None = None,
+    default_tasks: Mapping[str | None, str] | None = None,
 ) -> ResolvedConfig[Pipeline]:
+    """`default_tasks` are those of an earlier run by its sets' names, for where none is written."""
     file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
     document = to_document(source)
     if file:
@@ -56,60 +58,40 @@ def read_pipeline(
     # A heading with nothing under it is an empty section.
     written = {name: value for name, value in document.tree.items() if value is not None}
     document.tree = {"load": {}, "data": {}} | written
-    if "task" not in document.tree and (task := default_task or choose_task(document, replaced)):
-        document.tree["task"] = task
-    sets = _take_sets(document)
+    sets = take_sets(document)
     if sets and data is not None:
         log.warning("--data takes the place of the pipeline's sets, so this is one ordinary run.")
         sets = {}
-    configs = {name: _resolve(_with_set(document, name, keys), name) for name, keys in sets.items()}
+    if "task" not in document.tree:
+        _choose_tasks(document, sets, default_tasks or {}, replaced)
+    configs = {name: _resolve(own, name) for name, own in set_documents(document, sets).items()}
     config = next(iter(configs.values())) if configs else _resolve(document, None)
     _check_fitting(config, list(sets))
     options = {
         name: ResolvedConfig(
-            each.settings.data, {key: v for key, v in each.references.items() if key[0] == "data"}
+            each.settings.data, {key: v for key, v in each.references.items() if key[0] in OF_SETS}
         )
         for name, each in configs.items()
     }
+    tasks = {
+        name: SetTask(each.settings.task, each.settings.summarize, "metrics" in sets[name])
+        for name, each in configs.items()
+    }
     warnings = [*(_unchecked_guesses(file) if file else []), *config.warnings]
-    return replace(config, file=file, warnings=warnings, sets=options)
+    return replace(config, file=file, warnings=warnings, sets=options, set_tasks=tasks)
 
 
-def _take_sets(document: Document) -> dict[str, dict[str, Any]]:
-    """A set that an override makes null is left out, and a lone value is its source."""
-    written, where = document.tree.pop("sets", {}), document.place(("sets",)).label
-    if not isinstance(written, dict):
-        raise UsageError(f"{where}: sets must name each set, as in `clean: {{source: val}}`.")
-    sets: dict[str, dict[str, Any]] = {}
-    for name, keys in written.items():
-        place = document.place(("sets", name))
-        if not re.fullmatch(SET_NAME, str(name)) or str(name).lower() in map(str.lower, sets):
-            raise UsageError(
-                f"{place.label}: {name!r:.80} cannot name a set. Use letters, digits, - and _, "
-                "and names that differ in more than their case."
-            )
-        if keys is not None or place.label != f"override sets.{name}":
-            sets[str(name)] = keys if isinstance(keys, dict) else {"source": keys}
-    return sets
-
-
-def _with_set(document: Document, name: str, keys: dict[str, Any]) -> Document:
-    """The pipeline with the set's keys laid over `data`."""
-    own = copy.deepcopy(document)
-
-    def lay(tree: dict[str, Any], within: Key) -> None:
-        for key, value in tree.items():
-            if isinstance(value, dict) and value:
-                lay(value, (*within, key))
-            elif value is not None or (*within, key) != ("source",):
-                place = document.place(("sets", name, *within, key))
-                own.set(("data", *within, key), copy.deepcopy(value), place)
-
-    lay(keys, ())
-    if isinstance(own.tree["data"], dict) and "source" not in own.tree["data"]:
-        where = document.place(("sets", name)).label
-        raise UsageError(f"{where}: the set {name} has no source. Add sets.{name}.source.")
-    return own
+def _choose_tasks(
+    document: Document, sets: Sets, known: Mapping[str | None, str], replaced: str
+) -> None:
+    """Without a `task`, a set takes that of its earlier run, or else the checkpoint's."""
+    for name in sets.keys() & known.keys():
+        sets[name].setdefault("task", known[name])
+    if sets and all("task" in keys for keys in sets.values()):
+        return
+    is_agreed = len(set(known.values())) == 1
+    if task := next(iter(known.values())) if is_agreed else choose_task(document, replaced):
+        document.tree["task"] = task
 
 
 def _check_fitting(config: ResolvedConfig[Pipeline], sets: list[str]) -> None:
@@ -135,7 +117,7 @@ def _resolve(document: Document, set_name: str | None) -> ResolvedConfig[Pipelin
         for flag, key in _FLAGS.items():
             if str(error).endswith(f"{dotted(key)} is required. Add it."):
                 raise UsageError(f"{str(error)[:-1]}, or pass {flag}.") from None
-        if set_name and re.search(r"\bdata\.", str(error)):
+        if set_name and re.search(r"\b(data\.|task:|summarize\.)", str(error)):
             raise UsageError(f"{error} (In the set {set_name}.)") from None
         raise
     warnings: list[str] = []
@@ -157,7 +139,10 @@ def pipeline_schema() -> type[Pipeline]:
 @cache
 def _with_options(options: tuple[type[Section], ...]) -> type[Pipeline]:
     data: Any = _merged("Data", options)
-    return create_model("Pipeline", __base__=Pipeline, data=(data, ...), sets=(dict[str, data], {}))
+    own: Any = create_model(
+        "Set", __base__=data, task=(NonEmpty | None, None), metrics=(Names | None, None)
+    )
+    return create_model("Pipeline", __base__=Pipeline, data=(data, ...), sets=(dict[str, own], {}))
 
 
 def refuse_bare_keys(arguments: Iterable[str]) -> None:

@@ -1,6 +1,10 @@
 """From a model and a pipeline to an evaluation that is ready for its first step."""
 
-from trackeval.config.pipeline import DataOptions, FittedThreshold
+from dataclasses import replace
+
+from trackeval.config.pipeline import DataOptions, FittedThreshold, Pipeline
+from trackeval.config.reader import ResolvedConfig
+from trackeval.config.suite import has_several_tasks
 from trackeval.data.dataset import Dataset
 from trackeval.data.hub_datasets import download_dataset
 from trackeval.data.items import Items
@@ -20,15 +24,19 @@ from trackeval.usercode.importing import load_object, make_object
 from trackeval.usercode.references import is_code_reference
 
 
-def prepare(job: Job, model: JobModel, *, alone: bool = True) -> Evaluation:
-    """Unless the set is `alone`, the pipeline may have settings for the other sets' tasks."""
+def prepare(job: Job, model: JobModel, set_name: str | None = None) -> Evaluation:
+    if job.config.settings.evaluate.latency:
+        require_timeable(model.runtime)
+    with model.runtime.in_step():
+        data = _open_dataset(job, model)
+    if set_name and has_several_tasks(job.config):
+        job = replace(job, config=_for_own_task(job.config, set_name, model, data))
     pipeline = job.config.settings
+    if pipeline.evaluate.generate and data.predictor.recipe.generate is None:
+        raise UsageError("evaluate.generate would have no effect on this task or model. Remove it.")
     asked = pipeline.summarize.metrics
     if pipeline.evaluate.latency:
-        require_timeable(model.runtime)
         asked = asked and [name for name in asked if name not in LATENCIES]
-    with model.runtime.in_step():
-        data = _open_dataset(job, model, alone=alone)
     data.expect_metrics(asked or [])
     manifest = describe_run(job.config, model, data.predictor.recipe, data.info)
     scoring = scoring_for(manifest)
@@ -46,7 +54,7 @@ def prepare(job: Job, model: JobModel, *, alone: bool = True) -> Evaluation:
 def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
     """Each set gets a predictor of its own around the one model, as if it were run alone."""
     job, model.runtime.fast = job.for_set(turn), None
-    evaluation = prepare(job, model, alone=False)
+    evaluation = prepare(job, model, turn.place.set)
     evaluation.manifest.suite = turn.place
     if turn.threshold:
         evaluation.manifest.threshold = turn.threshold.model_copy(update={"in_sample": False})
@@ -56,7 +64,27 @@ def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
     return evaluation
 
 
-def _open_dataset(job: Job, model: JobModel, *, alone: bool) -> Dataset:
+def _for_own_task(
+    config: ResolvedConfig[Pipeline], name: str, model: JobModel, data: Dataset
+) -> ResolvedConfig[Pipeline]:
+    """Leave out the shared metrics and decoding settings that are for the other sets' tasks."""
+    settings, recipe = config.settings, data.predictor.recipe
+    changes: dict[str, object] = {}
+    if recipe.generate is None:
+        changes["evaluate"] = settings.evaluate.model_copy(update={"generate": None})
+    if settings.summarize.metrics and not config.set_tasks[name].has_own_metrics:
+        scoring = scoring_for(describe_run(config, model, recipe, data.info))
+        of_task = [metric.name for metric in data.info.custom_metrics]
+        kept = [
+            each
+            for each in settings.summarize.metrics
+            if is_code_reference(each) or each in of_task or scoring.known_metric(each)
+        ]
+        changes["summarize"] = settings.summarize.model_copy(update={"metrics": kept or None})
+    return replace(config, settings=settings.model_copy(update=changes))
+
+
+def _open_dataset(job: Job, model: JobModel) -> Dataset:
     """List the data, settle the recipe, make the predictor, and get ready to read for it."""
     task, (options, items) = job.task, _located(job, model)
     if model.is_users and not task.user_predictor:
@@ -67,8 +95,6 @@ def _open_dataset(job: Job, model: JobModel, *, alone: bool) -> Dataset:
     options = data.options or options
     resolve = task.resolve_user_recipe if model.is_users else task.resolve_recipe
     recipe = with_unread(resolve(model, options, data.schema), model)
-    if job.config.settings.evaluate.generate and recipe.generate is None and alone:
-        raise UsageError("evaluate.generate would have no effect on this task or model. Remove it.")
     if (threshold := job.config.settings.evaluate.threshold) is not None:
         value = None if isinstance(threshold, FittedThreshold) else threshold
         recipe = task.with_threshold(recipe, value, options, data.schema)

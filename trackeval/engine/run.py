@@ -118,7 +118,7 @@ def run_job(command: Command[Result], job: Job, progress: Progress) -> Result:
             from trackeval.distributed.rendezvous import join_workers
 
             return work(join_workers(layout, device, timeout), progress)
-        can_fork = job.task.can_fork()
+        can_fork = all(task.can_fork() for task in job.tasks)
         return launch(work, layout, device, timeout, progress, fresh=fresh, can_fork=can_fork)
 
 

@@ -232,7 +232,7 @@ def _load_checkpoint(
         model = load_model(
             located.path,
             pipeline.load,
-            job.task.auto_class,
+            job.auto_class,
             job.card,
             lazy=split,
             digest=hashes,

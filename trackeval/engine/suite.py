@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trackeval.config.suite import fitting_set, in_running_order
+from trackeval.config.suite import fitting_set, has_several_tasks, in_running_order
 from trackeval.engine.job import Job, SetTurn
-from trackeval.errors import TrackevalError
+from trackeval.errors import TrackevalError, listing
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
@@ -18,7 +18,7 @@ from trackeval.runs.suite import StoredSuite, read_suite, suites_in
 from trackeval.runs.suite_writer import open_suite
 from trackeval.usercode.references import is_code_reference
 from trackeval.utils.files import write_text
-from trackeval.utils.progress import Progress
+from trackeval.utils.progress import Progress, log
 
 if TYPE_CHECKING:
     from trackeval.engine.evaluation import Evaluation
@@ -58,8 +58,19 @@ def run_suite(
             if each == fitting_set(config) and run.manifest.threshold:
                 threshold = run.manifest.threshold
         else:
-            write_suite_report(read_suite(suite.path))
+            write_suite_report(done := read_suite(suite.path))
+            _warn_of_unknown_metrics(job, done)
     return read_suite(suite.path)
+
+
+def _warn_of_unknown_metrics(job: Job, suite: StoredSuite) -> None:
+    """Sets of several tasks each take the shared metrics that they know, so a typo shows late."""
+    tasks, found = job.config.set_tasks, {name for run in suite.runs for name in run.metrics}
+    if has_several_tasks(job.config) and len(suite.runs) == len(tasks):
+        shared = (each.summarize.metrics for each in tasks.values() if not each.has_own_metrics)
+        names = next(shared, None) or ()
+        if unknown := [name for name in names if name not in found and not is_code_reference(name)]:
+            log.warning(f"No set's task has {listing(unknown)}. Check summarize.metrics.")
 
 
 def write_suite_report(suite: StoredSuite) -> None:

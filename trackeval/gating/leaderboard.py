@@ -1,6 +1,7 @@
 """Ranking runs, and telling which of them the data cannot tell from the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from trackeval.errors import NotComparableError
@@ -17,7 +18,7 @@ _APART = dict.fromkeys(("rank", "value", "difference", "interval")) | {"tied_wit
 
 
 def leaderboard(stored: Sequence[StoredSuite]) -> tuple[str | None, list[dict[str, Any]]]:
-    """Suites are ranked by their first set, and each place has the same metric on all `sets`."""
+    """Suites are ranked by their first set, and each place has a value for all `sets`."""
     by_first = {each.first.id: each for each in stored if each.finished}
     unfinished = [each for each in stored if not each.finished]
     name, places = _ranking([each.first for each in by_first.values()], len(unfinished))
@@ -25,8 +26,17 @@ def leaderboard(stored: Sequence[StoredSuite]) -> tuple[str | None, list[dict[st
         each = by_first[place["id"]]
         place["id"] = each.id
         if each.is_suite:
-            place["sets"] = {key: run.metrics.get(name or "") for key, run in each.sets.items()}
+            place["sets"] = dict(_on_sets(each, name))
     return name, places + [{"id": each.id} | _APART for each in unfinished]
+
+
+def _on_sets(suite: StoredSuite, metric: str | None) -> Iterator[tuple[str, float | None]]:
+    """A set with another task or other metrics shows its own first one, as `<set>/<metric>`."""
+    for name, run in suite.sets.items():
+        if run.task == suite.first.task and metric in run.metrics:
+            yield name, run.metrics[metric]
+        else:
+            yield from islice(((f"{name}/{own}", v) for own, v in run.metrics.items()), 1)
 
 
 def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[dict[str, Any]]]:

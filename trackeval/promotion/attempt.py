@@ -26,6 +26,7 @@ from trackeval.report import wording
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.runs.run import StoredRun
+from trackeval.tasks import TASKS
 from trackeval.utils.cache import scratch
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress
@@ -88,6 +89,12 @@ class Attempt:
                 )
             case "external":
                 self.verdict.notes.append(f"{name} was evaluated from its own files: {why}.")
+            case "reproduced" if holder and _served_task(holder) not in (None, self.run.task):
+                self._doubt(
+                    f"{name} is served for {self.run.task}, and version {holder.number} for "
+                    f"{_served_task(holder)}, so it takes other requests. Promote a suite with a "
+                    "set of that task, or pass --force once production is ready."
+                )
 
     def grounds(self, candidate: LoadedSuite, pairs: dict[SetName, Pair]) -> Grounds:
         """Upload the report, and describe the verdict for the registry, so far as a refusal."""
@@ -150,6 +157,13 @@ class Attempt:
             file = folder / f"version-{self.version.number}-{secrets.token_hex(3)}.html"
             write_text(file, render_html(report))
             return self.registry.store_report(self.version, self.run, file)
+
+
+def _served_task(version: Version) -> str | None:
+    """Return the task of the results that have the version's own recipe, if it is built in."""
+    recipe = version.contents and version.contents.recipe_digest
+    own = (each.task for each in version.results if recipe and each.model.recipe_digest == recipe)
+    return next((task for task in own if task in TASKS), None)
 
 
 def _short(text: str) -> str:

@@ -15,6 +15,7 @@ from trackeval.registry.results import open_result, open_result_to_compare, resu
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
+from trackeval.tasks.servable import served_run
 from trackeval.utils.progress import Progress, log
 
 
@@ -57,11 +58,11 @@ class FolderSource:
         return None
 
     def model(self) -> ModelIdentity | None:
-        card = self.baseline.first.manifest.model
+        card = served_run(self.baseline.runs).manifest.model
         return ModelIdentity.of(card) if card.digest else None
 
     def score(self, again: Reevaluation, candidates: Candidates) -> StoredSuite:
-        return again.of_run(self.baseline.first, candidates)
+        return again.of_run(served_run(self.baseline.runs), candidates)
 
 
 @dataclass
@@ -118,14 +119,19 @@ class VersionSource:
             )
 
     def _evaluated(self) -> ModelCard | None:
-        return next((run.manifest.model for run in self._seen if run.manifest.model.digest), None)
+        evaluated = [run for run in self._seen if run.manifest.model.digest]
+        return served_run(evaluated).manifest.model if evaluated else None
 
 
 def most_alike(candidate: LoadedRun, baseline: StoredSuite) -> StoredRun:
-    """Return the baseline's run on the same data; else that of the same set, or else its first."""
+    """Return the baseline's run on the same data; else one of the same task, set, or its first."""
 
-    def likeness(run: StoredRun) -> tuple[bool, bool]:
+    def likeness(run: StoredRun) -> tuple[bool, bool, bool]:
         same_data = result_key(run.manifest) == result_key(candidate.manifest)
-        return same_data, run.manifest.set_name == candidate.manifest.set_name
+        return (
+            same_data,
+            run.task == candidate.manifest.task,
+            run.manifest.set_name == candidate.manifest.set_name,
+        )
 
     return max(baseline.runs, key=likeness)

@@ -51,7 +51,7 @@ class Reevaluation:
     """The user's word that a baseline with no recipe on record has the pipeline's."""
     stated: Sequence[str] = ()
     """The overrides that are the user's word on that baseline's recipe."""
-    task: str | None = None
+    tasks: Mapping[SetName, str] = field(default_factory=dict)
     """The candidate's, for a pipeline that leaves its task to the checkpoint."""
     data: str | None = None
     """The `--data` of the candidate's run."""
@@ -74,9 +74,9 @@ class Reevaluation:
             raise UsageError(f"Unexpected {word!r}: it applies only with --reevaluate.")
         if pipeline is None:
             return None
-        task, stated = task_of(candidate), [each for each in overrides if _recipe_keys([each])]
-        read_pipeline(pipeline, overrides, checkpoint="baseline", default_task=task)
-        return cls(pipeline, overrides, same_recipe, stated, task)
+        tasks, stated = tasks_of(candidate), [each for each in overrides if _recipe_keys([each])]
+        read_pipeline(pipeline, overrides, checkpoint="baseline", default_tasks=tasks)
+        return cls(pipeline, overrides, same_recipe, stated, tasks)
 
     def for_former_holders(self) -> "Reevaluation":
         """Drop what the user has stated of the baseline's recipe, which is no word on others."""
@@ -219,7 +219,7 @@ class Reevaluation:
             self.overrides,
             checkpoint=checkpoint,
             data=self.data,
-            default_task=self.task,
+            default_tasks=self.tasks,
         )
         if self.ignored:
             config = _with_data(config, self._ignoring)
@@ -242,10 +242,10 @@ class Reevaluation:
         return _with_recipe(config, bare, said, stated)
 
 
-def task_of(candidate: StoredSuite) -> str | None:
-    """Only a built-in one, since a stored run may not name code; and not an import's kind."""
+def tasks_of(candidate: StoredSuite) -> dict[SetName, str]:
+    """Only built-in ones, since a stored run may not name code; and not an import's kind."""
     evaluated = (run for run in candidate.runs if run.manifest.model.digest)
-    return next((run.task for run in evaluated if run.task in TASKS), None)
+    return {run.manifest.set_name: run.task for run in evaluated if run.task in TASKS}
 
 
 def _document(overrides: Sequence[str]) -> Document:

@@ -25,7 +25,7 @@ from trackeval.registry.versions import is_loadable, resolve
 from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
-from trackeval.tasks.servable import why_not_servable
+from trackeval.tasks.servable import served_run, why_not_servable
 from trackeval.tracking.sync import deliver_to_store
 from trackeval.utils.cache import scratch
 from trackeval.utils.progress import log
@@ -71,20 +71,26 @@ def register_loadable(
     return done
 
 
-def one_model(stored: StoredSuite, action: str) -> list[StoredRun]:
-    """Return the runs, if one version can be the model of them all."""
+def one_model(stored: StoredSuite, action: str) -> StoredRun:
+    """Return the run whose predictor is served, if one version can be the model of all the runs.
+
+    A set of another task asks the same model in its own way, so only its recipe may differ.
+    """
     stored.require_finished(action)
-    first, *others = runs = stored.runs
-    for run in runs:
+    served = served_run(stored.runs)
+    identity = ModelIdentity.of(served.manifest.model)
+    for run in stored.runs:
         refuse_unmasked(run)
-    for run in others:
-        if ModelIdentity.of(run.manifest.model).difference(ModelIdentity.of(first.manifest.model)):
+        own = ModelIdentity.of(run.manifest.model)
+        if run.task != served.task:
+            own.recipe_digest = identity.recipe_digest
+        if own.difference(identity):
             raise TrackevalError(
-                f"{stored.reference}: the sets {first.manifest.set_name} and "
+                f"{stored.reference}: the sets {served.manifest.set_name} and "
                 f"{run.manifest.set_name} were scored with different classes or preprocessing, so "
                 "no one served model has both results. Give them the same, under `data`."
             )
-    return runs
+    return served
 
 
 def attach_all(registry: Registry, version: Version, runs: list[StoredRun]) -> None:

@@ -23,15 +23,16 @@ def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
 def results_to_compare(version: Version, candidate: Manifest) -> list[Result]:
     """Return the results on the candidate's data, the one that was last promoted first.
 
-    If there are none, it is the latest of that set, or else the latest.
+    If there are none, it is the latest of that task and set, as far as there are such.
     """
     key = result_key(candidate)
     comparable = {result.run: result for result in version.results if result.key == key}
     moved = (run for move in version.moves for run in move.runs or [str(move.run)])
     promoted = [run for run in moved if run in comparable]
     runs = dict.fromkeys([*reversed(promoted), *reversed(comparable)])
-    namesakes = [result for result in version.results if result.set == candidate.set_name]
-    return [comparable[run] for run in runs] or (namesakes or version.results)[-1:]
+    alike = [each for each in version.results if each.task == candidate.task] or version.results
+    namesakes = [result for result in alike if result.set == candidate.set_name]
+    return [comparable[run] for run in runs] or (namesakes or alike)[-1:]
 
 
 def open_result_to_compare(

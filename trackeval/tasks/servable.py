@@ -1,9 +1,12 @@
 """Whether what is stored of a model is enough to serve it. Nothing here needs torch."""
 
+from collections.abc import Sequence
+
 from trackeval.predict.card import ModelCard
 from trackeval.predict.errors import NotServableError
 from trackeval.predict.interface import Interface
-from trackeval.tasks import task_that_serves
+from trackeval.runs.run import StoredRun
+from trackeval.tasks import TASKS, task_that_serves
 
 _NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:")
 
@@ -26,6 +29,16 @@ def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> 
     if card.user_code and not card.user_code.uploaded and not may_lack_code:
         raise NotServableError("its code was kept back by load.upload_code")
     return spec.interface(card.whole_recipe())
+
+
+def served_run(runs: Sequence[StoredRun]) -> StoredRun:
+    """Of one model's runs, the first that generates, or else the first that can be served."""
+
+    def rank(run: StoredRun) -> tuple[bool, bool]:
+        generates = run.task in TASKS and TASKS[run.task].generates
+        return generates, why_not_servable(run.task, run.manifest.model) is None
+
+    return max(runs, key=rank)
 
 
 def why_not_servable(task: str, card: ModelCard) -> str | None:

@@ -82,6 +82,8 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     """The transformers `AutoModel…` class; None for the class that a checkpoint was saved as."""
     libraries: Sequence[str] = ()
     """The distributions that its predictor needs, besides those that run the model."""
+    generates = False
+    """Whether it writes answers, so that a suite with other tasks too is served as this one."""
     import_keys: Sequence[str] = ()
     """The keys of `data` that `import` takes, besides `group`."""
 

@@ -36,7 +36,7 @@ def _schema(name: str) -> JsonSchema:
     schema = model.model_json_schema(schema_generator=_AsWritten)
     if name == "pipeline":
         # --checkpoint and --data may supply the required keys, and a heading may be empty.
-        for section in (schema, schema["$defs"]["Load"], schema["$defs"]["Data"]):
+        for section in (schema, *(schema["$defs"][name] for name in ("Load", "Data", "Set"))):
             del section["required"]
         for key, value in schema["properties"].items():
             schema["properties"][key] = _either(value, {"type": "null"})
