@@ -73,6 +73,7 @@ class Load(Section):
     allow_pickle: bool = False
     allow_code: bool = False
     upload_code: bool = True
+    upload_base: bool | None = None
     extra_files: Names = []
 
     @model_validator(mode="after")

@@ -122,6 +122,8 @@ def _describe_model(
     )
     if model.precision != "fp32":
         info.precision = model.precision
+    if model.base:
+        info.base = config.mask(model.base)
     if model.user_code:
         info.user_code = model.user_code
     if model.task_code and recipe.served_task:

@@ -239,7 +239,7 @@ def _load_checkpoint(
             precision=partial(choose_precision, settings.precision, device, copies),
         )
         model.source, model.training_run = located.source, located.training_run
-        model.may_upload_code = pipeline.load.upload_code
+        model.base, model.may_upload_code = located.base, pipeline.load.upload_code
         return model, device if split else place_model(model, settings, device)
 
     model, device = group.on_all(read)

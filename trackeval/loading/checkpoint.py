@@ -87,6 +87,8 @@ class LoadedModel:
     """Whether the files hold more that decides its answers than the weights and the recipe."""
     source: str = ""
     """The checkpoint's reference, pinned where it can be."""
+    base: str | None = None
+    """The same for `load.base`."""
     training_run: TrainingRun | None = None
     user_code: UserCode | None = None
     task_code: UserCode | None = None

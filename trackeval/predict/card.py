@@ -106,6 +106,14 @@ class Serving(JsonModel):
     auto_class: str | None
 
 
+class BaseWeights(JsonModel):
+    """The weights that the version of an adapter names, and does not hold."""
+
+    source: str
+    """A commit on the Hub, or a version in the same registry."""
+    files: list[str]
+
+
 class VersionCard(ModelCard):
     """A model card, as it lies in a version."""
 
@@ -117,6 +125,7 @@ class VersionCard(ModelCard):
     added: dict[str, str] = {}
     """The SHA-256 of each file besides the checkpoint: the user's code and MLflow's files."""
     serving: Serving | None = None
+    base_weights: BaseWeights | None = None
     _folder: Path = PrivateAttr()
 
     @classmethod

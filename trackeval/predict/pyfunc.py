@@ -2,6 +2,7 @@
 
 import base64
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -9,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 
-from .card import VersionCard
+from .bases import copy_with_base, fetch_base, lacks_base
+from .card import BaseWeights, VersionCard
 from .errors import NotServableError, TrackevalError, UsageError
 from .interface import NOT_GIVEN, Interface
 from .model import Model
@@ -28,6 +31,9 @@ class Pyfunc:
 
     def __init__(self, folder: Path, predictor: Callable[[Model, Recipe], Predictor]) -> None:
         card = VersionCard.find(folder)
+        if card and card.base_weights and lacks_base(folder, card.base_weights):
+            self._scratch = tempfile.TemporaryDirectory()  # It lasts as long as the model.
+            card = _with_base(folder, card.base_weights, Path(self._scratch.name))
         if card is None or card.serving is None:
             raise TrackevalError(f"{folder}: has no trackeval.json. Download the model again.")
         interface = Interface(card.serving.inputs, card.serving.outputs, {}, card.tensors)
@@ -71,6 +77,14 @@ def _as_openai(request: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[st
         "model": request["model"],
         "choices": [{"index": 0, **said, "finish_reason": answer["finish_reason"]}],
     }
+
+
+def _with_base(folder: Path, base: BaseWeights, scratch: Path) -> VersionCard | None:
+    def from_registry(source: str) -> Path:
+        return Path(download_artifacts(source, dst_path=str(scratch / "base")))
+
+    copy_with_base(folder, scratch / "whole", base, fetch_base(base, from_registry))
+    return VersionCard.find(scratch / "whole")
 
 
 def _cells(row: dict[str, Any], number: int) -> dict[str, Any]:

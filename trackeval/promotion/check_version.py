@@ -8,12 +8,13 @@ from trackeval.predict.card import CARD, MLMODEL, VersionCard
 from trackeval.predict.digests import file_sha256
 from trackeval.promotion.load_check import LoadCheck, check_in_new_process
 from trackeval.registry.base import Registry, Version
-from trackeval.registry.versions import is_loadable
+from trackeval.registry.versions import download_whole, is_loadable
 from trackeval.runs.run import StoredRun
 from trackeval.tasks import task_that_serves
 from trackeval.tasks.servable import why_not_servable
 from trackeval.usercode import trust
 from trackeval.utils.cache import scratch
+from trackeval.utils.progress import Progress
 
 
 def check_version(
@@ -28,7 +29,7 @@ def check_version(
         reason = "another tool logged it, so it is served with that tool's inputs and preprocessing"
         return LoadCheck(result="external", reason=reason)
     with scratch("check") as folder:
-        registry.download(version, folder)
+        download_whole(registry, version, folder, Progress())
         # Loading a version from a store on a local disk leaves bytecode in the store.
         for bytecode in list(folder.rglob("__pycache__")):
             shutil.rmtree(bytecode)

@@ -1,6 +1,7 @@
 """Laying out a version's folder: the checkpoint, the user's code, MLflow's files and the card."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from trackeval.predict.card import (
     CARD_FORMAT,
     CODE,
     CONVERTED,
+    BaseWeights,
     ModelCard,
     Serving,
     VersionCard,
@@ -40,8 +42,18 @@ class ModelFiles:
     code: dict[str, bytes]
 
 
-def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_mlflow: bool) -> None:
-    """Write a version's files into `folder`, which must not exist yet."""
+def write_package(
+    folder: Path,
+    manifest: Manifest,
+    files: ModelFiles,
+    *,
+    for_mlflow: bool,
+    store_base: Callable[[], BaseWeights | None] = lambda: None,
+) -> VersionCard:
+    """Write a version's files into `folder`, which must not exist yet.
+
+    `store_base` may keep the weights of an adapter's base elsewhere, and they are then left out.
+    """
     card = files.card
     _refuse_secrets(files)
     serving = _add_mlflow_files(folder, manifest, card) if for_mlflow else None
@@ -54,15 +66,20 @@ def write_package(folder: Path, manifest: Manifest, files: ModelFiles, *, for_ml
     clashes = any(name.partition("/")[0].lower() in taken for name in files.checkpoint)
     is_users_folder = card.recipe.is_users and not files.entry  # It must hold nothing of ours.
     root = "checkpoint" if clashes or is_users_folder else "."
+    base = store_base() if serving and root == "." else None
     for name, path in files.checkpoint.items():
-        _copy(path, inside(folder / root, name), card.all_files[name])
+        if not base or name not in base.files:
+            copy_checked(path, inside(folder / root, name), card.all_files[name])
     if serving and needs_our_readers(card):
         added |= _add_converted(folder, folder / root / (files.entry or "."), card)
     known = card.model_dump(include=set(ModelCard.model_fields), exclude_unset=True)
     version = VersionCard(
         **known, task=manifest.task, root=root, entry=files.entry, added=added, serving=serving
     )
+    if base:
+        version.base_weights = base
     write_json(folder / CARD, {"format": CARD_FORMAT} | version.to_dict())
+    return version
 
 
 def write_bare(folder: Path, files: ModelFiles) -> None:
@@ -115,7 +132,7 @@ def _add_converted(folder: Path, checkpoint: Path, card: ModelCard) -> dict[str,
     return {f"{CONVERTED}/{name}": sha for name, sha in folder_hashes(folder / CONVERTED).items()}
 
 
-def _copy(path: Path, copy: Path, sha: str) -> None:
+def copy_checked(path: Path, copy: Path, sha: str) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(path, copy)
     if file_sha256(copy) != sha:  # The copy is what is checked: a trainer may be at work.

@@ -1,11 +1,13 @@
 """Putting a run's results on the version that has its model, which is made if there is none."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.card import CARD
 from trackeval.predict.digests import file_sha256
 from trackeval.predict.identity import ModelIdentity
+from trackeval.promotion.adapter_base import name_base, store_base
 from trackeval.promotion.imported_weights import version_for_import
 from trackeval.promotion.model_files import ModelSources
 from trackeval.promotion.package import write_package
@@ -146,7 +148,11 @@ def _create(
     why = why_not_servable(run.task, files.card)
     with scratch("register") as parent:
         folder = parent / "version"
-        write_package(folder, run.manifest, files, for_mlflow=registry.model.registry == "mlflow")
+        for_mlflow = registry.model.registry == "mlflow"
+        base = partial(store_base, registry, run, files)
+        card = write_package(folder, run.manifest, files, for_mlflow=for_mlflow, store_base=base)
+        if card.base_weights:
+            name_base(folder, str(files.card.base))
         identity = ModelIdentity.of(files.card).to_dict()
         contents = Contents(**identity, card=file_sha256(folder / CARD), not_loadable=why)
         if replaces:

@@ -120,6 +120,9 @@ class Registry(Protocol):
 
     def find(self, reference: Reference) -> Version | None: ...
 
+    def beside(self, name: str) -> Registry | None:
+        """Another model in the same store, if a version that is being served can fetch from it."""
+
     def lacks_run(self, run: StoredRun) -> bool:
         """Whether the run must be delivered to `run_store` before anything is stored for it."""
 

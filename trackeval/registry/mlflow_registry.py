@@ -91,6 +91,11 @@ class MlflowRegistry:
         native = unless_absent(self._client.get_model_version, self._name, number)
         return native and self._version(native, aliases)
 
+    def beside(self, name: str) -> "MlflowRegistry | None":
+        if is_unity_catalog(self.uri) or is_databricks(self.uri):  # They serve a copy, by itself.
+            return None
+        return MlflowRegistry(Reference("mlflow", name), self.uri, self.run_store, self._stores[-1])
+
     def lacks_run(self, run: StoredRun) -> bool:
         return self._delivered(run) is None
 

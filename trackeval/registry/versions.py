@@ -1,11 +1,14 @@
 """Finding a version and fetching its files."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from trackeval.errors import TrackevalError, UsageError, listing
+from trackeval.predict.bases import ASIDE, add_base, fetch_base
+from trackeval.predict.card import VersionCard
 from trackeval.registry.base import Registry, Version
-from trackeval.registry.references import Reference
+from trackeval.registry.references import Reference, parse
 from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 
@@ -33,9 +36,26 @@ def download_version(registry: Registry, version: Version, progress: Progress) -
     return cached(
         str(version.reference),
         version.fingerprint and [registry.store, version.fingerprint],
-        lambda folder: registry.download(version, folder),
+        lambda folder: download_whole(registry, version, folder, progress),
         progress,
     )
+
+
+def download_whole(registry: Registry, version: Version, folder: Path, progress: Progress) -> None:
+    """Fetch the version's files and, for an adapter that only names its base, the base's."""
+    registry.download(version, folder)
+    card = VersionCard.find(folder) if (folder / ASIDE).is_dir() else None
+    if card is None or card.base_weights is None:
+        return
+
+    def from_registry(source: str) -> Path:
+        if (bases := registry.beside((named := parse(source)).name)) is None:
+            raise TrackevalError(f"{version.reference}: its base is {source}, in another registry.")
+        stored = resolve(bases, named)
+        fingerprint = stored.fingerprint and [bases.store, stored.fingerprint]
+        return cached(source, fingerprint, partial(bases.download, stored), progress)
+
+    add_base(folder, card.base_weights, fetch_base(card.base_weights, from_registry))
 
 
 def is_loadable(registry: Registry, version: Version) -> bool | None:

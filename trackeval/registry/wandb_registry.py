@@ -59,6 +59,9 @@ class WandbRegistry:
             return next(reversed(self.versions()), None)
         return None if artifact is None else self._version(artifact)
 
+    def beside(self, name: str) -> None:
+        """W&B itself stores the files that a project's artifacts share only once."""
+
     def lacks_run(self, run: StoredRun) -> bool:
         return False
 

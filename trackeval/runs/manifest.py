@@ -24,6 +24,8 @@ class ModelInfo(ModelCard):
 
     name: str
     source: str
+    base: str | None = None
+    """Where an adapter's base came from, if `load.base` named it."""
     path: str | None = None
     format: str | None = None
     step: Any = None

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from trackeval.config.pipeline import Load
@@ -11,8 +12,9 @@ from trackeval.loading.formats.folders import TEMPLATES
 from trackeval.loading.formats.markers import WEIGHT_FILES, has_weights_file, tokenizer_files
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.sources import hub
+from trackeval.predict.bases import ASIDE, copy_with_base, fetch_base
 from trackeval.predict.building.names import ADAPTER_CONFIG
-from trackeval.predict.card import CARD
+from trackeval.predict.card import CARD, VersionCard
 from trackeval.registry import references
 from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import download_version, resolve
@@ -29,12 +31,16 @@ class Located:
     source: str
     """The reference, pinned where it can be: an alias to a number, a branch to a commit."""
     training_run: TrainingRun | None = None
+    base: str | None = None
+    """The pinned reference of the base that an adapter was joined with."""
 
 
 def fetch_checkpoint(settings: Load, uris: MlflowUris, progress: Progress) -> Located:
     located = _locate(settings.checkpoint, uris, progress)
-    if settings.base and not (located.path / CARD).is_file():  # A version has its base in it.
+    if settings.base and not (located.path / CARD).is_file():  # A version has its own base.
         located = _with_base(located, _locate(settings.base, uris, progress), progress)
+    elif (located.path / ASIDE).is_dir():
+        located = _with_named_base(located, uris, progress)
     if settings.passage_checkpoint:
         return _join_towers(located, _locate(settings.passage_checkpoint, uris, progress), progress)
     return located
@@ -75,7 +81,7 @@ def _join_towers(query: Located, passage: Located, progress: Progress) -> Locate
 
 
 def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
-    """Put an adapter into a copy of its base's folder, so that a version of it stands alone."""
+    """Put an adapter into a copy of its base's folder, which is then an ordinary checkpoint."""
     own, under = (as_hugging_face_folder(each.path) for each in (adapter, base))
     own = own.parent if own.is_file() else own
     if not (own / ADAPTER_CONFIG).is_file():
@@ -95,7 +101,17 @@ def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
         _copy_model(own, folder, *(f"{name}*" for name in WEIGHT_FILES))
 
     folder = cached(f"{adapter.source} {base.source}", None, gather, progress)
-    return replace(adapter, path=folder)
+    return replace(adapter, path=folder, base=base.source)
+
+
+def _with_named_base(version: Located, uris: MlflowUris, progress: Progress) -> Located:
+    """For a version of an adapter that was downloaded by other means than ours."""
+    card = VersionCard.find(version.path)
+    if card is None or (base := card.base_weights) is None:
+        return version
+    weights = fetch_base(base, lambda source: _locate(source, uris, progress).path)
+    gather = partial(copy_with_base, version.path, base=base, weights=weights)
+    return replace(version, path=cached(version.source, None, gather, progress))
 
 
 def _copy_model(source: Path, folder: Path, *others: str) -> None:
