@@ -16,7 +16,6 @@ from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
 from ...predict.recipe import Recipe
 from ...predict.token_batches import by_length
-from ...predict.tokenizers import positions
 from ...predict.user import UserPredictor, entry, numbers
 from .trees import Rows, Tree, has_branches, padded, tree_inputs, trees_of, widest_tree
 
@@ -57,7 +56,7 @@ class Chooser(Predictor):
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
-        self._tokenizer, self._limit = model.tokenizer(None), positions(model.module)
+        self._tokenizer, self._limit = model.tokenizer(None), recipe.preprocess["max_length"]
         self._template = ChatTemplate(self._tokenizer.inner) if recipe.preprocess["chat"] else None
         self._logits = PiecewiseLogits(model.module, model.runtime)
         self._widest = 0 if recipe.one_at_a_time else widest_tree(model, self._logits)

@@ -3,7 +3,7 @@
 from trackeval.errors import UsageError
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.recipe import Recipe
-from trackeval.predict.tokenizers import Tokenizer
+from trackeval.predict.tokenizers import Tokenizer, positions
 from trackeval.recipes.causality import checked_for_causality
 from trackeval.recipes.draft import first_draft
 from trackeval.recipes.job_model import JobModel
@@ -31,6 +31,7 @@ def resolve_recipe(model: JobModel, options: ChoiceOptions) -> Recipe:
         "data.preprocess" if asked.model_fields_set else "defaults and the tokenizer",
     )
     preprocess = {"chat": asked.chat, "bos": bool(start), "start": start}
+    preprocess["max_length"] = positions(model.module)
     return checked_for_causality(model, first_draft(model).changed(setting, preprocess=preprocess))
 
 

@@ -42,6 +42,7 @@ class TextGeneration(TaskSpec[GenerationOptions]):
     predictor_path = f"{__name__}.predictor:Generator"
     user_predictor = "UserGenerator"
     auto_class = "AutoModelForCausalLM"
+    generates = True
     import_keys = (
         *("source", "references", "columns", "max_new_tokens", "stop", "extract", "language"),
         "normalize",
