@@ -33,21 +33,14 @@ def served(reference, request):
     return mlflow.pyfunc.load_model(str(reference)).predict(request)["text"][0].strip()
 
 
-@pytest.fixture
-def registry(backend, monkeypatch):
-    """As production has it."""
-    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
-        monkeypatch.setenv(name, backend.uri)
-    return backend
-
-
 @only("mlflow-sqlite")
-def test_a_local_base_is_stored_once_for_all_its_adapters(registry, backend, monkeypatch):
-    plain, name = own_answer(save("base"), TEXT), f"models:/{backend.name}"
+def test_a_local_base_is_stored_once_for_all_its_adapters(backend, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", backend.uri)
+    plain, name = own_answer(save("base"), TEXT), backend.model
     for seed in range(2):
         expected = own_answer(adapt("base", f"adapter{seed}", seed), TEXT)
         run = evaluate(prompts(), "load.base=base", checkpoint=f"adapter{seed}")
-        cli("register", run.path, "--to", name)
+        cli("register", run.path, name)
     policy = write_policy({"metric": "exact_match", "min": 0})
     cli("promote", run.path, "--to", f"{name}@champion", "--policy", policy)
     folder = Path(backend.download(1))
@@ -77,7 +70,7 @@ def test_a_version_holds_its_base_if_the_pipeline_says_so(backend):
     save("base")
     expected = own_answer(adapt("base", "adapter", 0), TEXT)
     run = evaluate(prompts(), "load.base=base", "load.upload_base=true", checkpoint="adapter")
-    cli("register", run.path, "--to", f"models:/{backend.name}")
+    cli("register", run.path, backend.model)
     shutil.rmtree("base")
 
     loaded = transformers.AutoModelForCausalLM.from_pretrained(backend.download(0))
@@ -90,7 +83,7 @@ def test_a_base_on_the_hub_is_named_by_its_commit_and_never_uploaded(backend):
     adapt(name, "adapter", 0)
     keys = (f"load.base=hf://{name}", "data.max_new_tokens=3")
     run = evaluate(["The sky is"], *keys, checkpoint="adapter")
-    cli("register", run.path, "--to", f"models:/{backend.name}")
+    cli("register", run.path, backend.model)
     folder = Path(backend.download(0))
 
     settings = json.loads((folder / "adapter_config.json").read_text())

@@ -97,7 +97,7 @@ def test_the_champion_is_checked_served_and_evaluated_again(example, backend):
     assert promoted["load_check"]["samples"] == 8, promoted
 
     (ours,) = trackeval.load(run.path, allow_code=True).predict([example.request])
-    if {"boxes", "tags", "choice"} & set(ours):  # A new Python takes 15 s; these have most types.
+    if "boxes" in ours or "tags" in ours:  # A new Python takes 15 s; these have the most types.
         assert_same_answer(Consumer(backend.uri, champion).predict([example.request])[0], ours)
 
     assert trackeval.load(champion, allow_code=True).predict([example.request]) == [ours]

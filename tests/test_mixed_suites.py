@@ -62,14 +62,14 @@ def test_each_set_is_the_run_that_its_own_command_gives(model):
         assert_same_run(run, trackeval.open_run(name))
 
 
-def test_a_sweep_in_two_processes_shows_each_sets_own_metric(model):
+def test_a_sweep_in_two_processes_shows_each_sets_own_metric(model, caplog):
     keys = ("evaluate.parallel.processes=2", "sets.json=null", "summarize.metrics=[loss,acuracy]")
     done = cli("sweep", "suite.yaml", "model", *keys, "--json")
 
     (place,) = json.loads(done.stdout)["leaderboard"]
     assert list(place["sets"]) == ["loss", "quiz/accuracy", "answers/exact_match"]
     assert place["sets"]["answers/exact_match"] == 1
-    assert "No set's task has acuracy" in done.stderr
+    assert "No set's task has acuracy" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_sweep_in_two_processes_shows_each_sets_own_metric(model):
         ("sets.quiz.task=text-classification", "a suite has one model"),
         ("sets.quiz.turns=last", "data.turns would have no effect"),
         ("data.strict=true", "data.strict would have no effect"),
-        ("sets.loss.metrics=[exact_match]", "Unknown metric 'exact_match'"),
+        ("sets.quiz.metrics=[exact_match]", "Unknown metric 'exact_match'"),
     ],
 )
 def test_a_key_that_no_set_can_follow_is_wrong_usage(model, override, message):

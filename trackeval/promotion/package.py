@@ -86,7 +86,7 @@ def write_bare(folder: Path, files: ModelFiles) -> None:
     """Write the checkpoint's files and nothing else, since nothing is known of its model."""
     _refuse_secrets(files)
     for name, path in files.checkpoint.items():
-        _copy(path, inside(folder, name), files.card.files[name])
+        copy_checked(path, inside(folder, name), files.card.files[name])
 
 
 def _refuse_secrets(files: ModelFiles) -> None:
