@@ -40,7 +40,7 @@ def test_a_local_base_is_stored_once_for_all_its_adapters(backend, monkeypatch):
     for seed in range(2):
         expected = own_answer(adapt("base", f"adapter{seed}", seed), TEXT)
         run = evaluate(prompts(), "load.base=base", checkpoint=f"adapter{seed}")
-        cli("register", run.path, name)
+        cli("register", run.path, "--model", name)
     policy = write_policy({"metric": "exact_match", "min": 0})
     cli("promote", run.path, "--to", f"{name}@champion", "--policy", policy)
     folder = Path(backend.download(1))
@@ -70,7 +70,7 @@ def test_a_version_holds_its_base_if_the_pipeline_says_so(backend):
     save("base")
     expected = own_answer(adapt("base", "adapter", 0), TEXT)
     run = evaluate(prompts(), "load.base=base", "load.upload_base=true", checkpoint="adapter")
-    cli("register", run.path, backend.model)
+    cli("register", run.path, "--model", backend.model)
     shutil.rmtree("base")
 
     loaded = transformers.AutoModelForCausalLM.from_pretrained(backend.download(0))
@@ -83,7 +83,7 @@ def test_a_base_on_the_hub_is_named_by_its_commit_and_never_uploaded(backend):
     adapt(name, "adapter", 0)
     keys = (f"load.base=hf://{name}", "data.max_new_tokens=3")
     run = evaluate(["The sky is"], *keys, checkpoint="adapter")
-    cli("register", run.path, backend.model)
+    cli("register", run.path, "--model", backend.model)
     folder = Path(backend.download(0))
 
     settings = json.loads((folder / "adapter_config.json").read_text())

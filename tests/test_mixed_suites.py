@@ -22,7 +22,7 @@ sets:
 evaluate:
   generate: {repetition_penalty: 1.8}
 summarize:
-  metrics: [loss, exact_match, accuracy_norm]
+  metrics: [loss, exact_match, accuracy_norm, acuracy]
 track: none
 """
 CHECKS = [
@@ -47,7 +47,7 @@ def model():
     return model
 
 
-def test_each_set_is_the_run_that_its_own_command_gives(model):
+def test_each_set_is_the_run_that_its_own_command_gives(model, caplog):
     suite = trackeval.run("suite.yaml")
 
     assert {name: (run.task, list(run.metrics)) for name, run in suite.sets.items()} == {
@@ -56,20 +56,20 @@ def test_each_set_is_the_run_that_its_own_command_gives(model):
         "answers": ("text-generation", ["exact_match"]),
         "json": ("text-generation", ["json_valid"]),
     }
+    assert "No set's task has acuracy." in caplog.text
     assert suite.metrics["answers/exact_match"] == 1
     for name, run in suite.sets.items():
         cli(*json.loads((run.path / "run.json").read_text())["command"][1:], "--out", name)
         assert_same_run(run, trackeval.open_run(name))
 
 
-def test_a_sweep_in_two_processes_shows_each_sets_own_metric(model, caplog):
-    keys = ("evaluate.parallel.processes=2", "sets.json=null", "summarize.metrics=[loss,acuracy]")
+def test_a_sweep_in_two_processes_shows_each_sets_own_metric(model):
+    keys = ("evaluate.parallel.processes=2", "sets.json=null")
     done = cli("sweep", "suite.yaml", "model", *keys, "--json")
 
     (place,) = json.loads(done.stdout)["leaderboard"]
-    assert list(place["sets"]) == ["loss", "quiz/accuracy", "answers/exact_match"]
+    assert list(place["sets"]) == ["loss", "quiz/accuracy_norm", "answers/exact_match"]
     assert place["sets"]["answers/exact_match"] == 1
-    assert "No set's task has acuracy" in caplog.text
 
 
 @pytest.mark.parametrize(

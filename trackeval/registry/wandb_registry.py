@@ -60,7 +60,7 @@ class WandbRegistry:
         return None if artifact is None else self._version(artifact)
 
     def beside(self, name: str) -> None:
-        """W&B itself stores the files that a project's artifacts share only once."""
+        """A version in W&B is no MLflow model, so nothing would fetch for it."""
 
     def lacks_run(self, run: StoredRun) -> bool:
         return False
