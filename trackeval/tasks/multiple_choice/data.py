@@ -24,7 +24,7 @@ from trackeval.predict.errors import blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.runs.run import StoredRun
 from trackeval.tasks.multiple_choice.options import ChoiceOptions
-from trackeval.tasks.multiple_choice.predictor import Question
+from trackeval.tasks.multiple_choice.predictor import ChoiceQuestion
 from trackeval.tasks.multiple_choice.questions import (
     ANSWER_HEADERS,
     LIST_HEADERS,
@@ -75,7 +75,9 @@ class Questions(SampleInputs):
     def trial(self, predictor: Predictor) -> Iterator[list[Any]]:
         rows = self._source.listing.rows([0, len(self._source.listing) - 1])
         with blamed_on("Running the model on the first question"):
-            yield [predictor.preprocess(Question(r["input"][0], r["input"][1:])) for r in rows]
+            yield [
+                predictor.preprocess(ChoiceQuestion(r["input"][0], r["input"][1:])) for r in rows
+            ]
 
     def begin(self, predictor: Predictor, info: DataInfo) -> None:
         self._source.put_longest_first(list(map(_size, self._source.listing.column("input"))))
@@ -83,7 +85,7 @@ class Questions(SampleInputs):
 
     def load(self, batch: Batch) -> None:
         for sample in batch.samples:
-            sample.input = Question(sample.input[0], sample.input[1:], self._lines[sample.id])
+            sample.input = ChoiceQuestion(sample.input[0], sample.input[1:], self._lines[sample.id])
 
     def columns(self, sample: Sample) -> Mapping[str, Any]:
         text, choices, _ = sample.input
@@ -117,7 +119,9 @@ def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reprodu
     for record in records.take(rows).to_pylist():
         if _hash(record["text"], record["choices"]) != record["hash"]:
             continue
-        now = predictor.predict([Question(record["text"], record["choices"])])["scores"][0].numpy()
+        now = predictor.predict([ChoiceQuestion(record["text"], record["choices"])])["scores"][
+            0
+        ].numpy()
         then = np.array(record["scores"])
         found.samples += 1
         if not (abs(now - then) <= tolerance * np.maximum(1, abs(then))).all():

@@ -17,10 +17,10 @@ from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
 from ...predict.recipe import Recipe
 from ...predict.token_batches import by_length
 from ...predict.user import UserPredictor, entry, numbers
-from .trees import Rows, Tree, has_branches, padded, tree_inputs, trees_of, widest_tree
+from .trees import Tree, TreeRows, has_branches, padded, tree_inputs, trees_of, widest_tree
 
 
-class Question(NamedTuple):
+class ChoiceQuestion(NamedTuple):
     text: str
     choices: list[str]
     where: str = "the question"
@@ -35,7 +35,7 @@ class _Prepared(NamedTuple):
 class _Group(NamedTuple):
     """The rows of one forward pass, and what is scored of them in the order of its places."""
 
-    rows: Rows
+    rows: TreeRows
     has_branches: bool
     places: NDArray[np.int64]
     """In the flattened rows."""
@@ -61,10 +61,10 @@ class Chooser(Predictor):
         self._logits = PiecewiseLogits(model.module, model.runtime)
         self._widest = 0 if recipe.one_at_a_time else widest_tree(model, self._logits)
 
-    def input_of(self, request: Request) -> Question:
+    def input_of(self, request: Request) -> ChoiceQuestion:
         return question_of(request)
 
-    def preprocess(self, given: Question) -> _Prepared:
+    def preprocess(self, given: ChoiceQuestion) -> _Prepared:
         """A choice's tokens are those of the whole text, after as many as the question has."""
         prompt, gap = given.text, " "
         if self._template:
@@ -137,10 +137,10 @@ class Chooser(Predictor):
 class UserChooser(UserPredictor):
     """Its input is a mapping with `question` and `choices`, and it answers with their `scores`."""
 
-    def input_of(self, request: Request) -> Question:
+    def input_of(self, request: Request) -> ChoiceQuestion:
         return question_of(request)
 
-    def preprocess(self, given: Question) -> dict[str, Any]:
+    def preprocess(self, given: ChoiceQuestion) -> dict[str, Any]:
         return {"question": given.text, "choices": given.choices}
 
     def forward(self, batch: list[list[Any]]) -> Outputs:
@@ -154,11 +154,11 @@ class UserChooser(UserPredictor):
         return _chosen(columns["choices"], scores)
 
 
-def question_of(request: Request) -> Question:
+def question_of(request: Request) -> ChoiceQuestion:
     choices = list(request.get("choices", ()))
     if len(choices) < 2 or not all(isinstance(each, str) and each.strip() for each in choices):
         raise UnreadableSampleError("it needs two or more texts in `choices`, and none empty")
-    return Question(request["question"], choices)
+    return ChoiceQuestion(request["question"], choices)
 
 
 def _chosen(choices: list[list[str]], scores: Sequence[Tensor]) -> Predictions:

@@ -39,7 +39,7 @@ class Tree:
     """A place in the row, a token that follows it, and the choice which that token belongs to."""
 
 
-class Rows(NamedTuple):
+class TreeRows(NamedTuple):
     """Trees that are padded to one length."""
 
     tokens: NDArray[np.int64]
@@ -65,19 +65,19 @@ def trees_of(question: list[int], choices: Sequence[list[int]], widest: int) -> 
     return trees
 
 
-def padded(trees: Sequence[Tree]) -> Rows:
+def padded(trees: Sequence[Tree]) -> TreeRows:
     """Padding follows the last token and has the depth 0, so no other token attends to it."""
     width = max(len(tree.tokens) for tree in trees)
     tokens = [tree.tokens + tree.tokens[-1:] * (width - len(tree.tokens)) for tree in trees]
     depths = [tree.depths + [0] * (width - len(tree.depths)) for tree in trees]
-    return Rows(np.array(tokens, np.int64), np.array(depths, np.int64))
+    return TreeRows(np.array(tokens, np.int64), np.array(depths, np.int64))
 
 
 def has_branches(tree: Tree) -> bool:
     return tree.depths[-1] < len(tree.depths) - 1
 
 
-def tree_inputs(model: Model, rows: Rows) -> dict[str, Tensor]:
+def tree_inputs(model: Model, rows: TreeRows) -> dict[str, Tensor]:
     """Return the mask and the positions, by the names that transformers' models take them by."""
     depths = model.runtime.move(torch.from_numpy(rows.depths))
     places = torch.arange(depths.shape[1], device=depths.device)
