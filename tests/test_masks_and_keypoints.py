@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -15,6 +16,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import trackeval
+from tests.kit.backends import only
 from tests.kit.project import cli, cli_json, paint, write_policy
 from trackeval import TrackevalError
 
@@ -323,7 +325,7 @@ def test_torchvisions_models_score_as_their_own_outputs_do_at_two_batch_sizes(ta
 
 
 RUNTIME = """
-import json
+import json, os
 import numpy as np
 from pycocotools.mask import decode
 
@@ -410,3 +412,73 @@ def test_a_model_of_ones_own_is_resized_for_and_its_shapes_are_scaled_back():
         keys = ["data.preprocess.size=[20, 20]", *STATED[task]]
         run = trackeval.evaluate(model, items, task=task, classes=["a"], track=None, overrides=keys)
         assert run.metrics["map"] == pytest.approx(1)
+
+
+@only("mlflow-sqlite")
+@pytest.mark.slow
+@pytest.mark.parametrize("task", NAMES)
+def test_the_load_check_fails_if_only_the_shapes_have_changed(task, backend):
+    step = f"-1 if os.path.exists({str(Path('turn').absolute())!r}) else 1"
+    shapes = {
+        MASKS: f'"masks": [decode(each["segmentation"])[::{step}] for each in own]',
+        KEYPOINTS: f'"keypoints": [each["keypoints"][::{step}] for each in own]',
+    }
+    run, _ = by_a_runtime(task, shapes[task])
+    Path("turn").touch()
+    policy = write_policy({"metric": "map", "min": 0.01})
+
+    outcome = cli_json(
+        "promote", run.path, "--to", backend.alias("a"), "--policy", policy, code=None
+    )
+
+    assert outcome["load_check"]["result"] == "failed"
+    assert "the best detection's score is 0.0000" in outcome["load_check"]["reason"]
+
+
+@only("mlflow-sqlite")
+@pytest.mark.slow
+def test_vitpose_is_scored_on_the_true_boxes_and_served_on_the_requests(backend):
+    import mlflow.pyfunc
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_attention_heads": 1, "num_hidden_layers": 1}
+    experts = {"num_experts": 2, "part_features": 4, "out_indices": [1]}
+    backbone = transformers.VitPoseBackboneConfig(image_size=[64, 48], **sizes, **experts)
+    config = transformers.VitPoseConfig(
+        backbone_config=backbone, num_labels=3, initializer_range=1.0
+    )
+    (model := transformers.VitPoseForPoseEstimation(config).eval()).save_pretrained("model")
+    processor = transformers.VitPoseImageProcessor(size={"height": 64, "width": 48})
+    processor.save_pretrained("model")
+    (truth, results), random = scene(KEYPOINTS, 0, images=4), np.random.default_rng(0)
+    for number in range(4):
+        patches = Image.fromarray(random.integers(256, size=(9, 9, 3), dtype=np.uint8))
+        (image := patches.resize((WIDTH, HEIGHT))).save(f"{number}.png")
+    keys = [*STATED[KEYPOINTS], *backend.track]
+
+    run = trackeval.run(None, keys, checkpoint="model", data=save("truth.json", truth))
+
+    counted = [x for x in truth["annotations"] if x["num_keypoints"] and not x["iscrowd"]]
+    assert sum(map(len, run.records()["scores"].to_pylist())) == len(counted) and not run.doubts
+    imported(KEYPOINTS, save("results.json", results), "truth.json", *STATED[KEYPOINTS])
+    with pytest.raises(TrackevalError, match="'boxes': 'true'"):
+        trackeval.compare("run", run.path)
+    champion, policy = backend.alias("champion"), write_policy({"metric": "mar_20", "max": 1})
+    outcome = cli_json("promote", run.path, "--to", champion, "--policy", policy, code=None)
+    assert outcome["load_check"] == {"result": "reproduced", "reason": "", "samples": 4}
+
+    served, photo = mlflow.pyfunc.load_model(champion), Path("3.png").read_bytes()
+    requests = {"image": [photo], "boxes": [[[10.0, 20, 70, 120]]], "labels": [["class 5"]]}
+    for columns, box in (
+        (requests, [10, 20, 60, 100]),
+        ({"image": [photo]}, [0, 0, WIDTH, HEIGHT]),
+    ):
+        with torch.no_grad():
+            inputs = processor(image, boxes=[[box]], return_tensors="pt")
+            output = model(**inputs, dataset_index=torch.tensor([0]))
+        ((pose,),) = processor.post_process_pose_estimation(output, boxes=[[box]])
+        (answer,) = served.predict(pd.DataFrame(columns)).to_dict("records")
+        assert np.allclose(np.array(answer["keypoints"])[0, :, :2], pose["keypoints"], atol=0.01)
+    with pytest.raises(TrackevalError, match="Input 0: its boxes are not each x1, y1, x2 and y2"):
+        trackeval.load(run.path).predict([{"image": photo, "boxes": [[1, 2, 3]]}])

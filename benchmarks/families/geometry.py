@@ -127,13 +127,13 @@ def _can_run(model: Any, pixels: Any, setting: str) -> bool:
 
 
 def _true_boxes(made: list[Any], pixels: Any, output: Any) -> None:
-    labels = next((each.labels[0] for each in made if torch.equal(each.pixel_values, pixels)), None)
+    """An input that the processor did not make has no boxes."""
     output.logits.fill_(-20)
-    if labels is None:  # An input that the processor did not make has no boxes.
-        return
     output.logits[..., len(NAMES) :] = 0  # The class for no object, if the family has one.
-    output.logits[0, 0, labels["class_labels"][0]] = 20
-    output.pred_boxes[0, 0] = labels["boxes"][0]
+    for row, image in enumerate(pixels):
+        for labels in (each.labels[0] for each in made if torch.equal(each.pixel_values[0], image)):
+            output.logits[row, 0, labels["class_labels"][0]] = 20
+            output.pred_boxes[row, 0] = labels["boxes"][0]
 
 
 def segmenter(family: str) -> Iterator[Check]:
