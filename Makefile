@@ -22,19 +22,14 @@ lint: .venv/.installed-dev
 	PATH="$(BIN):$$PATH" actionlint .github/workflows/*.yml .github/templates/*.yml
 	$(BIN)/zizmor --offline --quiet --strict-collection action.yml .github/workflows/*.yml .github/templates/*.yml
 
-# For whoever has a GPU: its tests, then the benchmark, which ends with the manual's table.
+# For whoever has a GPU: every task on it against the CPU, then the benchmark, which ends with the
+# manual's table. It makes its own models and data. BENCHMARK takes the benchmark's options.
 DEVICE ?= cuda
-PHOTOS ?= 10000
-ROUNDS ?= 3
-TUNED ?= -b 256 --channels-last -j 12 --pin-mem
 
-gpu:
-	@test -d "$(DATA)/imagenet-200" || { echo "DATA must name the folder that holds imagenet-200; see docs/performance.md."; exit 2; }
-	@test -f "$(VALIDATE)" || { echo "VALIDATE must name validate.py from timm's repository."; exit 2; }
-	@$(MAKE) --silent .venv/.installed-dev
+gpu: .venv/.installed-dev
 	@test $(DEVICE) = cpu || $(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no CUDA device here.")'
-	TRACKEVAL_TEST_DATA="$(DATA)" $(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks.speed resnet50 --data "$(DATA)" --validate "$(VALIDATE)" --device $(DEVICE) --photos $(PHOTOS) --rounds $(ROUNDS) --tuned="$(TUNED)"
+	TRACKEVAL_TEST_DEVICE=$(DEVICE) $(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.device --device $(DEVICE) $(if $(VALIDATE),--validate "$(VALIDATE)") $(BENCHMARK)
 
 # The files that are made from others. Tests fail while they are out of date.
 generated: .venv/.installed

@@ -33,6 +33,8 @@ class Timing:
     folder: Path = Path()
     outputs: list[str] = field(default_factory=list)
     """What the last round's commands printed."""
+    last_outputs: list[str] = field(default_factory=list)
+    """What the last command printed in each round."""
 
     @property
     def time(self) -> float:
@@ -75,6 +77,7 @@ def race(
             timing.children_cpu.append(sum(each.children_cpu for each in done))
             timing.largest = max(timing.largest, *(each.largest for each in done))
             timing.folder, timing.outputs = folder, [each.stdout for each in done]
+            timing.last_outputs.append(timing.outputs[-1])
     for name, timing in timings.items():
         every = ", ".join(f"{seconds:.1f}" for seconds in timing.seconds)
         print(f"  {name}: {timing.time:.1f} s ({every}), {timing.memory / 1e6:,.0f} MB", flush=True)
