@@ -134,7 +134,8 @@ def resolve_config(
         if ENV_REFERENCE.search(value):
             references[key] = value
             value = _expand(value, key, place)
-        is_path = key in _PATH_KEYS or key[:2] in path_keys  # The latter may be lists.
+        is_listed_file = key[:2] in path_keys and key[1] != "classes"  # That list is of names.
+        is_path = key in _PATH_KEYS or key in path_keys or is_listed_file
         container[key[-1]] = _anchor(value, key, place.base, is_path)
     return ResolvedConfig(document.validate(schema), references)
 
