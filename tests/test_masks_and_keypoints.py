@@ -236,6 +236,8 @@ def test_keypoints_other_than_cocos_state_their_sigmas_and_those_are_protocol():
 
     for each in truth["annotations"]:
         each["keypoints"] = [5, 5, 2] * 17
+    undivided = [0.26, *np.repeat([0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89], 2).tolist()]
+    assert "ten times COCO's" in refusal(KEYPOINTS, truth, [], f"data.sigmas={undivided}")
     truth["categories"][0]["keypoints"] = [f"paw {n}" for n in range(17)]
     assert "17 keypoints are not COCO's" in refusal(KEYPOINTS, truth, [])
 

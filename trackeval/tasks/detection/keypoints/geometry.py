@@ -87,6 +87,11 @@ class KeypointGeometry(Geometry):
                 f"{found.source}: has {count} keypoints, which need as many sigmas above 0, but "
                 f"{source} has {len(sigmas)}: {listing(map(str, sigmas), 3)}. {_STATE_SIGMAS}"
             )
+        if count == len(_COCO_NAMES) and np.allclose(sigmas, np.multiply(_COCO_SIGMAS, 10)):
+            raise TrackevalError(
+                f"The sigmas in {source} are ten times COCO's, as pycocotools' source lists them "
+                "before it divides them. Nearly any pose would match. Divide them by 10."
+            )
         self.protocol["sigmas"], guessed = (
             sigmas,
             not (self._stated or named) and "COCO's" in source,
@@ -129,7 +134,7 @@ class KeypointGeometry(Geometry):
         """For an object with no labelled point, distances are from a box of three times its own."""
         true, points = self._true_points(truth), found.shapes[:, None]
         is_labelled = true[..., 2] > 0
-        has_any = is_labelled.any(1, keepdims=True)
+        has_any = is_labelled.sum(1, keepdims=True) > 0
         starts, sides = truth.boxes[:, None, :2], truth.boxes[:, None, 2:]
         beyond = np.maximum(starts - sides - points, 0) + np.maximum(points - starts - 2 * sides, 0)
         squares = np.square(np.where(has_any[..., None], points - true[..., :2], beyond)).sum(3)

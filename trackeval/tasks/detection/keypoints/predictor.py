@@ -87,7 +87,7 @@ class TopDownEstimator(WholeImagePredictor):
         images, pieces = batch
         outputs = list(map(self._call, pieces))
         heatmaps = torch.cat([each.heatmaps.float() for each in outputs] or [torch.zeros(0)])
-        of_images = heatmaps.split([len(image.labels) for image in images])
+        of_images = torch.split(heatmaps, [len(image.labels) for image in images])
         return Outputs({"heatmaps": list(of_images), "images": images}, outputs)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:

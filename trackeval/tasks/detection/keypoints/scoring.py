@@ -44,10 +44,10 @@ class KeypointScoring(DetectionScoring):
             self._poses(own["keypoints"], 2)[rows], self._poses(other["keypoints"], 2)
         )
 
-    def true_shape(self, row: dict[str, Any], n: int, fault: str) -> Shape:
+    def true_shape(self, row: dict[str, Any], n: int, is_found: bool) -> Shape:
         pose = self._poses(row["true_keypoints"], 3)[n].tolist()
         points = [(x, y) if visibility > 0 else None for x, y, visibility in pose]
-        return replace(super().true_shape(row, n, fault), points=points, links=self._links)
+        return replace(super().true_shape(row, n, is_found), points=points, links=self._links)
 
     def found_shape(self, row: dict[str, Any], n: int) -> Shape:
         points = self._poses(row["keypoints"], 2)[n].tolist()

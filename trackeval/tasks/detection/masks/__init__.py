@@ -34,8 +34,8 @@ class InstanceSegmentation(Detection):
         return MaskGeometry()
 
     def recognises(self, hints: TaskHints) -> bool:
-        """Most of these models also do semantic segmentation, whose data is a folder."""
-        has_objects = hints.source.lower().endswith((".json", ".yaml", ".yml"))
+        """Most of these models also do semantic segmentation, whose data is never JSON."""
+        has_objects = hints.source.lower().endswith(".json")
         is_rf_detr = hints.architecture == "RfDetrForInstanceSegmentation"
         return is_rf_detr or (has_objects and hints.has_head(*_WITH_QUERIES))
 

@@ -37,7 +37,7 @@ def as_run_lengths(mask: Any, size: tuple[int, int]) -> RunLengths:
         raise ValueError(f"has run lengths that do not add up to {width}x{height} pixels")
     if isinstance(counts, list):
         counts = masks.frPyObjects({"size": size, "counts": counts}, height, width)["counts"]
-    return {"size": size, "counts": counts.decode() if isinstance(counts, bytes) else counts}
+    return {"size": list(size), "counts": counts.decode() if isinstance(counts, bytes) else counts}
 
 
 def encoded(mask: Any) -> RunLengths:

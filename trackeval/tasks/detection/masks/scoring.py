@@ -43,8 +43,10 @@ class MaskScoring(DetectionScoring):
     def alike(self, own: Row, rows: NDArray[Any], other: Row) -> NDArray[np.bool_]:
         return alike_masks(own, own["masks"][rows], other["masks"])
 
-    def true_shape(self, row: dict[str, Any], n: int, fault: str) -> Shape:
-        return replace(super().true_shape(row, n, fault), mask=_pixels(row, row["true_masks"][n]))
+    def true_shape(self, row: dict[str, Any], n: int, is_found: bool) -> Shape:
+        return replace(
+            super().true_shape(row, n, is_found), mask=_pixels(row, row["true_masks"][n])
+        )
 
     def found_shape(self, row: dict[str, Any], n: int) -> Shape:
         return replace(super().found_shape(row, n), mask=_pixels(row, row["masks"][n]))
