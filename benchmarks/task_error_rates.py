@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.random import Generator
 
 from trackeval.runs.records import Records
@@ -27,6 +28,7 @@ from trackeval.tasks.detection.matching import detection_columns
 from trackeval.tasks.language_modeling import scoring as language
 from trackeval.tasks.regression import scoring as regression
 from trackeval.tasks.segmentation import scoring as segmentation
+from trackeval.tasks.text_generation import scoring as generation
 from trackeval.tasks.token_classification import scoring as entities
 
 SIZES = (100, 1000)
@@ -129,6 +131,38 @@ def language_model(random: Generator) -> Model:
     return records
 
 
+def translator(random: Generator) -> Model:
+    """Sentences of log-normal length, some far harder than others; a tenth of them are damaged.
+
+    An n-gram matches if all of its words are right. A damaged sentence also loses its end.
+    """
+    lengths = random.lognormal(2.8, 0.6, POPULATION).round().clip(1, 80)
+    ease, luck = random.beta(6, 2.5, (POPULATION, 1)), random.random((POPULATION, 100))
+
+    def records(random: Generator, damage: float) -> dict[str, Any]:
+        hit = damage * (random.random(POPULATION) < 0.1)
+        said = (lengths * random.normal(1 - 0.3 * hit, 0.08)).round().clip(1, 100)
+        own = np.where(random.random(luck.shape) < 0.3, random.random(luck.shape), luck)
+        right = (own < ease * (1 - 0.2 * hit[:, None])) & (
+            np.arange(100) < np.minimum(said, lengths)[:, None]
+        )
+        runs = (sliding_window_view(right, n, axis=1).all(2).sum(1) for n in range(1, 5))
+        totals = ((said - n).clip(0) for n in range(4))
+        return {"bleu_counts": np.column_stack([said, lengths, *runs, *totals])}
+
+    return records
+
+
+def answerer(random: Generator) -> Model:
+    """Most questions are answered by both models or by neither."""
+    ease = random.normal(0, 4, POPULATION)
+
+    def records(random: Generator, damage: float) -> dict[str, Any]:
+        return {"exact_match": 1.0 * (ease - 0.25 * damage + random.logistic(size=POPULATION) > 0)}
+
+    return records
+
+
 SCENARIOS = {
     metric.name: (metric, model)
     for metric, model in (
@@ -138,6 +172,8 @@ SCENARIOS = {
         (entities.METRICS[0], tagger),
         (language.METRICS[1], language_model),
         (SPEARMAN, regressor),
+        (generation.BLEU, translator),
+        (generation.EXACT_MATCH, answerer),
     )
 }
 

@@ -22,7 +22,7 @@ def test_the_notebooks_run_from_top_to_bottom_and_show_what_they_say(monkeypatch
     cells = [c for book in books for c in [nbformat.v4.new_code_cell("%reset -f"), *book.cells]]
     NotebookClient(nbformat.v4.new_notebook(cells=cells), kernel_name="python3").execute()
 
-    first, refused, training, suite, detector = (
+    first, refused, training, suite, detector, answers = (
         str([output.get("data") for cell in book.cells for output in cell.get("outputs", [])])
         for book in books
     )
@@ -31,6 +31,7 @@ def test_the_notebooks_run_from_top_to_bottom_and_show_what_they_say(monkeypatch
     assert ">PASS</b>" in training and "<svg" in training
     assert ">FAIL</b>" in suite and "shifted" in suite
     assert ">FAIL</b>" in detector and "map_50" in detector and "data:image/jpeg" in detector
+    assert ">PASS</b>" in answers and "exact_match" in answers and "user: " in answers
 
 
 def test_results_show_their_numbers_and_keep_names_as_text():

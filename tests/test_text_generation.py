@@ -7,10 +7,11 @@ from pathlib import Path
 import peft
 import pytest
 import torch
+import transformers
 
 import trackeval
 from tests.kit.generation import WORDS, chat, column, evaluate, own_answer, prompts, save, write
-from tests.kit.project import cli_json, used, write_policy, wrong_usage
+from tests.kit.project import cli, cli_json, used, write_policy, wrong_usage
 
 SHOTS = "w1 w2 w3 w4 w5 w6 w7 w8 w9 "
 BART = {"decoder_layers": 1, "encoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.5}
@@ -92,7 +93,7 @@ def test_an_answer_ends_at_a_stop_string_an_end_token_or_the_limit():
     assert 0 < plain.metrics["truncated"] < 1
     for cut, tokens in zip(column(plain, "truncated"), column(plain, "output_tokens"), strict=True):
         assert tokens == 12 if cut else tokens <= 12
-    assert stopped.metrics["output_tokens"] < plain.metrics["output_tokens"]
+    assert sum(column(stopped, "output_tokens")) < sum(column(plain, "output_tokens"))
 
 
 def test_a_sample_depends_on_the_seed_and_not_on_the_batch():
@@ -234,7 +235,7 @@ def test_settings_without_an_effect_are_refused():
 def test_a_baseline_is_evaluated_again_with_its_own_decoding():
     save()
     old = evaluate(prompts(6), "evaluate.generate.num_beams=3")
-    expected = evaluate(prompts(), "evaluate.generate.num_beams=3").metrics["chrf"]
+    expected = evaluate(prompts(), "evaluate.generate.num_beams=3", "summarize.metrics=chrf")
     pipeline = {"task": "text-generation", "load": {"checkpoint": "model"}, "track": "none"}
     pipeline["data"] = {"source": "val.jsonl", "max_new_tokens": 12}
     pipeline["evaluate"] = {"generate": {"repetition_penalty": 2}}
@@ -244,7 +245,46 @@ def test_a_baseline_is_evaluated_again_with_its_own_decoding():
     again = ("--baseline", old.path, "--reevaluate", "p.yaml")
     verdict = cli_json("gate", new.path, "--policy", policy, *again, code=None)
 
-    assert verdict["checks"][0]["baseline"] == pytest.approx(expected) != new.metrics["chrf"]
+    assert (
+        verdict["checks"][0]["baseline"]
+        == pytest.approx(expected.metrics["chrf"])
+        != new.metrics["chrf"]
+    )
+
+
+def test_a_sweep_finds_the_best_and_a_worse_model_is_stopped_early():
+    model, _ = save("steps/checkpoint-2"), save("steps/checkpoint-1", seed=1)
+    texts = [f"w{a} w{b} w{c}" for a in range(7) for b in range(7) for c in range(8)]
+    tokens = torch.tensor([[0, *map(WORDS.index, text.split())] for text in texts])
+    best = model(tokens).logits[:, -1].argmax(1).tolist()
+    rows = [
+        {"prompt": t, "completion": WORDS[n]} for t, n in zip(texts, best, strict=True) if n > 2
+    ]
+    pipeline = {"task": "text-generation", "track": "none", "summarize": {"metrics": "exact_match"}}
+    pipeline["data"] = {"source": write(rows), "max_new_tokens": 1}
+    Path("p.yaml").write_text(json.dumps(pipeline | {"load": {"checkpoint": "steps/checkpoint-2"}}))
+
+    swept = cli_json("sweep", "p.yaml", "steps")
+    old = trackeval.run("p.yaml")
+    gate = ("--policy", write_policy({"metric": "exact_match", "max_regression": 0.05}))
+    gate += ("--baseline", old.path, "--stop-early", "--out", "new")
+    cli("run", "p.yaml", "--checkpoint", "steps/checkpoint-1", *gate, code=3)
+
+    assert old.metrics == {"exact_match": 1} and "checkpoint-2" in str(swept["best"])
+    assert len(trackeval.open_run("new").records()) < len(rows)
+
+
+def test_half_precision_generates_and_a_live_model_does_too():
+    model, texts = save(), prompts()
+    expected = [own_answer(model, text) for text in texts]
+    halved = column(evaluate(texts, "evaluate.precision=bf16"))
+    assert sum(a[:5] == b[:5] for a, b in zip(halved, expected, strict=True)) >= 9
+
+    model.tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+    options = {"task": "text-generation", "track": None, "max_new_tokens": 12}
+    assert (
+        column(trackeval.evaluate(model, [(text, "w1") for text in texts], **options)) == expected
+    )
 
 
 def test_a_function_of_the_users_generates():
@@ -258,6 +298,7 @@ def test_a_function_of_the_users_generates():
     )
     rows = [{"messages": chat("a", "A")}, {"messages": chat("b", "C")}]
     own = ("load.predictor=own.py:load", "data.max_new_tokens=null", "data.stop=STOP")
+    own += ("summarize.metrics=null",)
     run = evaluate(rows, *own, checkpoint="weights")
     assert (run.metrics["exact_match"], run.metrics["truncated"]) == (0.5, 0)
     assert "output_tokens" not in run.metrics

@@ -55,7 +55,8 @@ def write(rows, name="val.jsonl"):
 
 
 def evaluate(rows, *overrides, checkpoint="model", **options):
-    settings = ["track=none", "task=text-generation", "data.max_new_tokens=12", *overrides]
+    settings = ["track=none", "task=text-generation", "data.max_new_tokens=12"]
+    settings += ["summarize.metrics=[exact_match,truncated]", *overrides]  # BLEU takes longer.
     data = rows if isinstance(rows, str) else write(rows)
     return trackeval.run(None, settings, checkpoint=checkpoint, data=data, **options)
 

@@ -51,12 +51,32 @@ def _names(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
+NO_CHECKPOINT = "endpoint://"
+"""What stands for the checkpoint in a pipeline that has only `load.endpoint`."""
 NonEmpty = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[NonEmpty], BeforeValidator(_names)]
 Count = Annotated[PositiveInt | Literal["auto"], expecting("a positive whole number or `auto`")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[Side | tuple[Side, Side] | None, expecting("pixels, or [height, width]")]
 Channels = Annotated[Literal[1, 3] | None, BeforeValidator(_digit), expecting("1 or 3")]
+
+
+class Endpoint(Section):
+    """An OpenAI-compatible server, and how it is asked."""
+
+    url: NonEmpty
+    model: NonEmpty
+    key_variable: Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    concurrency: Annotated[int, Field(ge=1, le=1024)] = 8
+    timeout: Annotated[float, Field(gt=0, le=86400)] = 300
+    retries: NonNegativeInt = 5
+
+    @field_validator("url")
+    @classmethod
+    def _plain_address(cls, url: str) -> str:
+        if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+            raise ValueError("should be such as http://localhost:8000/v1, with no key or query")
+        return re.sub(r"(/chat)?/completions/?$", "", url)
 
 
 class Load(Section):
@@ -67,6 +87,7 @@ class Load(Section):
     base: NonEmpty | None = None
     architecture: NonEmpty | None = None
     predictor: NonEmpty | None = None
+    endpoint: Endpoint | None = None
     args: dict[str, Any] = {}
     weights: NonEmpty = "auto"
     outputs: Literal["logits", "probabilities", "log_probabilities"] | None = None
@@ -83,7 +104,16 @@ class Load(Section):
         ours = {"passage_checkpoint", "base", "architecture", "weights", "outputs"}
         if self.predictor and (given := self.model_dump(include=ours, exclude_defaults=True)):
             raise ValueError(f"a predictor opens the checkpoint itself, so remove {min(given)}")
+        if self.predictor and self.endpoint:
+            raise ValueError("a predictor or an endpoint runs the model, so remove one of them")
+        unused = self.model_dump(include={*ours, "args"}, exclude_defaults=True)
+        if self.is_endpoint_alone and unused:
+            raise ValueError(f"{min(unused)} is for a checkpoint, so name one or remove it")
         return self
+
+    @property
+    def is_endpoint_alone(self) -> bool:
+        return self.endpoint is not None and self.checkpoint == NO_CHECKPOINT
 
 
 class ImagePreprocess(Section):

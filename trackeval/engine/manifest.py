@@ -64,7 +64,9 @@ def describe_run(
 
 
 def checkpoint_name(config: ResolvedConfig[Pipeline]) -> str:
-    reference: str = config.stored()["load"]["checkpoint"]
+    load = config.stored()["load"]
+    is_remote = config.settings.load.is_endpoint_alone
+    reference: str = load["endpoint"]["model"] if is_remote else load["checkpoint"]
     return reference.rstrip("/").replace("\\", "/").rpartition("/")[2]
 
 
@@ -108,13 +110,15 @@ def _describe_model(
         format=model.checkpoint.format,
         weights=model.weights_key,
         step=model.checkpoint.step,
-        digest=model.digest,
+        digest=None if recipe.is_endpoint else model.digest,
         recipe=Recipe(**stored),
         code=model.user_code.main_hash if model.user_code else None,
         recipe_digest=recipe.digest(),
         bytes=model.stored_bytes,
         source=reference if as_written or model.is_live else config.mask(model.source),
-        path=None if model.is_live else config.mask(str(model.checkpoint.path)),
+        path=None
+        if model.is_live or recipe.is_endpoint
+        else config.mask(str(model.checkpoint.path)),
         files=model.hashes,
         other_files=None if model.is_live else model.other_hashes,
         parameters=model.parameters,

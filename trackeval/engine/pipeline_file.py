@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, create_model
 
 from trackeval.config.documents import Document, Key, Place, dotted
-from trackeval.config.pipeline import FittedThreshold, Names, NonEmpty, Pipeline
+from trackeval.config.pipeline import NO_CHECKPOINT, FittedThreshold, Names, NonEmpty, Pipeline
 from trackeval.config.reader import (
     TOP_LEVEL_KEYS,
     Overrides,
@@ -58,6 +58,11 @@ def read_pipeline(
     # A heading with nothing under it is an empty section.
     written = {name: value for name, value in document.tree.items() if value is not None}
     document.tree = {"load": {}, "data": {}} | written
+    if isinstance(load := document.tree["load"], dict) and load.get("endpoint"):
+        document.tree.setdefault("task", "text-generation")
+        if not load.get("checkpoint"):
+            place = document.place(("load", "endpoint"))
+            document.set(("load", "checkpoint"), NO_CHECKPOINT, place)
     sets = take_sets(document)
     if sets and data is not None:
         log.warning("--data takes the place of the pipeline's sets, so this is one ordinary run.")

@@ -27,6 +27,9 @@ from trackeval.usercode.references import is_code_reference
 def prepare(job: Job, model: JobModel, set_name: str | None = None) -> Evaluation:
     if job.config.settings.evaluate.latency:
         require_timeable(model.runtime)
+    is_for_others = has_several_tasks(job.config) and not job.config.settings.load.is_endpoint_alone
+    if model.endpoint and not (job.task.takes_endpoint or is_for_others):
+        raise UsageError("load.endpoint is for task=text-generation. Check `task`.")
     with model.runtime.in_step():
         data = _open_dataset(job, model)
     if set_name and has_several_tasks(job.config):

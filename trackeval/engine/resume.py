@@ -48,6 +48,9 @@ def identity_of(evaluation: Evaluation) -> dict[str, str]:
     optional = {f"data.{key}": getattr(pipeline.data, key, None) for key in _OPTIONAL_KEYS}
     optional |= {"evaluate.latency": pipeline.evaluate.latency}
     optional |= {"evaluate.threshold": manifest.threshold and manifest.threshold.target}
+    if endpoint := pipeline.load.endpoint:  # Checked weights may answer at another address.
+        address = endpoint.url if pipeline.load.is_endpoint_alone else None
+        optional["load.endpoint"] = [endpoint.model, address]
     facts |= {name: value for name, value in optional.items() if value}
     return {name: json_digest(value)[3:19] for name, value in facts.items()}
 

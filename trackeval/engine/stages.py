@@ -37,7 +37,7 @@ from trackeval.engine.stopping import StopRule, warn_not_stopping
 from trackeval.engine.totals import RunningTotals
 from trackeval.errors import listing
 from trackeval.loading.checkpoint import LoadedModel
-from trackeval.loading.model import describe_live, load_model
+from trackeval.loading.model import describe_endpoint, describe_live, load_model
 from trackeval.loading.placement import choose_device, choose_precision, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
 from trackeval.predict.doubts import (
@@ -69,7 +69,10 @@ def load(
         job.switch_checkpoint(checkpoint)
     pipeline = job.config.settings
     with group.stage(_LOAD, checkpoint):
-        if job.live.model is None:
+        if pipeline.load.endpoint and pipeline.load.is_endpoint_alone:
+            model = describe_endpoint(pipeline.load.endpoint)
+            runtime = _runtime(job, model, torch.device("cpu"), group)
+        elif job.live.model is None:
             located = group.with_heartbeat(
                 lambda: fetch_checkpoint(pipeline.load, job.uris, progress)
             )

@@ -10,7 +10,7 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from trackeval.config.pipeline import Load
+from trackeval.config.pipeline import NO_CHECKPOINT, Endpoint, Load
 from trackeval.errors import TrackevalError
 from trackeval.loading.checkpoint import Checkpoint, LoadedModel
 from trackeval.loading.draft import architecture_doubts, draft_recipe, is_users_code
@@ -26,7 +26,7 @@ from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import is_documentation
-from trackeval.predict.recipe import Recipe
+from trackeval.predict.recipe import ENDPOINT, Recipe
 from trackeval.predict.snapshot import Snapshot, named_in
 from trackeval.predict.weights.exported import Exported
 from trackeval.predict.weights.lazy_tensor import read_all
@@ -183,6 +183,14 @@ def describe_live(module: nn.Module, step: int | None, precision: str = "auto") 
     own = stored_precision(module)
     model.precision = own if precision == "auto" else precision
     model.is_narrow = model.precision == own != "fp32"
+    return model
+
+
+def describe_endpoint(endpoint: Endpoint) -> LoadedModel:
+    """Stand in for a model of which only a server's address is known. It has no digest."""
+    checkpoint = Checkpoint("endpoint", Path(endpoint.model), [], None)
+    model = LoadedModel(nn.Module(), checkpoint, ENDPOINT + endpoint.model, {}, "", "", 0, [])
+    model.source, model.parameters = NO_CHECKPOINT, None
     return model
 
 

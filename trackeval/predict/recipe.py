@@ -13,6 +13,8 @@ Side = Annotated[int, Field(gt=0, le=16384)]
 
 USERS = "predictor:"
 """What `load.predictor` stands after, as a recipe's architecture."""
+ENDPOINT = "endpoint:"
+"""What the model's name stands after there, if only a server has its weights."""
 HANDLING = (
     "tensors",
     "image_size",
@@ -94,6 +96,10 @@ class Recipe(JsonModel):
     def is_users(self) -> bool:
         """Whether the user's own function runs the model, as `load.predictor` has it."""
         return str(self.architecture).startswith(USERS)
+
+    @property
+    def is_endpoint(self) -> bool:
+        return str(self.architecture).startswith(ENDPOINT)
 
     @property
     def takes(self) -> str:

@@ -223,7 +223,8 @@ class Reevaluation:
         )
         if self.ignored:
             config = _with_data(config, self._ignoring)
-        whole = config.settings.load.model_copy(update={"passage_checkpoint": None, "base": None})
+        of_candidate = dict.fromkeys(("passage_checkpoint", "base", "endpoint"))
+        whole = config.settings.load.model_copy(update=of_candidate)
         return _changed(config, registration=None, load=whole)
 
     def _ignoring(self, options: DataOptions) -> DataOptions:

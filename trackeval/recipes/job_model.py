@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from trackeval.config.pipeline import Generate, Pipeline
+from trackeval.config.pipeline import Endpoint, Generate, Pipeline
 from trackeval.data.image_reader import Decoding
 from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
@@ -97,11 +97,13 @@ class JobModel(Model):
     runtime: JobRuntime
     loaded: LoadedModel
     generate: Generate = field(default_factory=Generate)
+    endpoint: Endpoint | None = None
 
     @classmethod
     def of(cls, loaded: LoadedModel, runtime: JobRuntime, pipeline: Pipeline) -> "JobModel":
         path = None if loaded.is_live else loaded.checkpoint.path
-        return cls(loaded.module, path, runtime, loaded, pipeline.evaluate.generate or Generate())
+        generate = pipeline.evaluate.generate or Generate()
+        return cls(loaded.module, path, runtime, loaded, generate, pipeline.load.endpoint)
 
     @property
     def checkpoint(self) -> Checkpoint:

@@ -185,7 +185,7 @@ def _facts(side: LoadedRun) -> dict[str, str]:
         "run": manifest.id,
         "made": manifest.created[:19].replace("T", " ") + " UTC",
         "checkpoint": manifest.model.source,
-        "model digest": manifest.model.digest or "none: imported predictions",
+        "model digest": manifest.model.digest or "none: imported, or from an endpoint",
         "data": manifest.data.source,
         "data digest": manifest.data.digest,
         **{guess.name: guess.value for guess in manifest.guesses},

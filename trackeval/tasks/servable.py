@@ -14,6 +14,8 @@ _NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:"
 def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> Interface:
     """Raises `NotServableError`. With `may_lack_code`, the caller looks for withheld code."""
     architecture = str(card.recipe.architecture)
+    if card.recipe.is_endpoint:
+        raise NotServableError("only an endpoint has its weights; name them in load.checkpoint")
     if not card.digest:
         raise NotServableError("it holds imported predictions, and no model")
     if architecture.startswith("live:"):

@@ -84,6 +84,8 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     """The distributions that its predictor needs, besides those that run the model."""
     generates = False
     """Whether it writes answers, so that a suite with other tasks too is served as this one."""
+    takes_endpoint = False
+    """Whether `load.endpoint` can answer in the model's place."""
     import_keys: Sequence[str] = ()
     """The keys of `data` that `import` takes, besides `group`."""
 

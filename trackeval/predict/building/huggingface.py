@@ -145,7 +145,8 @@ def _model_class(transformers: Any, config: Any, head: str | None) -> Any:
     saved = getattr(transformers, _saved_as(config), None)
     if head is None or config.model_type == "dpr":
         return saved if getattr(saved, "config_class", None) is type(config) else None
-    if head == "AutoModelForCausalLM" and config.is_encoder_decoder:
+    is_causal = _saved_as(config).endswith("ForCausalLM")
+    if head == "AutoModelForCausalLM" and config.is_encoder_decoder and not is_causal:
         # BART's causal class would be its decoder alone.
         return transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING.get(type(config), None)
     # The classes of `AutoModelForCausalLM`, say, are in `MODEL_FOR_CAUSAL_LM_MAPPING`.

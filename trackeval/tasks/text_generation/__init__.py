@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from trackeval.predict.interface import ColumnType, Interface
 from trackeval.predict.recipe import Recipe
@@ -17,6 +17,7 @@ from trackeval.tasks.text_generation.scoring import KIND, GenerationScoring
 if TYPE_CHECKING:
     from trackeval.data.items import Items
     from trackeval.data.schema import DataSchema, OpenedData
+    from trackeval.predict.model import Model
     from trackeval.predict.predictor import Predictor
     from trackeval.recipes.job_model import JobModel
 
@@ -43,6 +44,7 @@ class TextGeneration(TaskSpec[GenerationOptions]):
     user_predictor = "UserGenerator"
     auto_class = "AutoModelForCausalLM"
     generates = True
+    takes_endpoint = True
     import_keys = (
         *("source", "references", "columns", "max_new_tokens", "stop", "extract", "language"),
         "normalize",
@@ -68,6 +70,13 @@ class TextGeneration(TaskSpec[GenerationOptions]):
         from trackeval.tasks.text_generation.recipe import resolve_user_recipe
 
         return resolve_user_recipe(model, options, schema)
+
+    def predictor(self, model: Model, recipe: Recipe) -> Predictor:
+        if not recipe.is_endpoint:
+            return super().predictor(model, recipe)
+        from trackeval.tasks.text_generation.endpoint import RemoteGenerator
+
+        return RemoteGenerator(cast("JobModel", model), recipe)
 
     def import_predictions(self, path: Path, options: GenerationOptions) -> Imported:
         return read_predictions(path, options)

@@ -1,7 +1,8 @@
 """A table's prompts as a data set, and the records of their answers."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ from trackeval.data.schema import OpenedData
 from trackeval.data.sources import ListedSource
 from trackeval.data.tables import DataTable
 from trackeval.data.texts import is_table, read_text_table
-from trackeval.errors import UsageError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.recipes.job_model import JobModel
+from trackeval.tasks.text_generation.endpoint import RemoteGenerator
 from trackeval.tasks.text_generation.measures import Measures, are_long, protocol_of
 from trackeval.tasks.text_generation.options import GenerationOptions
 from trackeval.tasks.text_generation.predictor import Generator
@@ -30,6 +32,7 @@ from trackeval.tasks.text_generation.rows import HEADERS, Rows, read_rows, table
 from trackeval.tasks.text_generation.scoring import KIND
 
 _SHOWN_CHARACTERS = 300
+_TRIED_ALONE, _TRIED_TOKENS = 4, 32
 
 
 def open_data(model: JobModel, options: GenerationOptions, items: Items | None) -> OpenedData:
@@ -46,8 +49,16 @@ def open_data(model: JobModel, options: GenerationOptions, items: Items | None) 
     inputs = Prompts(source, rows)
 
     def read_for(predictor: Predictor) -> Dataset:
-        known = ["truncated"] if model.is_users else ["truncated", "output_tokens"]
-        return ComposedDataset(source, inputs, References(rows, options, known), predictor)
+        if model.endpoint and isinstance(predictor, Generator):
+            predictor = RemoteGenerator(model, predictor.recipe, predictor)
+        data = ComposedDataset(source, inputs, targets := References(rows, options), predictor)
+        counts_tokens = not model.is_users
+        if isinstance(predictor, RemoteGenerator):
+            counts_tokens = predictor.try_out(inputs.whole, data.info)
+        targets.known += ["output_tokens"] if counts_tokens else []
+        long = are_long(data.info.protocol, rows.references)
+        data.info.manifest["answers"] = {"long": long, "known": targets.known}
+        return data
 
     return OpenedData(inputs.schema(), read_for, options)
 
@@ -85,6 +96,9 @@ class Prompts(SampleInputs):
         self._source.put_longest_first([0 if fault else next(lengths) for fault in faults])
         if isinstance(predictor, Generator) and self.whole:
             info.settings.append(_first_prompt(predictor, self.whole[0]))
+            if predictor.runtime.precision != "fp32" and not predictor.recipe.one_at_a_time:
+                with suppress(UnreadableSampleError):  # The run will name it.
+                    info.warnings += _batch_effects(predictor, self.whole[:_TRIED_ALONE])
 
     def load(self, batch: Batch) -> None:
         batch.complete(self._fetch)
@@ -103,27 +117,42 @@ class Prompts(SampleInputs):
 
 
 class References(Targets):
-    """`known` are the columns that say how an answer ended, of those that the predictor gives."""
+    """What the answers are compared with."""
 
     kind = KIND
 
-    def __init__(self, rows: Rows, options: GenerationOptions, known: list[str]) -> None:
+    def __init__(self, rows: Rows, options: GenerationOptions) -> None:
         self._protocol, self._signature = protocol_of(options, rows.references)
         self._measures = Measures(self._protocol)
-        self._answers = {"long": are_long(self._protocol, rows.references), "known": known}
-        self._known = known
+        self.known = ["truncated"]
+        """The columns that say how an answer ended, of those that the predictor can give."""
 
     def describe(self, info: DataInfo) -> None:
         info.protocol |= self._protocol
         info.settings.append(self._signature)
-        info.manifest["answers"] = self._answers
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
         columns = self._measures.columns(predictions["text"], batch.targets)
         columns["truncated"] = (np.array(predictions["finish_reason"]) == "length") * 1.0
-        if "output_tokens" in self._known:
+        if "output_tokens" in self.known:
+            if "output_tokens" not in predictions:
+                raise TrackevalError("The server has stopped counting tokens. Check its `usage`.")
             columns["output_tokens"] = predictions["output_tokens"]
         return columns
+
+
+def _batch_effects(generator: Generator, prompts: list[Prompt]) -> list[str]:
+    """In half precision, rounding depends on the batch, and can change a close decision."""
+    most = min(_TRIED_TOKENS, generator.recipe.limits["max_new_tokens"])
+    short = [replace(prompt, settings={"max_new_tokens": most}) for prompt in prompts]
+    with blamed_on("Running the model on the first prompts"):
+        pairs = zip(short, generator.predict(short)["text"], strict=True)
+        changed = sum(generator.predict([prompt])["text"] != [text] for prompt, text in pairs)
+    warning = (
+        f"In {generator.runtime.precision}, {changed} of {len(short)} prompts that were tried got "
+        "another answer alone than in a batch. Compare runs at one batch size, or in fp32."
+    )
+    return [warning] if changed else []
 
 
 def _first_prompt(generator: Generator, prompt: Prompt) -> ResolvedSetting:

@@ -47,7 +47,7 @@ class Decoder:
         stored = module.generation_config.to_diff_dict()
         followed = {name: stored[name] for name in FOLLOWED if stored.get(name) is not None}
         ends = stated.get("eos_token_id") or [
-            *torch.tensor(followed.pop("eos_token_id", [])).reshape(-1).tolist(),
+            *torch.tensor(followed.pop("eos_token_id", [])).flatten().tolist(),
             tokenizer.eos_token_id,
         ]
         self.ends: list[int] = [each for each in dict.fromkeys(ends) if each is not None]

@@ -1,10 +1,9 @@
 """A causal or encoder-decoder model's answer to a prompt."""
 
 import json
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from ...predict.chat import ChatTemplate
@@ -17,7 +16,7 @@ from ...predict.tokenizers import positions
 from ...predict.user import UserPredictor, entry
 from .decoding import Decoder
 from .prompts import THINKING, Prompt, before_stop, prompt_of
-from .steering import Follower, Step
+from .steering import Follower, Step, lead
 
 _TOKENS_ON_A_CPU = 1 << 15  # Of prompts and answers. There, no error says that memory has run out.
 
@@ -89,41 +88,29 @@ class Generator(Predictor):
         texts, reasons = [], []
         for prompt, answer in zip(columns["batch"].prompts, columns["answers"], strict=True):
             stops = prompt.settings["stop"]
-            texts.append(prompt.opening + before_stop(self.decoder.text(answer), stops))
+            texts.append(before_stop(self._text(prompt, answer), stops))
             reasons.append("stop" if self.decoder.is_over(answer, stops) else "length")
         lengths = list(map(len, columns["answers"]))
         return {"text": texts, "finish_reason": reasons, "output_tokens": lengths}
 
-    def follow(self, prompt: Prompt, text: str, *, has_ended: bool) -> list[Step]:
-        """Lead the model along an answer that was made elsewhere, apart from its white space.
-
-        If the model does not come near the text, the last step's gap is infinite.
-        """
-        given, wanted = self.preprocess(prompt), _bare(text)
-
-        def said(tokens: list[int]) -> str:
-            return _bare(given.opening + self.decoder.text(tokens))
-
-        def is_done(tokens: list[int]) -> bool:
-            if tokens and tokens[-1] in self.decoder.ends:
-                return said(tokens) == wanted
-            return not has_ended and said(tokens).startswith(wanted)
-
-        def fits(tokens: list[int]) -> bool:
-            goes_on = tokens[-1] not in self.decoder.ends and wanted.startswith(said(tokens))
-            return goes_on or is_done(tokens)
-
-        follower = Follower(fits)
-        self.decoder.steered(
-            [given.tokens],
-            given.settings | {"num_beams": 1},
-            follower,
-            lambda: follower.is_lost or is_done(follower.tokens),
-        )
-        # Other tokens for the same text may reach the limit a little before its end.
-        is_near = not follower.is_lost and 2 * len(said(follower.tokens)) >= len(wanted)
-        has_arrived = is_near or is_done(follower.tokens)
-        return follower.steps + ([] if has_arrived else [Step(-1, -math.inf, math.inf)])
+    def follow(
+        self, prompts: Sequence[Prompt], texts: Sequence[str], have_ended: Sequence[bool]
+    ) -> list[list[Step]]:
+        """Lead the model along answers from elsewhere, to see how likely it finds them."""
+        given, ends = list(map(self.preprocess, prompts)), self.decoder.ends
+        followers = [
+            Follower(text, has_ended, partial(self._text, prompt), ends)
+            for prompt, text, has_ended in zip(given, texts, have_ended, strict=True)
+        ]
+        for rows in self.collate(given, Notes()).rows:
+            own = [followers[row] for row in rows]
+            self.decoder.steered(
+                [given[row].tokens for row in rows],
+                given[rows[0]].settings,
+                partial(lead, own),
+                lambda: all(each.is_over for each in own),  # noqa: B023 (called at once)
+            )
+        return [each.steps for each in followers]
 
     def shown(self, prompt: Prompt) -> str:
         """Return the prompt as the model gets it, with its special tokens."""
@@ -132,6 +119,9 @@ class Generator(Predictor):
     @cached_property
     def _template(self) -> ChatTemplate:
         return ChatTemplate(self.tokenizer.inner)
+
+    def _text(self, prompt: Tokenized, answer: list[int]) -> str:
+        return prompt.opening + self.decoder.text(answer)
 
     def _tokens(self, prompt: Prompt) -> tuple[str, list[int]]:
         """A chat template writes its own special tokens, and a text gets the tokenizer's."""
@@ -216,8 +206,3 @@ class UserGenerator(UserPredictor):
             texts.append(before_stop(text, prompt.settings_with(self.recipe)["stop"]))
             reasons.append(reason if texts[-1] == text else "stop")
         return {"text": texts, "finish_reason": reasons}
-
-
-def _bare(text: str) -> str:
-    """Without white space, and without the mark of a character whose bytes are still to come."""
-    return "".join(text.replace("\ufffd", "").split())

@@ -36,8 +36,10 @@ def resolve_recipe(model: JobModel, options: GenerationOptions) -> Recipe:
             "A model that is split or sharded over processes cannot generate here. Serve it with "
             "vLLM, SGLang or llama.cpp, and name that in load.endpoint."
         )
-    draft = with_generation(first_draft(model), model).changed(preprocess=_length(model, options))
-    generator = Generator(model, with_limits(draft, options))
+    draft = _with_limits(with_generation(first_draft(model), model), options)
+    if draft.is_endpoint:
+        return draft
+    generator = Generator(model, draft.changed(preprocess=_length(model, options)))
     recipe, decoder = generator.recipe, generator.decoder
     ends = generator.tokenizer.inner.convert_ids_to_tokens(decoder.ends)
     recipe = recipe.changed(ResolvedSetting("end tokens", listing(ends) or "none", "the model"))
@@ -79,7 +81,7 @@ def resolve_user_recipe(model: JobModel, options: GenerationOptions, schema: Dat
     return recipe.remarking(Doubt("unrepeatable", text))
 
 
-def with_limits(recipe: Recipe, options: GenerationOptions) -> Recipe:
+def _with_limits(recipe: Recipe, options: GenerationOptions) -> Recipe:
     limits = {"max_new_tokens": options.max_new_tokens or MAX_NEW_TOKENS, "stop": options.stop}
     shown = f"at most {limits['max_new_tokens']} tokens"
     shown += f", up to {listing(map(repr, options.stop))}" if options.stop else ""

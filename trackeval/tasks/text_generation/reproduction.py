@@ -15,6 +15,7 @@ from trackeval.runs.run import StoredRun
 from trackeval.tasks.reproduction import SAMPLES, Reproduction, Row
 from trackeval.tasks.text_generation.predictor import Generator
 from trackeval.tasks.text_generation.prompts import Prompt, recorded_prompt
+from trackeval.tasks.text_generation.same_weights import LARGEST_GAP
 
 _GAP_PER_TOLERANCE = 5  # Of logits: 0.01 in fp32, and 0.5 in half precision.
 
@@ -26,6 +27,11 @@ def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reprodu
     Of answers that cannot be followed so, such as sampled ones, most must be equal.
     """
     settings = predictor.recipe.generate or {}
+    largest_gap = _GAP_PER_TOLERANCE * tolerance
+    if run.manifest.pipeline.get("load", {}).get("endpoint"):
+        largest_gap = LARGEST_GAP
+        if "do_sample" in settings:  # A server draws by its own random numbers.
+            return Reproduction()
     found = list(islice(_at_hand(run), SAMPLES))
     texts = predictor.predict([prompt for _, prompt in found])["text"] if found else []
     is_greedy = not settings.keys() & {"do_sample", "num_beams"}
@@ -35,8 +41,8 @@ def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reprodu
             continue
         if is_greedy and isinstance(predictor, Generator):
             has_ended = not (record["truncated"] or prompt.settings.get("stop"))
-            steps = predictor.follow(prompt, then, has_ended=has_ended)
-            if max(step.gap for step in steps) <= _GAP_PER_TOLERANCE * tolerance:
+            (steps,) = predictor.follow([prompt], [then], [has_ended])
+            if all(step.gap <= largest_gap for step in steps):
                 continue
         differences.append(
             f"sample {record['id']} is answered {text!r:.80}, but the run has {then!r:.80}"

@@ -35,7 +35,8 @@ def _share(name: str) -> Metric:
 
 CHRF = Metric.from_sums("chrf", ("chrf_counts",), _chrf, higher_is_better=True, bounds=(0, 100))
 BLEU = Metric.from_sums("bleu", ("bleu_counts",), _bleu, higher_is_better=True, bounds=(0, 100))
-_OF_TEXTS = (_share("exact_match"), _share("token_f1"), CHRF, BLEU, _share("rouge_l"))
+EXACT_MATCH = _share("exact_match")
+_OF_TEXTS = (EXACT_MATCH, _share("token_f1"), CHRF, BLEU, _share("rouge_l"))
 _OF_ENDS = (
     Metric.mean("truncated", higher_is_better=False, bounds=SHARE),
     Metric.mean("output_tokens", higher_is_better=False, bounds=(0, math.inf)),
@@ -76,7 +77,7 @@ class GenerationScoring(Scoring):
 
     @property
     def headline(self) -> Metric:
-        return CHRF if self.manifest.extra("answers")["long"] else _OF_TEXTS[0]
+        return CHRF if self.manifest.extra("answers")["long"] else EXACT_MATCH
 
     def severity(self, records: Columns) -> Floats:
         return np.asarray((1 - records["exact_match"]) * (1.01 - CHRF.sample_values(records) / 100))

@@ -1,6 +1,7 @@
 """Logits processors and stopping criteria for transformers' `generate`."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -85,27 +86,74 @@ class Step(NamedTuple):
 
 
 class Follower:
-    """Leads one prompt's answer along a given text, by the likeliest token that fits it."""
+    """Leads one answer along a given text, by the likeliest token that fits it.
 
-    def __init__(self, fits: Callable[[list[int]], bool]) -> None:
-        self._fits = fits
-        self.steps: list[Step] = []
-        self.is_lost = False
-        """Whether none of the likeliest tokens has fitted."""
+    White space does not count, since servers and templates trim it.
+    """
+
+    def __init__(
+        self, text: str, has_ended: bool, decode: Callable[[list[int]], str], ends: Sequence[int]
+    ) -> None:
+        """Unless the text `has_ended` by an end token, anything may follow it."""
+        self._wanted, self._has_ended, self._decode, self._ends = (
+            _bare(text),
+            has_ended,
+            decode,
+            ends,
+        )
+        self._steps: list[Step] = []
+        self._is_lost = False
 
     @property
-    def tokens(self) -> list[int]:
-        return [step.token for step in self.steps]
+    def is_over(self) -> bool:
+        return self._is_lost or self._has_arrived(self._tokens)
 
-    def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
-        best = scores[0].log_softmax(-1).topk(min(_CANDIDATES, scores.shape[1]))
-        said, values = self.tokens, best.values.tolist()
-        for value, token in zip(values, best.indices.tolist(), strict=True):
-            if not self.is_lost and self._fits([*said, token]):
-                self.steps.append(Step(token, value, values[0] - value))
-                return _only(scores, torch.tensor([[token]]))
-        self.is_lost = True
-        return scores
+    @property
+    def steps(self) -> list[Step]:
+        """If the model has not come near the text, the last one's gap is infinite.
+
+        Other tokens for the same text may reach the limit a little before its end.
+        """
+        said = _bare(self._decode(self._tokens))
+        is_near = not self._is_lost and 2 * len(said) >= len(self._wanted)
+        return self._steps + ([] if is_near else [Step(-1, -math.inf, math.inf)])
+
+    def choose(self, scores: Tensor) -> int:
+        best = scores.log_softmax(-1).topk(min(_CANDIDATES, len(scores)))
+        values, tokens = best.values.tolist(), best.indices.tolist()
+        if self.is_over:
+            return int(tokens[0])
+        for value, token in zip(values, tokens, strict=True):
+            longer = [*self._tokens, token]
+            goes_on = token not in self._ends and self._wanted.startswith(
+                _bare(self._decode(longer))
+            )
+            if goes_on or self._has_arrived(longer):
+                self._steps.append(Step(token, value, values[0] - value))
+                return int(token)
+        self._is_lost = True
+        return int(tokens[0])
+
+    @property
+    def _tokens(self) -> list[int]:
+        return [step.token for step in self._steps]
+
+    def _has_arrived(self, tokens: list[int]) -> bool:
+        said = _bare(self._decode(tokens))
+        if tokens and tokens[-1] in self._ends:
+            return said == self._wanted
+        return not self._has_ended and said.startswith(self._wanted)
+
+
+def lead(followers: Sequence[Follower], tokens: Tensor, scores: Tensor) -> Tensor:
+    """The logits processor for a batch with one follower for each row."""
+    chosen = [[each.choose(row)] for each, row in zip(followers, scores, strict=True)]
+    return _only(scores, torch.tensor(chosen))
+
+
+def _bare(text: str) -> str:
+    """Without white space, and without the mark of a character whose bytes are still to come."""
+    return "".join(text.replace("\ufffd", "").split())
 
 
 def _only(scores: Tensor, chosen: Tensor) -> Tensor:
