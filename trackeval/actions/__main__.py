@@ -1,4 +1,4 @@
-"""Running one step. Each imports only what it needs."""
+"""Running one of the action's steps. Each imports only what it needs."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A verdict as the job tells it: in full, or with numbers alone where the data must not show."""
+"""Describing a verdict for the job: in full, or with numbers alone if the data is private."""
 
 import copy
 from dataclasses import dataclass, field
@@ -27,14 +27,15 @@ class Account:
 
     verdict: str
     report: str
-    """In Markdown, starting with its heading. The doubts are left to stand above all reports."""
+    """The report in Markdown, from its heading on. It omits the doubts, which are shown
+    above it."""
     doubts: list[str] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
-    """For the annotation, with the doubts first."""
+    """The reasons for the job's annotation, with the doubts first."""
 
 
 def full_account(verdict: GateResult, title: str, content: Report | None) -> Account:
-    """A run that was stopped early has no `content`."""
+    """Describe a verdict with its whole report. A run that was stopped early has no `content`."""
     bare = verdict.model_copy(update={"doubts": []})
     if content:
         content = copy.copy(content)
@@ -45,7 +46,7 @@ def full_account(verdict: GateResult, title: str, content: Report | None) -> Acc
 
 
 def public_account(verdict: GateResult, title: str, content: Report | None) -> Account:
-    """Tell only what is known to hold no sample, id, class or value of a column."""
+    """Describe a verdict without naming any sample, id, class or value of a column."""
     doubts = [
         str(Doubt(name, "see docs/doubts.md; the evidence is left out here."))
         for name in dict.fromkeys(doubt.name for doubt in verdict.doubts)

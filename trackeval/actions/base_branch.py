@@ -17,16 +17,14 @@ _MOST_LINES, _MOST_CHARACTERS = 40, 160
 
 
 def binding_policy(path: Path) -> tuple[ResolvedConfig[Policy], str]:
-    """Also return what the comment is to say of a change to it, in Markdown."""
+    """Return the policy that applies, and a Markdown notice if the pull request changes it."""
     proposed = read_policy(path)
     if (base := repository.proposed_base()) is None:
         return proposed, ""
     with as_at(base, path) as earlier:
         if earlier is None:
-            return (
-                proposed,
-                "**The base branch has no such policy, so this pull request's applies.**",
-            )
+            notice = "**The base branch has no such policy, so this pull request's applies.**"
+            return proposed, notice
         old, new = (read_text(each).splitlines() for each in (earlier, path))
         changes = list(difflib.unified_diff(old, new, lineterm="", n=0))[2:]
         if not changes:
@@ -59,7 +57,10 @@ def written_checkpoints(pipeline: Path) -> list[object]:
 
 @contextmanager
 def as_at(commit: str | None, path: Path) -> Iterator[Path | None]:
-    """The file as it was, beside the present one, so that its paths start from the same folder."""
+    """Yield a temporary copy of the file as it was at the commit, or None if it was not there.
+
+    The copy lies beside the file, so that its relative paths start from the same folder.
+    """
     if commit is None or (content := repository.content_at(commit, path)) is None:
         yield None
         return

@@ -1,7 +1,7 @@
-"""A pull request's model on its base branch's data and metrics, so that it cannot ease its test.
+"""Judging a pull request's model on the base branch's data and metrics.
 
-The checkout itself is changed for the time, because data that a step has fetched and code that
-opens files by their paths are found nowhere else.
+This keeps a pull request from easing its own test. The checkout itself is changed meanwhile,
+because fetched data and code that opens files by their paths are found nowhere else.
 """
 
 import os
@@ -53,7 +53,7 @@ class BaseData:
 
 
 def find_base_data(inputs: Inputs, settings: Pipeline, manifest: Manifest) -> BaseData | None:
-    """Return None unless this is a pull request that may change the data or the metrics."""
+    """Find how a pull request changes the data or the metrics. Return None if it does not."""
     if (commit := repository.proposed_base()) is None:
         return None
     with as_at(commit, inputs.pipeline) as earlier:
@@ -95,7 +95,7 @@ def _with_base_data(
 
 
 def _as_section(written: Any) -> dict[str, Any]:
-    """A set may be written as its source alone."""
+    """Expand a set that is written as its source alone into a mapping."""
     if isinstance(written, dict):
         return written
     return {"source": written} if written else {}

@@ -1,4 +1,4 @@
-"""Which checkpoints a job is about."""
+"""Finding the checkpoints that a job has to evaluate."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,18 +29,18 @@ class Candidate:
     name: str
     source: str
     version: Reference | None = None
-    """A version that was found without results, and is to get them."""
+    """The registered version that has no results yet and is to get them, if that is the source."""
     superseded: bool = False
-    """It is older than the champion, whose place it must not take unasked."""
+    """Whether it is older than the champion, and so must not be promoted automatically."""
     why: str = ""
-    """What the comment is to say of it, in Markdown."""
+    """Why it is evaluated, in Markdown for the comment."""
     rivals: int = 1
     """How many checkpoints are tried together. Any of them could pass by luck."""
     approval: Approval | None = None
 
 
 def find_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Candidate]:
-    """After an earlier job's verdict was approved, only that job's checkpoints are candidates."""
+    """List the checkpoints to evaluate. After an approval, only the approved ones count."""
     approvals = read_approvals()
     if inputs.checkpoint:
         found = _named_candidates(inputs.checkpoint, inputs.champion, uris)
@@ -57,7 +57,7 @@ def find_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Ca
 
 
 def _changed_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> list[Candidate]:
-    """The checkpoints that changed; if none did, the champion's weights with what else did."""
+    """List the changed checkpoints. If only their dependencies changed, list the champion."""
     found = [
         Candidate(p.as_posix(), str(p.absolute())) for p in changed_checkpoints(inputs.changed)
     ]
@@ -82,7 +82,7 @@ def _changed_candidates(inputs: Inputs, policy: Policy, uris: MlflowUris) -> lis
 
 
 def _refuse_unwatched(inputs: Inputs, config: ResolvedConfig[Pipeline]) -> None:
-    """Weights that nothing evaluates must not arrive under a green check."""
+    """Refuse changed weights that no job evaluates, since the check would be green for them."""
     sections = [config.settings.load, config.settings.data]
     sections += [each.settings for each in config.sets.values()]
     used = named_paths([each.model_dump() for each in sections], inputs.pipeline)

@@ -21,7 +21,7 @@ _CHANGED_INPUT = re.compile(r"(?m)^( +)changed:(.*(?:\n\1 +.*)*)")
 
 
 def changed_checkpoints(patterns: Sequence[str]) -> list[Path]:
-    """A pattern names files or folders; a folder has changed if anything in it has."""
+    """List the checkpoints that changed. A folder has changed if anything in it has."""
     found = _checkpoints(changed_files(), patterns) & all_checkpoints(patterns)  # Not deleted ones.
     paths = [Path(name) for name in sorted(found, key=lambda name: (natural_key(name), name))]
     state = _training_state(paths, paths)
@@ -60,7 +60,10 @@ def requirements() -> list[Path]:
 
 
 def _training_state(paths: Sequence[Path], checkpoints: Sequence[Path]) -> set[Path]:
-    """A trainer saves its state beside a model. Alone, a file of such a name may be the model."""
+    """Pick out the files of optimizer or trainer state that lie beside a checkpoint.
+
+    Alone in its folder, a file of such a name may be the model itself.
+    """
     folders = {each.parent for each in checkpoints if not _TRAINING_STATE.fullmatch(each.name)}
     return {p for p in paths if _TRAINING_STATE.fullmatch(p.name) and p.parent in folders}
 
@@ -75,7 +78,7 @@ def _excluded(patterns: Sequence[str]) -> list[str]:
 
 
 def _patterns_of_workflows() -> list[str]:
-    """Find what other pipelines' jobs watch. No YAML reader is installed yet when this is asked."""
+    """Collect the `changed` patterns of all workflows. No YAML reader is installed yet."""
     lines = [
         line
         for workflow in Path(".github/workflows").glob("*.y*ml")
@@ -96,7 +99,7 @@ def _matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
 
 
 def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As in a shell, `*` spans no folders and no hidden names, and `**` spans folders."""
+    """Match a path as a shell does: only `**` spans folders, and wildcards skip hidden names."""
     if not parts or not pattern:
         return not parts and not pattern
     hidden = parts[0].startswith(".") and not pattern[0].startswith(".")

@@ -106,7 +106,7 @@ class CheckpointJob:
         own_verdict: GateResult,
         result: JobResult,
     ) -> Account | None:
-        """Judge the model again. Return None if that tells nothing new, or cannot be done."""
+        """Judge the model on the base branch's data. Return None if that fails or adds nothing."""
         changes = escape(listing([*base.keys, *base.files]), 600)
         notice = f"**This pull request changes the data or the metrics** ({changes})."
         try:
@@ -188,7 +188,7 @@ class CheckpointJob:
 
 
 def prepare_job(inputs: Inputs) -> CheckpointJob:
-    """Find the mistakes in the pipeline, the policy and the registry's address, before any work."""
+    """Set up the job, and check the pipeline, the policy and the registry before any work."""
     writes = not (inputs.read_only or proposed_base())
     overrides = inputs.overrides + ([] if writes else ["register=null"])
     uris = Job(read_pipeline(inputs.pipeline, overrides, checkpoint="unknown")).uris
@@ -212,7 +212,7 @@ def _evaluate(job: Job, candidate: Candidate) -> StoredSuite:
 
 
 def _counting(policy: ResolvedConfig[Policy], rivals: int) -> ResolvedConfig[Policy]:
-    """The job knows how many checkpoints were tried, so a policy cannot count fewer."""
+    """Return the policy, made to allow for at least as many candidates as the job has tried."""
     if policy.settings.count_candidates(rivals, 0) >= rivals:
         return policy
     return replace(policy, settings=policy.settings.model_copy(update={"candidates": rivals}))
@@ -239,5 +239,5 @@ def _outcome(stored: StoredSuite, verdict: GateResult) -> object:
 
 
 def _progress() -> Progress:
-    """A new display each time, which writes to wherever the output goes by then."""
+    """Make a new progress display, since the output may have been redirected meanwhile."""
     return ConsoleProgress(Terminal(as_json=False).err)

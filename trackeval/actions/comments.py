@@ -46,7 +46,7 @@ class Comments:
         return None
 
     def _wrote(self, comment: dict[str, Any]) -> bool:
-        """Someone may have pasted our comment into theirs, which is not ours to edit."""
+        """Tell whether we wrote the comment. Someone may have pasted ours into theirs."""
         author = comment.get("user") or {}
         try:
             return bool(author.get("login") == self._request("GET", "user")[0]["login"])

@@ -18,7 +18,10 @@ _NO_SAMPLES = ("docs/", ".github/")
 def dependencies(
     changed: Iterable[str], tracked: Sequence[str], roots: Sequence[Path], settings: Sequence[str]
 ) -> list[str]:
-    """`roots` are the pipeline and its like, and `settings` the overrides."""
+    """Pick out the changed files that a result may depend on.
+
+    `roots` are the pipeline, the policy and the requirements, and `settings` are the overrides.
+    """
     words = _words(" ".join([*settings, *map(_text, roots)]))
     unread = [name for name in tracked if name.endswith(_CODE) and not name.startswith(".github/")]
     while named := [name for name in unread if _is_named(name, words)]:
@@ -41,11 +44,11 @@ def _is_named(name: str, words: set[str]) -> bool:
 
 
 def _words(text: str) -> set[str]:
-    """Without numbers, which differ among a data set's shards."""
+    """Split text into words. Numbers are dropped, since they differ among a data set's shards."""
     return set(re.findall(r"[^\W\d]+", text))
 
 
 def _text(path: Path) -> str:
-    """Without comments, which may name anything."""
+    """Read a file without its comment lines, which may name anything."""
     content = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""
     return re.sub(r"(?m)^\s*#.*", "", content.decode(errors="replace"))

@@ -45,7 +45,7 @@ def evaluate_checkpoints() -> int:
 
 
 def _try_each(results: list[JobResult], folder: Path) -> None:
-    """One after another, so that each meets the champion that the one before may have become."""
+    """Judge the checkpoints in turn, so that each meets the champion as the last one left it."""
     inputs = read_inputs()
     if shows_samples():  # Without a name, the folder is not uploaded.
         runner.set_outputs({"artifact": folder.name})

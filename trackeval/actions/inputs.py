@@ -1,4 +1,4 @@
-"""The action's inputs. GitHub enforces neither `required` nor a type, so this does."""
+"""Reading and checking the action's inputs. GitHub enforces neither `required` nor types."""
 
 import os
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def shows_samples() -> bool:
 
 
 def is_private() -> bool:
-    """A repository counts as public unless the event says that it is not."""
+    """Tell whether the repository is private. It counts as public unless the event says so."""
     return (github_event().get("repository") or {}).get("private") is True
 
 

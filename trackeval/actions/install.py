@@ -22,7 +22,7 @@ _TORCH_PIN = re.compile(r"(?i)torch(vision|audio)?(\s*,?\s*[=<>~!]=*\s*[\w.*+]+)
 
 
 class InstallError(Exception):
-    """The message is complete, and holds none of the user's text."""
+    """A failure to install. Its message holds none of the user's text, so needs no escaping."""
 
 
 def main(step: str) -> int:
@@ -117,7 +117,7 @@ def _runners_build() -> str:
 
 
 def _key(torch: str, requirements: Path | None) -> str:
-    """An environment holds its interpreter's path, so that is part of its name."""
+    """Name the cached environment after all that it depends on, its interpreter's path too."""
     digest = hashlib.sha256(f"{sys.executable} {sys.version}".encode())
     files = requirements_files(requirements) if requirements else []
     for path in (_CHECKOUT / "pyproject.toml", *files):

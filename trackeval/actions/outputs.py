@@ -18,7 +18,11 @@ def worst(results: Sequence[JobResult]) -> JobResult:
 
 
 def as_outputs(results: Sequence[JobResult]) -> dict[str, str]:
-    """Of several checkpoints: the worst verdict, and otherwise the last promoted, or the last."""
+    """Return the action's outputs.
+
+    They have the worst verdict. The other values are those of the last checkpoint that was
+    promoted, or else of the last one.
+    """
     shown = ([each for each in results if each.promoted] or [JobResult(""), *results])[-1].to_dict()
     shown["verdict"] = worst(results).verdict if results else "none"
     shown["results"] = [result.to_dict() for result in results]
@@ -27,7 +31,7 @@ def as_outputs(results: Sequence[JobResult]) -> dict[str, str]:
 
 
 def markdown(results: Sequence[JobResult]) -> str:
-    """The doubts come first, and then the gravest verdicts, so that what is cut matters least."""
+    """Render the job's summary: doubts first, then the worst verdicts, since the end may be cut."""
     if not results:
         return NO_WORK
     ordered = sorted(results, key=lambda result: -GRAVITY.index(result.verdict))

@@ -33,7 +33,10 @@ def has_work(inputs: Inputs) -> bool:
 
 
 def plan() -> int:
-    """Only this step and the last hold GitHub's token, and neither runs the user's code."""
+    """Tell the later steps whether there is work, and fetch the files that it needs.
+
+    Only this step and the last hold GitHub's token, and neither runs the user's code.
+    """
     try:
         inputs = read_inputs()
         is_due, samples = has_work(inputs), restore_outputs()
@@ -54,7 +57,10 @@ def plan() -> int:
 
 
 def end_if_idle() -> bool:
-    """Before any login is asked for, which a fork's unrelated pull request lacks."""
+    """If there is nothing to evaluate, write the outputs that say so and return True.
+
+    This comes before any login is needed, since a fork's unrelated pull request has none.
+    """
     with suppress(TrackevalError):
         if not has_work(read_inputs()):
             write_text(runner.make_folder() / JOB_SUMMARY, NO_WORK)
@@ -66,7 +72,7 @@ def end_if_idle() -> bool:
 
 
 def _fetch(inputs: Inputs) -> None:
-    """A checkout may lack the earlier commit's files, and those in Git LFS."""
+    """Fetch what a checkout may lack: the earlier commit's files, and those in Git LFS."""
     if repository.is_change() and (commit := repository.earlier_commit()):
         if base := repository.proposed_base():
             repository.fetch_commit(base)
@@ -99,7 +105,7 @@ def _is_pointer(path: Path) -> bool:
 
 
 def _login() -> dict[str, str]:
-    """For Git, through its environment, unless the checkout has kept its own."""
+    """Return the variables that log Git in to GitHub, unless the checkout has kept a login."""
     token, server = optional("github-token"), os.environ.get("GITHUB_SERVER_URL")
     if not (token and server) or ask_git("config", "--get-regexp", r"^http\..*extraheader$"):
         return {}

@@ -23,7 +23,7 @@ def proposed_base() -> str | None:
 
 
 def _base_of(request: dict[str, Any]) -> str:
-    """The event's `base.sha` is the last resort, since it can lag behind the base branch."""
+    """Find a pull request's base commit. The event's `base.sha` can lag, so it comes last."""
     branch = f"refs/remotes/origin/{request['base'].get('ref')}"
     return (
         _merged_into(request)
@@ -45,7 +45,7 @@ def is_change() -> bool:
 
 
 def earlier_commit() -> str | None:
-    """None for a branch's first push."""
+    """Return the commit that the change starts from, or None for a branch's first push."""
     before = proposed_base() or str(github_event().get("before", ""))
     return before if before.strip("0") else None
 
@@ -55,7 +55,7 @@ def tracked_files() -> list[str]:
 
 
 def changed_files() -> list[str]:
-    """The deleted ones too."""
+    """List the files that the push or pull request changed, including deleted ones."""
     if not is_change():
         raise UsageError(
             "The action's input `checkpoint` is missing or empty, and `changed` applies only to "
@@ -70,7 +70,7 @@ def changed_files() -> list[str]:
 
 
 def fetch_commit(commit: str) -> None:
-    """A checkout of one commit lacks its base."""
+    """Fetch the commit if the checkout lacks it, as a shallow one does."""
     if (
         ask_git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{commit}^{{commit}}")
         is None
@@ -79,7 +79,7 @@ def fetch_commit(commit: str) -> None:
 
 
 def content_at(commit: str, path: Path) -> bytes | None:
-    """None if the commit has no such file, as for one outside the repository."""
+    """Return a file's content at the commit, or None if the commit has no such file."""
     name = Path(os.path.relpath(path)).as_posix()  # Not resolved: a change may make it a link.
     if name.startswith("../") or not git("ls-tree", "--end-of-options", commit, "--", name):
         return None

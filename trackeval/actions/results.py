@@ -27,14 +27,14 @@ class JobResult:
     consequence: str = ""
     """What became of the alias, as a sentence."""
     reports: list[str] = field(default_factory=list)
-    """In Markdown, the one that decides first."""
+    """The reports in Markdown, starting with the one whose verdict decides."""
     remarks: list[str] = field(default_factory=list)
-    """In Markdown, to stand above the reports."""
+    """Notices in Markdown, which are shown above the reports."""
     pending: str = ""
     """Its `Approval`, if the job that may write to the registry has something to do for it."""
 
     def conclude(self, own: Account, on_base: Account | None = None) -> None:
-        """The graver of the two verdicts decides."""
+        """Record the verdict. If there is one on the base branch's data too, the worse decides."""
         accounts = [own, _labelled(on_base)] if on_base else [own]
         accounts.sort(key=lambda account: -GRAVITY.index(account.verdict))
         self.doubts = list(dict.fromkeys(doubt for each in accounts for doubt in each.doubts))

@@ -21,13 +21,13 @@ def variable(name: str) -> str:
 
 
 def annotate(level: str, message: str) -> None:
-    """`level` is `error`, `warning` or `notice`."""
+    """Show a message on the job's page. `level` is `error`, `warning` or `notice`."""
     _command(f"::{level} title=trackeval::{redact(message).translate(_ESCAPES)}")
 
 
 @contextmanager
 def commands_stopped() -> Iterator[None]:
-    """The runner obeys commands anywhere in the log, so also in a file's or a class's name."""
+    """Turn off workflow commands within the block, so that no file's or class's name is obeyed."""
     token = secrets.token_hex(16)
     _command(f"::stop-commands::{token}")
     try:
@@ -42,7 +42,7 @@ def set_outputs(outputs: Mapping[str, str]) -> None:
 
 
 def make_folder() -> Path:
-    """For the job's results, which the later steps upload and publish."""
+    """Make the folder for the job's results, which the later steps upload and publish."""
     folder = Path(tempfile.mkdtemp(prefix="trackeval-", dir=variable("RUNNER_TEMP")))
     set_outputs({"folder": str(folder)})
     return folder

@@ -15,7 +15,7 @@ _USUAL_GB = "2"
 
 
 def restore_outputs() -> dict[str, str]:
-    """The folder, and the start of its key. Nothing if the samples are not to be kept."""
+    """Return the outputs that restore the sample cache, or none if it is turned off."""
     if not float(_gigabytes()):
         return {}
     return {"samples": str(_folder()), "samples-key": _key_prefix()}
@@ -39,7 +39,7 @@ def kept_samples() -> Iterator[None]:
 
 
 def _gigabytes() -> str:
-    """Anyone who opens a pull request can read a public repository's caches."""
+    """Return the cache's size limit. It is 0 in a public repository, whose caches anyone reads."""
     given = optional("sample-cache-gb") or (_USUAL_GB if is_private() and shows_samples() else "0")
     if not re.fullmatch(r"\d+(\.\d+)?", given):
         raise UsageError(
@@ -57,5 +57,5 @@ def _key_prefix() -> str:
 
 
 def _key() -> str:
-    """An entry's name is a hash of all that it is made from."""
+    """Make the cache's key from its entries' names, each of which is a hash of its content."""
     return _key_prefix() + json_digest(sorted(path.name for path in _folder().glob("??/*")))[3:19]

@@ -1,4 +1,4 @@
-"""Keeping what may quote the data on the runner, where anyone could read the job.
+"""Keeping output that may quote the data out of a job's log that anyone can read.
 
 A warning, an error and the user's own code can each name a sample, so none of them is trusted.
 """
@@ -55,7 +55,7 @@ def _errors_replaced(checkpoint: str) -> Iterator[None]:
 
 @contextmanager
 def _output_to(file: Path) -> Iterator[None]:
-    """The descriptors are replaced, so that this holds for workers and compiled libraries too."""
+    """Redirect stdout and stderr to a file, also those of workers and compiled libraries."""
     with ExitStack() as stack:
         target = stack.enter_context(file.open("ab"))
         for descriptor, stream in ((1, sys.__stdout__), (2, sys.__stderr__)):

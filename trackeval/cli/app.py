@@ -49,7 +49,7 @@ def _options(
 
 
 def _warn_of_namesake() -> None:
-    """PyPI's `trackeval`, an object-tracking package, installs into the same folder as we do."""
+    """Warn if PyPI's unrelated `trackeval` is installed, since it shares our folder."""
     from importlib.metadata import PackageNotFoundError, distribution
 
     try:

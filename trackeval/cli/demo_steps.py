@@ -41,7 +41,7 @@ _STORY = {
 
 class _Brief(ConsoleProgress):
     def decided(self, settings: object) -> None:
-        """The three runs' settings are alike; `show` has them."""
+        """Show no settings, since all of the demo's runs have the same."""
 
 
 def run_demo(folder: Path, terminal: Terminal) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def _render_accuracy(console: Console, stored: StoredSuite) -> None:
 
 
 def _try_suite(console: Console, progress: Progress) -> dict[str, Any]:
-    """The champion has no results on the noisy set, so it is scored on that one first."""
+    """Run the suite and try to promote it, which scores the champion on the noisy set first."""
     pipeline, out = Path("release.yaml"), Path("runs/sensitive")
     suite = run_pipeline(Job(read_pipeline(pipeline), out), progress)
     _render_accuracy(console, suite)

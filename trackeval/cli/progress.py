@@ -33,7 +33,7 @@ class ConsoleProgress(Progress):
         return _on_stderr, ()
 
     def decided(self, settings: Sequence[ResolvedSetting]) -> None:
-        """Of several checkpoints, each shows only what differs from the one before."""
+        """Show the settings, except those that the previous checkpoint had too."""
         render_settings(self._console, [each for each in settings if each not in self._shown])
         self._shown = settings
 
@@ -88,7 +88,7 @@ class ConsoleProgress(Progress):
 
 
 def _on_stderr() -> Progress:
-    """The same display for a process that was started afresh."""
+    """Recreate the display in a newly started process."""
     sys.stderr = safe_stream(sys.stderr)
     terminal = Terminal(as_json=True)
     terminal.show_warnings()

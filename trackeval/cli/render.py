@@ -40,7 +40,7 @@ def grid(header: Sequence[str], rows: Iterable[Iterable[Any]], left: int = 1) ->
 
 
 def _cell(value: Any) -> Text:
-    """A list is several lines. They are masked here, since a folded address is not recognised."""
+    """Make a cell, with a line for each item of a list. Secrets are masked before lines fold."""
     lines = value if isinstance(value, list) else [value]
     return Text("\n".join(mask(str(each)).replace("\n", "\ufffd") for each in lines))
 
@@ -84,7 +84,7 @@ def render_run(
     panels: Sequence[Panel] | None = None,
     warnings: bool = True,
 ) -> None:
-    """With `panels`, the run is shown in full."""
+    """Print a run's results. With `panels`, also print its settings and tables."""
     if panels is not None:
         line(console, "checkpoint", run.manifest.model.source)
         line(console, "data", run.manifest.data.source)
@@ -153,7 +153,7 @@ def render_trackers(console: Console, run: dict[str, Any]) -> None:
 
 
 def _mlflow() -> str:
-    """The command as it can be typed here, also where the environment is not activated."""
+    """Return how to start `mlflow` from this shell, even if the environment is not activated."""
     beside = Path(sys.executable).with_name("mlflow")
     on_path = shutil.which("mlflow") == str(beside) or not beside.exists()
     return "mlflow" if on_path else shlex.quote(short_path(beside))

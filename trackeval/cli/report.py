@@ -27,10 +27,8 @@ def report(
         from trackeval.promotion.baseline import Baselines
 
         progress = ConsoleProgress(terminal.err)
-        run, baselines = (
-            open_any(reference, registry_uri, progress),
-            Baselines(progress, registry_uri),
-        )
+        run = open_any(reference, registry_uri, progress)
+        baselines = Baselines(progress, registry_uri)
         written = write_report(
             run, out, baseline, policy, baselines, allow_no_baseline=allow_no_baseline
         )

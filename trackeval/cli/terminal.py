@@ -28,7 +28,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _Console(Console):
-    """A class name may hold escape codes and line breaks. They are shown, and not obeyed."""
+    """A console that shows escape codes and line breaks in users' text, and obeys none."""
 
     def print(self, *objects: Any, **options: Any) -> None:
         for each in objects:
@@ -50,13 +50,13 @@ def _console(file: Any) -> Console:
 
 
 class Terminal:
-    """Results go to `out`; progress, warnings and errors to `err`."""
+    """A command's output. Results go to `out`; progress, warnings and errors go to `err`."""
 
     answered = False
     """Whether this process has printed its JSON document."""
 
     def __init__(self, as_json: bool, rank: int | None = None) -> None:
-        """Of torchrun's workers only the first speaks, but each machine's log gets errors."""
+        """Open the streams. Under torchrun only rank 0 prints, but each machine shows errors."""
         self._as_json, self._stdout = as_json and not rank, sys.stdout
         self.err = _console(sys.stderr)
         self.out = self.err if as_json else _console(sys.stdout)

@@ -1,4 +1,4 @@
-"""`clean`: freeing downloads, cached samples, and the runs that their trackers have whole."""
+"""`clean`: removing downloads, cached samples, and runs that their trackers have in full."""
 
 import re
 import shutil
@@ -80,7 +80,7 @@ def _readable_runs() -> list[StoredSuite]:
 
 
 def _is_ours(folder: Path) -> bool:
-    """Not a folder that `--out` has named, wherever it is."""
+    """Tell whether trackeval chose this run's folder, and not the user with `--out`."""
     is_inside = folder.parent == RUNS.absolute() and not folder.is_symlink()
     return is_inside and bool(re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]+", folder.name))
 
@@ -101,7 +101,7 @@ def _why_kept(stored: StoredSuite) -> str | None:
 
 
 def _has_whole(state: SyncState, run: StoredRun) -> bool:
-    """An offline W&B run is not on any server yet, and a local store may have been deleted."""
+    """Tell whether the tracker holds all of the run. Offline runs and deleted stores do not."""
     database = sqlite_path(str(state.settings.get("uri") or ""))
     is_gone = database is not None and not database.is_file()
     is_current = state.status in (None, run.status)

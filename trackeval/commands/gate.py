@@ -23,7 +23,7 @@ def gate(
     *,
     allow_no_baseline: bool,
 ) -> tuple[GateResult, dict[SetName, Pair]]:
-    """Also return the pairs that were gated."""
+    """Judge a candidate by a policy. Return the verdict, and the pairs that were compared."""
     found = without_baseline(candidate, "No baseline was named.")
     if baseline is not None:
         found = baselines.resolve(baseline, candidate, policy, may_be_absent=allow_no_baseline)

@@ -59,7 +59,7 @@ def _of_version(text: str, uris: MlflowUris, progress: Progress) -> Path:
 
 
 def _of_run(run: StoredRun, uris: MlflowUris, progress: Progress) -> Path:
-    """A copy in the cache, whose files are checked as a version's are."""
+    """Pack a run's model into the cache as a version is packed, and return the folder."""
     if run.manifest.threshold and run.manifest.threshold.value is None:
         raise NotServableError("the run ended before its threshold was fitted")
     interface_of(run.task, run.manifest.model, may_lack_code=True)

@@ -34,7 +34,7 @@ def open_any(
 
 
 def open_writable(reference: str, registry_uri: str | None, progress: Progress) -> StoredSuite:
-    """A version's run is copied out of the cache, since delivering it writes to its folder."""
+    """Open a run that will be written to. A version's run is copied out of the cache first."""
     stored = open_any(reference, registry_uri, progress)
     if stored.version:
         stored.runs = [_local_copy(run) for run in stored.runs]
@@ -57,7 +57,7 @@ def panels_of(run: StoredRun) -> list[Panel]:
 
 
 def store_panels(run: StoredRun) -> None:
-    """The trackers take the panels from the run's folder."""
+    """Write a run's panels to its folder if they are missing. The trackers read them there."""
     from trackeval.runs.panels import PANELS, write_panels
 
     if not (run.path / PANELS).exists() and run.finished:

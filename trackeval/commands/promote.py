@@ -34,7 +34,10 @@ def promote(
     allow_code: bool = False,
     allow_no_baseline: bool = False,
 ) -> tuple[Promotion, dict[SetName, Pair]]:
-    """Return the outcome, and the pairs that were gated before the alias moved."""
+    """Register and gate a run, and move the alias if it passes or `force` is set.
+
+    Return the outcome, and the pairs that were compared before the alias moved.
+    """
     candidate, rules = LoadedSuite.of(stored, "compare or gate"), policy.settings
     run = one_model(stored, "promote")
     uris, progress = baselines.uris(candidate), baselines.progress

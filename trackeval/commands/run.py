@@ -36,7 +36,7 @@ def check_pipeline(job: Job, progress: Progress) -> dict[str, Any]:
 
 
 def registration_target(job: Job) -> Reference | None:
-    """Refuse a registration that can never work before the evaluation, not after it."""
+    """Return where the run is to be registered, and check before the run that it can be."""
     if not job.config.settings.registration:
         return None
     target = references.parse(job.config.settings.registration.model)

@@ -58,7 +58,7 @@ def plan_gate(
     *,
     allow_no_baseline: bool,
 ) -> PlannedGate:
-    """A baseline that is not there shows now, and not after the evaluation."""
+    """Read the policy and find the baseline, so that mistakes show before the evaluation."""
     policy, uri = read_policy(file).settings, job.registry_uri
     if reevaluation and job.as_worker:
         raise UsageError(

@@ -15,7 +15,7 @@ from trackeval.utils.progress import Progress
 
 
 def open_seeds(reference: str, registry_uri: str | None, progress: Progress) -> list[LoadedSuite]:
-    """`reference` is one run, a pattern of run folders, or a folder of runs such as a sweep's."""
+    """Open one run, or all that a pattern matches, or all in a folder such as a sweep's."""
     found = []
     if not _is_run(path := Path(reference)):
         pattern = f"{glob.escape(reference)}/*" if path.is_dir() else reference

@@ -1,4 +1,4 @@
-"""`--stop-early`: what a run is held against, found before its first step."""
+"""`--stop-early`: making the rule that ends a run once it is sure to fail its policy."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def as_run(evaluation: Evaluation, listed: Records) -> LoadedRun:
-    """The run that is to be, with its samples but no results, so that it can be paired."""
+    """Describe the coming run by its samples, without results, so that it can be paired."""
     data = evaluation.manifest.data
     data = data.model_copy(update={"digest": data_digest(listed, data.context)})
     manifest = evaluation.manifest.model_copy(update={"data": data})
@@ -38,7 +38,7 @@ def policy_rule(
     evaluation: Evaluation,
     progress: Progress,
 ) -> StopRule | None:
-    """None, with a warning, if this run cannot be stopped early."""
+    """Make the stop rule for a policy. Warn and return None if the run cannot stop early."""
     name, place = evaluation.manifest.set_name, evaluation.manifest.suite
     with progress.phase("listing the samples"):
         listed, paired = as_run(evaluation, evaluation.listed), None

@@ -13,7 +13,7 @@ _OF_DECISIONS = {"action", "alias", "time", "by", "doubts"}
 
 
 def model_history(model: Reference, uris: MlflowUris) -> dict[str, Any]:
-    """The oldest version first."""
+    """Describe every version of a model, the oldest first."""
     with open_registry(model, uris) as registry:
         if not (versions := registry.versions()):
             raise TrackevalError(f"{holdings(registry)} Check the reference.")
@@ -25,7 +25,7 @@ def model_history(model: Reference, uris: MlflowUris) -> dict[str, Any]:
 
 
 def _describe(version: Version) -> dict[str, Any]:
-    """`metrics` are the latest, and `results` the latest on each set of data."""
+    """Describe a version. `metrics` are its latest, and `results` its latest on each data set."""
     results, decided, sets = version.results, version.decisions, version.latest_of_each_set
     metrics = {f"{s}/{n}": v for s, each in sets.items() for n, v in each.metrics.items()}
     latest = {(each.set, each.key): each for each in results}

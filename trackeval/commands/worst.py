@@ -10,7 +10,7 @@ from trackeval.runs.suite import StoredSuite
 
 
 def worst_samples(stored: StoredSuite, count: int) -> list[dict[str, Any]]:
-    """Of a suite, so many of each set."""
+    """Describe the `count` worst samples of a run, or of each set of a suite."""
     found = []
     for run in stored.runs:
         loaded = LoadedRun.of(run, "show the worst samples of")

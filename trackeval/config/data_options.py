@@ -38,7 +38,7 @@ class InputPreprocess(ImagePreprocess):
 
 
 class HeadOptions(DataOptions):
-    """Images or texts, each with one row of scores."""
+    """The keys of `data` for tasks that give each image or text one row of scores."""
 
     path_keys: ClassVar[tuple[str, ...]] = ("images",)
 
@@ -60,7 +60,7 @@ class WholeImagePreprocess(Section):
 
 
 class WholeImageOptions(DataOptions):
-    """Images that are annotated as a whole, in a labelling tool's export."""
+    """The keys of `data` for images that are annotated as a whole, in a labelling tool's export."""
 
     split: NonEmpty = "auto"
     preprocess: WholeImagePreprocess = WholeImagePreprocess()

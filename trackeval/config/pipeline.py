@@ -146,7 +146,7 @@ class DataOptions(Section):
     path_keys: ClassVar[tuple[str, ...]] = ()
     """The task's keys whose values are paths, which start from the pipeline's folder."""
     of_data: ClassVar[tuple[str, ...]] = ()
-    """Of `classes` and `preprocess`, those that also hold for a baseline with its own recipe."""
+    """Which of `classes` and `preprocess` describe the data, and so apply to a baseline too."""
 
     source: NonEmpty
     group: NonEmpty | None = None
@@ -162,7 +162,7 @@ class Parallel(Section):
 
 
 class FittedThreshold(Section):
-    """A rate to reach, and in a suite the set to reach it on."""
+    """A threshold that is fitted to reach a rate. In a suite, `fit_on` names the set to fit on."""
 
     fpr: Share | None = None
     recall: Share | None = None

@@ -15,9 +15,7 @@ from pydantic import (
 from trackeval.config.pipeline import NonEmpty, expecting
 from trackeval.config.reader import ResolvedConfig, Source, resolve_config, to_document
 from trackeval.predict.documents import Section
-from trackeval.predict.doubts import (
-    DoubtName,
-)
+from trackeval.predict.doubts import DoubtName
 
 RESOURCES = ("throughput", "parameters", "model_size_mb")
 BROKEN, AGREEMENT, PROBABILITY_DIFFERENCE = "broken", "agreement", "probability_difference"
@@ -167,7 +165,7 @@ class Policy(Section):
         return any(check.needs_baseline for check in self.checks)
 
     def count_candidates(self, swept: int, refused: int) -> int:
-        """How many models the bounds must allow for, of a sweep's and those refused before."""
+        """Count the models that the bounds allow for, given a sweep's size and past refusals."""
         if isinstance(self.candidates, int):
             return self.candidates
         return swept + refused if self.candidates == "auto" else swept

@@ -58,7 +58,7 @@ class ResolvedConfig(Generic[Schema]):
     sets: dict[str, "ResolvedConfig[DataOptions]"] = field(default_factory=dict)
     """A suite's `data` for each set. `settings` then has the first one's."""
     set_tasks: dict[str, SetTask] = field(default_factory=dict)
-    """For each set of the pipeline as it was written, also where fewer are being evaluated."""
+    """The task of each set that the pipeline names, even if only some are being evaluated."""
 
     def stored(self) -> dict[str, Any]:
         tree = self.settings.model_dump(mode="json", by_alias=True)
@@ -78,7 +78,7 @@ class ResolvedConfig(Generic[Schema]):
         """Put references back in place of their values, in a path or a message."""
         written = [*self.references.values()]
         written += [text for each in self.sets.values() for text in each.references.values()]
-        for name in {name for each in written for name in _names_in(each)}:
+        for name in {name for each in written for name in ENV_REFERENCE.findall(each)}:
             if len(value := os.environ.get(name, "")) >= 4:
                 text = text.replace(value, f"${{env:{name}}}")
         return redact(text)
@@ -95,7 +95,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def anchored(reference: str) -> str:
-    """An address as it is, and a path from the working directory."""
+    """Make a path absolute, and leave an address as it is."""
     return reference if ADDRESS.match(reference) else os.path.abspath(reference)  # noqa: PTH100
 
 
@@ -166,12 +166,8 @@ def _not_an_override(argument: str) -> UsageError:
     )
 
 
-def _names_in(text: str) -> list[str]:
-    return ENV_REFERENCE.findall(text)
-
-
 def _expand(text: str, key: Key, place: Place) -> Any:
-    if unset := [name for name in _names_in(text) if not os.environ.get(name)]:
+    if unset := [name for name in ENV_REFERENCE.findall(text) if not os.environ.get(name)]:
         raise UsageError(
             f"{place.label}: {dotted(key)} needs the environment variable {unset[0]}, "
             "which is unset or empty. Export it."

@@ -13,7 +13,7 @@ OF_SETS = ("data", "task", "summarize")
 def for_set(
     config: ResolvedConfig[Pipeline], name: str, threshold: float | None = None
 ) -> ResolvedConfig[Pipeline]:
-    """`threshold` is the one that was fitted on another set."""
+    """Return the pipeline of one set. `threshold` is one that was fitted on another set."""
     own, settings = config.sets[name], config.settings
     task, summarize = config.set_tasks[name].task, config.set_tasks[name].summarize
     changes: dict[str, object] = {"data": own.settings, "task": task, "summarize": summarize}
@@ -38,7 +38,7 @@ def fitting_set(config: ResolvedConfig[Pipeline]) -> str | None:
 
 
 def in_running_order(config: ResolvedConfig[Pipeline]) -> list[str]:
-    """The set that the threshold is fitted on comes first, since the others need the result."""
+    """Order the sets so that the one on which the threshold is fitted runs first."""
     return sorted(config.sets, key=lambda name: name != fitting_set(config))
 
 

@@ -182,5 +182,5 @@ class _Reader:
 
 
 def _line(container: Any, name: Any, default: int) -> int:
-    """A key that was merged in from elsewhere has no line of its own."""
+    """Return the line of a key or item, or the default if it was merged in from elsewhere."""
     return int((container.lc.data or {}).get(name, [default])[0])

@@ -12,14 +12,7 @@ import pyarrow.compute as pc
 
 from trackeval.data.images import is_image_name
 from trackeval.data.metadata_folders import FILE_NAME, METADATA_FILES, read_metadata
-from trackeval.data.samples import (
-    ID_HEADERS,
-    Samples,
-    TableReading,
-    from_table,
-    is_ignored,
-    packed,
-)
+from trackeval.data.samples import ID_HEADERS, Samples, TableReading, from_table, is_ignored, packed
 from trackeval.data.shard_files import find_shards
 from trackeval.data.splits import SplitChoice, kind_of
 from trackeval.data.tables import DataTable, read_table

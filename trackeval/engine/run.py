@@ -16,10 +16,7 @@ from trackeval.distributed.launcher import Work, launch
 from trackeval.distributed.start import choose_layout
 from trackeval.engine.job import Job, SetTurn
 from trackeval.engine.suite import check_sources, run_suite
-from trackeval.predict.doubts import (
-    doubts_among,
-    texts_of,
-)
+from trackeval.predict.doubts import doubts_among, texts_of
 from trackeval.runs.manifest import SuitePlace
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite

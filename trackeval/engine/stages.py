@@ -28,11 +28,7 @@ from trackeval.engine.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_bat
 from trackeval.engine.optimize.fast_path import FastPath
 from trackeval.engine.prepare import prepare, prepare_set
 from trackeval.engine.preserve_state import device_of, sharded_modules
-from trackeval.engine.resume import (
-    check_samples_unchanged,
-    check_settings_unchanged,
-    identity_of,
-)
+from trackeval.engine.resume import check_samples_unchanged, check_settings_unchanged, identity_of
 from trackeval.engine.stopping import StopRule, warn_not_stopping
 from trackeval.engine.totals import RunningTotals
 from trackeval.errors import listing
@@ -40,10 +36,7 @@ from trackeval.loading.checkpoint import LoadedModel
 from trackeval.loading.model import describe_endpoint, describe_live, load_model
 from trackeval.loading.placement import choose_device, choose_precision, place_model
 from trackeval.loading.sources.locate import Located, fetch_checkpoint
-from trackeval.predict.doubts import (
-    TIED_QUERIES,
-    counted,
-)
+from trackeval.predict.doubts import TIED_QUERIES, counted
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import ModelIdentity
 from trackeval.recipes.job_model import JobModel, JobRuntime

@@ -1,4 +1,4 @@
-"""One check of a policy, on a candidate and perhaps its baseline. Whatever is missing fails."""
+"""Running one check of a policy. If something that it needs is missing, it fails."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def run_check(
     paired: Pair | None,
     others: Sequence[Check] = (),
 ) -> CheckResult:
-    """`others` are all the checks that the policy makes on this run."""
+    """Run one check. `others` are all the checks that the policy makes on this run."""
     name = check.metric
     if is_code_reference(name):
         name = find_metric(candidate.scoring, name).name
@@ -184,7 +184,7 @@ def _of_pair(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
 
 
 def _broken(check: Check, rows: Rows | None, paired: Pair) -> Finding:
-    """The number of samples that the candidate scores worse on."""
+    """Check the number of samples on which the candidate scores worse than the baseline."""
     if not paired.ranks_samples:
         return failed("no metric gives a sample a score of its own, so none counts as broken")
     broken = np.flatnonzero(paired.improvements < 0)
@@ -218,7 +218,7 @@ def _latency(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | 
 def _without_code(
     check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None
 ) -> Finding:
-    """A custom metric that is no mean, from its stored value and bootstrap draws."""
+    """Check a custom metric that is not a mean, by its stored value and bootstrap draws."""
     name = check.metric
     if check.per_class:
         raise UsageError(f"{name} is a custom metric, which has no value for each class.")
@@ -264,7 +264,7 @@ def _resource(name: str, candidate: LoadedRun) -> float | None:
 
 
 def check_scale(check: Check, name: str, bounds: Sequence[float | None]) -> None:
-    """`max_regression: 2` on a share, meant as two points, would pass every model."""
+    """Refuse percentage points on a share: `max_regression: 2` would pass every model."""
     limits = [x for x in (check.min, check.max) if x is not None]
     if tuple(bounds) == SHARE and (any(x > 1 for x in limits) or abs(check.margin(1)) >= 1):
         raise UsageError(

@@ -22,18 +22,18 @@ _UNRANKED = "No metric gives a sample a score of its own, so none counts as fixe
 
 
 class Levels(NamedTuple):
-    """The one-sided confidence of the bound that lets a candidate pass, and of the other."""
+    """The one-sided confidence that it takes to pass a check, and to fail it."""
 
     passing: float
     failing: float
 
     @classmethod
     def of(cls, confidence: float, candidates: int = 1) -> "Levels":
-        """The best of many would pass by chance alone, so passing takes more evidence."""
+        """Return the levels. With more candidates passing is harder, since one could be lucky."""
         return cls(1 - (1 - confidence) / candidates, confidence)
 
     def among(self, values: int) -> "Levels":
-        """Among many slices some would fail by chance alone, so failing takes more evidence."""
+        """Make failing harder for a check on many slices, since one could fail by chance."""
         return Levels(self.passing, 1 - (1 - self.failing) / values)
 
 
@@ -65,7 +65,7 @@ def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResul
 
 
 def compare_suite(candidate: LoadedSuite, pairs: Mapping[SetName, Pair]) -> ComparisonResult:
-    """The counts are the sets' sums, and the metrics are named `<set>/<metric>`."""
+    """Compare each set. Counts are summed, and metrics are named `<set>/<metric>`."""
     sets = {str(name): compare_pair(paired) for name, paired in pairs.items()}
     first, each = next(iter(pairs.values())), sets.values()
     return ComparisonResult(
@@ -90,7 +90,7 @@ def higher_is_better(name: str, run: LoadedRun) -> bool:
 
 
 def difference_by_name(name: str, paired: Pair) -> Difference | None:
-    """Without the user's code. None if one of the runs lacks the metric."""
+    """Compare one metric without the user's code. Return None if either run lacks it."""
     try:
         metric, records = paired.candidate.scoring.known_metric(name), paired.candidate.records
     except UsageError:  # It is the baseline's, and has no meaning for the candidate.
@@ -126,7 +126,7 @@ def as_change(found: Difference, levels: Levels, higher: bool) -> Change:
 
 
 def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[SliceChange]:
-    """Rank by the change against its own noise, so that tiny slices do not fill the list."""
+    """List the slices that changed most against their own noise, which keeps tiny ones out."""
     candidate, change = paired.candidate, paired.improvements
     if (metric := candidate.scoring.headline) is None:
         return []

@@ -13,7 +13,7 @@ FEWEST_SAMPLES = 30  # With fewer, a drop of 20 points is missed more often than
 
 
 def find_concerns(paired: Pair, confidence: float, also: dict[str, str]) -> list[str]:
-    """Word them for the headline metric.
+    """Name the slices on which the headline metric is proven worse, or has too few samples.
 
     Small slices are named only in the run's own slices and the columns in `also`.
     """
@@ -36,7 +36,7 @@ def find_concerns(paired: Pair, confidence: float, also: dict[str, str]) -> list
 def _too_small(
     paired: Pair, metric: Metric, name: str, column: str, fallen: list[FallenSlice]
 ) -> Iterator[tuple[float, str]]:
-    """Yield each such slice's gain, and its words."""
+    """Yield the gain and a description of each slice that is too small to judge."""
     records, sign = paired.candidate.records, 1 if metric.higher_is_better else -1
     old, new = metric.values(paired.aligned), metric.values(records)
     slices, proven = slices_in_ranges(records, column), [each.slice.where for each in fallen]

@@ -12,7 +12,10 @@ from trackeval.predict.doubts import Doubt
 def find_doubts(
     candidate: LoadedRun, paired: Pair | None, checks: Sequence[Check] = ()
 ) -> list[Doubt]:
-    """`checks` are those that the policy makes on this run. Only the blocking ones count."""
+    """Collect the doubts of the candidate, the baseline and their comparison.
+
+    `checks` are those that the policy makes on this run. Only the blocking ones count.
+    """
     blocking = [check for check in checks if check.level == "block"]
     doubts = [*candidate.summary.doubts, *_fitted_rates(candidate, blocking)]
     if paired is None:
@@ -38,7 +41,7 @@ def _of(baseline: LoadedRun, doubt: Doubt) -> Doubt:
 
 
 def _fitted_rates(candidate: LoadedRun, checks: Sequence[Check]) -> list[Doubt]:
-    """A check on the rate that the threshold was fitted for, on the same samples, cannot fail."""
+    """Doubt a check on the rate that the threshold was fitted for, since it cannot fail."""
     threshold = candidate.manifest.threshold
     if not (threshold and threshold.in_sample):
         return []
@@ -55,9 +58,10 @@ def _fitted_rates(candidate: LoadedRun, checks: Sequence[Check]) -> list[Doubt]:
 
 
 def _contradicted_guesses(paired: Pair) -> list[Doubt]:
-    """A baseline that was scored on a wrong guess looks worse than it is.
+    """Doubt a baseline that was scored on a guess which the candidate's settings contradict.
 
-    A registered version is served with its guesses, so its scores are production's all the same.
+    It may look worse than it is. A registered version is exempt: it is served with its guesses, so
+    its scores are production's.
     """
     old, new = paired.baseline.manifest, paired.candidate.manifest
     is_alike = old.model.recipe.architecture == new.model.recipe.architecture

@@ -33,20 +33,20 @@ _USUAL_DISAGREEMENT = 0.1  # Only speed depends on it.
 
 @dataclass
 class Watch:
-    """One check, as a bound on the mean of a value that each sample has."""
+    """A check that early stopping follows, as a limit on the mean of a value per sample."""
 
     position: int
     check: Check
     metric: Metric
     sign: int
-    """1 if the check wants the metric high."""
+    """1 if the check wants the metric high, and -1 if low."""
     limit: float
-    """Of the metric, or of its change from the rival, times the sign."""
+    """The limit on the metric, or on its change from the rival, multiplied by `sign`."""
     rival: Pair | None = None
 
 
 class EarlyStop:
-    """Follows a run's records as they come. `listed` has the ids of all its samples."""
+    """Stops a run once a check is sure to fail. `listed` has the ids of all its samples."""
 
     def __init__(
         self, listed: Records, watches: Sequence[Watch], confidence: float, alpha: float = ALPHA
@@ -74,10 +74,11 @@ class EarlyStop:
 
 
 class _SequentialTest:
-    """A paired check fails if the mean gain plus its bound's width is below the limit.
+    """Tests after each batch whether one check would fail on the whole data.
 
-    That width is a root of the mean square. A root lies below its tangent, so the sum is at most
-    the mean of one value for each sample, which can be tested.
+    A paired check fails if the mean gain plus its bound's width is below the limit. That width is a
+    root of the mean square. A root lies below its tangent, so the sum is at most the mean of one
+    value for each sample, which can be tested.
     """
 
     def __init__(self, watch: Watch, size: int, confidence: float, alpha: float) -> None:
@@ -117,7 +118,7 @@ class _SequentialTest:
 
 
 def _largest_effects(paired: Pair) -> Floats:
-    """For each sample, the most by which its group can multiply its square in the variance."""
+    """Return the most by which grouping can multiply each sample's share of the variance."""
     sampling, size = paired.sampling, paired.candidate.records.rows
     if sampling.groups is None:
         return np.ones(size)
@@ -130,16 +131,17 @@ def can_follow(metric: Metric) -> bool:
 
 
 def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[Watch]:
-    """The blocking checks on a bounded mean of the whole data; of like ones, the strictest."""
+    """Choose the checks that can stop a run: blocking ones on a bounded mean of all the data.
+
+    Of several on the same metric and baseline, only the strictest is kept.
+    """
     found: dict[object, Watch] = {}
     for position, check in enumerate(policy.checks):
         needs_code = check.metric in listed.manifest.own_metrics and not (
             listed.scoring.known_metric(check.metric)
         )
-        is_whole = not (check.slice or check.per_class) and check.set in (
-            None,
-            listed.manifest.set_name,
-        )
+        is_on_set = check.set in (None, listed.manifest.set_name)
+        is_whole = is_on_set and not (check.slice or check.per_class)
         if check.level != "block" or not is_whole or check.metric in OTHER_METRICS or needs_code:
             continue
         metric = find_metric(listed.scoring, check.metric, also=OTHER_METRICS)

@@ -39,11 +39,11 @@ class Trials:
 
     gains: Floats
     needed: Floats
-    """The margin that each would need."""
+    """The margin that each would need to pass."""
 
 
 class EqualModels:
-    """Models as good as a run, of which `seeds` are other trainings, lined up with its records."""
+    """Simulates models as good as a run. `seeds` are other trainings' records, in its order."""
 
     def __init__(
         self, run: LoadedRun, sampling: Sampling, seeds: Sequence[Records] = (), total: int = 0
@@ -56,12 +56,12 @@ class EqualModels:
         self.values = np.array([self.metric(each) for each in (run.records, *seeds)])
         low, high = interval(self.metric, run.records, self.values[0]) or (0, 0)
         self.deviation = (high - low) / (2 * 1.96) * math.sqrt(run.records.rows)
-        """Of one sample's score; for a metric that is no mean, what would give the same error."""
+        """The standard deviation of a sample's score, or its equivalent if there is no mean."""
         count = 12 if self.metric.per_sample else 4
         self._others = seeds[:count] or [self._made_equal() for _ in range(count)]
 
     def overall(self) -> Trials | None:
-        """None if the metric cannot be bounded on this data."""
+        """Draw equal models' results on the whole data, or None if the metric has no bounds."""
         found = [self._difference(self.metric, other, None) for other in self._others]
         scale = self._scale(found)
         widths = scale * np.array([self._width(each, CONFIDENCE, -1) for each in found])
@@ -114,12 +114,12 @@ class EqualModels:
         return paired_difference(metric, old, new, self._sampling.subset(rows))
 
     def _width(self, found: Difference, confidence: float, side: int) -> float:
-        """From the measured gain to its upper bound, or with a `side` of -1 to its lower."""
+        """Return the distance from the gain to its upper bound, or its lower if `side` is -1."""
         is_above = (side > 0) == self.metric.higher_is_better
         return abs(found.bounds(confidence)[is_above] - found.value)
 
     def _scale(self, found: Sequence[Difference]) -> float:
-        """From this part of the data to the whole, in which each group has more rows."""
+        """Return the factor that scales an error from this part of the data to the whole."""
         growth, effect = self.total / self.run.records.rows, np.mean([x.effect for x in found])
         return math.sqrt((1 + (effect - 1) * growth) / effect / growth)
 
@@ -149,7 +149,7 @@ class EqualModels:
 
 
 def _drawn_from(groups: Rows, pools: Rows, random: Generator) -> Rows:
-    """For each row, a random one of those whose group is the row's pool."""
+    """Draw for each row a random row from the group that `pools` names for it."""
     sizes = np.bincount(groups)
     starts = np.cumsum(sizes) - sizes
     return np.argsort(groups, kind="stable")[starts[pools] + random.integers(sizes[pools])]
@@ -161,9 +161,10 @@ def _rows(metric: Metric, records: Records, rows: Rows | None) -> Records:
 
 
 def _seed_variance(values: Floats) -> float:
-    """Of one class's score between trainings, from the belief and from the runs' own values.
+    """Estimate how much one class's score varies between trainings.
 
-    Those count half as much again, since the class that matters is the one that moves most.
+    It combines the prior belief with the runs' own values. Those are weighted by 1.5, since the
+    class that matters is the one that moves most.
     """
     share, extra = float(values.mean()), len(values) - 1
     believed = (_SEED_OF_CLASS * share * (1 - share)) ** 2

@@ -1,4 +1,4 @@
-"""Slices that nobody named and that are proven worse, with one error rate over the whole search."""
+"""Searching all slices for those that are proven worse, with one error rate for the search."""
 
 from collections.abc import Callable, Collection
 from statistics import NormalDist
@@ -38,8 +38,8 @@ def find_fallen(
 ) -> list[FallenSlice]:
     """Return the slices that are proven worse by more than the margin, the clearest first.
 
-    The margin goes by a slice's columns and the baseline's value. A slice whose fall lies mostly in
-    those before it is left out.
+    `margin` gets a slice's columns and the baseline's value. A slice is left out if the ones before
+    it explain most of its fall.
     """
     strict, sign = strict_confidence(paired, confidence), 1 if metric.higher_is_better else -1
     sides, is_mean = (paired.aligned, paired.candidate.records), metric.per_sample is not None
@@ -68,6 +68,6 @@ def find_fallen(
 
 
 def _sampling(paired: Pair, each: Slice) -> Sampling:
-    """One site that fell makes its column look like a group, which must not hide that very fall."""
+    """Choose a slice's grouping. Its own columns are skipped, or its fall would hide itself."""
     others = (other for other in paired.regrouped if other.group not in each.where)
     return next(others, paired).sampling

@@ -18,7 +18,7 @@ _APART = dict.fromkeys(("rank", "value", "difference", "interval")) | {"tied_wit
 
 
 def leaderboard(stored: Sequence[StoredSuite]) -> tuple[str | None, list[dict[str, Any]]]:
-    """Suites are ranked by their first set, and each place has a value for all `sets`."""
+    """Rank runs or suites, and return the metric and the places. A suite's first set counts."""
     by_first = {each.first.id: each for each in stored if each.finished}
     unfinished = [each for each in stored if not each.finished]
     name, places = _ranking([each.first for each in by_first.values()], len(unfinished))
@@ -31,7 +31,7 @@ def leaderboard(stored: Sequence[StoredSuite]) -> tuple[str | None, list[dict[st
 
 
 def _on_sets(suite: StoredSuite, metric: str | None) -> Iterator[tuple[str, float | None]]:
-    """A set with another task or other metrics shows its own first one, as `<set>/<metric>`."""
+    """Yield a suite's value on each set. A set without the metric shows its own first one."""
     for name, run in suite.sets.items():
         if run.task == suite.first.task and metric in run.metrics:
             yield name, run.metrics[metric]
@@ -40,10 +40,10 @@ def _on_sets(suite: StoredSuite, metric: str | None) -> Iterator[tuple[str, floa
 
 
 def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[dict[str, Any]]]:
-    """Return the metric and the runs, best first.
+    """Return the ranking metric and the runs' places, best first.
 
-    Those on other data than the latest come last.
-    A run is tied unless it is proven worse in a paired test, corrected for the number of rivals.
+    Runs on other data than the latest come last. A run is tied with the best unless a paired test
+    proves it worse, corrected for the number of rivals.
     """
     if not runs:
         return None, []
@@ -72,7 +72,7 @@ def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[
 
 
 def ranking_metric(run: LoadedRun) -> str:
-    """The first of the run's metrics that can be computed without the user's code, if any can."""
+    """Choose the metric to rank by: the first that needs no code of the user's, if any."""
     known = filter(
         None, [*map(run.scoring.known_metric, run.summary.metrics), run.scoring.headline]
     )

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from trackeval.errors import listing
 from trackeval.gating.outcomes import RunReference
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.masking import masked, masked_document
 from trackeval.runs.records import Records
@@ -21,7 +19,7 @@ from trackeval.summary.slices import slice_column, sliceable
 from trackeval.tasks import scoring_for
 
 SetName = str | None
-"""None for a run that is of no suite."""
+"""The name of a suite's set, or None for a single run."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class LoadedSuite:
         return f"{samples:,} samples of {'/'.join(Path(manifest.data.source).parts[-2:])}"
 
     def told(self, sentences: Mapping[SetName, Sequence[str]]) -> list[str]:
-        """Each set's sentences under its name; those that hold for all sets, once and without."""
+        """Merge the sets' sentences, each prefixed by its set's name unless it holds for all."""
         told = []
         for name, own in sentences.items():
             for text in own:
@@ -108,7 +106,7 @@ class LoadedSuite:
         return list(dict.fromkeys(told))
 
     def doubted(self, doubts: Mapping[SetName, Sequence[Doubt]]) -> list[Doubt]:
-        """The sets' doubts, named as `told` names sentences."""
+        """Merge the sets' doubts, as `told` merges sentences."""
         found = []
         for name in dict.fromkeys(doubt.name for own in doubts.values() for doubt in own):
             texts = {key: [d.text for d in own if d.name == name] for key, own in doubts.items()}

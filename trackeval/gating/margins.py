@@ -20,7 +20,7 @@ _FAR = 1e9  # Stands for the end of a metric that has none.
 def against_margin(
     check: Check, found: Difference, higher: bool, levels: Levels, sampling: Sampling
 ) -> Finding:
-    """The finding's interval is made of the two bounds that decide."""
+    """Test a difference against the check's margin. The interval has the bounds that decide."""
     margin = check.margin(found.baseline)
     finding = Finding(
         **as_change(found, levels, higher).to_dict(), samples=found.samples, method=found.method
@@ -82,11 +82,11 @@ def could_fail(
 def has_collapsed(
     check: Check, metric: Metric, baseline: Columns, found: Difference, among: int
 ) -> bool:
-    """Whether the candidate never gets a class, one of `among`, that the baseline mostly gets.
+    """Tell whether the candidate has wholly lost a class that the baseline mostly gets right.
 
     No margin can be proven on a small class, but an equal model does not lose all of it. The loss
-    must be one that chance would give less than once in twenty comparisons, even if every class
-    lost a fifth of its samples; five samples are always enough.
+    must be one that chance would give less than once in twenty comparisons, even if each of the
+    `among` classes lost a fifth of its samples. Five samples are always enough.
     """
     is_share = metric.bounds == SHARE and metric.higher_is_better
     if not is_share or found.candidate > 0 or found.baseline < _MOSTLY:
@@ -97,7 +97,7 @@ def has_collapsed(
 
 
 def _samples_needed(samples: int, distance: float, width: float, confidence: float) -> int | None:
-    """The width shrinks with the root of the count; aim to settle it four times in five."""
+    """Estimate how many samples would settle the check four times in five."""
     if distance <= ROUNDING:
         return None
     z = NormalDist().inv_cdf(confidence)

@@ -70,9 +70,10 @@ def labels_to_ignore(known: Sequence[str], candidate: LoadedRun) -> list[str]:
 
 
 def doubt_new_classes(stored: LoadedRun, candidate: LoadedRun) -> list[Doubt]:
-    """A class that was split or renamed takes samples out of the comparison, maybe the hardest.
+    """Doubt a new class that took its samples from an old one, by a split or a renaming.
 
-    `stored` is the baseline's result from before the data changed.
+    Those samples leave the comparison, and may be the hardest. `stored` is the baseline's result
+    from before the data changed.
     """
     if not (new := set(labels_to_ignore(stored.manifest.classes, candidate))):
         return []
@@ -131,7 +132,7 @@ def _named_classes(check: Check, candidate: LoadedRun) -> list[str]:
 
 
 def _refuse_unknown_classes(baseline: LoadedRun, candidate: LoadedRun) -> None:
-    """Scoring the baseline again would only fail on these classes, so it is not offered."""
+    """Refuse labels that the baseline cannot predict, since scoring it again would not help."""
     before, now = baseline.manifest, candidate.manifest
     if not (known := baseline.scoring.model_classes()):
         return

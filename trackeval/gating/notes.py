@@ -38,7 +38,7 @@ def group_notes(paired: Pair, *regrouped: Pair) -> list[str]:
 
 
 def tail_notes(checks: Sequence[CheckResult]) -> list[str]:
-    """No test sees what the data lacks, and without a limit one sample can outweigh all others."""
+    """Note the passes on unbounded metrics, where one unseen sample could outweigh the rest."""
     passed = [c for c in checks if c.verdict == "pass" and c.is_unbounded and not c.values]
     if not passed:
         return []

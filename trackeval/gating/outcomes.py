@@ -7,9 +7,7 @@ from pydantic import Field
 
 from trackeval.errors import EXIT_CODES
 from trackeval.predict.documents import JsonModel
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 
 
 class RunReference(JsonModel):
@@ -99,7 +97,7 @@ class Finding(Change):
     effective_samples: float | None = None
     """If the samples are in groups, how many independent ones they are worth."""
     best: str | None = None
-    """For `against: best`, the holder that the candidate was held to."""
+    """For `against: best`, the holder that the candidate was compared with."""
     could_fail: bool | None = None
     """For a check that blocks only on a proven failure, whether the worst model would fail it."""
     is_unbounded: bool = Field(default=False, exclude=True)
@@ -115,7 +113,7 @@ class Finding(Change):
     samples_needed: int | None = None
     margin_that_would_pass: float | None = None
     values: list["Finding"] = []
-    """Where a check is made on each slice, all of them; the other fields are then the worst's."""
+    """For a check on each slice, all their findings. The other fields are then the worst one's."""
 
 
 class CheckResult(Finding):
@@ -146,7 +144,7 @@ class GateResult(JsonModel):
 
     verdict: str
     doubts: list[Doubt] = []
-    """Those of the runs and of the comparison that the policy does not allow."""
+    """The doubts of the runs and of the comparison that the policy does not allow."""
     checks: list[CheckResult]
     objections: list[str]
     concerns: list[str] = []

@@ -14,9 +14,7 @@ from trackeval.data.delimited import header_key
 from trackeval.errors import NotComparableError, listing
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import ChangedSetting, RunReference
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.migrations import with_label_names
@@ -62,7 +60,7 @@ class Pair:
 
     @cached_property
     def aligned(self) -> Records:
-        """The same in the candidate's terms, so that one metric means the same for both."""
+        """The baseline's records in the candidate's terms, so that metrics mean the same."""
         candidate = self.candidate
         return candidate.scoring.aligned(self.ordered, self.baseline.manifest, candidate.records)
 
@@ -104,7 +102,7 @@ class Pair:
 
     @cached_property
     def search(self) -> SliceSearch:
-        """The slices of all columns and properties, apart from those that name a sample's group."""
+        """The slices to search: of all columns and properties, except those that name groups."""
         scoring, columns = self.candidate.scoring, dict[str, pa.Array]()
         for records in (self.aligned, self.candidate.records):
             columns |= {name: records.column(each) for name, each in sliceable(records).items()}
@@ -123,9 +121,9 @@ class Pair:
 
     @cached_property
     def other_holders(self) -> list["Pair"]:
-        """The former holders of other classes, which meet the candidate on other samples.
+        """The pairs with former holders that know other classes, and so share other samples.
 
-        There is one pair for each set of classes, with the rest of that set's as its `earlier`.
+        There is one pair for each set of classes, with that set's other holders as its `earlier`.
         """
         groups: dict[tuple[str, ...], list[Pair]] = {}
         for each in self.earlier:
@@ -134,7 +132,7 @@ class Pair:
         return [replace(first, earlier=tuple(rest)) for first, *rest in groups.values()]
 
     def best(self, metric: Metric, rows: Rows | None = None) -> "Pair":
-        """The pair with the holder that is best on these rows; of equal ones, the present."""
+        """Return the pair with the best holder on these rows. The present holder wins a tie."""
 
         def score(each: Pair) -> float:
             value = metric(each.aligned if rows is None else metric.subset(each.aligned, rows))
@@ -188,14 +186,14 @@ class NoBaseline:
 
     why: str = ""
     objections: tuple[str, ...] = ()
-    """Reasons to fail for that."""
+    """The reasons why having no baseline fails the gate, if it does."""
 
     def notes(self) -> list[str]:
         return [self.why] if self.why else []
 
 
 Pairs = Mapping[SetName, Pair | NoBaseline]
-"""For each of a candidate's sets."""
+"""The pair for each of a candidate's sets, or why there is none."""
 
 
 def without_baseline(candidate: LoadedSuite, why: str = "", *objections: str) -> Pairs:
@@ -207,7 +205,7 @@ def only_pairs(pairs: Pairs) -> dict[SetName, Pair]:
 
 
 def baseline_of(candidate: LoadedSuite, paired: Pair) -> RunReference:
-    """Beside a suite, the baseline is named by its suite and not by one of its sets."""
+    """Name the baseline. If the candidate is a suite, name the baseline's suite, not its set."""
     named, place = paired.baseline.describe(), paired.baseline.manifest.suite
     if candidate.is_suite and place:
         named.id, named.reference = place.id, named.reference.removesuffix(f"/{place.set}")
@@ -282,7 +280,7 @@ def _other_samples(old: pa.ChunkedArray, new: pa.ChunkedArray) -> str:
 
 
 def _accents(old: pa.ChunkedArray, new: pa.ChunkedArray) -> str:
-    """Name the one difference that cannot be seen."""
+    """Add a hint if two columns differ only in how accents are encoded, which is invisible."""
     written = [set(side.unique().to_pylist()) for side in (old, new)]
     if written[0] != written[1] and {*map(composed, written[0])} == {*map(composed, written[1])}:
         return "; only the encoding of their accents differs, so write both in Unicode's form NFC"

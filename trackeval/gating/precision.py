@@ -1,4 +1,4 @@
-"""A baseline that was scored in another precision than the candidate, and when that matters."""
+"""Doubting a baseline that was scored in another precision than the candidate."""
 
 from collections.abc import Sequence
 
@@ -9,23 +9,23 @@ from trackeval.predict.doubts import Doubt
 from trackeval.predict.identity import PRECISION, ModelIdentity
 
 _ROUNDING = 0.01
-"""How far half precision is taken to move a metric of a model that bears it, as a share."""
+"""The relative change in a metric that is put down to rounding in half precision."""
 
 
 def precision_of(run: LoadedRun) -> str | None:
-    """None if the model was not run by us."""
+    """Return the precision that the run used, or None if trackeval did not run the model."""
     how = run.manifest.evaluate
     return how.precision if how and not run.manifest.model.recipe.is_users else None
 
 
 def may_be_understated(paired: Pair) -> bool:
-    """Whether only the baseline had its half precision, which can harm a model by any amount."""
+    """Tell whether the baseline ran in a half precision that the candidate did not use."""
     old = precision_of(paired.baseline)
     return old not in (None, "fp32", precision_of(paired.candidate)) and not _is_one_model(paired)
 
 
 def precision_doubts(paired: Pair, checks: Sequence[CheckResult]) -> list[Doubt]:
-    """`checks` are the answers on this pair's set."""
+    """Doubt a difference in precision that could have decided one of this set's `checks`."""
     passed = [c for c in checks if c.verdict == "pass" and c.level == "block" and not c.searched]
     doubts = []
     for pair in (paired, *paired.earlier):

@@ -17,7 +17,7 @@ from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.paired import tango
 
 BEST_MARGINS = 1.5
-"""The margin against the best holder, in margins. The best of many was partly lucky."""
+"""The margin against the best holder, as a multiple: the best of many was partly lucky."""
 # How often an equal model may be refused by each kind of check, over all the sets together.
 # One that the floor refuses is mostly refused by the margin too.
 _BY_FLOOR, _BY_MARGIN, _BY_CLASS = 0.02, 0.04, 0.015
@@ -147,7 +147,7 @@ def _add_floor(
 
 
 def _guess_floor(proposal: Proposal, name: SetName, metric: Metric, classes: int) -> None:
-    """A checkpoint that does no better than chance sets no standard."""
+    """Add a floor that is marked as a guess, for a score that is unknown or near chance."""
     comment = f"{GUESS} The least that you would ship; it decides the first promotion."
     floor = round((1 + 1 / classes) / 2, 2) if classes else 0.1
     proposal.add(comment, name, metric=metric.name, min=floor)
@@ -156,7 +156,7 @@ def _guess_floor(proposal: Proposal, name: SetName, metric: Metric, classes: int
 def _add_class_check(
     proposal: Proposal, name: SetName, models: EqualModels, least: float, sets: int
 ) -> float:
-    """Return its margin, or 0 if the task has no classes."""
+    """Add a check on each class and return its margin, or 0 if the task has no classes."""
     keys = models.run.scoring.each_class
     if not keys or not (tried := models.classes(Check(**keys, max_regression=0))):
         return 0

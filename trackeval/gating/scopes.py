@@ -23,7 +23,7 @@ class MissingError(TrackevalError):
 
 
 class Scope(NamedTuple):
-    """One test of a check."""
+    """One part of the data that a check is made on, with the metric for it."""
 
     value: str | None
     """The slice's value or the class, where a check is made on each."""
@@ -48,7 +48,7 @@ def scopes_of(check: Check, candidate: LoadedRun) -> list[Scope]:
 
 
 def is_of_pairs(check: Check, candidate: LoadedRun) -> bool:
-    """The run's own metric of such a name comes first."""
+    """Tell whether the check is on a measure of both runs. A run's own metric hides such a name."""
     own = candidate.manifest.own_metrics.keys() | candidate.summary.metrics.keys()
     return check.metric in OF_PAIRS and check.metric not in own
 

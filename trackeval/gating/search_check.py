@@ -14,9 +14,10 @@ from trackeval.stats.metric import Metric
 def search_finding(
     check: Check, metric: Metric, levels: Levels, paired: Pair, others: Sequence[Check]
 ) -> Finding:
-    """Seeds move classes far more than other slices.
+    """Search all slices, and fail if one is proven worse by more than the margin.
 
-    So a slice that names a class has the margin of a check on each class among `others`, if wider.
+    Seeds move classes far more than other slices. So a slice that names a class gets the margin of
+    a per-class check among `others`, if that is wider.
     """
     if not paired.search.count:
         reason = "the data has no column or property to slice on"

@@ -24,7 +24,7 @@ FEWEST_SEEDS = 3
 def compare_recipes(
     baselines: Sequence[LoadedSuite], candidates: Sequence[LoadedSuite]
 ) -> RecipeComparison:
-    """The first metric decides; in a suite, that of each set."""
+    """Compare two recipes by their runs. The first metric decides; in a suite, each set's."""
     first, metrics, verdicts, doubts = candidates[0], dict[str, RecipeChange](), set(), {}
     for name, run in first.runs.items():
         pairs = paired_seeds([*baselines, *candidates], name, run)
@@ -69,7 +69,7 @@ def paired_seeds(suites: Sequence[LoadedSuite], name: str | None, run: LoadedRun
 def recipe_change(
     metric: Metric, old: Sequence[Columns], new: Sequence[Columns], sampling: Sampling
 ) -> RecipeChange:
-    """Welch's interval over the seeds, widened by the variance over the samples."""
+    """Compare one metric by Welch's interval over the seeds, widened by the sampling error."""
     from scipy.special import stdtrit
 
     before, after = (np.array([metric(run) for run in side]) for side in (old, new))
@@ -94,7 +94,7 @@ def recipe_change(
 def _sampling_variance(
     metric: Metric, old: Sequence[Columns], new: Sequence[Columns], sampling: Sampling
 ) -> float:
-    """Of the difference between the recipes' means. It is never less than one sample's worth."""
+    """Estimate how the choice of samples varies the difference between the recipes' means."""
 
     def change(values: Sequence[Floats]) -> Floats:
         return np.asarray(np.mean(values[len(old) :], 0) - np.mean(values[: len(old)], 0))

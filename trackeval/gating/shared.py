@@ -12,7 +12,7 @@ from trackeval.runs.records import Records
 
 
 def pair_shared(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
-    """A sample is in common if its id, its label and its content are."""
+    """Pair two runs on the samples whose id, label and content are the same in both."""
     old, new = baseline.records, candidate.records
     position = pc.index_in(new.column("id"), value_set=old.column("id"))
     before, after = old.table.take(position.drop_null()), new.table.filter(position.is_valid())
@@ -33,7 +33,7 @@ def pair_shared(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
 
 
 def part_of(run: LoadedRun, table: pa.Table) -> LoadedRun:
-    """A metric that the records alone do not give is known only for the whole."""
+    """Narrow a run to some of its records. Metrics that they cannot give are dropped."""
     if len(table) == run.records.rows and table.schema.equals(run.records.table.schema):
         return run
     known = {name: None for name in run.summary.metrics if run.scoring.known_metric(name)}

@@ -34,7 +34,7 @@ def require_absolute_check(policy: Policy, why: str) -> None:
 
 
 def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResult:
-    """On a set without a pair, the checks against the baseline are skipped."""
+    """Run the policy's checks and reach a verdict. Those that lack a baseline are skipped."""
     pairs = grouped_pairs(policy, candidate, baselines)
     groupings = {
         name: [paired, *(paired.regrouped if policy.needs_baseline else ())]
@@ -99,7 +99,7 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
 
 
 def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> dict[SetName, Pair]:
-    """The policy's `group` holds for each set that has such a column, and one must."""
+    """Apply the policy's `group` to each set that has the column. At least one must have it."""
     pairs = only_pairs(baselines)
     if not policy.group:
         return pairs
@@ -117,7 +117,7 @@ def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> d
 
 
 def _compared(policy: Policy, name: SetName, pairs: Mapping[SetName, Pair]) -> Pair | None:
-    """A baseline that no check looks at has no say in the verdict."""
+    """Return the set's pair, or None if no check on that set looks at the baseline."""
     needed = any(check.needs_baseline for check in policy.checks_on(name))
     return pairs.get(name) if needed else None
 
@@ -149,7 +149,10 @@ def _results(
 
 
 def _ways(check: Check, groupings: list[Pair]) -> list[Pair | None]:
-    """Within one value of a column, that column would make all the rows a single group."""
+    """List the groupings and holders to run a check with. The worst result will count.
+
+    A column that the check slices by is no grouping, since each slice would be a single group.
+    """
     if not groupings:
         return [None]
     paired, *regrouped = groupings
@@ -173,7 +176,7 @@ def _objections(policy: Policy, candidate: LoadedRun, baseline: Pair | NoBaselin
 
 
 def _could_block_nothing(checks: list[CheckResult]) -> bool:
-    """A check that only blocks on a proven failure says nothing where none could be proven."""
+    """Tell whether no blocking check could have failed any model on so few samples."""
     deciding = [check for check in checks if check.level == "block"]
     is_open = any(check.verdict == "inconclusive" or check.searched == 0 for check in deciding)
     return is_open and all(check.could_fail is False for check in deciding)

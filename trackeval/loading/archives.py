@@ -29,7 +29,7 @@ def members(path: Path) -> dict[str, Span]:
 
 
 def _expanded(path: Path) -> Span:
-    """Gzip cannot be read in place, so it goes to a nameless file that ends with the process."""
+    """Unpack a gzipped archive into a temporary file, since gzip cannot be read in place."""
     limit = max(ALWAYS_ALLOWED, MAX_WEIGHTS_EXPANSION * path.stat().st_size)
     cache_root().mkdir(parents=True, exist_ok=True)  # /tmp is often memory.
     scratch = tempfile.TemporaryFile(dir=cache_root())  # noqa: SIM115 (the span keeps it)

@@ -15,7 +15,7 @@ from trackeval.runs.manifest import TrainingRun
 
 @dataclass
 class Checkpoint:
-    """Everything here came from the files, so it is data: shown and checked, never followed."""
+    """What a checkpoint's files say. It is only data: code or paths in it are never followed."""
 
     format: str
     path: Path
@@ -36,7 +36,7 @@ class Checkpoint:
     problem_type: str | None = None
     """transformers' word for what the outputs are."""
     outputs: str | None = None
-    """`load.outputs`, or what they were taken to be in an earlier run."""
+    """What the outputs are, such as logits, by `load.outputs` or an earlier run."""
     activation: str | None = None
     """What a CrossEncoder's `predict` applies to the model's output, as its dotted name."""
     recorded: Recipe | None = None
@@ -52,7 +52,7 @@ class Checkpoint:
     """The digest that the weights are recorded to have."""
     settings: list[ResolvedSetting] = field(default_factory=list)
     card: VersionCard | None = None
-    """Of the version that the files came from."""
+    """The card of the version that the files came from."""
 
     @property
     def root(self) -> Path:
@@ -88,7 +88,7 @@ class LoadedModel:
     source: str = ""
     """The checkpoint's reference, pinned where it can be."""
     base: str | None = None
-    """The same for `load.base`."""
+    """The pinned reference of `load.base`."""
     training_run: TrainingRun | None = None
     user_code: UserCode | None = None
     task_code: UserCode | None = None
@@ -99,7 +99,7 @@ class LoadedModel:
     parameters: int | None = 0
     """None for a model that the user's own function runs."""
     precision: str = "fp32"
-    """What it is to be run in."""
+    """The precision that it is to be run in."""
     is_narrow: bool = False
     """Whether its weights are in half precision."""
     bytes_held: list[int] | None = None

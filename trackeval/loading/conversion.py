@@ -54,7 +54,7 @@ def _in_parts(weights: StateDict) -> Iterator[StateDict]:
 
 
 def _without_objects(value: Any) -> Any:
-    """No class that a checkpoint names is ever built, so its objects cannot be saved again."""
+    """Replace objects by None, since their classes were never built and cannot be saved."""
     if isinstance(value, dict):
         return {name: _without_objects(item) for name, item in value.items()}
     if type(value) in (list, tuple):

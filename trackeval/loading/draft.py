@@ -68,7 +68,7 @@ def architecture_doubts(checkpoint: Checkpoint, settings: Load) -> list[Doubt]:
 
 
 def _is_built_in(name: str) -> bool:
-    """FSDP renames a class, and a few, such as LLaMA's, were once spelled with other capitals."""
+    """Tell whether transformers has the class, ignoring FSDP's prefix and the case."""
     import transformers
 
     return name.removeprefix("FSDP").lower() in map(str.lower, dir(transformers))
@@ -117,7 +117,7 @@ def _implied_args(architecture: str, weights: Mapping[str, Any]) -> dict[str, An
 
 
 def _epsilon_guess(recipe: Recipe, weights: Mapping[str, Any]) -> list[ResolvedSetting]:
-    """Batch norms that count no batches were frozen, so training began from published weights."""
+    """Report the `eps` of a detector's frozen batch norms, which depends on how it was trained."""
     is_frozen = not any(name.endswith("num_batches_tracked") for name in weights)
     if not (is_frozen and _WITHOUT_EPSILON.fullmatch(str(recipe.architecture))):
         return []

@@ -44,9 +44,7 @@ from trackeval.usercode.collect import collect
 from trackeval.usercode.importing import importing, load_module
 from trackeval.usercode.references import search_also
 
-_HASHED_AT_ONCE = (
-    4  # Files, while the weights' own digest is made. A core does about 2 GB a second.
-)
+_HASHED_AT_ONCE = 4  # Files, beside the weights' own digest. A core hashes about 2 GB a second.
 
 
 def load_model(
@@ -59,11 +57,13 @@ def load_model(
     digest: bool = True,
     precision: Callable[[Weights], str] = lambda _: "fp32",
 ) -> LoadedModel:
-    """`head` names the task's `AutoModel…` class; `card` is an earlier run's recipe to follow.
+    """Read a checkpoint and build its model.
+
+    `head` names the task's `AutoModel…` class, and `card` is an earlier run's recipe to follow.
+    `precision` chooses what the weights are run in, once their type and size are known.
 
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
-    `precision` tells what the weights are to be run in, once their type and size are known.
     """
     stored, recorded = _allowed_code(path, settings), card or VersionCard.find(path)
     was_users = recorded and recorded.recipe.is_users and not settings.architecture
@@ -168,7 +168,7 @@ def _load(
 
 
 def describe_live(module: nn.Module, step: int | None, precision: str = "auto") -> LoadedModel:
-    """Every process of a model that is sharded by FSDP must call this."""
+    """Describe a model in memory. If FSDP shards it, every process must call this."""
     config = getattr(module, "config", None)
     classes = class_names({"id2label": getattr(config, "id2label", None)})
     checkpoint = Checkpoint("live", Path("the live model"), [], None, classes=classes, step=step)
@@ -232,7 +232,7 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:
 def _build(
     loaded: LoadedModel, saved: SavedModel, recipe: Recipe, head: str | None, lazy: bool
 ) -> None:
-    """A library's model is tried with its usual number of classes, and then with the weights'."""
+    """Build the model. If a library's usual number of classes does not fit, use the weights'."""
     loaded.architecture, loaded.args = str(recipe.architecture), dict(recipe.args)
     build = partial(build_model, saved, auto_class=head, lazy=lazy, precision=loaded.precision)
     try:

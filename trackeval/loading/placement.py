@@ -16,12 +16,12 @@ from trackeval.predict.weights.onnx import OnnxModel
 from trackeval.predict.weights.state_dicts import Weights, tensors_of
 
 _WIDENING = 4
-"""Bytes of memory for each stored one: itself, its two in fp32, and one to work in."""
+"""The memory needed to widen one stored byte to fp32: itself, two more, and one to work in."""
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_precision(asked: str, device: torch.device, copies: float, weights: Weights) -> str:
-    """`auto` is the stored type, but fp32 on a CPU with the memory for `copies` of the model."""
+    """Resolve `auto`: fp32 on a CPU with the memory for `copies` of it, else the stored type."""
     if asked != "auto":
         return asked
     needed = _WIDENING * copies * sum(tensor.nbytes for tensor in tensors_of(weights).values())
@@ -29,7 +29,7 @@ def choose_precision(asked: str, device: torch.device, copies: float, weights: W
 
 
 def _memory() -> int:
-    """All that this process may have. What is free just now would vary from run to run."""
+    """Return this process's memory limit. The free memory would vary from run to run."""
     limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # No limit is written as `max`.
@@ -40,7 +40,7 @@ def _memory() -> int:
 
 
 def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) -> torch.device:
-    """Return the device that the model is on."""
+    """Move the model to the device, and return where it is: some kinds stay on the CPU."""
     if isinstance(model.module, UserFunction):
         if (
             settings.precision not in ("auto", "fp32")
@@ -72,7 +72,7 @@ def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) ->
 
 
 def choose_device(device: str, local_rank: int, processes: int) -> torch.device:
-    """`auto` never takes MPS, which has no float64 and cannot allocate on some hosted runners."""
+    """Choose this process's device. `auto` skips MPS, which lacks float64 and can fail in CI."""
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present = present if device != "cpu" and torch.cuda.is_available() else []
     present += ["cpu", "mps"] if processes == 1 and torch.backends.mps.is_available() else ["cpu"]

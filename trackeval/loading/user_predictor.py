@@ -25,7 +25,10 @@ from trackeval.usercode.installed import requirements
 def load_with_function(
     path: Path, settings: Load, card: ModelCard | None, stored: tuple[UserCode, Snapshot] | None
 ) -> LoadedModel:
-    """`card` is an earlier run's recipe to follow, and `stored` the code that a version keeps."""
+    """Load a model through the user's function.
+
+    `card` is an earlier run's recipe to follow, and `stored` the code that a version keeps.
+    """
     checkpoint = _listed(path, card)
     if stored and stored[0].architecture:
         with stored[1].building():
@@ -51,7 +54,7 @@ def load_with_function(
 
 
 def _listed(path: Path, card: ModelCard | None) -> Checkpoint:
-    """A checkpoint is a file, a folder without its hidden files, or what a version holds."""
+    """List a checkpoint's files: one file, a folder's visible ones, or those of a version."""
     if version := VersionCard.find(path):
         files = [version.checkpoint_folder / name for name in version.all_files]
         checkpoint = Checkpoint("your own", version.checkpoint, files, None)

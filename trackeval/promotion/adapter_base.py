@@ -25,7 +25,7 @@ _WEIGHTS = re.compile(r"[^/]+\.(safetensors|bin)")
 
 
 def store_base(registry: Registry, run: StoredRun, files: ModelFiles) -> BaseWeights | None:
-    """Return where the base's weights are to be had. None says that the version must hold them."""
+    """Keep the base's weights outside the version and say where, or return None to pack them."""
     card, stated = files.card, run.manifest.pipeline.get("load", {}).get("upload_base")
     generates = run.task in TASKS and TASKS[run.task].generates
     bases = registry.beside(f"{registry.model.name}-base")

@@ -47,7 +47,7 @@ class Attempt:
     load_check: LoadCheck | None = None
 
     def check_rollbacks(self) -> None:
-        """Fail a version that was rolled back. The gate has passed it once, and would again."""
+        """Fail a version that was rolled back, since the gate would only pass it again."""
         number = self.version.number
         if rollback := standing_rollback(self.history, number, self.version.weights):
             name = f"Version {rollback.previous}"
@@ -97,7 +97,7 @@ class Attempt:
                 )
 
     def grounds(self, candidate: LoadedSuite, pairs: dict[SetName, Pair]) -> Grounds:
-        """Upload the report, and describe the verdict for the registry, so far as a refusal."""
+        """Upload the report and describe the verdict for the registry, as a refusal for now."""
         verdict, manifest = self.verdict, self.run.manifest
         baseline, holder = verdict.baseline, self.history.incumbent
         kept = set(RecordedCheck.model_fields)

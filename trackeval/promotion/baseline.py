@@ -137,7 +137,7 @@ class Baselines:
         candidate: LoadedSuite,
         policy: Policy,
     ) -> Pairs:
-        """Add what the alias's past bears on the verdict: refused tries, and former holders."""
+        """Add the alias's past to the pairs: the number of refused tries, and former holders."""
         again = self.reevaluation and self.reevaluation.for_former_holders()
 
         def pair_with(name: SetName, checks: list[Check], version: Version) -> Pair:
@@ -174,9 +174,9 @@ class Baselines:
     def _pairs(
         self, candidate: LoadedSuite, policy: Policy | None, source: BaselineSource
     ) -> tuple[Pairs, list[StoredRun]]:
-        """Also return the runs that took the place of the baseline's stored results.
+        """Pair each set with the baseline, scoring it on those that it lacks and a check needs.
 
-        Only the sets that the baseline lacks, and that a check needs, are scored.
+        Return the pairs, and the runs that took the place of the baseline's stored results.
         """
         found, lacking, scored = dict(without_baseline(candidate)), [], []
         stored: dict[SetName, LoadedRun] = {}

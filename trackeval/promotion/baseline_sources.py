@@ -34,7 +34,7 @@ class BaselineSource(Protocol):
         """Return the result that is most likely to be comparable with the candidate."""
 
     def original(self, candidate: LoadedRun) -> LoadedRun | None:
-        """Return the result by which it became a baseline, if `stored` may give a later one."""
+        """Return the result that made it the baseline, if `stored` may give a later one."""
 
     def model(self) -> ModelIdentity | None:
         """Return the model's identity, if that is on record. It is asked after `stored`."""
@@ -67,7 +67,7 @@ class FolderSource:
 
 @dataclass
 class VersionSource:
-    """A version, which another tool may have registered with no recipe."""
+    """A registered version. If another tool registered it, it may have no recipe."""
 
     registry: Registry
     version: Version
@@ -89,7 +89,7 @@ class VersionSource:
         return result
 
     def original(self, candidate: LoadedRun) -> LoadedRun | None:
-        """That is the one that was last promoted, or else the first."""
+        """Return the result with which the version was last promoted, or else its first."""
         version, name = self.version, candidate.manifest.set_name
         results = [each for each in version.results if each.set == name] or version.results
         moved = {run for move in version.moves[-1:] for run in (move.run, *move.runs)}
@@ -107,7 +107,7 @@ class VersionSource:
         return again.of_version(self.registry, self.version, self._evaluated(), candidates)
 
     def warn_of_unused_options(self, candidate: Manifest) -> None:
-        """Say which of the user's words on the recipe a stored result has made void."""
+        """Warn of the recipe's overrides that go unused because a stored result was found."""
         if not (self.again and self._seen):
             return
         self.again.warn_if_ignored(self.origin)
@@ -124,7 +124,7 @@ class VersionSource:
 
 
 def most_alike(candidate: LoadedRun, baseline: StoredSuite) -> StoredRun:
-    """Return the baseline's run on the same data; else one of the same task, set, or its first."""
+    """Return the baseline's run on the same data, or else of the same task or set."""
 
     def likeness(run: StoredRun) -> tuple[bool, bool, bool]:
         same_data = result_key(run.manifest) == result_key(candidate.manifest)

@@ -65,7 +65,7 @@ def _carries_known_code(folder: Path, card: VersionCard) -> bool:
 
 
 def _changed_files(folder: Path, version: Version) -> list[str]:
-    """The version's record has the hash of the card, and the card those of the other files."""
+    """List the files that differ from their hashes in the card, or the card if it changed."""
     if not (folder / CARD).is_file():
         return [CARD]
     sha = file_sha256(folder / CARD)

@@ -1,4 +1,4 @@
-"""The former holders of an alias, to which `against: best` holds a candidate."""
+"""Adding an alias's former holders to a comparison, for `against: best`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,7 +23,7 @@ def with_former_holders(
     history: History,
     pair_with: Callable[[Version], Pair],
 ) -> Pair:
-    """Add the former holders that may be the best on this data, and doubt those that cannot be.
+    """Add the former holders that may be the best on this data, and doubt any that are missing.
 
     `checks` are those against the best holder, and `pair_with` may score a version first.
     """
@@ -65,7 +65,7 @@ def with_former_holders(
 
 
 def require_metrics(paired: Pair, checks: list[Check]) -> Pair:
-    """Refuse a former holder whose records cannot give a check's metric, or it would not count."""
+    """Refuse a former holder whose records lack a check's metric, lest it be passed over."""
     candidate, former = paired.candidate, paired.baseline
     unscored = candidate.summary.metrics.keys() - former.summary.metrics.keys()
     for name in unscored & {check.metric for check in checks}:
@@ -76,7 +76,7 @@ def require_metrics(paired: Pair, checks: list[Check]) -> Pair:
 
 
 def _contenders(history: History, checks: list[Check], candidate: LoadedRun) -> list[Version]:
-    """Leave out the former holders that the entries show to be outdone, to spare a download."""
+    """List the former holders that may be the best. Those known to be worse need no download."""
     numbers, key = history.former_holders(), result_key(candidate.manifest)
     versions = [history.versions[number] for number in numbers if number in history.versions]
     scored: dict[str, Result] = {}

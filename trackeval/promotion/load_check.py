@@ -143,7 +143,7 @@ def _answer_through_mlflow(folder: Path, interface: Interface) -> dict[str, Any]
 
 
 def _attempt(predict: Callable[[], dict[str, Any]]) -> dict[str, Any] | Exception:
-    """An error counts only if the model is known to take the example, so it is kept for later."""
+    """Return the answer or the error. An error counts only if the example is known to work."""
     try:
         return as_stored(predict())
     except Exception as error:
@@ -151,7 +151,7 @@ def _attempt(predict: Callable[[], dict[str, Any]]) -> dict[str, Any] | Exceptio
 
 
 def _recorded_in_run(run: StoredRun, card: VersionCard) -> dict[str, Any] | None:
-    """A version that an earlier release made has no answer, but a new run of its model has."""
+    """Return the run's answer to the input example, for a version that recorded none."""
     model = run.manifest.model
     same_example = (model.image_size, model.tensors) == (card.image_size, card.tensors)
     return model.example_answer if same_example else None

@@ -55,7 +55,7 @@ class ModelSources:
         return model.model_copy(update={"other_files": others})
 
     def gather(self, version: Reference | None = None) -> ModelFiles:
-        """`version` is known to have the same model."""
+        """Collect the checkpoint's files and code. `version`, if given, has the same model."""
         model = self.run.manifest.model.model_copy(update={"other_files": self.model.other_files})
         if not model.files:
             return self._saved_live_model(model)
@@ -78,7 +78,7 @@ class ModelSources:
         return self.checkpoint or Path(expand_known(self.run.manifest.model.path or ""))
 
     def _places(self, names: Iterable[str]) -> dict[str, Path]:
-        """A checkpoint of one file may have been given another name."""
+        """Return the path of each named file. A checkpoint of one file may have been renamed."""
         path, read = self._path(), self.run.manifest.model.files
         root = path.parent if path.is_file() else path
         renamed = read if path.is_file() and len(read) == 1 else ()

@@ -37,7 +37,7 @@ class ModelFiles:
 
     card: ModelInfo
     checkpoint: dict[str, Path]
-    """By their names in `card.files`."""
+    """The paths of the checkpoint's files, by their names in `card.files`."""
     entry: str | None
     code: dict[str, bytes]
 
@@ -90,7 +90,7 @@ def write_bare(folder: Path, files: ModelFiles) -> None:
 
 
 def _refuse_secrets(files: ModelFiles) -> None:
-    """An earlier release stored code unread, and a model's folder may hold settings or code."""
+    """Refuse to upload code or small checkpoint files that hold a secret."""
     refuse_secrets(
         files.code,
         "Nothing was uploaded. Take it out of your own file, read it from the environment there, "

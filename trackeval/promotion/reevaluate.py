@@ -48,11 +48,11 @@ class Reevaluation:
     pipeline: Path | None
     overrides: Sequence[str] = ()
     same_recipe: bool = False
-    """The user's word that a baseline with no recipe on record has the pipeline's."""
+    """Whether the user says that a baseline with no recipe on record has the pipeline's."""
     stated: Sequence[str] = ()
-    """The overrides that are the user's word on that baseline's recipe."""
+    """The overrides with which the user states that baseline's recipe."""
     tasks: Mapping[SetName, str] = field(default_factory=dict)
-    """The candidate's, for a pipeline that leaves its task to the checkpoint."""
+    """The candidate's task on each set, for a pipeline that leaves it to the checkpoint."""
     data: str | None = None
     """The `--data` of the candidate's run."""
     ignored: Sequence[str] = ()
@@ -68,7 +68,7 @@ class Reevaluation:
         overrides: Sequence[str] = (),
         same_recipe: bool = False,
     ) -> "Reevaluation | None":
-        """A mistake in the pipeline shows now, even if it is never run."""
+        """Check the options of `--reevaluate` at once. Return None if no pipeline is named."""
         if (overrides or same_recipe) and not pipeline:
             word = overrides[0] if overrides else "--same-recipe"
             raise UsageError(f"Unexpected {word!r}: it applies only with --reevaluate.")
@@ -79,7 +79,7 @@ class Reevaluation:
         return cls(pipeline, overrides, same_recipe, stated, tasks)
 
     def for_former_holders(self) -> "Reevaluation":
-        """Drop what the user has stated of the baseline's recipe, which is no word on others."""
+        """Drop what the user stated of the baseline's recipe, which says nothing of others."""
         return replace(self, stated=(), same_recipe=self.same_recipe and not self.stated)
 
     def in_precision(self, precision: str) -> "Reevaluation":
@@ -94,7 +94,7 @@ class Reevaluation:
         return replace(self, ignored=sorted(labels))
 
     def overrules(self, version: Version, result: Manifest, candidate: Manifest) -> bool:
-        """Whether the user's word on another tool's version outranks a result that it has.
+        """Tell whether the user's recipe for another tool's version replaces a stored result.
 
         A stated recipe always does, and --same-recipe does if the result rests on a guess.
         """
@@ -136,12 +136,12 @@ class Reevaluation:
     def recorded_config(
         self, checkpoint: str, model: ModelCard, sets: Sequence[SetName]
     ) -> _Config:
-        """The pipeline without the candidate's recipe, for a job that follows the card's."""
+        """Return the pipeline without the candidate's recipe, so that the card's applies."""
         config = self._config(checkpoint)
         return _only(_with_recipe(config, _recorded_load(config.settings.load, model), {}), sets)
 
     def warn_if_ignored(self, baseline: str) -> None:
-        """The architecture and its arguments may be needed to find the recorded code."""
+        """Warn of overrides that a recorded recipe ignores. Those that locate code still count."""
         if keys := _recipe_keys(self.stated) - {"architecture", "predictor", "args"}:
             log.warning(
                 f"{baseline} has its own recipe on record, which holds: the override of "
@@ -197,7 +197,8 @@ class Reevaluation:
             ) from None
 
     def _like_candidate(self, config: _Config, candidate: Manifest) -> _Config:
-        """The pipeline may leave to the candidate's files what the baseline's do not say."""
+        """Give the baseline the candidate's classes, and refuse any guess that they do not
+        share."""
         guesses = self._guesses(config)
         if guesses.pop("classes", None) and candidate.classes:
             classes = {"classes": candidate.classes}
@@ -232,7 +233,7 @@ class Reevaluation:
         return options.model_copy(update={"ignore": ignore})
 
     def _as_stated(self, config: _Config) -> _Config:
-        """The pipeline without its recipe, which is the candidate's, but for the overrides."""
+        """Remove the candidate's recipe from the pipeline, except what the overrides state."""
         load, data, stated = config.settings.load, config.settings.data, _recipe_keys(self.stated)
         unsaid = {key for key in _RECIPE_KEYS["load"] if key not in stated}
         bare = Load(**load.model_dump(exclude_unset=True, exclude=unsaid))
@@ -244,7 +245,7 @@ class Reevaluation:
 
 
 def tasks_of(candidate: StoredSuite) -> dict[SetName, str]:
-    """Only built-in ones, since a stored run may not name code; and not an import's kind."""
+    """Return each evaluated set's task, if built in. A stored run may not name code to run."""
     evaluated = (run for run in candidate.runs if run.manifest.model.digest)
     return {run.manifest.set_name: run.task for run in evaluated if run.task in TASKS}
 
@@ -266,7 +267,7 @@ def _changed(config: _Config, **changes: Any) -> _Config:
 def _with_recipe(
     config: _Config, load: Load, data: dict[str, Any], kept: Collection[str] = ()
 ) -> _Config:
-    """`kept` are the keys of `evaluate` that hold for this model too."""
+    """Replace the pipeline's recipe. `kept` are the keys of `evaluate` that stay as they are."""
 
     def changed(options: DataOptions) -> DataOptions:
         of_model = set(_RECIPE_KEYS["data"]) - set(options.of_data)
@@ -286,7 +287,7 @@ def _with_data(config: _Config, change: Callable[[DataOptions], DataOptions]) ->
 
 
 def _only(config: _Config, sets: Sequence[SetName]) -> _Config:
-    """All of the pipeline's sets, if it does not have those that are asked for by name."""
+    """Narrow a suite to the named sets, or keep all of them if it lacks any of those."""
     names = [name for name in config.sets if name in sets]
     return with_sets(config, names) if len(names) == len(sets) else config
 
@@ -304,7 +305,7 @@ def _has_code_of(earlier: ModelCard, now: ModelInfo) -> bool:
 
 
 def _recorded_load(load: Load, model: ModelCard) -> Load:
-    """Take from the pipeline only what stored data may not supply: code, and unusual arguments."""
+    """Build `load` for a recorded model. Only code and unusual arguments are the pipeline's."""
     from trackeval.loading.draft import portable_name
     from trackeval.predict.building.architectures import is_storable
 

@@ -136,7 +136,7 @@ def _is_worth_replacing(registry: Registry, version: Version, run: StoredRun) ->
 def _create(
     registry: Registry, sources: ModelSources, replaces: Version | None = None
 ) -> Registration:
-    """`replaces` is an earlier version of the same model, which does not load or is not whole."""
+    """Pack and upload a new version. `replaces` is an incomplete one of the same model."""
     run = sources.run
     if not run.manifest.model.digest:
         raise UsageError(

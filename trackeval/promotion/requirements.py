@@ -16,7 +16,7 @@ _BY_ARCHITECTURE = {
 
 
 def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
-    """The libraries that computed the answers have the versions that they had in the run."""
+    """List the libraries that serve the model, pinned to the versions that the run used."""
     architecture, preprocess = str(card.recipe.architecture), card.recipe.preprocess
     names = {*_ALWAYS, *_BY_ARCHITECTURE.get(architecture.partition(":")[0], ())}
     if manifest.task in TASKS:
@@ -44,7 +44,7 @@ def requirements(manifest: Manifest, card: ModelCard) -> list[str]:
 
 
 def installable(line: str) -> str:
-    """Pin no build that PyPI lacks: a local one, a nightly, or NVIDIA's 2.8.0a0+5228986.
+    """Turn a pin that PyPI lacks (a local build, a nightly, NVIDIA's) into one that it has.
 
     A build from before a release gets that release or, while that is not out, the one before.
     """

@@ -14,13 +14,13 @@ from trackeval.utils.files import write_text
 
 
 def keep(run: StoredRun, candidate: Manifest) -> None:
-    """Note where the run is that scored a baseline on this candidate's data."""
+    """Remember the run that scored a baseline on this candidate's data."""
     with suppress(OSError, UnicodeError):
         write_text(_note(ModelIdentity.of(run.manifest.model), candidate), str(run.path))
 
 
 def find_kept(model: ModelIdentity, candidate: Manifest) -> StoredRun | None:
-    """Return that run, unless it has been removed, replaced or damaged since."""
+    """Return the run that `keep` remembered, unless it was removed, replaced or damaged."""
     with suppress(OSError, TrackevalError):
         run = StoredRun(Path(_note(model, candidate).read_text("utf-8")))
         difference = model.difference(ModelIdentity.of(run.manifest.model))
@@ -31,7 +31,7 @@ def find_kept(model: ModelIdentity, candidate: Manifest) -> StoredRun | None:
 
 
 def _note(model: ModelIdentity, candidate: Manifest) -> Path:
-    """It is outside the working folder, where a pull request could supply one."""
+    """Return the note's path. It is in the cache, where a pull request cannot supply one."""
     metrics = {name: each.code for name, each in sorted(candidate.own_metrics.items())}
     key = [model.digest, model.recipe_digest, model.code, result_key(candidate), metrics]
     key.append(candidate.model.precision)

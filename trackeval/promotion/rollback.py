@@ -51,7 +51,7 @@ def standing_rollback(history: History, number: str | None, weights: str | None)
 
 
 def rollback_notes(history: History, weights: str | None) -> list[str]:
-    """What a gate against the alias says of weights that `promote` would refuse."""
+    """Warn in a gate's verdict that `promote` would refuse these weights after a rollback."""
     if not (rollback := standing_rollback(history, None, weights)):
         return []
     return [

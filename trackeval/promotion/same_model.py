@@ -116,7 +116,7 @@ def _difference(registry: Registry, version: Version, sources: ModelSources) -> 
 def _code_in_first_run(
     registry: Registry, version: Version, sources: ModelSources
 ) -> ModelIdentity:
-    """The earliest versions have the hash of the user's code only in their runs."""
+    """Read the hash of the user's code from a run, since the earliest versions lack it."""
     for entry in version.results:
         with suppress(EvidenceGoneError):
             first = open_result(registry, version, entry, sources.progress).manifest.model
@@ -128,7 +128,7 @@ def _code_in_first_run(
 def _lacking(
     registry: Registry, version: Version, known: ModelIdentity, sources: ModelSources
 ) -> str | None:
-    """Where either side has no digest of a part on record, the version must have the very files."""
+    """Name a part of the model that has no digest on record and whose files the version lacks."""
     model = sources.model
     recorded = known.model_fields_set & ModelIdentity.of(model).model_fields_set
     needed = {WEIGHTS: model.files} if model.is_whole_module and "program" not in recorded else {}

@@ -45,7 +45,7 @@ def _require_no_code(card: ModelCard) -> None:
 
 
 def _read(card: VersionCard, reading: Reading) -> SavedModel:
-    """Only an MLflow model of this release or a later one has its shards converted."""
+    """Read a version's weights, and merge its shards if they were not converted when packed."""
     if needs_our_readers(card) and not card.converted_paths:
         return read_merged(card.checkpoint, card)
     return read_saved(card, reading)

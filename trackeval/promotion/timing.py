@@ -29,7 +29,7 @@ def with_timings(
 
 
 def _timed(paired: Pair, name: SetName, again: Reevaluation) -> Pair:
-    """Both models are loaded into this process, each with its own recipe."""
+    """Load both models into this process, each with its own recipe, and time them in turns."""
     from trackeval.engine.latency import time_in_turns
     from trackeval.engine.stages import load, open_data
 

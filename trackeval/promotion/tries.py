@@ -29,14 +29,14 @@ def count_refused(history: History, candidate: LoadedRun) -> int:
 
 
 def _since_promotion(history: History) -> list[Decision]:
-    """A rollback is no promotion, so the refusals before it still count."""
+    """List the refusals since the last promotion. A rollback does not reset them."""
     places = [n for n, event in enumerate(history.events) if event.action != "rollback"]
     if not places:
         return history.refusals
     last, holders = history.events[places[-1]], [e.version for e in history.events[places[-1] :]]
 
     def is_later(refusal: Decision) -> bool:
-        """Format 1 has only the time, in whole seconds, and the holder that was to be replaced."""
+        """Compare by sequence, or in format 1 by the time and the holder of that moment."""
         if refusal.after_move is not None and isinstance(last, Decision):
             return refusal.after_move >= last.sequence
         return refusal.previous in holders and refusal.time >= last.time
@@ -45,7 +45,7 @@ def _since_promotion(history: History) -> list[Decision]:
 
 
 def _was_on_data(refusal: Decision, version: Version, candidate: LoadedRun) -> bool:
-    """The refusal names the data of a suite's first set, and its results that of the others."""
+    """Tell whether the version was refused on the candidate's data, in any set of a suite."""
     others = (result.data.digest for result in version.results if result.run in refusal.runs)
     return candidate.manifest.data.digest in (refusal.data_digest, *others)
 
@@ -63,5 +63,5 @@ def _github_of(run: LoadedRun) -> Mapping[str, Any]:
 
 
 def _workflow_run(github: Mapping[str, Any]) -> str:
-    """A job's link ends in `/job/N` or `/attempts/N`."""
+    """Return the link to the workflow run, without a job's `/job/N` or `/attempts/N`."""
     return str(github.get("job") or "").rsplit("/", 2)[0]

@@ -65,7 +65,11 @@ def _why_suspect(registry: Registry, history: History) -> str | None:
 
 
 def is_slip(one: str, other: str) -> bool:
-    """One letter more, less, changed or swapped, or another case. A numbered series is no slip."""
+    """Tell whether one name looks like a typo of the other.
+
+    That is one letter added, dropped, changed or swapped, or another case. Names of a numbered
+    series are no typos.
+    """
     if one == other:
         return False
     one, other = one.casefold(), other.casefold()

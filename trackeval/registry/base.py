@@ -32,7 +32,7 @@ class Version:
     """One version of a registered model, as it stood when it was read."""
 
     reference: Reference
-    """Pinned to the version's number."""
+    """The reference to this version by its number."""
     aliases: list[str]
     entries: dict[str, StoredEntry]
     """What trackeval has recorded on the version. The properties below read it, oldest first."""
@@ -63,7 +63,7 @@ class Version:
 
     @property
     def latest_of_each_set(self) -> dict[str, Result]:
-        """Empty unless the latest result is of a suite."""
+        """Each set's latest result. Empty unless the version's latest result is of a suite."""
         if not self.results or not self.results[-1].set:
             return {}
         return {result.set: result for result in self.results if result.set}
@@ -121,7 +121,7 @@ class Registry(Protocol):
     def find(self, reference: Reference) -> Version | None: ...
 
     def beside(self, name: str) -> Registry | None:
-        """Another model in the same store, if a version that is being served can fetch from it."""
+        """Open another model in the same store, if a served version can fetch from there."""
 
     def lacks_run(self, run: StoredRun) -> bool:
         """Whether the run must be delivered to `run_store` before anything is stored for it."""
@@ -135,12 +135,12 @@ class Registry(Protocol):
         """Whether MLflow can load the version. None if the registry is not MLflow's."""
 
     def why_out_of_reach(self, version: Version) -> str | None:
-        """Say so if the version's files are on a disk that other machines cannot read."""
+        """Return the reason if the version's files are on a disk that others cannot read."""
 
     def add_entry(self, version: Version, key: str, entry: StoredEntry) -> None: ...
 
     def show_result(self, version: Version, page: Page) -> None:
-        """Put this on the version's page, in place of the last."""
+        """Show the page on the version, in place of the previous one."""
 
     def store_evidence(self, version: Version, run: StoredRun, archive: Path) -> Evidence:
         """Upload a run's archive."""
@@ -148,19 +148,19 @@ class Registry(Protocol):
     def has_evidence(self, location: str) -> bool: ...
 
     def fetch_evidence(self, location: str, folder: Path) -> None:
-        """Only for a location that `has_evidence` has accepted."""
+        """Download a run's archive from a location that `has_evidence` has accepted."""
 
     def store_report(self, version: Version, run: StoredRun, report: Path) -> Link:
         """Upload a promotion's report."""
 
     def set_alias(self, version: Version, alias: Reference) -> None:
-        """Raises `TrackevalError` only if the registry has refused the request."""
+        """Point the alias at the version. `TrackevalError` means that the registry refused."""
 
     def note_holder(self, version: Version, alias: Reference) -> None:
-        """Keep on the model, if it can be, that the alias has had a holder."""
+        """Record on the model, if the registry can, that the alias has had a holder."""
 
     def last_holder(self, alias: Reference) -> str | None:
-        """What `note_holder` kept. It outlasts the version and its entries."""
+        """Return the number that `note_holder` recorded, even if that version was deleted."""
 
     def model_names(self) -> list[str]:
         """The registered models, named as `model` is."""

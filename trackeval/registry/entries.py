@@ -88,9 +88,9 @@ class Grounds(JsonModel):
     doubts: list[Doubt] = []
     forced: bool = False
     reason: str | None = None
-    """The user's own."""
+    """The reason that the user gave."""
     reasons: list[str] = []
-    """The gate's."""
+    """The gate's reasons for its verdict."""
     objections: list[str] = []
     checks: list[RecordedCheck] = []
     policy: dict[str, Any] | None = None

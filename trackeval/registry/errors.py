@@ -68,7 +68,7 @@ def registry_errors(what: object, store: str) -> Iterator[None]:
 
 @contextmanager
 def only_warning(consequence: str, store: str) -> Iterator[None]:
-    """Enclose a write whose failure must not hide what the command has already done."""
+    """Turn an error in the block into a warning, so that it cannot hide what is already done."""
     try:
         yield
     except Exception as error:
@@ -96,7 +96,7 @@ def explain(error: Exception, store: str) -> str:
 
 
 def http_status(error: BaseException | None) -> int | None:
-    """W&B's client keeps the status out of its messages."""
+    """Find the HTTP status among an error's causes. W&B's client omits it from messages."""
     while error is not None:
         if status := getattr(getattr(error, "response", None), "http_status", None):
             return int(status)

@@ -98,7 +98,10 @@ def moves_of(versions: Iterable[Version], alias: Reference) -> list[Move]:
 
 
 def short_name(reference: Reference) -> str:
-    """W&B shares an artifact's metadata among its collections, and the organisation is optional."""
+    """Name a model as its entries record it, without W&B's optional organisation.
+
+    Entries need the name because W&B shares an artifact's metadata among its collections.
+    """
     return "/".join(reference.name.split("/")[-2:])
 
 

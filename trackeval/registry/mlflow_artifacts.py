@@ -25,7 +25,7 @@ from trackeval.utils.progress import Progress
 def download_reference(
     reference: str, uri: str, progress: Progress
 ) -> tuple[Path, TrainingRun | None]:
-    """Fetch `runs:/ID/path` or `models:/m-ID`. A run's files can change, so none is trusted."""
+    """Download `runs:/ID/path` or `models:/m-ID`, always afresh, since such files can change."""
     with registry_errors(reference, uri), bounded_requests():
         client, source, run_id = connect(uri), reference, reference.split("/")[1]
         if reference.startswith("models:"):
@@ -57,7 +57,7 @@ def is_local(address: str) -> bool:
 
 
 def why_out_of_reach(source: str, uri: str) -> str | None:
-    """Say so if the store has left the files of `runs:/ID` or `models:/m-ID` on one client's disk.
+    """Return the reason if the files of `runs:/ID` or `models:/m-ID` are on one client's disk.
 
     A folder may also be one that all machines share. A server shows that by seeing the files, and
     the owner of a bare database by choosing another folder than MLflow's default, `./mlruns`.

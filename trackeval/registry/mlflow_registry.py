@@ -218,7 +218,7 @@ class MlflowRegistry:
         return names
 
     def _query(self) -> str:
-        """No quote can be escaped, so a name with both kinds is matched by a pattern."""
+        """Return the search filter for this model. MLflow's filters cannot escape quotes."""
         if "'" not in self._name:
             return f"name = '{self._name}'"
         if '"' not in self._name:

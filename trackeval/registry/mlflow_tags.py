@@ -24,7 +24,7 @@ _ARCHIVE = "trackevalrecords"
 
 
 class Tags:
-    """One tag for each entry, and one for each plain value."""
+    """Stores each entry of a version, and each plain value, in a tag of its own."""
 
     def __init__(self, client: Any, model: Reference) -> None:
         self._client, self._model = client, model
@@ -72,7 +72,7 @@ class Tags:
 
 
 class UnityCatalogTags(Tags):
-    """Unity Catalog allows 50 tags of 1,000 characters, and few signs in their names.
+    """Stores entries within Unity Catalog's limits of 50 tags with 1,000 characters each.
 
     A long entry is cut into parts. When the tags run out, the entries move into one file in the
     tracking store, which a tag names with its hash.
@@ -110,7 +110,7 @@ class UnityCatalogTags(Tags):
         return entries
 
     def _plain(self, fields: Mapping[str, Any], *, every: bool = False) -> dict[str, str]:
-        """The numbers are the metrics, of which the last ones give way."""
+        """Turn the fields into tags. If there are too many, the last metrics are dropped."""
         names = sorted(fields, key=lambda name: isinstance(fields[name], float))
         return {
             _PLAIN + re.sub(r"\W", "_", name): str(fields[name])[: self.MAX_LENGTH].strip()
@@ -148,5 +148,5 @@ class UnityCatalogTags(Tags):
 
 
 def _without_spaces(entry: StoredEntry) -> str:
-    """A tag may not begin or end with a space, and a part may be cut anywhere."""
+    """Write an entry as JSON with no spaces, since a tag may not begin or end with one."""
     return json.dumps(entry, separators=(",", ":")).replace(" ", r"\u0020")

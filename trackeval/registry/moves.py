@@ -26,13 +26,13 @@ from trackeval.utils.cache import cache_root
 from trackeval.utils.secrets import redact
 
 LEASE_SECONDS = 60.0
-"""A move that is older and unfinished was killed. Its own command gives up after half of that."""
+"""The age at which an unfinished move counts as killed. A command gives up at half of it."""
 _POLL_SECONDS = 0.5
 _REPEAT = "Look at `trackeval history`, and repeat the command to decide against that holder."
 
 
 def model_lock(registry: Registry) -> FileLock:
-    """Commands that share a cache take turns."""
+    """Return the lock by which commands that share a cache take turns on a model."""
     (locks := cache_root() / "locks").mkdir(parents=True, exist_ok=True)
     return FileLock(locks / json_digest([registry.store, str(registry.model)])[3:35])
 
@@ -94,7 +94,7 @@ def move_alias(
 
 
 def _set_alias(registry: Registry, version: Version, alias: Reference, move: Decision) -> None:
-    """A request can fail after it has taken effect, as when only its reply is lost."""
+    """Set the alias. If the request fails, check whether it took effect all the same."""
     try:
         registry.set_alias(version, alias)
     except Exception as error:
@@ -116,7 +116,10 @@ def _finish(registry: Registry, version: Version, alias: Reference, move: Decisi
 
 
 def _wait_for_others(registry: Registry, alias: Reference, machine: str) -> list[Move]:
-    """Return the moves so far, once none is under way. One from here is dead: we hold the lock."""
+    """Wait until no other machine is moving the alias, and return the moves so far.
+
+    An unfinished move from this machine was killed, since we hold its lock.
+    """
     until = time.monotonic() + LEASE_SECONDS  # Another machine's clock may be ahead.
     while True:
         moves = moves_of(registry.versions(), alias)
@@ -137,7 +140,7 @@ def _wait_for_others(registry: Registry, alias: Reference, machine: str) -> list
 def _wait_for_rivals(
     registry: Registry, alias: Reference, move: Decision, earlier: set[str], started: float
 ) -> None:
-    """Of two that see each other, the one with the higher id withdraws."""
+    """Wait for simultaneous moves to withdraw. Of two, the one with the higher id does."""
     while True:
         moves = {each.entry.id: each for each in moves_of(registry.versions(), alias)}
         if moves.pop(move.id, None) is None:
@@ -191,7 +194,7 @@ def _age(move: Decision) -> float:
 
 
 def _machine(lock: Path) -> str:
-    """Names this lock. A cache that CI restores elsewhere gives its files new times."""
+    """Identify this machine's lock, so that a copy of the cache elsewhere counts as another."""
     if not (mark := lock.with_suffix(".id")).exists():
         mark.write_text(secrets.token_hex(8))
     return json_digest([mark.read_text(), mark.stat().st_ctime_ns])[3:15]

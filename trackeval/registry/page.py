@@ -20,15 +20,15 @@ _OURS = re.compile(f"{re.escape(_START)}.*{re.escape(_END)}", re.DOTALL)
 
 @dataclass(frozen=True)
 class Page:
-    """Plain values for tags or metadata, and the same in words."""
+    """What a version's page shows: plain values for tags or metadata, and a description."""
 
     fields: dict[str, Any]
     text: str
     short_text: str
-    """With only the first metric of each result."""
+    """The description with only the first metric of each result."""
 
     def description(self, present: str | None) -> str:
-        """Replace our own part. A description that is wholly someone else's stays as it is."""
+        """Return the description with our part replaced. One without our part stays as it is."""
         frame = f"{_START}\n\n{{}}\n\n{_END}"
         room = MAX_DESCRIPTION - len(_OURS.sub("", present or "", count=1)) - len(frame)
         text = self.text if len(self.text) <= room else self.short_text
@@ -106,7 +106,7 @@ def _who_and_when(decision: Decision) -> str:
 
 
 def _result_fields(results: list[Result]) -> dict[str, Any]:
-    """The plain names are the first result's, and each set's metrics are `<set>_<metric>`."""
+    """Return the results as plain values: the first one's, and each set's as `<set>_<metric>`."""
     if not results:
         return {}
     first = results[0]
@@ -123,7 +123,7 @@ def _result_fields(results: list[Result]) -> dict[str, Any]:
 
 
 def _result_text(result: Result, most_metrics: int | None) -> str:
-    """A list, because MLflow draws a Markdown table with no space between its cells."""
+    """Describe a result as a list, since MLflow draws Markdown tables without any spacing."""
     what = f"The set {result.set}" if result.set else "The latest evaluation"
     run = _linked(what, result.evidence.page or result.evidence.link)
     source, status = markdown.escape(result.data.source), markdown.escape(_status(result))

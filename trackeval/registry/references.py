@@ -1,4 +1,8 @@
-"""`models:/name[/3|@alias|/Production]` and `wandb://[org/]project/collection[:v3|:alias]`."""
+"""Parsing references to registered models.
+
+They are `models:/name[/3|@alias|/Production]` for MLflow, and
+`wandb://[org/]project/collection[:v3|:alias]` for W&B.
+"""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ class Reference:
     registry: str
     name: str
     version: str | None = None
-    """As the registry writes it (`3`, `v3`), or `latest`."""
+    """The version as the registry writes it (`3`, `v3`), or `latest`."""
     alias: str | None = None
     is_stage: bool = False
     """Whether `alias` is one of MLflow's legacy stages, which are held and moved alike."""
@@ -32,7 +36,7 @@ class Reference:
 
     @property
     def alias_key(self) -> str | None:
-        """As a move records it. An alias may have the name of a stage."""
+        """The alias as a move records it, told apart from a stage of the same name."""
         return f"stage {self.alias}" if self.is_stage else self.alias
 
     def at(self, version: str) -> "Reference":
@@ -53,7 +57,7 @@ def is_reference(text: str) -> bool:
 
 
 def is_logged_model(text: str) -> bool:
-    """MLflow's `models:/m-ID` looks like a registered model, but names files."""
+    """Tell whether this is `models:/m-ID`, which names files and no registered model."""
     return bool(re.fullmatch(r"models:/m-[0-9a-f]{32}/?", text))
 
 

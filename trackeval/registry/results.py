@@ -16,14 +16,14 @@ from trackeval.utils.progress import Progress
 
 
 def result_key(manifest: Manifest, data_digest: str | None = None) -> str:
-    """Runs with the same key are comparable: same task, protocol and data."""
+    """Hash a run's task, protocol and data. Runs with the same key are comparable."""
     return json_digest([manifest.task, manifest.protocol, data_digest or manifest.data.digest])[:19]
 
 
 def results_to_compare(version: Version, candidate: Manifest) -> list[Result]:
     """Return the results on the candidate's data, the one that was last promoted first.
 
-    If there are none, it is the latest of that task and set, as far as there are such.
+    If there are none, return the latest result, of the same task and set if possible.
     """
     key = result_key(candidate)
     comparable = {result.run: result for result in version.results if result.key == key}

@@ -35,7 +35,7 @@ class MlflowUris:
     tracking: str | None = None
     """The pipeline's `track.mlflow.uri`."""
     run_folder: Path | None = None
-    """A local run, whose latest destination is the last resort before the embedded store."""
+    """A run on this machine. Its latest store is used if no other is named."""
 
     def registry_uri(self) -> str:
         if self.registry == "":
@@ -80,7 +80,7 @@ class MlflowUris:
 
 
 def check_usable(reference: Reference, uris: MlflowUris) -> None:
-    """Raise for what shows without a request: no address, no login, or W&B set to offline."""
+    """Check what needs no request: that there is an address and a login, and W&B is online."""
     if reference.registry == "mlflow":
         uris.registry_uri()
         return
@@ -96,7 +96,7 @@ def check_usable(reference: Reference, uris: MlflowUris) -> None:
 def open_registry(
     reference: Reference, uris: MlflowUris, *, create: bool = False
 ) -> Iterator[Registry]:
-    """Within the block, whatever the registry's client raises becomes a `TrackevalError`."""
+    """Open a model's registry. In the block, its client's errors become `TrackevalError`."""
     check_usable(reference, uris)
     if reference.registry == "wandb":
         with registry_errors(reference, "W&B"):

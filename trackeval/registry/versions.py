@@ -66,6 +66,6 @@ def is_loadable(registry: Registry, version: Version) -> bool | None:
 
 
 def staged_holder(alias: Reference, versions: Iterable[Version]) -> Version | None:
-    """What an alias without a holder takes over from: the stage of its name, else Production."""
+    """Find the version that a new alias takes over from: in its stage, or else in Production."""
     by_stage = {version.stage: version for version in versions}
     return by_stage.get(str(alias.alias).title()) or by_stage.get("Production")

@@ -60,7 +60,7 @@ class WandbRegistry:
         return None if artifact is None else self._version(artifact)
 
     def beside(self, name: str) -> None:
-        """A version in W&B is no MLflow model, so nothing would fetch for it."""
+        """Return None: a version in W&B is no MLflow model, so it cannot fetch a base."""
 
     def lacks_run(self, run: StoredRun) -> bool:
         return False
@@ -130,7 +130,7 @@ class WandbRegistry:
             ) from None
 
     def note_holder(self, version: Version, alias: Reference) -> None:
-        """A collection has no place for it."""
+        """Do nothing, since a collection has no place to record it."""
 
     def last_holder(self, alias: Reference) -> str | None:
         return None
@@ -171,7 +171,7 @@ class WandbRegistry:
         change: Callable[[StoredEntry], StoredEntry],
         page: Page | None = None,
     ) -> None:
-        """`save` sends the whole metadata, so fetch, edit and save in one breath."""
+        """Change our metadata. It is fetched just before, since `save` overwrites all of it."""
         artifact = self._existing(version.number)
         if len(artifact.metadata.keys() | {_KEY}) > _MAX_METADATA_KEYS:
             raise TrackevalError(f"{version.reference}: its metadata is full. Remove one key.")
@@ -183,7 +183,8 @@ class WandbRegistry:
 
     @contextmanager
     def _uploading(self, run: StoredRun, job: str = "register") -> Iterator[Any]:
-        """Artifacts need a run. It is a new one, so that a kill cannot mark the evaluation's."""
+        """Start a W&B run for uploads. It is a new one, so that a kill cannot fail the
+        evaluation's."""
         state = latest_sync_states(run.path).get("wandb")
         settings = remembered(state).settings if state else {}
         remote = wandb_session.start_run(

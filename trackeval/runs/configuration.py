@@ -17,7 +17,7 @@ _VOLATILE = {
 
 
 def describing_files(files: Mapping[str, str], format_name: str | None) -> dict[str, str]:
-    """Of a checkpoint's hashes by name, those of its configuration and its tokenizer."""
+    """Pick out the hashes of a checkpoint's configuration and tokenizer files."""
     if format_name in ("timm", "ModelScope"):  # All that their files say is in the recipe.
         return {}
     return {
@@ -28,7 +28,7 @@ def describing_files(files: Mapping[str, str], format_name: str | None) -> dict[
 
 
 def configuration_digest(root: Path, files: Mapping[str, str], format_name: str) -> str | None:
-    """The same model has the same digest, wherever and by whichever release it was saved."""
+    """Hash a model's configuration, ignoring where and by which release it was saved."""
     contents: dict[str, object] = dict(describing_files(files, format_name))
     for name in contents:
         if Path(name).name in _SETTINGS and isinstance(read := read_json_value(root / name), dict):

@@ -19,7 +19,7 @@ def now_ms() -> int:
 
 
 def step_series(step: Event) -> str:
-    """`eval` for a batch; `sweep` for a checkpoint on a sweep's curve."""
+    """Return the step's series: `eval` for a batch, or `sweep` for a sweep's checkpoint."""
     return str(step.get("series", "eval"))
 
 
@@ -62,7 +62,6 @@ class JournalReader:
         self.events: list[Event] = []
 
     def steps(self) -> list[Event]:
-        """Return every step so far."""
         return [event for event in self.read() if event["event"] == "step"]
 
     def read(self) -> list[Event]:

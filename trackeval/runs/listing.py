@@ -1,4 +1,4 @@
-"""The runs that were made from the working folder. Listing them parses no more than it shows."""
+"""Listing and finding the runs that were made from the working folder."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from trackeval.utils.files import home, write_text
 
 RUNS, ELSEWHERE = Path(".trackeval/runs"), Path(".trackeval/elsewhere")
 BASELINE_MARK = ".baseline"
-"""This file is in a run that was made only to compare with, which `latest` never means."""
+"""The file that marks a run made only as a baseline, so that `latest` skips it."""
 _SUMMARY_START = 16_384  # Its metrics come before its large tables.
 
 
@@ -28,7 +28,7 @@ def folders() -> list[Path]:
 
 
 def list_runs() -> list[dict[str, Any]]:
-    """The newest first. What has been removed or damaged since is left out."""
+    """List the runs, the newest first, except those that were removed or damaged."""
     rows = []
     for folder in folders():
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -37,7 +37,7 @@ def list_runs() -> list[dict[str, Any]]:
 
 
 def find_folder(reference: str) -> Path:
-    """A run is named by its folder, by its id, or as `latest`."""
+    """Find a run's folder from its path, its id or the word `latest`."""
     if Path(reference).exists() or not re.fullmatch(r"[\w-]{1,64}", reference):
         return Path(reference)
     if (RUNS / reference).exists():

@@ -102,7 +102,7 @@ class SuitePlace(JsonModel):
 
 
 class SuiteManifest(JsonModel):
-    """`suite.json`."""
+    """The content of `suite.json`: a suite's id, name and sets."""
 
     format: int
     id: str
@@ -115,11 +115,11 @@ class Threshold(JsonModel):
     """Where a run's decision threshold came from."""
 
     value: float | None = None
-    """None until it has been fitted."""
+    """The threshold, or None until it has been fitted."""
     target: dict[str, float] | None = None
     """The rate that it was fitted for."""
     fitted_on: str | None = None
-    """The set."""
+    """The set that it was fitted on."""
     in_sample: bool = False
     """Whether it was fitted on this run's own samples, which flatters their scores."""
 

@@ -42,7 +42,7 @@ _ENOUGH_SAMPLES = 30
 
 
 def _with_doubts(summary: Document) -> Document:
-    """Format 1 only warned."""
+    """Derive a summary's doubts from its warnings, which are all that format 1 has."""
     enough = summary.get("samples", 0) >= _ENOUGH_SAMPLES
     names = _WARNINGS_THAT_ARE_DOUBTS | (_DOUBTS_ON_ENOUGH_SAMPLES if enough else {})
     doubts = [
@@ -55,7 +55,7 @@ def _with_doubts(summary: Document) -> Document:
 
 
 def _with_guessed_directions(run: Document) -> Document:
-    """Format 1 did not record which imported scores had their direction from their names."""
+    """Mark imported scores' directions as guessed, which format 1 did not record."""
     if "scores" not in run or any("lower_is_better" in word for word in run.get("command", [])):
         return run
     return run | {"guessed_directions": [score["name"] for score in run["scores"]]}
@@ -65,7 +65,7 @@ _STEPS: dict[tuple[Kind, int], Callable[[Document], Document]] = {
     ("run", 1): _with_guessed_directions,
     ("summary", 1): _with_doubts,
 }
-"""By kind and format, what turns a document into the next format. Without one, it is unchanged."""
+"""The function that upgrades each kind of document from each format, where one is needed."""
 
 
 def upgraded(kind: Kind, document: Document, where: object) -> Document:
@@ -85,7 +85,7 @@ def upgraded(kind: Kind, document: Document, where: object) -> Document:
 
 
 def like_begun_records(table: pa.Table, begun: Records) -> pa.Table:
-    """Return new rows for a resumed run. It gets no hashes or properties if it began without."""
+    """Drop the hashes and image properties from new rows if a resumed run began without them."""
     absent = {"width", "height", "brightness", "sharpness"}.difference(begun.names)
     absent |= set() if "hash" in begun else {"hash"}
     return table.select([name for name in table.column_names if name not in absent])

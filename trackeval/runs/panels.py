@@ -16,7 +16,7 @@ Limits = tuple[tuple[float, float], tuple[float, float]]
 
 class _Panel(BaseModel):
     name: str
-    """In lower case with underscores: a tracker's key, and the id of the report's section."""
+    """A tracker's key and the id of the report's section, in lower case with underscores."""
     title: str = ""
     note: str = ""
 
@@ -37,7 +37,7 @@ class Table(_Panel):
         return self
 
     def without_repeats(self) -> "Table":
-        """For the eye: leave out a column that only repeats the names in the first."""
+        """Return the table without any column that only repeats the names in the first."""
 
         def repeats(column: int) -> bool:
             return all(isinstance(r[0], str) and r[column] in (None, r[0]) for r in self.rows)
@@ -58,7 +58,7 @@ class Matrix(_Panel):
     """The row, the column and the count of each cell that is not empty."""
 
     def as_table(self) -> Table:
-        """The commonest disagreements come first."""
+        """List the cells as rows, the commonest disagreements first."""
         cells = sorted(self.cells, key=lambda cell: (cell[0] == cell[1], -cell[2]))
         rows = [[self.names[row], self.names[column], count] for row, column, count in cells]
         return Table(name=self.name, title=self.title, columns=[*self.axes, "count"], rows=rows)
@@ -76,7 +76,7 @@ class Curve(_Panel):
     diagonal: bool = True
     joined: bool = True
     limits: Limits = ((0, 1), (0, 1))
-    """Of the x axis, and of the y axis."""
+    """The range of the x axis, and that of the y axis."""
 
     def as_table(self) -> Table:
         rows = [list(point) for point in self.points]
@@ -95,6 +95,6 @@ def write_panels(folder: Path, panels: Sequence[Panel]) -> None:
 
 
 def read_panels(folder: Path) -> list[Panel] | None:
-    """Return None for a run that has no such file."""
+    """Read a run's panels, or return None if it has no such file."""
     path = folder / PANELS
     return _PanelFile.parse(read_json(path), path).panels if path.is_file() else None

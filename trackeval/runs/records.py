@@ -88,7 +88,7 @@ class Records(Mapping[str, NDArray[Any]]):
 
 
 def _to_numpy(column: pa.Array) -> NDArray[Any]:
-    """Numbers go through DLPack, since `to_numpy` imports pandas: a fifth of a gate's time."""
+    """Convert a column to NumPy. Numbers use DLPack, since `to_numpy` slowly imports pandas."""
     if not column.null_count and pa.types.is_fixed_size_list(column.type):
         values = _to_numpy(column.flatten())
         return values.reshape(len(column), column.type.list_size, *values.shape[1:])
@@ -104,7 +104,7 @@ def _to_numpy(column: pa.Array) -> NDArray[Any]:
 
 
 def to_column(values: Any) -> pa.Array:
-    """An array with several axes gives a vector column, and a list of sequences a ragged one."""
+    """Convert values to a column: of vectors if they have several axes, or ragged for lists."""
     if isinstance(values, np.ndarray) and values.ndim > 1:
         inner = to_column(values.reshape(-1, *values.shape[2:]))
         return pa.FixedSizeListArray.from_arrays(inner, values.shape[1])
@@ -117,7 +117,7 @@ class RecordWriter:
     def __init__(
         self, folder: Path, parts: Mapping[str, str], saved: Callable[[Any], object]
     ) -> None:
-        """Parts other than `parts` are removed. `saved` gets the last mark of each new one."""
+        """Keep `parts` and remove any others. `saved` is called with each new part's mark."""
         self._folder, self._saved = folder / RECORDS, saved
         self._folder.mkdir(exist_ok=True)
         for path in self._folder.glob("*.parquet"):
@@ -162,7 +162,7 @@ class RecordWriter:
 
 
 def joined(tables: list[pa.Table]) -> pa.Table:
-    """A custom task may give whole numbers in one batch and fractions in the next."""
+    """Concatenate batches, widening types, as when whole numbers are followed by fractions."""
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
@@ -206,7 +206,7 @@ def data_digest(records: Records, context: str | None = None) -> str:
 
 
 def _in_order_of_id(records: Records, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """Only the ids are ever held whole. The other columns are fetched in a few passes."""
+    """Yield the rows sorted by id. Only the ids are held whole, to keep memory small."""
     order = _to_numpy(pc.sort_indices(records.column("id"))).view(np.int64)
     size = max(_PART_ROWS, -(-len(order) // _MOST_PASSES))
     for start in range(0, len(order), size):

@@ -71,7 +71,7 @@ class StoredRun:
 
     @cached_property
     def summary(self) -> Summary:
-        """Empty unless the run finished."""
+        """The run's results, which are empty unless it finished."""
         from trackeval.runs.summary import Summary
 
         path = self.path / SUMMARY
@@ -156,7 +156,7 @@ def _read_manifest(folder: Path) -> Manifest:
 
 
 def has_writer(folder: Path) -> bool:
-    """A writer holds the lock while it lives; the system releases it however the writer dies."""
+    """Tell whether a process is writing to the folder, by its lock, which dies with it."""
     from filelock import FileLock, Timeout
 
     try:
@@ -169,7 +169,7 @@ def has_writer(folder: Path) -> bool:
 
 
 def runs_in(folder: Path) -> list[StoredRun]:
-    """The runs that can be read, the oldest first."""
+    """Open the readable runs in a folder, the oldest first."""
     runs = []
     for path in folder.glob(f"[!.]*/{MANIFEST}"):
         with suppress(TrackevalError):

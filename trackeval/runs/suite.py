@@ -23,7 +23,7 @@ _GRAVITY = ("failed", "stopped", "interrupted", "partial", "complete")
 
 
 class StoredSuite:
-    """What a folder or a model version holds, as it stood when it was opened."""
+    """The runs in a folder or on a model version, as they stood when they were opened."""
 
     def __init__(self, path: Path, manifest: SuiteManifest, runs: Sequence[StoredRun]) -> None:
         self.path, self.manifest, self.id = path.absolute(), manifest, manifest.id
@@ -72,14 +72,14 @@ class StoredSuite:
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        """Each set's, as `<set>/<metric>`."""
+        """The final values, in a suite as `<set>/<metric>`."""
         if not self.is_suite:
             return self.first.metrics
         return {f"{s}/{name}": v for s, run in self.sets.items() for name, v in run.metrics.items()}
 
     @property
     def doubts(self) -> list[dict[str, str]]:
-        """Each set's, with its name under `set`."""
+        """The runs' doubts. In a suite, each has its set's name under `set`."""
         if not self.is_suite:
             return self.first.doubts
         return [each | {"set": name} for name, run in self.sets.items() for each in run.doubts]
@@ -116,7 +116,7 @@ class StoredSuite:
 
 
 def suite_status(folder: Path, begun: Sequence[str], sets: int) -> str:
-    """From the statuses of the runs that have been begun, and the number of sets."""
+    """Derive a suite's status from those of its begun runs and the number of its sets."""
     statuses = {*begun, "interrupted"} if len(begun) < sets else set(begun)
     status = next((each for each in _GRAVITY if each in statuses), "running")
     is_running = "running" in statuses or (status == "interrupted" and has_writer(folder))
@@ -146,7 +146,7 @@ def read_suite(path: Path) -> StoredSuite:
 
 
 def suites_in(folder: Path) -> list[StoredSuite]:
-    """The suites that can be read, the oldest first."""
+    """Open the readable suites in a folder, the oldest first."""
     suites = []
     for path in folder.glob(f"[!.]*/{SUITE}"):
         with suppress(TrackevalError):

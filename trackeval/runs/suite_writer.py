@@ -20,7 +20,7 @@ from trackeval.utils.files import home, write_json
 def open_suite(
     out: Path | None, name: str, sets: Sequence[str], *, resume: bool = False
 ) -> Iterator[StoredSuite]:
-    """Holds the folder's lock, by which readers tell a running suite from an interrupted one."""
+    """Create or resume a suite's folder, and hold its lock, which shows that it is running."""
     suite_id, created = new_id()
     path = (out or home() / "runs" / suite_id).absolute()
     if not (resume and (path / SUITE).is_file()):

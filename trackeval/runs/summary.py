@@ -4,12 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from trackeval.predict.documents import JsonModel
-from trackeval.predict.doubts import (
-    Doubt,
-    Remark,
-    doubts_among,
-    texts_of,
-)
+from trackeval.predict.doubts import Doubt, Remark, doubts_among, texts_of
 
 
 class Scores(JsonModel):
@@ -52,7 +47,7 @@ class Summary(Scores):
     format: int = 0
     higher_is_better: dict[str, bool] = {}
     slices: dict[str, dict[str, Scores]] = {}
-    """By column, and then by value."""
+    """The scores of each slice, by column and then by value."""
     doubts: list[Doubt] = []
     warnings: list[str] = []
     """All that the run noticed, the doubts' texts included."""

@@ -1,4 +1,4 @@
-"""`sweep.json`: among how many checkpoints a run was made, for a gate to allow for the choice."""
+"""`sweep.json`: how many checkpoints a run's sweep tried, which a gate must allow for."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def write_sweep_size(folder: Path, size: int) -> None:
 
 
 def sweep_size(folder: Path) -> int:
-    """1 for a run of its own. While a sweep goes on, its state is ahead of the runs' files."""
+    """Count the checkpoints in a run's sweep, even one that is still going. Without one, 1."""
     own, state = folder / _SIZE, folder.resolve().parent / SWEEP_STATE
     recorded = _Size.parse(read_json(own), own).size if own.is_file() else 1
     runs = read_json(state).get("runs", {}) if state.is_file() else {}

@@ -47,7 +47,7 @@ def new_id() -> tuple[str, str]:
 
 
 def is_vacant(out: Path) -> bool:
-    """A folder is no run until it has its manifest; before that, a kill leaves only these."""
+    """Tell whether a run may start here: the folder is empty but for a killed start's files."""
     if not out.is_dir():
         return not out.exists()
     return all(path.name == LOCK or path.match(".*.json.*.tmp") for path in out.iterdir())
@@ -109,7 +109,7 @@ class RunWriter:
     def add_records(
         self, table: pa.Table, step: int | None = None, position: Mapping[str, Any] | None = None
     ) -> None:
-        """`position` is what `--resume` is to start from, if these are the last rows on disk."""
+        """Append records. `position` is where `--resume` starts if they are the last on disk."""
         if step is not None:
             steps = np.full(len(table), step, np.int64)
             table = table.set_column(table.column_names.index("step"), "step", [steps])
@@ -125,7 +125,7 @@ class RunWriter:
                 temporary.write_bytes(content)
 
     def add_step(self, step: int, samples: int, metrics: Mapping[str, float], **more: Any) -> None:
-        """The journal runs ahead of the records, so a resumed run repeats steps that it has."""
+        """Journal a step, unless a resumed run's journal, which is ahead, has it already."""
         if step >= self._journaled:
             self._journal.append("step", step=step, samples=samples, metrics=metrics, **more)
 
@@ -146,7 +146,7 @@ class RunWriter:
         return StoredRecords(self.path, self._records.parts)
 
     def replace_records(self, table: pa.Table, position: Mapping[str, Any]) -> None:
-        """After the last step: the same samples in another order, or with other predictions."""
+        """Rewrite all records after the last step, in another order or with other predictions."""
         images = self.manifest.model_dump(exclude_unset=True, include=_IMAGE_FIELDS)
         self._records.replace(table, {"tally": position, **images})
 
@@ -217,7 +217,7 @@ class RunWriter:
 
 
 class ResumingWriter(RunWriter):
-    """Entering locks the folder and finds its position; nothing changes before `resume`."""
+    """The writer of a resumed run. Entering only locks and reads; `resume` starts writing."""
 
     def __init__(self, folder: Path, manifest: Manifest, mask: Callable[[str], str]) -> None:
         """`manifest` describes this attempt, whose layout and device may differ from the last."""

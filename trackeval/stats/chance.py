@@ -5,9 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.stats.intervals import wilson
 
 FEWEST_SAMPLES = 30

@@ -20,7 +20,7 @@ def _pearson(x: Floats, y: Floats, weights: Floats) -> float:
 
 
 def _spearman(records: Columns) -> Callable[[Floats], float]:
-    """The samples are ranked again for each weighting, and equal ones share their middle rank."""
+    """Prepare Spearman's correlation. Each weighting is ranked anew, and ties share a rank."""
     levels = [np.unique(records[name], return_inverse=True)[1] for name in ("label", "prediction")]
 
     def weighted(weights: Floats) -> float:
@@ -41,7 +41,7 @@ SPEARMAN = _correlation("spearman", ("id", "label", "prediction"), compute=Prepa
 
 
 def scattered(x: Floats, y: Floats) -> tuple[list[tuple[float, float, int]], Limits]:
-    """Points from across the range of x, with the extremes of y; and the limits of all."""
+    """Choose the points of a scatter plot, across x and with y's extremes, and its limits."""
     order = np.lexsort((y, x))
     rows = order[np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int)]
     kept = dict.fromkeys([*rows.tolist(), int(y.argmin()), int(y.argmax())])

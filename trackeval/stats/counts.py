@@ -15,7 +15,7 @@ RATES: dict[str, Callable[[_Sums], Any]] = {
     "precision": lambda sums: sums["hits"] / np.maximum(sums["predicted"], 1),
     "recall": lambda sums: sums["hits"] / np.maximum(sums["labelled"], 1),
 }
-"""0/0 is 0, as in scikit-learn and conlleval."""
+"""Each rate from the summed counts. 0/0 is 0, as in scikit-learn and conlleval."""
 
 
 def of_counts(name: str, finish: Callable[[_Sums], float]) -> Metric:
@@ -23,12 +23,12 @@ def of_counts(name: str, finish: Callable[[_Sums], float]) -> Metric:
 
 
 def micro(name: str, rate: str) -> Metric:
-    """Of all classes' counts together."""
+    """Make the micro average of a rate, from all classes' counts together."""
     return of_counts(name, lambda sums: RATES[rate]({n: sums[n].sum() for n in COUNTS}))
 
 
 def rate_of_each(rate: str, records: Columns, names: Sequence[str]) -> dict[str, Metric]:
-    """For the classes that have samples."""
+    """Make a metric of the rate for each class that has samples."""
     if rate not in RATES:
         raise UsageError(f"per_class takes f1, precision or recall, and not {rate}.")
 
@@ -50,6 +50,6 @@ def class_rows(records: Columns, names: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def mistakes(records: Columns) -> Any:
-    """How many each sample misses and wrongly adds."""
+    """Count what each sample misses and wrongly adds."""
     hits, labelled, predicted = (records[name].sum(1, np.float64) for name in COUNTS)
     return labelled + predicted - 2 * hits

@@ -70,9 +70,9 @@ def wilson(share: float, samples: float) -> list[float]:
 def bootstrap(
     metric: Metric, runs: Sequence[Columns], sampling: Sampling
 ) -> tuple[list[Floats], Sequence[Spread | None]]:
-    """Return each run's draws by row, and its spread if there are groups.
+    """Bootstrap a metric. Return each run's draws of rows, and its spread if there are groups.
 
-    For two runs, both lists end with those of the second less the first.
+    For two runs, both lists end with an entry for the second minus the first.
     """
     kinds, counts, scorers = _by_kind(metric, runs)
 
@@ -97,7 +97,10 @@ def bootstrap(
 def _by_kind(
     metric: Metric, runs: Sequence[Columns]
 ) -> tuple[Rows, Floats, list[Callable[[Floats], float]]]:
-    """Each row's kind, the kinds' counts, and each run's metric as a function of such counts."""
+    """Sort equal rows into kinds, so that a bootstrap need only draw how often each occurs.
+
+    Return each row's kind, the kinds' counts, and each run's metric as a function of the counts.
+    """
     if not isinstance(metric.compute, Prepared):
         rows, kinds, counts = _distinct_rows([run[name] for run in runs for name in metric.columns])
         prepare = metric.of_sums.prepared if metric.of_sums else lambda own: partial(metric, own)
@@ -133,7 +136,7 @@ def _distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[Rows, Rows, Floats]
 
 
 def _sortable(column: NDArray[Any]) -> NDArray[Any]:
-    """Vectors are numbered, and lists told apart by their text."""
+    """Make a column that `np.unique` can sort: vectors become numbers, and lists become text."""
     if column.ndim == 1 and not isinstance(column[0], np.ndarray):
         return column
     if column.ndim > 1:
@@ -150,7 +153,7 @@ def resamples(counts: Floats, draws: int) -> Iterator[Floats]:
 
 
 def _effect(sampling: Sampling, spread: Spread | None) -> float:
-    """The design effect, widened as Student's t is for the number of groups."""
+    """Return the design effect, widened as Student's t is when there are few groups."""
     if spread is None:
         return 1.0
     effect = sampling.effect(spread)

@@ -108,14 +108,14 @@ class Metric:
 
     @property
     def of_sums(self) -> OfSums | None:
-        """What `from_sums` was given, if it made this metric."""
+        """The function of sums, if `from_sums` made this metric."""
         return self.compute if isinstance(self.compute, OfSums) else None
 
     def applies_to(self, records: Columns) -> bool:
         return all(name in records for name in self.columns)
 
     def resolution(self, records: Columns) -> float:
-        """Unless the metric knows better, one sample's share of its range, or of its value."""
+        """Return how far one sample can move the metric: by default, its equal share."""
         if self.coarseness is not None:
             return self.coarseness(records)
         width = self.bounds[1] - self.bounds[0]
@@ -154,7 +154,7 @@ class Metric:
 
 @dataclass(frozen=True, kw_only=True)
 class MetricOnRows(Metric):
-    """A metric that only some samples bear on, as a class's own do on its recall.
+    """A metric that depends on only some samples, as a class's recall does on that class's.
 
     Intervals and bounds are those of the inner metric on those samples.
     """
@@ -204,7 +204,7 @@ class Exponential(Metric):
 
 
 def log_loss(name: str, total: str, count: str, scale: float = 1) -> Metric:
-    """A summed loss over a count, such as of tokens. `scale` turns the sum's unit into its own."""
+    """Make a metric of a summed loss divided by a count, such as of tokens, times `scale`."""
     ratio = OfSums(lambda sums: scale * sums[total] / sums[count], (total, count))
     return Metric(
         name,
@@ -217,5 +217,5 @@ def log_loss(name: str, total: str, count: str, scale: float = 1) -> Metric:
 
 
 def finite(value: float) -> float | None:
-    """JSON has no NaN, so an undefined value is stored as null."""
+    """Return the value, or None if it is NaN or infinite, which JSON cannot hold."""
     return float(value) if math.isfinite(value) else None

@@ -48,7 +48,7 @@ class Difference:
 def paired_difference(
     metric: Metric, baseline: Columns, candidate: Columns, sampling: Sampling = INDEPENDENT
 ) -> Difference:
-    """Both sets of columns hold the same samples in the same order."""
+    """Measure and bound a metric's change. Both runs have the same samples in the same order."""
     if isinstance(metric, MetricOnRows):
         rows = metric.rows(baseline, candidate)
         sides = metric.subset(baseline, rows), metric.subset(candidate, rows)
@@ -79,7 +79,7 @@ def paired_difference(
 
 
 def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling) -> Difference:
-    """Of a mean, from each sample's value in the two runs."""
+    """Measure and bound the change of a mean, from each sample's value in the two runs."""
     samples, effect = len(old), 1.0
     if sampling.groups is not None:
         change, *runs = map(sampling.spread, (new - old, old, new))
@@ -125,7 +125,7 @@ def _of_exponent(before: float, bounds: Callable[[float], Bounds], confidence: f
 
 
 def _is_same_model(metric: Metric, columns: Sequence[tuple[Floats, Floats]]) -> bool:
-    """Whether measurements that could take any value agree on every sample, apart from rounding.
+    """Tell whether two runs' real-valued outputs agree on every sample, apart from rounding.
 
     Two different models never do that, so no unseen sample need be feared. Grades, counts and
     shares do agree by chance, and are no such evidence.
@@ -181,7 +181,7 @@ def _mean(differences: Floats, reach: float, effect: float) -> partial[Bounds]:
 def bootstrap_bounds(
     draws: Floats, measured: float, unseen: float, bias: float, effect: float
 ) -> Callable[[float], Bounds]:
-    """A paired bootstrap's spread, plus an exponential term for what one more sample could do."""
+    """Bound a change by a paired bootstrap's spread, plus what one unseen sample could do."""
     if np.isfinite(draws).mean() < 0.95 or not math.isfinite(unseen):
         return unbounded
     variance = effect * float(np.var(draws[np.isfinite(draws)], ddof=1)) + unseen**2
@@ -198,7 +198,7 @@ def _between(
 
 
 def _quantile(mean: float, variance: float, third: float, z: float) -> float:
-    """Of the gamma distribution with these cumulants, by Wilson and Hilferty's approximation."""
+    """Return a quantile of the gamma distribution with these cumulants (Wilson and Hilferty)."""
     deviation = math.sqrt(variance)
     skew = third / deviation**3 if deviation**3 else 0
     if abs(skew) > 1e-6:

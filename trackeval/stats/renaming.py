@@ -29,7 +29,7 @@ class Renaming(NamedTuple):
 
 
 def find_renaming(label: Indices, prediction: Indices, size: int) -> Renaming | None:
-    """Return a better order only on evidence that a sound model would not give."""
+    """Find an order of the classes that fits clearly better, or return None."""
     if len(label) < FEWEST_SAMPLES:
         return None
     cells = np.sort(prediction * size + label)  # Sorted, so that the rows' order has no say.
@@ -44,9 +44,10 @@ def find_renaming(label: Indices, prediction: Indices, size: int) -> Renaming | 
 
 
 def _held_out_accuracy(cells: Indices, size: int) -> float | None:
-    """Score each half by the other half's order, since some order always fits noise.
+    """Estimate the accuracy in the best order of classes, or return None if it gains little.
 
-    None unless that gains much.
+    Each half of the samples is scored in the other half's order, since some order always fits
+    noise.
     """
     prediction, label = np.divmod(np.random.default_rng(0).permutation(cells), size)
     before = label == prediction

@@ -1,7 +1,8 @@
-"""Rows that were drawn together, such as a video's frames, tell less than as many drawn alone.
+"""Allowing for samples that come in groups, such as a video's frames.
 
-How much less is their design effect: n such rows count like n / effect independent ones. Every
-interval and bound takes that count. `benchmarks/gate_in_use.py` simulates the result.
+They tell less than as many independent ones. How much less is their design effect: n such rows
+count like n / effect independent ones. Every interval and bound takes that count.
+`benchmarks/gate_in_use.py` simulates the result.
 """
 
 import math
@@ -30,11 +31,12 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampling:
-    """Each row's group, numbered from 0 without gaps; None if every row was drawn alone."""
+    """How rows are grouped. `groups` numbers them from 0 without gaps, or is None if they
+    are not."""
 
     groups: Rows | None = None
     least_correlation: float = 0
-    """Of differences within a group, where other rows than these have shown one."""
+    """A floor for the differences' correlation within groups, measured on other rows."""
 
     @classmethod
     def of(cls, labels: Rows) -> "Sampling":
@@ -69,7 +71,7 @@ class Sampling:
         return float(variances.sum() ** 2 / (variances @ variances)) - 1
 
     def spread(self, values: Floats) -> Spread:
-        """Of the values' sum. Bell and McCaffrey's correction allows for the estimated mean."""
+        """Estimate the variance of the values' sum, with Bell and McCaffrey's correction."""
         assert self.groups is not None
         rows, centred = len(values), values - values.mean()
         squares, totals = centred * centred, np.bincount(self.groups, centred)
@@ -97,17 +99,18 @@ class Sampling:
             yield (drawn[:width] + together).astype(np.float64)
 
     def effect(self, spread: Spread) -> float:
-        """The design effect of one run's metric. With little to go by, it nears the largest."""
+        """Estimate the design effect of one run's metric. On little data it nears the largest."""
         if self.count == 1 or not spread.by_row > 0 or math.isnan(spread.by_group):
             return self.largest_effect
         pooled = spread.by_group + self.largest_effect * spread.step
         return max(1.0, pooled / (spread.by_row + spread.step))
 
     def paired_effect(self, change: Spread, runs: Sequence[Spread]) -> float:
-        """The design effect of a difference, taken on the safe side.
+        """Estimate the design effect of a difference between two runs, erring on the high side.
 
-        Few groups may hide their spread, so it is taken at an upper bound, and one more group is
-        supposed in which as many rows change together as are alike in the runs' own values.
+        With few groups, the variance between them may come out too low, so its upper bound is used.
+        One imaginary group is added too, in which some rows change together: the more of them, the
+        more alike each run's own values are within groups.
         """
         own = max(map(self.effect, runs))
         together = 1 + (self.largest_effect - 1) * math.sqrt(self.correlation(own))
@@ -120,9 +123,9 @@ class Sampling:
         return max(known, measured, min(self.largest_effect, upper))
 
     def part(self, rows: Rows, changes: Floats) -> "Sampling":
-        """Return the subset, with the correlation that all the rows' `changes` show.
+        """Return the grouping of a searched slice, with the correlation that all rows show.
 
-        A search finds the very slices whose few groups happen to agree, and so hide their spread.
+        A search favours the slices whose few groups happen to agree, so their own would be too low.
         """
         if self.groups is None or not (spread := self.spread(changes)).by_row > 0:
             return self.subset(rows)
@@ -130,7 +133,7 @@ class Sampling:
         return replace(self.subset(rows), least_correlation=least)
 
     def unseen_rows(self, effect: float) -> float:
-        """How many rows the one more sample that a bound allows for stands for."""
+        """Return how many rows stand behind the one unseen sample that a bound allows for."""
         return effect
 
 
@@ -138,6 +141,6 @@ INDEPENDENT = Sampling()
 
 
 def _inflation(freedom: float) -> float:
-    """From a variance to its upper bound, with Wilson and Hilferty's quantile of chi-square."""
+    """Return the factor from a variance to its upper bound, by Wilson and Hilferty's formula."""
     variance = 2 / (9 * max(freedom, 1))
     return float(1 / max(1 - variance - _VARIANCE_Z * math.sqrt(variance), 0.05) ** 3)

@@ -12,7 +12,7 @@ import numpy as np
 from trackeval.stats.metric import Floats
 
 _STAKES = np.array([0.8, 0.6, 0.45, 0.35, 0.25, 0.12, 0.04])
-"""Shares of the capital. An equal part of it is played at each, so that none need be chosen."""
+"""The shares of the capital to bet. It is split equally among them, so none is chosen."""
 
 
 class MeanBelow:
@@ -24,7 +24,7 @@ class MeanBelow:
         self._capital = np.zeros(len(_STAKES))  # Logarithms.
 
     def add(self, values: Floats) -> bool:
-        """Take the next values, and return whether it was proven at any of them."""
+        """Take the next values, and return whether the mean is now proven below the limit."""
         needed = self._needed - (np.cumsum(values) - values)
         expected = needed / (self._left - np.arange(len(values)))
         self._left, self._needed = self._left - len(values), self._needed - values.sum()

@@ -1,6 +1,6 @@
-"""Samples that follow each other, such as the windows of one text, are alike for a stretch.
+"""Allowing for neighbouring samples that are alike, such as the windows of one text.
 
-They are cut into blocks that are several such stretches long, and the blocks count as groups.
+They are cut into blocks several times as long as the likeness lasts, which count as groups.
 """
 
 import math

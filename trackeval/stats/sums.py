@@ -38,7 +38,7 @@ class OfSums:
         return lambda weights: self.value({n: each @ weights for n, each in columns.items()})
 
     def value(self, sums: Mapping[str, Any]) -> float:
-        """`finish` gets NumPy's numbers, so that 0/0 is NaN and not an error."""
+        """Compute the metric from its sums, as NumPy numbers so that 0/0 gives NaN."""
         with np.errstate(all="ignore"):
             return float(self.finish({name: np.float64(each) for name, each in sums.items()}))
 

@@ -39,7 +39,7 @@ class RatesByScore(NamedTuple):
 def fit(
     chances: Floats, is_positive: NDArray[np.bool_], rate: str, target: float
 ) -> tuple[float, str | None]:
-    """Return the threshold, and a warning if none reaches the target.
+    """Fit the threshold for a rate. Return it, and a warning if none reaches the target.
 
     It is the lowest that keeps to an `fpr` or a `precision`, and the highest that has a `recall`.
     """
@@ -63,7 +63,7 @@ def fit(
 
 
 def _just_below(chances: Floats, index: int) -> float:
-    """A sample that lay on the threshold might be served the other answer."""
+    """Return a threshold just below a score, so that rounding cannot flip that sample."""
     chance = float(chances[index])
     following = float(chances[index + 1]) if index + 1 < len(chances) else 0.0
     if not 0 < chance < 1:

@@ -59,7 +59,7 @@ def _slice_scores(
     groups: Mapping[str, NDArray[np.intp]],
     sampling: Sampling,
 ) -> dict[str, Scores]:
-    """A bootstrap for every slice would take long, so only sums get one, and not for very many."""
+    """Score each slice. Since bootstraps are slow, only means and sums get intervals."""
     few = len(groups) <= _MOST_RESAMPLED_SLICES
     with_intervals = [metric for metric in metrics if _is_mean(metric) or (metric.of_sums and few)]
     names = {name for metric in metrics for name in metric.columns}

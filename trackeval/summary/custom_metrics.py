@@ -83,7 +83,7 @@ def stored_mean(name: str, definition: MetricDefinition) -> Metric:
 
 
 def bootstrap_draws(metric: Metric, records: Records) -> Draws:
-    """The weights go to the samples in the order of their ids, so they are alike in every run."""
+    """Draw a metric's bootstrap values. Weights go by sorted id, so that runs can be paired."""
     columns = metric.subset(records, np.argsort(records["id"]))
     checksum, values = 0, []
     for weights in resamples(np.ones(records.rows), DRAWS):
@@ -116,7 +116,7 @@ def with_values(table: pa.Table, metrics: Sequence[Metric]) -> pa.Table:
 
 
 def check_weighting(metric: Metric, records: Columns) -> None:
-    """A metric that ignores its weights would get intervals of no width, and pass any gate."""
+    """Refuse a metric that ignores its weights, whose intervals would have no width."""
     if metric.compute is None or metric.of_sums or (samples := len(records[metric.columns[0]])) < 2:
         return
     weights = (np.arange(samples) % 2).astype(np.float64)

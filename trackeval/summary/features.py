@@ -60,12 +60,12 @@ def by_range(name: str, values: Floats, count: int) -> Feature:
 
 
 def _array(numbers: pa.Array) -> NDArray[Any]:
-    """Through DLPack, since `to_numpy` imports pandas."""
+    """Convert numbers to NumPy through DLPack, since `to_numpy` imports pandas."""
     return np.from_dlpack(numbers)
 
 
 def _written(values: Floats, others: Floats) -> list[str]:
-    """With the fewest digits that tell all the ranges' ends apart."""
+    """Format the ranges' ends with the fewest digits that tell them all apart."""
     every = np.union1d(values, others)
     if (every == every.round()).all():
         return [f"{value:.0f}" for value in values]

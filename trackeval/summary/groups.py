@@ -102,7 +102,7 @@ def _cells(records: Records, column: str) -> pa.Array:
 
 
 def _id_prefixes(records: Records, columns: Iterable[Rows]) -> dict[str, Rows]:
-    """Nothing, if the prefixes only repeat a column, or the label as a class's folder does."""
+    """Offer the ids' prefixes as a grouping, unless they only repeat a column or the label."""
     prefixes = _cells(records, "id")
     if len(prefixes.unique()) < _MANY_VALUES or (codes := _codes(prefixes)) is None:
         return {}
@@ -139,7 +139,7 @@ def _composed(column: pa.Array) -> pa.Array:
 
 
 def _follows_label(records: Records, codes: Rows) -> bool:
-    """Such as a class's title, or its family."""
+    """Tell whether a column depends only on the label, as a class's title or family does."""
     if "label_name" not in records or (labels := _codes(records.column("label_name"))) is None:
         return False
     are_classes = len(np.unique(labels)) * _MANY_VALUES <= len(labels)  # And not measurements.
@@ -159,7 +159,7 @@ def _measured_effect(sampling: Sampling, values: Floats) -> float:
 
 
 def _correlation_z(codes: Rows, values: Floats) -> float:
-    """The sum of products within groups, against its spread if the signs were random."""
+    """Measure in standard deviations how much more alike than chance a group's values are."""
     centred = values - values.mean()
     totals, squares, fourths = (np.bincount(codes, centred**power) for power in (1, 2, 4))
     variance = 2 * (squares**2 - fourths).sum()

@@ -8,10 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError, suggestion
-from trackeval.predict.doubts import (
-    Doubt,
-    Remark,
-)
+from trackeval.predict.doubts import Doubt, Remark
 from trackeval.predict.text_files import composed
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel
@@ -87,7 +84,7 @@ class Scoring:
         return np.where(known, score.max(initial=-np.inf, where=known) - score, 0)
 
     def badness(self, records: Columns) -> Floats:
-        """By which `show --worst` ranks all samples, the right ones too."""
+        """The key by which `show --worst` ranks all samples, including the right ones."""
         return self.severity(records)
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
@@ -132,7 +129,7 @@ class Scoring:
         return []
 
     def curves(self, records: Columns) -> list[Curve]:
-        """Those of the panels beside which a report draws the baseline's."""
+        """The curves that a report draws together with the baseline's."""
         return []
 
     def misreading(self, records: Records) -> str | None:
@@ -219,7 +216,7 @@ class Scoring:
 
     @property
     def headline(self) -> Metric | None:
-        """None if each of the run's metrics needs the user's code."""
+        """The metric that leads reports, or None if all of them need the user's code."""
         return next(iter([*self.metrics(), *self.stored_means]), None)
 
     def known_metric(self, name: str) -> Metric | None:
@@ -235,7 +232,7 @@ def equal_rows(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def find_metric(scoring: Scoring, name: str, also: Sequence[str] = ()) -> Metric:
-    """`name` is the user's own word, so it may be a reference to their code."""
+    """Look up a metric that the user named, which may be a reference to their code."""
     if is_code_reference(name):
         return load_metric(name, scoring.metric_of)
     if metric := scoring.known_metric(name):
@@ -249,7 +246,7 @@ def find_metric(scoring: Scoring, name: str, also: Sequence[str] = ()) -> Metric
 def choose_metrics(
     scoring: Scoring, names: Sequence[str] | None, given: Sequence[Metric] = ()
 ) -> tuple[list[Metric], list[Metric]]:
-    """Return the metrics to summarize and the custom ones, which it defines in the manifest."""
+    """Return the metrics to summarize and the custom ones, which are added to the manifest."""
     own = filter(is_code_reference, names or ())
     loaded = {name: load_metric(name, scoring.metric_of) for name in own}
     custom = list({id(metric): metric for metric in (*given, *loaded.values())}.values())

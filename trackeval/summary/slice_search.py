@@ -85,7 +85,7 @@ class SliceSearch:
     def suspects(
         self, gains: Floats, margin: Callable[[list[str]], float], least_z: float, most: int
     ) -> Iterator[Slice]:
-        """Yield the slices whose mean gain lies furthest below minus their columns' margin.
+        """Yield the slices whose mean gain falls furthest below what their margin allows.
 
         The distance is in standard errors, as if the rows were independent, and so proves nothing.
         """

@@ -47,7 +47,7 @@ def slices_of(records: Records, column: str) -> dict[str, NDArray[np.intp]]:
 
 
 def slices_in_ranges(records: Records, column: str) -> dict[str, NDArray[np.intp]]:
-    """As `slices_of`, but measurements, of which few are equal, make ten ranges."""
+    """Return the rows of each value, or of ten ranges if the column holds measurements."""
     numbers = None if column == "label_name" else as_numbers(records.column(column))
     known = np.empty(0) if numbers is None else numbers[np.isfinite(numbers)]
     has_many = len(np.unique(known)) > (_MANY if (known % 1).any() else max(_MANY, len(known) / 3))

@@ -84,7 +84,7 @@ class ClassScores(NamedTuple):
     """One metric for each class, under the names that `Answers` gives the classes."""
 
     metric: str
-    """Higher is better."""
+    """The metric's name. Higher values must be better."""
     unit: str
     """What a class's size is counted in."""
     classes: Mapping[str, tuple[int, float | None]]

@@ -170,7 +170,7 @@ class Delivery:
         return lacking
 
     def _progress(self, uploader: _UploaderProcess, in_steps: bool) -> tuple[int, int]:
-        """The runs that have arrived whole, and perhaps the steps and files of the next."""
+        """Count the runs that have arrived, and with `in_steps` the next one's steps and files."""
         done = uploader.delivered
         states = [uploader.destination.state(folder) for folder in self._folders[: done + 1]]
         accepted = states[-1].cursor + states[-1].files

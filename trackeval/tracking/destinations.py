@@ -25,9 +25,9 @@ class Destination:
 
     tracker: str
     settings: dict[str, Any]
-    """Ready to use, so it may hold credentials."""
+    """The settings ready for use, which may hold credentials."""
     stored: dict[str, Any]
-    """As written, without credentials."""
+    """The settings as they were written, without credentials."""
 
     @property
     def key(self) -> str:

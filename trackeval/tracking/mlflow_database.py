@@ -71,7 +71,7 @@ def _revisions() -> list[str]:
 
 
 def _build(path: Path, *, upgrade: bool) -> None:
-    """Migrate a draft, and copy it in one transaction: a half-migrated database is lost."""
+    """Create or upgrade the database as a draft, and copy it into place in one transaction."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # MLflow keeps it open.
         draft = Path(folder, path.name)
         if upgrade:

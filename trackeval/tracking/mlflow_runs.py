@@ -12,7 +12,7 @@ from trackeval.tracking.base import Labels
 
 
 def find_run(client: Any, experiment: str, our_id: str) -> str | None:
-    """Search by our own id, since a run may exist whose creation seemed to fail."""
+    """Find a run by trackeval's id. It may exist even if its creation seemed to fail."""
     query = f"tags.`trackeval.id` = '{our_id}'"
     found = client.search_runs([experiment], query, order_by=["attributes.run_id"])
     return str(found[0].info.run_id) if found else None
@@ -29,7 +29,7 @@ def open_parent(client: Any, experiment: str, run: StoredRun, labels: Labels) ->
 
 
 def update_parent(client: Any, parent: str, run: StoredRun, ended: int) -> None:
-    """Give it the set's finals, as `<set>/<metric>`. It is finished once it has every set's."""
+    """Log a set's results to the suite's parent run, which finishes once it has every set's."""
     place = run.manifest.suite
     assert place is not None
     finals = [Metric(f"{place.set}/{k}", v, ended, 0) for k, v in payloads.finals(run).items()]

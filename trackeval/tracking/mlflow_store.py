@@ -24,20 +24,20 @@ ENVIRONMENT = {
 
 
 def bounded_requests() -> AbstractContextManager[None]:
-    """Apply our defaults in this process for a while. No uploader retries here, so MLflow may."""
+    """Apply our timeouts to MLflow within the block, with two retries for each request."""
     defaults = ENVIRONMENT | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
     return environment(**{k: value for k, value in defaults.items() if k not in os.environ})
 
 
 def patient_transfers() -> AbstractContextManager[None]:
-    """A server that proxies artifacts answers only once it has passed the whole file on."""
+    """Allow long transfers in the block: a proxying server answers only when it has all."""
     is_ours = os.environ.get(_TIMEOUT, _REQUEST_SECONDS) == _REQUEST_SECONDS
     return environment(**{_TIMEOUT: _TRANSFER_SECONDS}) if is_ours else nullcontext()
 
 
 @contextmanager
 def process_wide(uri: str) -> Iterator[None]:
-    """Parts of MLflow look a logged model up through the process-wide address, not the client's."""
+    """Set MLflow's global tracking address in the block, since some lookups use no other."""
     import mlflow
 
     former = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
@@ -56,7 +56,7 @@ def is_database(uri: str) -> bool:
 
 
 def is_databricks(uri: str) -> bool:
-    """A workspace's tracking store, or its legacy registry."""
+    """Tell whether this is a Databricks workspace's tracking store or legacy registry."""
     return uri.partition(":")[0] == "databricks"
 
 
@@ -65,13 +65,13 @@ def is_unity_catalog(uri: str) -> bool:
 
 
 def run_link(uri: str, experiment: str, run_id: str) -> str:
-    """Without a server, the address within whichever interface shows the store."""
+    """Link to a run's page. Without a server, the link is relative to MLflow's interface."""
     server = f"{without_credentials(uri)}/" if uri.startswith("http") else ""
     return f"{server}#/experiments/{experiment}/runs/{run_id}"
 
 
 def unless_absent(get: Callable[..., Any], *identifier: str | None) -> Any:
-    """Return None if the store says that the thing does not exist. Any other error is raised."""
+    """Call `get`, and return None if the store says that the thing does not exist."""
     from mlflow.exceptions import MlflowException
 
     try:
@@ -111,7 +111,7 @@ def connect(uri: str, registry_uri: str | None = None) -> Any:
 
 
 def experiment_name(uri: str, name: str) -> str:
-    """Databricks takes only paths in the workspace."""
+    """Return the experiment's name in the store. On Databricks it must be a path."""
     return f"/Shared/{name}" if is_databricks(uri) and not name.startswith("/") else name
 
 

@@ -161,7 +161,7 @@ class MlflowTracker:
 
 
 def dataset_of(run: StoredRun) -> Any:
-    """MLflow allows 36 characters for a digest."""
+    """Describe a run's data for MLflow, whose digests have at most 36 characters."""
     data = run.manifest.data
     name, source = Path(data.source).name[:200] or "data", json.dumps({"uri": data.source[:1000]})
     dataset = Dataset(name, str(data.digest)[3:35], "local", source)

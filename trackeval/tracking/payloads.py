@@ -18,7 +18,7 @@ def step_values(step: Event) -> dict[str, float]:
 
 
 def finals(run: StoredRun) -> dict[str, float]:
-    """Undefined metrics are left out: a tracker would show them as 0 or as a huge number."""
+    """Return the final metrics, without undefined ones, which a tracker would show as numbers."""
     if not run.finished:
         return {}
     defined = {name: value for name, value in run.metrics.items() if value is not None}
@@ -49,7 +49,7 @@ def outcome(run: StoredRun) -> dict[str, str]:
 
 
 def description(run: StoredRun) -> str:
-    """A list, because MLflow draws a Markdown table with no space between its cells."""
+    """Describe the results as a list, since MLflow draws Markdown tables without any spacing."""
     source = markdown.escape(run.manifest.data.source)
     lines = [f"On {run.samples:,} samples of {source} ({run.status}), with 95% intervals:", ""]
     for name, value in run.metrics.items():

@@ -33,7 +33,7 @@ class TrackingSession:
         return self.delivery.trackers
 
     def check(self) -> None:
-        """The uploaders answer only once, so later calls do nothing."""
+        """Warn of trackers that cannot be reached. Only the first call does anything."""
         problems = {} if self._checked else self.delivery.check(_CONTACT_SECONDS)
         self._checked = True
         for tracker, problem in problems.items():
@@ -71,7 +71,7 @@ class TrackingSession:
 
 @contextmanager
 def tracking(config: ResolvedConfig[Pipeline], progress: Progress) -> Iterator[TrackingSession]:
-    """Leaving the block waits for the trackers, however it ends."""
+    """Start the pipeline's trackers, and wait for them when the block ends, however it does."""
     pipeline, timeout = config.settings, config.settings.track.timeout
     with Delivery(
         destinations(pipeline.track, pipeline.name, config.references), timeout

@@ -91,7 +91,7 @@ def _try_earlier(run: StoredRun, state: SyncState, track: Track) -> None:
 
 
 def _inherit(track: Track, latest: dict[str, SyncState], run: StoredRun) -> Track:
-    """A new address keeps the run's experiment, and `mode=online` keeps its project."""
+    """Fill in what the overrides leave out, such as the experiment, from the last delivery."""
     filled = {}
     for name in ("mlflow", "wandb"):
         if section := getattr(track, name):

@@ -1,4 +1,4 @@
-"""Finals for the run that a trainer has open: the one delivery that is not from the journal."""
+"""Logging results to the run that a training script has open, without the journal."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ Logger = Callable[[str, Mapping[str, float], int | None], None]
 
 
 def open_runs() -> dict[str, Logger]:
-    """A tracker that the process has not imported has no open run, so none is imported here."""
+    """Find the process's open tracker runs, without importing any tracker."""
     found: dict[str, Logger] = {}
     if (mlflow := sys.modules.get("mlflow")) and mlflow.active_run():
         found["mlflow"] = partial(_to_mlflow, mlflow)

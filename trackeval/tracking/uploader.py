@@ -106,7 +106,7 @@ class Uploader:
         return StoredRun(self._folder).status == "running"
 
     def _wait_while_running(self, seconds: float) -> None:
-        """A run that ends replaces its manifest. One that is killed shows after the wait."""
+        """Sleep for so long, or until the manifest shows that the run has ended."""
         until, manifest = time.monotonic() + seconds, self._folder / MANIFEST
         seen = None
         while time.monotonic() < until:
@@ -163,7 +163,7 @@ def _answer(answers: TextIO, stage: str, problem: str | None = None, fatal: bool
 
 
 def _take_orders(orders: queue.Queue[str], timeout: float) -> None:
-    """If the parent is killed, deliver what there is, but do not stay for ever."""
+    """Queue the parent's orders. Once it is gone, allow `timeout` to deliver, then exit."""
     for line in sys.stdin:
         orders.put(line)
     orders.put("")

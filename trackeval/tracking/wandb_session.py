@@ -11,7 +11,7 @@ _FINISH_SECONDS = 25
 
 
 def is_offline(mode: str | None = None) -> bool:
-    """`wandb offline` and WANDB_MODE count where the pipeline names no mode."""
+    """Tell whether W&B is offline, by the given mode or else by its own settings."""
     return (mode or wandb.setup().settings.mode) in ("offline", "dryrun", "disabled")
 
 

@@ -30,7 +30,7 @@ def is_installed(file: Path) -> bool:
 
 
 def requirements(packages: set[str]) -> list[str]:
-    """Pin the packages' distributions. One that is absent must be optional, since the model ran."""
+    """Pin the installed distributions of these packages. Absent ones must be optional."""
     names, others = packages & _USUAL, packages - _USUAL - {"trackeval"}
     known = metadata.packages_distributions() if others else {}
     for package in others:  # A distribution that lists no files is known by its name alone.

@@ -76,7 +76,7 @@ def import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
 
 
 def _is_own_name(folder: Path) -> bool:
-    """A folder that is called `torch` is not what `import torch.nn` means."""
+    """Tell whether importing the folder's name finds this folder, and no library."""
     if not folder.name.isidentifier():
         return False
     found = PathFinder.find_spec(folder.name, [each for each in sys.path if each not in _searched])

@@ -33,7 +33,7 @@ def samples_folder() -> Path:
 
 
 def _folder_in(variable: str, usual: Path) -> Path:
-    """No shell has expanded the `~` of a workflow's or a Dockerfile's variable."""
+    """Return the folder that a variable names, with `~` expanded, or else the usual one."""
     return Path(os.path.expanduser(os.environ.get(variable) or usual)).absolute()  # noqa: PTH111
 
 
@@ -121,7 +121,7 @@ def cached(
 
 
 def downloads() -> list[Path]:
-    """The one that was used longest ago first."""
+    """List the cached downloads, the least recently used first."""
     return sorted((cache_root() / "content").glob("[!.]*"), key=lambda each: each.stat().st_mtime)
 
 
@@ -130,7 +130,7 @@ def folder_bytes(folder: Path) -> int:
 
 
 def discard(folder: Path) -> None:
-    """Whatever is left of it no longer has its name's hash, so it is never used."""
+    """Remove a download. If that is cut short, what is left fails its hash and is not used."""
     with FileLock(folder.parent / ".lock"):
         shutil.rmtree(folder, ignore_errors=True)
 

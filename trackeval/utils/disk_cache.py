@@ -39,7 +39,7 @@ class StoredEntry(NamedTuple):
 
 
 class DiskCache:
-    """One file for each entry: a checksum, then the arrays as safetensors."""
+    """The cache's folder. Each entry is one file: a checksum, then the arrays as safetensors."""
 
     def __init__(self, folder: Path, limit: float) -> None:
         self._folder, self._limit = folder, limit
@@ -48,12 +48,12 @@ class DiskCache:
 
     @classmethod
     def open(cls) -> "DiskCache | None":
-        """The user's own, for one run; None if it is switched off."""
+        """Open the user's cache for one run, or return None if it is switched off."""
         limit = limit_in_bytes("TRACKEVAL_SAMPLE_CACHE_GB", _LIMIT_GB)
         return cls(samples_folder(), limit) if limit else None
 
     def get_or_make(self, key: object, make: Callable[[], Arrays]) -> Arrays:
-        """`key` is JSON, and must change whenever the arrays would."""
+        """Return the cached arrays, or make and store them. `key` is JSON that determines them."""
         path = self._path(key)
         if (arrays := _read(path)) is None:
             self._write(path, arrays := make())
@@ -64,7 +64,7 @@ class DiskCache:
         return self._folder / name[:2] / f"{name}.entry"
 
     def _write(self, path: Path, arrays: Arrays) -> None:
-        """Nothing is synced: the checksum shows an entry that a power cut has spoilt."""
+        """Store an entry if there is room. It is not synced, since its checksum shows damage."""
         if self._is_full:
             return
         content = safetensors.numpy.save({n: np.asarray(x, order="C") for n, x in arrays.items()})
@@ -114,7 +114,7 @@ class DiskCache:
 
 
 def stored_entries(folder: Path) -> list[StoredEntry]:
-    """With the drafts that killed runs have left, and without anything else in the folder."""
+    """List the cache's entries, including the drafts that killed runs have left."""
     entries = []
     for path in (path for path in folder.glob("??/*") if _ENTRY.fullmatch(path.name)):
         with suppress(OSError):  # Another run has just removed it.
@@ -137,5 +137,5 @@ def _read(path: Path) -> Arrays | None:
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    """It covers the name too, so that one entry cannot pass for another."""
+    """Checksum an entry with its name, so that one entry cannot pass for another."""
     return zlib.crc32(content, zlib.crc32(path.name.encode())).to_bytes(4)

@@ -63,6 +63,6 @@ def natural_key(text: str) -> list[Any]:
 
 
 def short_path(path: str | Path) -> str:
-    """From the working directory, if it lies below. An address stays as it is."""
+    """Shorten a path within the working directory to a relative one. Others stay as they are."""
     inside = Path(path).is_relative_to(Path.cwd())
     return str(Path(path).relative_to(Path.cwd()) if inside else path)

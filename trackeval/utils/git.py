@@ -7,7 +7,7 @@ from pathlib import Path
 def ask_git(
     *arguments: str, folder: Path | None = None, timeout: float | None = None
 ) -> str | None:
-    """Return None if git is absent, fails or is too slow."""
+    """Return git's output, or None if git is absent, fails or is too slow."""
     try:
         done = subprocess.run(
             ["git", *arguments], cwd=folder, capture_output=True, text=True, timeout=timeout

@@ -13,7 +13,7 @@ def number(value: float | None, *, signed: bool = False) -> str:
 
 
 def cell(value: object) -> str:
-    """Any value of a table."""
+    """Format any value for a table."""
     if isinstance(value, float | None):
         return number(value)
     return f"{value:,}" if type(value) is int else str(value)

@@ -123,7 +123,7 @@ def _by_form(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _by_name(file: str, text: str) -> Iterator[tuple[int, str]]:
-    """In Python a bare word is a variable; in a file of settings it is the value itself."""
+    """Find secrets by the names that they are assigned to. In code, only quoted ones count."""
     is_code = file.endswith((".py", ".ipynb", ".md"))
     for pattern in _IN_ANY_FILE if is_code else _IN_ANY_FILE + _IN_SETTINGS:
         for found in re.finditer(pattern, text):

@@ -49,7 +49,7 @@ def _without_query_secrets(uri: str) -> str:
 
 
 def _secrets_of(address: str) -> list[str]:
-    """As written and as decoded, the longest first."""
+    """List an address's secrets, as written and as decoded, the longest first."""
     user, _, password = login_of(address)[:-1].partition(":")
     found = [password or user, *(value for _, value in _QUERY_SECRET.findall(address))]
     for _, settings in _ODBC.findall(address):

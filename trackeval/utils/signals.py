@@ -5,7 +5,7 @@ from typing import Any
 
 
 def interrupt_once(*kinds: signal.Signals) -> None:
-    """Schedulers and launchers repeat their SIGTERM, which must not cut the saving short."""
+    """Make the first of these signals a KeyboardInterrupt, and ignore repeats while saving."""
 
     def interrupt(*_: Any) -> None:
         for kind in kinds:

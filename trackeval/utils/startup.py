@@ -8,12 +8,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 def collect_rarely() -> None:
-    """Importing torch or MLflow makes a million objects, each to be searched many times."""
+    """Collect garbage less often, since importing torch or MLflow makes a million objects."""
     gc.set_threshold(50_000, 20, 20)
 
 
 def keep_freed_memory() -> None:
-    """glibc would hand each layer's output back to the system, and fault it in for the next."""
+    """Have glibc keep freed memory, or each layer's output would cost new page faults."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -7,7 +7,7 @@ POLL_SECONDS = 0.01
 
 
 def wait_for(condition: Callable[[], bool], seconds: float) -> bool:
-    """Return whether it came true in time."""
+    """Poll until the condition holds, and return whether it did so in time."""
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)

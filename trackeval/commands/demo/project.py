@@ -62,7 +62,7 @@ def train_models(folder: Path) -> None:
 
 
 def _trained(inputs: Any, targets: Any) -> dict[str, Any]:
-    """By plain gradient descent: torch.optim takes seconds to import."""
+    """Train the network by plain gradient descent, since torch.optim takes seconds to import."""
     import torch
 
     from trackeval.commands.demo.net import build

@@ -13,9 +13,7 @@ from trackeval.errors import TrackevalError, brief
 from trackeval.gating.equal_models import EqualModels
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.pairing import Pair
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Summary
@@ -29,9 +27,10 @@ _FEWEST_SAMPLES = 20
 
 
 def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> EqualModels | None:
-    """None if there is no headline metric, or if a fair sample would take too long.
+    """Score the model on a random part of the data, as the basis of a policy's margins.
 
-    The run that it holds has the declared group, or else a column that looks like one.
+    Return None if there is no headline metric, or if a fair sample would take too long. Rows are
+    grouped by the declared column, or else by one that looks like a group.
     """
     scoring, data = scoring_for(evaluation.manifest), evaluation.data
     metric = scoring.headline
@@ -56,7 +55,7 @@ def measure(evaluation: Evaluation, group: ProcessGroup, progress: Progress) -> 
 
 
 def _check_doubts(doubts: list[Doubt]) -> None:
-    """A pipeline with the classes in the wrong order would make every later score wrong."""
+    """Warn of the doubts, but refuse a wrong order of classes, which would spoil every score."""
     for doubt in doubts:
         if doubt.name == "class-order":
             raise TrackevalError(f"Nothing was written. {doubt.text}")

@@ -15,7 +15,7 @@ from trackeval.utils.files import write_text
 
 
 def write_policy(suites: Sequence[LoadedSuite], path: Path) -> dict[str, Any]:
-    """Several runs are trainings of one recipe with different seeds."""
+    """Propose a policy from one run, or from several seeds of one recipe, and write it."""
     if path.exists():
         raise TrackevalError(f"{path} already exists. Remove it, or choose another --out.")
     for run in (run for suite in suites for run in suite.runs.values()):

@@ -10,10 +10,7 @@ from trackeval.config.documents import leaves
 from trackeval.errors import listing
 from trackeval.usercode.dependencies import files_of, imported_packages, with_imports
 from trackeval.usercode.importing import importing
-from trackeval.usercode.references import (
-    is_code_reference,
-    is_file_reference,
-)
+from trackeval.usercode.references import is_code_reference, is_file_reference
 from trackeval.utils.progress import log
 
 _CODE_KEYS = {"task", "architecture", "predictor", "source", "metrics", "metric", "callbacks"}
@@ -21,7 +18,10 @@ _DRIVERS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": 
 
 
 def needed_libraries(trees: Sequence[dict[str, Any]], root: Path, folder: Path) -> list[str]:
-    """Return a requirement for each. `trees` are the pipeline and the policy, as in `folder`."""
+    """List the requirements that the pipeline and the policy in `trees` need.
+
+    Their relative paths start from `folder`, and `root` is the repository's.
+    """
     names: set[str] = set()
     packages: set[str] = set()
     for container, key in leaves(list(trees)):
@@ -44,7 +44,7 @@ def needed_libraries(trees: Sequence[dict[str, Any]], root: Path, folder: Path) 
 
 
 def _imported_libraries(reference: str, root: Path) -> set[str]:
-    """Follow the imports through the repository's own files, which the runner gets from Git."""
+    """Find the libraries that the user's code imports, through any of the repository's files."""
     with importing(reference):
         files = with_imports(files_of(reference))
     own = {

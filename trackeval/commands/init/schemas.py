@@ -49,7 +49,7 @@ def _either(*schemas: JsonSchema) -> JsonSchema:
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Describes what a file may say, which is more than what the models hold afterwards."""
+    """Generates the schema of what a file may say, with shorthands and `${env:NAME}`."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -58,7 +58,7 @@ class _AsWritten(GenerateJsonSchema):
         return {} if isinstance(dft, BaseModel) else super().encode_default(dft)
 
     def model_schema(self, schema: Any) -> JsonSchema:
-        """Where a section has shorthands, only its full form can have unknown keys."""
+        """Describe a section. If it has shorthands, only the full form restricts its keys."""
         found = super().model_schema(schema)
         found.pop("description", None)
         if "anyOf" in found:
@@ -66,7 +66,7 @@ class _AsWritten(GenerateJsonSchema):
         return found
 
     def str_schema(self, schema: Any) -> JsonSchema:
-        """To an editor the class names `7` and `true` are not text; to our reader they are."""
+        """Accept numbers and booleans as text, as our reader does for a class named `7`."""
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
 
     def int_schema(self, schema: Any) -> JsonSchema:

@@ -71,7 +71,7 @@ class Workflow:
         return {"workflow": str(self.path), **written, "action_inputs": inputs}
 
     def _write_requirements(self, tree: dict[str, Any], policy: Path) -> Path | None:
-        """Return None if trackeval's own libraries are enough."""
+        """Write the requirements file and return its path, or None if nothing more is needed."""
         path = self.root / ".github" / f"{self.path.stem}-requirements.txt"
         if path.exists():  # The user may have added to it.
             log.warning(f"{path} already exists and was left as it is.")
@@ -106,7 +106,7 @@ class Workflow:
         return "\n".join(lines) + "\n"
 
     def _main_branch(self) -> str:
-        """The remote's default branch; else `main`, unless there is only a `master`."""
+        """Name the remote's default branch; else `main`, unless there is only a `master`."""
         remote = ask_git("symbolic-ref", "refs/remotes/origin/HEAD", folder=self.root) or ""
         if re.fullmatch(r"refs/remotes/origin/[\w./-]+", remote):
             return remote.removeprefix("refs/remotes/origin/")
@@ -115,7 +115,7 @@ class Workflow:
         return "master" if "master" in names and "main" not in names else "main"
 
     def _pattern(self, checkpoint: str) -> str:
-        """The checkpoint's siblings of the same kind."""
+        """Return a glob for the checkpoint and its siblings of the same kind."""
         path = self._in_repository(checkpoint)
         if path is None:
             log.warning(
@@ -161,7 +161,7 @@ class Workflow:
 
 
 def plan_workflow(pipeline: Path, action: str | None, champion: str | None) -> Workflow:
-    """Refuse what would stop the workflow from being written, before anything else is."""
+    """Check that the workflow can be written, before `init` writes any other file."""
     if action and not _ACTION.fullmatch(action):
         raise UsageError(f"--action: {action!r} is neither OWNER/REPO@COMMIT nor ./FOLDER.")
     root = Path(ask_git("rev-parse", "--show-toplevel") or Path.cwd()).resolve()
@@ -176,7 +176,7 @@ def plan_workflow(pipeline: Path, action: str | None, champion: str | None) -> W
 
 
 def _with_schedule(text: str, model: Reference | None) -> str:
-    """Training registers the versions, so the workflow looks for those that have no results."""
+    """Add a schedule on which the workflow evaluates the versions that have no results yet."""
     name = _literal(str(model))[1:-1].replace("'", "''")
     source = f"inputs.checkpoint || (github.event.schedule && '{name}') || ''"
     text = text.replace("${{ inputs.checkpoint }}", f"${{{{ {source} }}}}")

@@ -1,4 +1,4 @@
-"""One checkpoint of a sweep: the stages, unless an earlier run or a registry has its results."""
+"""Scoring a sweep's checkpoints, except those with results in an earlier run or a registry."""
 
 import gc
 import math
@@ -68,7 +68,7 @@ class CheckpointScorer:
         self._first = False
 
     def most_promising_first(self, targets: list[Target]) -> list[Target]:
-        """Order them by their first few samples, from which each run is later resumed.
+        """Order the checkpoints by their scores on a few samples. Each run later resumes there.
 
         Those that are done come first, and those with an error last, to be reported then.
         """
@@ -136,7 +136,7 @@ class CheckpointScorer:
         return StoredSuite.of([run]), False
 
     def _score_suite(self, target: Target) -> tuple[StoredSuite, bool] | None:
-        """An earlier suite of this checkpoint's name is taken up, unless anything has changed."""
+        """Score a suite, resuming an earlier one of this checkpoint if nothing has changed."""
         model = load(self.job, self.group, self.progress, target.reference)
         open_set = partial(open_data, self.job, model, self.group, self.progress)
         names = list(self.job.config.sets)
@@ -166,7 +166,7 @@ class CheckpointScorer:
         )
 
     def _earlier(self, evaluation: Evaluation) -> StoredRun | None:
-        """A finished run of the same thing on the very same data, or else an unfinished one."""
+        """Find a finished run of this model on the same data, or else an unfinished one."""
         manifest = evaluation.manifest
         runs = [
             run

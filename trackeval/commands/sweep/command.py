@@ -36,7 +36,10 @@ def run_sweep(
     cache_bytes: float,
     registry_uri: str | None,
 ) -> dict[str, Any] | None:
-    """Of torchrun's workers, only the first gets the result. Ctrl-C is how a watch ends."""
+    """Run a sweep and return its result, or None under torchrun on any rank but the first.
+
+    A watch runs until Ctrl-C, and then returns its result too.
+    """
     name = re.sub(r"[^\w.-]+", "-", config.stored()["name"]).strip(".")
     folder, rank = (out or home() / "sweeps" / name).absolute(), worker_rank()
     job = Job(config, folder, registry_uri, as_worker=rank is not None, cache_bytes=cache_bytes)
@@ -56,7 +59,7 @@ def _sweep(
     group: ProcessGroup,
     progress: Progress,
 ) -> None:
-    """The results are in the state file under `job.out`, also if this is interrupted."""
+    """Score the checkpoints, saving each result in the state file under `job.out` at once."""
     config, folder = job.config, job.out
     assert folder is not None
     registration_target(job)

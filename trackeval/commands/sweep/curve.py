@@ -21,7 +21,7 @@ from trackeval.tracking.session import TrackingSession
 
 
 def training_step(run: StoredRun) -> int | None:
-    """What the checkpoint says, or else the last whole number in its name."""
+    """Return the step that the checkpoint states, or else the last whole number in its name."""
     model = run.manifest.model
     if model.step is not None:
         return int(model.step)

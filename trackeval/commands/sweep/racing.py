@@ -36,7 +36,7 @@ class Pilot:
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Pilot | None:
-        """None if there is nothing to gain: the runs cannot be stopped, or have one step."""
+        """Make a pilot, or return None if the run cannot be stopped or has only one batch."""
         metric, samples = _ranking_metric(evaluation), evaluation.data.info.samples or 0
         can_stop = evaluation.data.can_shuffle and samples > evaluation.batch_size
         is_fitting = evaluation.manifest.threshold and evaluation.manifest.threshold.in_sample
@@ -55,7 +55,7 @@ class Pilot:
 
 @dataclass(frozen=True)
 class BestSoFar:
-    """Makes the rule that stops a run which the whole data would rank below a finished one."""
+    """Makes the rule that stops a run once it cannot beat the best finished one."""
 
     state: SweepState
 
@@ -80,7 +80,7 @@ class BestSoFar:
 
 
 def _ranking_metric(evaluation: Evaluation) -> Metric | None:
-    """As the leaderboard chooses it, if a run can be stopped by it."""
+    """Return the metric that the leaderboard ranks by, or None if it cannot stop a run."""
     scoring = scoring_for(evaluation.manifest)
     known = filter(None, (scoring.known_metric(metric.name) for metric in evaluation.metrics))
     metric = next(known, None)

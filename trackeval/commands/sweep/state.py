@@ -17,13 +17,13 @@ from trackeval.utils.files import write_json
 
 
 class SweepState:
-    """The one writer of a sweep's folder."""
+    """Records a sweep's scores and failures, and locks its folder against other sweeps."""
 
     def __init__(self, folder: Path, *, continued: bool, planned: int) -> None:
-        """If `continued`, earlier scores stay, also those whose checkpoints have been deleted."""
+        """With `continued`, earlier scores are kept, even of checkpoints that are gone."""
         self.folder, self._continued, self._planned = folder, continued, planned
         self.runs: dict[str, dict[str, Any]] = {}
-        """By the run's folder, so a checkpoint that is overwritten keeps each of its scores."""
+        """The scores by run folder, so that an overwritten checkpoint keeps each of its own."""
         self._failures: dict[str, dict[str, Any]] = {}
         self._lock = FileLock(folder / LOCK, thread_local=False)
 
@@ -37,9 +37,8 @@ class SweepState:
             raise TrackevalError(
                 f"{self.folder}: another sweep is at work here. Wait, or choose another --out."
             ) from None
-        for name, entry in (
-            read_sweep_state(self.folder)["runs"] if self._continued else {}
-        ).items():
+        earlier = read_sweep_state(self.folder)["runs"] if self._continued else {}
+        for name, entry in earlier.items():
             if any((self.folder / name / each).is_file() for each in (SUMMARY, SUITE)):
                 self.runs[name] = entry | {"reused": True}
         self._save()
@@ -52,7 +51,7 @@ class SweepState:
             self._lock.release()
 
     def first_runs(self) -> dict[str, StoredRun]:
-        """By their folders: the runs and, of a suite, its first set's, by which it is ranked."""
+        """Return the runs by their folders' names. A suite is ranked by its first set's run."""
         return {name: open_folder(self.folder / name).first for name in self.runs}
 
     @property
@@ -72,7 +71,7 @@ class SweepState:
         self._save()
 
     def _record_sizes(self) -> None:
-        """What earlier commands tried here on the same data counts too."""
+        """Note in each run how many were tried here on its data, by earlier commands too."""
         by_data = defaultdict(list)
         for run in (run for stored in stored_in(self.folder) for run in stored.runs):
             by_data[run.manifest.set_name, run.manifest.identity.get(DATA)].append(run)

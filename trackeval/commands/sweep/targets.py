@@ -32,7 +32,7 @@ class Target:
         return not ADDRESS.match(self.reference) and not Path(self.reference).exists()
 
     def stamp(self) -> Hashable:
-        """Changes whenever the files do."""
+        """Return a value that changes whenever the checkpoint's files do."""
         if ADDRESS.match(self.reference):
             return self.reference
         path = Path(self.reference)
@@ -63,7 +63,7 @@ class Watcher:
     _listed: float = -_REGISTRY_SECONDS
 
     def wait(self) -> list[Target]:
-        """Return what became ready over one pause; perhaps nothing."""
+        """Pause once, and return the checkpoints that have become ready, if any."""
         time.sleep(POLL_SECONDS)
         ready = {}
         for target in self._present():

@@ -80,7 +80,7 @@ def _contents(
 
 
 def _is_training_state(path: tuple[Any, ...]) -> bool:
-    """A state dict's own dotted keys are last in their paths, and are never taken for one."""
+    """Tell whether an entry lies in the optimizer's or trainer's state, by its parent keys."""
     return any(_TRAINING_STATE.fullmatch(str(key)) for key in path[:-1])
 
 
@@ -124,7 +124,7 @@ def _tensor(
 
 
 def _chunk(span: Span, shape: tuple[int, ...], dtype: torch.dtype, reading: Reading) -> Tensor:
-    """Each chunk is a `torch.save` file of its own, which is opened only if it is needed."""
+    """Return a lazy tensor for one chunk, whose `torch.save` file is opened only if needed."""
 
     @cache
     def stored() -> Tensor:

@@ -20,7 +20,7 @@ _UNSUPPORTED = {
 
 
 def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
-    """`folder` is one tag's, such as `global_step14`, or the one above it with `latest`."""
+    """Read one tag's folder, such as `global_step14`, or the one above it with `latest`."""
     mark = folder / markers.DEEPSPEED_LATEST
     if markers.is_deepspeed_tag(folder):
         return _read_tag(folder, reading)

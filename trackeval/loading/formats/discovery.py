@@ -19,7 +19,7 @@ _DESCRIPTIONS = (CARD, "MLmodel", "modules.json", ADAPTER_CONFIG)
 
 
 def find_checkpoints(folder: Path) -> list[Path]:
-    """List them in natural order, finished or not, or `[folder]` if it is itself one.
+    """List a folder's checkpoints in natural order, finished or not, or itself if it is one.
 
     A Trainer's final model, saved beside its `checkpoint-N` folders, comes after them.
     """
@@ -40,7 +40,7 @@ def find_checkpoints(folder: Path) -> list[Path]:
 
 
 def is_finished(path: Path) -> bool | None:
-    """Tell by the writer's completion mark, or return None if the format has none."""
+    """Tell whether a checkpoint is fully written, or return None if its format has no mark."""
     if not path.is_dir():
         return None if path.exists() else False
     if (path / CARD).is_file():
@@ -57,7 +57,7 @@ def is_finished(path: Path) -> bool | None:
 
 
 def _reached(folder: Path, mark_name: str, numbered: re.Pattern[str]) -> bool:
-    """The mark names only the newest folder, so those that came before it are finished too."""
+    """Tell whether the trainer's mark of its newest folder has reached or passed this one."""
     mark = folder.parent / mark_name
     if (newest := markers.latest(mark)) in (None, folder.name):
         return newest is not None

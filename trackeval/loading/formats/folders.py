@@ -74,7 +74,7 @@ def _is_ignored(name: str) -> bool:
 
 
 def visible_files(path: Path) -> dict[str, Path]:
-    """A file by its name, or all of a folder's but the hidden ones, by their paths within it."""
+    """List a checkpoint's files by name: the file itself, or a folder's but the hidden ones."""
     if path.is_file():
         return {path.name: path}
     inner = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())

@@ -61,7 +61,7 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
 
 
 def weight_files(folder: Path, named: str | None = None) -> list[Path]:
-    """A configuration may have `named` its weights."""
+    """Find a folder's weights files, by the usual names or the one `named` in its config."""
     for name in [Path(named).name.removesuffix(".index.json")] if named else WEIGHT_FILES:
         if (folder / name).is_file():
             return [folder / name]

@@ -53,12 +53,12 @@ def needs_our_readers(card: ModelCard) -> bool:
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
-    """A text model's own, which the user has saved beside weights that come with none."""
+    """List the tokenizer's files that the user has saved beside weights which have none."""
     return sorted(path for path in folder.iterdir() if _TOKENIZER.fullmatch(path.name))
 
 
 def is_archive(path: Path) -> bool:
-    """A tar file or anything gzipped, but not torch's oldest format, which is a tar file too."""
+    """Tell whether a file is a tar or gzip archive, other than torch's oldest format."""
     with path.open("rb") as file:
         head = file.read(512)
     if head[257:262] != b"ustar":

@@ -20,7 +20,7 @@ _CHANGE_NO_SCORE = {"batch_size", "device", "padding", "return_all_scores", "top
 
 
 def as_hugging_face_folder(path: Path) -> Path:
-    """The transformers flavor keeps the model, its adapter, tokenizer and processor apart."""
+    """Gather an MLflow model's separate parts into one Hugging Face folder, if it has any."""
     if not (path / MLMODEL).is_file():
         return path
     if (whole := path / "model.sentence_transformer").is_dir():
@@ -52,7 +52,7 @@ def _flavors(file: Path) -> dict[str, Any]:
 
 
 def _max_length(file: Path, flavors: dict[str, Any]) -> int | None:
-    """Of the pipeline's stored arguments this one is followed, and any that matters is refused."""
+    """Return the stored pipeline's `max_length`, and refuse other arguments that matter."""
     stored = dict(flavors.get("python_function", {}).get("config") or {})
     stored = {name: value for name, value in stored.items() if name not in _CHANGE_NO_SCORE}
     length = stored.pop("max_length", None)

@@ -34,7 +34,7 @@ def apply_recipe(checkpoint: Checkpoint, card: ModelCard) -> Checkpoint:
 
 
 def read_pytorch_flavor(folder: Path, reading: Reading) -> Checkpoint | None:
-    """`MLmodel` names code and loaders. None of that is followed."""
+    """Read the weights of MLflow's PyTorch flavor. The code that `MLmodel` names is not run."""
     if (folder / MLMODEL).is_file():
         for name in ("data/model.pt2", "data/model.pth"):
             if (path := folder / name).is_file():

@@ -63,7 +63,7 @@ def class_names(section: Mapping[str, Any]) -> list[str] | None:
 
 
 def _step(tree: Mapping[str, Any]) -> int | None:
-    """Look at the top of the file first. Nested, only a count of steps is trusted."""
+    """Find the training step, at the top of the file or nested. A nested epoch does not count."""
     nested = (_section(tree, name) for name in _PROGRESS)
     places = [(tree, _STEPS), *((each, _STEPS[:-1]) for each in nested)]
     for value in (plain(place.get(name)) for place, names in places for name in names):

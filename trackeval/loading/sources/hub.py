@@ -1,4 +1,4 @@
-"""`hf://org/name`, `hf://org/name@revision` and `hf://org/name/file`."""
+"""Downloading from the Hub: `hf://org/name`, with `@revision` or `/file` if need be."""
 
 from contextlib import suppress
 from functools import partial
@@ -15,7 +15,7 @@ _PARTS = ("", "*_Dense/", "*_encoder/", "query_model/", "passage_model/")  # Of 
 
 
 def download(reference: str) -> tuple[Path, str]:
-    """Return the local path, and the reference pinned to its commit.
+    """Download a model, and return its path and its reference pinned to the commit.
 
     Of a folder, all that belongs to the model is fetched, with its weights in one format.
     """
@@ -43,7 +43,7 @@ def download(reference: str) -> tuple[Path, str]:
 
 
 def download_descriptions(reference: str, names: list[str]) -> Path | None:
-    """A model's small files alone. None on any error, which `download` will then explain."""
+    """Download only the named files. On an error return None, for `download` to explain."""
     from huggingface_hub import snapshot_download
 
     try:

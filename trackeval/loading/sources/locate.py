@@ -105,7 +105,7 @@ def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
 
 
 def _with_named_base(version: Located, uris: MlflowUris, progress: Progress) -> Located:
-    """For a version of an adapter that was downloaded by other means than ours."""
+    """Join an adapter's version with its base, if it was downloaded without trackeval."""
     card = VersionCard.find(version.path)
     if card is None or (base := card.base_weights) is None:
         return version

@@ -12,9 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError, listing
-from trackeval.predict.doubts import (
-    Remark,
-)
+from trackeval.predict.doubts import Remark
 from trackeval.predict.text_files import composed
 from trackeval.predict.thresholds import decide, probability
 from trackeval.runs.manifest import Manifest

@@ -17,10 +17,7 @@ from trackeval.data.splits import kind_of
 from trackeval.errors import TrackevalError, listing
 from trackeval.predict.digests import content_hash, json_digest
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.doubts import (
-    Doubt,
-    Remark,
-)
+from trackeval.predict.doubts import Doubt, Remark
 from trackeval.stats.metric import Floats
 
 _SLACK = 2  # Pixels. Annotations often end a little past the border.

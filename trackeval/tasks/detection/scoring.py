@@ -9,9 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.panels import Curve, Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Floats, Metric, Prepared, finite

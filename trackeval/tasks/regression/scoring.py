@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trackeval.predict.doubts import (
-    Doubt,
-    Remark,
-)
+from trackeval.predict.doubts import Doubt, Remark
 from trackeval.runs.panels import Curve, Panel, Table
 from trackeval.stats.chance import FEWEST_SAMPLES
 from trackeval.stats.correlation import PEARSON, SPEARMAN, scattered

@@ -7,9 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from trackeval.errors import TrackevalError, listing
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.tasks.retrieval.corpora import Judgments, read_qrels, read_trec_run, refuse_respelled
 from trackeval.tasks.retrieval.metrics import judgments_text, ranking_columns
 from trackeval.tasks.spec import Imported

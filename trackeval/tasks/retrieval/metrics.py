@@ -12,9 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trackeval.errors import UsageError
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.manifest import Manifest
 from trackeval.runs.records import Records
 from trackeval.stats.chance import near_chance

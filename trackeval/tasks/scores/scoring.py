@@ -8,9 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Exponential, Floats, Metric, log_loss
 from trackeval.summary.custom_metrics import RESERVED

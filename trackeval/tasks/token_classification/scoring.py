@@ -8,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trackeval.predict.doubts import (
-    Doubt,
-)
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
 from trackeval.stats import counts

@@ -92,7 +92,7 @@ def _shard_file(rank_folder: Path) -> Path | None:
 
 
 def _read_shards(checkpoint: Checkpoint, reading: Reading) -> tuple[Settings, StateDict]:
-    """The layout is the one in `args`: the distributed optimizer's folders look like stages."""
+    """Read and merge all ranks' files, laid out as `args` says, whatever the folders suggest."""
     folder = checkpoint.path
     present = [path for each in sorted(folder.glob("mp_rank_*")) if (path := _shard_file(each))]
     if not present:
@@ -225,7 +225,7 @@ def _describe_biencoder(checkpoint: Checkpoint, settings: Settings, weights: Sta
 
 
 def _add_vocabulary(checkpoint: Checkpoint, settings: Settings, rows: int) -> None:
-    """The path in `args` is only shown: a checkpoint does not choose which files are read."""
+    """Add the vocabulary from beside the checkpoint. The path in `args` is never followed."""
     folder = checkpoint.path
     homes = (
         [folder, folder.parent] if markers.MEGATRON_ITERATION.fullmatch(folder.name) else [folder]

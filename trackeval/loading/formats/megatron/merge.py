@@ -48,7 +48,7 @@ def flatten(tree: Any, prefix: str = "") -> StateDict:
 def merge(
     stages: Sequence[Mapping[str, StateDict]], order: QkvOrder, head_size: int, layers: int
 ) -> StateDict:
-    """`stages` are in the order that data passes them; each has its tensor shards by place."""
+    """Merge the shards. `stages` are in pipeline order, each with its tensor shards by file."""
     merged: StateDict = {}
     done = 0
     for stage in stages:
@@ -76,7 +76,7 @@ _MIXED = "The shards are not those of one checkpoint; fetch them all again."
 
 
 def _renumbered(name: str, earlier: int) -> str:
-    """Every stage numbers its layers from 0."""
+    """Number a layer within the whole model, since every stage counts from 0."""
     return _LAYER.sub(lambda match: str(int(match[0]) + earlier), name)
 
 

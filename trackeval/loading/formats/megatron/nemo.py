@@ -57,7 +57,7 @@ def is_training_file(tree: Any) -> bool:
 
 
 def read_training_folder(folder: Path, reading: Reading) -> Checkpoint | None:
-    """A folder of rank folders, each with a file of the same name for every checkpoint."""
+    """Read the one checkpoint whose `.ckpt` files lie in a folder's rank folders."""
     files = [path for path in folder.glob("*/*.ckpt") if RANK_FOLDER.fullmatch(path.parent.name)]
     if len(names := sorted({path.name for path in files}, key=natural_key)) > 1:
         raise TrackevalError(
@@ -68,7 +68,7 @@ def read_training_folder(folder: Path, reading: Reading) -> Checkpoint | None:
 
 
 def read_training_file(path: Path, reading: Reading) -> Checkpoint:
-    """The other ranks' files have the same name, in the folders beside this one's."""
+    """Read a `.ckpt` file, with the other ranks' files of that name in the sibling folders."""
     tree = list_torch(Span.of(path), verify=False)
     settings = Settings(_training_config(tree), str(path))
     if not is_training_file(tree):

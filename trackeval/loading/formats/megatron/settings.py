@@ -58,7 +58,8 @@ class Settings:
         }
 
     def vit(self, weights: StateDict) -> dict[str, Any]:
-        """The weights decide wherever they can: a fine-tuned model keeps stale settings."""
+        """Return a ViT's arguments, from the weights where possible, since settings can be
+        stale."""
         head = "mlp" if "head.dense_out.weight" in weights else "linear"
         last = "head.dense_out.weight" if head == "mlp" else "head.weight"
         return {
