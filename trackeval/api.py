@@ -141,10 +141,8 @@ def gate(
     rules = read_policy(policy).settings
     stored = open_any(_named(candidate), registry_uri, Progress())
     again = Reevaluation.of(Path(reevaluate) if reevaluate else None, stored, (), same_recipe)
-    baselines, loaded = (
-        Baselines(Progress(), registry_uri, again),
-        LoadedSuite.of(stored, "compare or gate"),
-    )
+    baselines = Baselines(Progress(), registry_uri, again)
+    loaded = LoadedSuite.of(stored, "compare or gate")
     named = None if baseline is None else _named(baseline)
     result, _ = gating.gate(loaded, rules, named, baselines, allow_no_baseline=allow_no_baseline)
     return Verdict(**result.to_dict())

@@ -10,7 +10,7 @@ from trackeval.predict.errors import listing as listing
 from trackeval.predict.errors import suggestion as suggestion
 
 EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
-"""Of a gate, by its verdict."""
+"""A gate's exit code for each verdict."""
 
 
 class NotComparableError(TrackevalError):

@@ -34,14 +34,14 @@ class ArrowShard:
         self.features: dict[str, Any] = (stored.get("info") or {}).get("features") or {}
 
     def feature(self, column: str, kind: str) -> dict[str, Any] | None:
-        """Of the column's cells or, if they are lists, of their entries."""
+        """Return a column's `datasets` feature if it is of this kind, looking inside lists."""
         found = self.features.get(column)
         found = found[0] if isinstance(found, list) and found else found
         found = found.get("feature", found) if isinstance(found, dict) else found
         return found if isinstance(found, dict) and found.get("_type") == kind else None
 
     def image_columns(self) -> list[str]:
-        """Audio files are embedded as images are, and are read in the same way."""
+        """Name the columns of embedded files, whether images or audio."""
         names = []
         for field in self.schema:
             is_record = pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0

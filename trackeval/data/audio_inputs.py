@@ -51,7 +51,7 @@ class Clips(SampleInputs, ABC):
 
 
 class AudioFiles(Clips):
-    """The largest come first, so that clips of like length share a step."""
+    """Audio files as inputs. The largest come first, so that like lengths share a step."""
 
     _source: ListedSource
 
@@ -72,7 +72,7 @@ class AudioFiles(Clips):
         sample.input = _content(sample.origin)
 
     def hash_unloaded(self, batch: Batch) -> bool:
-        """Nothing need be decoded, unless that is how samples come to be left out."""
+        """Hash the files without decoding them, unless unreadable ones are to be skipped."""
         for sample in () if self._skips else batch.samples:
             sample.row["hash"] = ""
             with suppress(UnreadableSampleError):
@@ -140,7 +140,7 @@ def _content(path: str) -> bytes:
 
 
 def _sound_in(audio: Any) -> tuple[Sound, str]:
-    """Return it with its hash."""
+    """Return a sample's audio as a sound, with its hash."""
     if isinstance(audio, Mapping) and "array" not in audio:
         audio = audio.get("bytes") or audio.get("path")
     if isinstance(audio, str | os.PathLike | bytes):

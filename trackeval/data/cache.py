@@ -14,7 +14,7 @@ _BOOKKEEPING_BYTES = 1000
 
 
 class SampleCache:
-    """The key is the hash of a sample's bytes and of the preprocessing, so it cannot go stale.
+    """Keeps samples by the hash of their bytes and of the preprocessing, up to a size.
 
     A full cache keeps what it has: every pass reads the samples in the same order, so making room
     would always evict the one that is needed next.

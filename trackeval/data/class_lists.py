@@ -18,12 +18,12 @@ _NAME_HEADERS = ("name", "classname", "labelname", "class", "label")
 
 
 def given_classes(given: str | list[str] | None) -> list[str] | None:
-    """`data.classes` is the names, or a file of them."""
+    """Return the names in `data.classes`, reading them from a file if it names one."""
     return read_class_list(Path(given)) if isinstance(given, str) else given
 
 
 def loose(name: str) -> str:
-    """Apart from case and separators."""
+    """Normalize a name, so that names which differ only in case and separators match."""
     return re.sub(r"[\s_/-]+", " ", unicodedata.normalize("NFC", name).casefold())
 
 
@@ -48,7 +48,7 @@ def read_class_list(path: Path) -> list[str]:
 
 
 def _as_json(path: Path, text: str) -> Any:
-    """Brackets can be class names too, so only what is plainly meant as JSON must parse."""
+    """Parse the text as JSON, or return None if it is a plain list of names with brackets."""
     try:
         return parse_json(text)
     except ValueError as error:
@@ -88,8 +88,8 @@ def _complete(path: Path, names: list[Any]) -> list[str]:
 
 
 def output_names(own: list[str] | None, given: list[str] | None) -> list[str] | None:
-    """For a task whose `data.classes` names the data's numbers, which the model's may not share.
+    """Choose the names of a model's outputs, where `data.classes` names the data's numbers.
 
-    It names the outputs too, unless the model has those very names.
+    They are the model's own, unless classes are given and it has none of those names.
     """
     return own if own and (not given or set(own) & set(given)) else given

@@ -22,7 +22,7 @@ _OF_A_SEGMENT = ("offset", "start", "start_time", "begin_time")
 
 
 def list_clips(source: Path, reading: TableReading, folder: str | None) -> Samples:
-    """`folder` is where a table's paths start. Ids are the paths, unless the table has its own."""
+    """List the clips of a table or a folder. A table's paths start from `folder`, if given."""
     named, unlisted = reading.named, list[str]()
     if isinstance(named.input, list):
         raise UsageError("data.columns.input names one column here, that of the audio.")
@@ -68,7 +68,7 @@ def _of_folder(root: Path, reading: TableReading) -> tuple[DataTable, list[str]]
 
 
 def _refuse_segments(table: DataTable) -> None:
-    """Each row would be compared with the transcript of the whole recording."""
+    """Refuse rows that are parts of one recording, since each file is transcribed whole."""
     if start := table.find(_OF_A_SEGMENT):
         raise TrackevalError(
             f"{table.path}: its rows are parts of recordings, by the column {start}, but each file "

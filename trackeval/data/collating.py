@@ -17,7 +17,7 @@ class Collator:
         self._function = function
 
     def __call__(self, items: Sequence[Any]) -> Any:
-        """The function gets copies, since many sort their list or pop from their samples."""
+        """Collate copies of the samples, since many functions sort or change what they get."""
         with blamed_on(f"The collate function, given {len(items)} sample(s),"):
             return self._function([copy.copy(x) if isinstance(x, Mapping) else x for x in items])
 

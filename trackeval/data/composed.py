@@ -27,7 +27,7 @@ class SampleInputs:
         return DataSchema(self.takes, self.trial)
 
     def trial(self, predictor: Predictor) -> AbstractContextManager[list[Any]]:
-        """See `DataSchema.trial`. There are none for a task that makes up its own."""
+        """Give a few inputs to try a model on, as `DataSchema.trial` describes. By default none."""
         return nullcontext([])
 
     def begin(self, predictor: Predictor, info: DataInfo) -> None:
@@ -126,7 +126,7 @@ class ComposedDataset(Dataset):
         return self._targets.score(batch, predictions)
 
     def requests(self, count: int) -> list[Any]:
-        """They are from across the data, if it can be taken in any order."""
+        """Return inputs as a served model would get them, from across the data if possible."""
         parts = self._source.parts(1, Shard(), shuffled=True) if self.can_shuffle else ()
         samples = [each for part in islice(parts, count) for each in self.read(part).samples]
         samples = samples or self.first_batch().samples

@@ -34,10 +34,10 @@ def has_messages(table: DataTable, header: str) -> bool:
 
 
 def read_conversations(table: DataTable, headers: Sequence[str], turns: Turns) -> Conversations:
-    """`headers` are one column of whole conversations, or those of a prompt and its completion.
+    """Read each row as a conversation, with its `system` and `tools`.
 
-    Two columns of plain texts are Alpaca's. A row's `system` and `tools` are read with them. A row
-    may have no turn to score.
+    `headers` are one column of whole conversations, or those of a prompt and its completion. Two
+    columns of plain texts are Alpaca's. A row may have no turn to score.
     """
     is_alpaca = not any(has_messages(table, header) for header in headers)
     names = ("system", "tools", *(("input", "history") if is_alpaca else ()))
@@ -74,7 +74,7 @@ def said_in(message: Message) -> str:
 
 
 def _is_answer(message: Message) -> bool:
-    """OpenAI's `weight` of 0 keeps a turn out of training."""
+    """Tell whether a turn is scored: the assistant's, not empty, and with no `weight` of 0."""
     return (
         message["role"] == ASSISTANT
         and message.get("weight") != 0
@@ -83,7 +83,7 @@ def _is_answer(message: Message) -> bool:
 
 
 def _sides(cells: list[str], where: str) -> tuple[list[Message], list[Message]]:
-    """Return the messages that are only read, and those after them."""
+    """Split a row's messages into the prompt, which is not scored, and the rest."""
     if len(cells) == 1:
         return [], read_messages(
             cells[0] if (value := parse_nested(cells[0])) is None else value, where
@@ -96,7 +96,7 @@ def _sides(cells: list[str], where: str) -> tuple[list[Message], list[Message]]:
 
 
 def _side(cell: str, role: str, where: str) -> list[Message]:
-    """One side of a pair may be a plain text, while the other has messages."""
+    """Read a prompt or a completion, which may be messages or a plain text."""
     value = parse_nested(cell)
     if any(map(is_message, value if isinstance(value, list) else [value])):
         return read_messages(value, where)
@@ -106,7 +106,7 @@ def _side(cell: str, role: str, where: str) -> list[Message]:
 def _alpaca(
     cells: list[str], fields: dict[str, str], where: str
 ) -> tuple[list[Message], list[Message]]:
-    """As LLaMA-Factory reads them: the input is the instruction's second line."""
+    """Turn Alpaca's columns into messages. As in LLaMA-Factory, the input is a second line."""
     history = parse_nested(fields.get("history") or "[]")
     if not (isinstance(history, list) and all(map(_is_exchange, history))):
         raise TrackevalError(f"{where}: has a history that is no list of pairs of texts. Fix it.")
@@ -123,7 +123,7 @@ def _is_exchange(entry: Any) -> bool:
 
 
 def _tools(cell: str, where: str) -> list[Any] | None:
-    """ShareGPT lists bare functions, and templates take them as OpenAI wraps them."""
+    """Read a row's tools, and wrap ShareGPT's bare functions as templates expect them."""
     tools = parse_nested(cell or "[]")
     if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
         raise TrackevalError(f"{where}: has tools that are no list of JSON schemas. Fix them.")

@@ -31,7 +31,7 @@ class Sample:
     row: dict[str, Any]
     """The start of its record: its `id`, and perhaps `label_name`, `hash` and others."""
     input: Any
-    """As it was read. Callbacks see this."""
+    """Its input as it was read, which callbacks see."""
     origin: Any = None
     """Where its source has it, such as a file's path or a position."""
     target: Any = None
@@ -110,7 +110,7 @@ class DataInfo:
     manifest: dict[str, Any] = field(default_factory=dict)
     """Further fields of `run.json`, for the task's scoring."""
     data: dict[str, Any] = field(default_factory=dict)
-    """Further fields of its `data`."""
+    """Further fields of `data` in `run.json`."""
     image_root: Path | None = None
     """For image files: the folder that the paths in the records' `image` column start from."""
     audio_root: Path | None = None
@@ -144,7 +144,7 @@ class FirstPass(Protocol):
         """In rank 0: take up an earlier attempt's work, and return its number of parts."""
 
     def start(self) -> None:
-        """In the first replica, if there was nothing to restore."""
+        """Begin from nothing. It is called in the first replica, if nothing was restored."""
 
     def parts(self) -> Iterable[Any]: ...
 
@@ -200,7 +200,7 @@ class Dataset(ABC):
     def first_pass(
         self, batch_size: int, scratch: Path | None, *, dry_run: bool = False
     ) -> FirstPass | None:
-        """Called before the steps. A resumed run finds the files in `scratch` again."""
+        """Return the work that comes before the steps, if any. `scratch` survives for a resume."""
         return None
 
     def files(self) -> Iterable[str]:

@@ -25,7 +25,7 @@ from trackeval.runs.provenance import cores
 
 FEWEST_CORES = 4
 FEWEST_IMAGES = 500
-"""So many are decoded before any process is started, which takes as long as a hundred do."""
+"""How many images are decoded before a process is started, which costs as much as 100."""
 _PIPE_BYTES = 1 << 19
 
 
@@ -33,14 +33,15 @@ class DecoderProcesses:
     """One process for each thread that asks. It ends with the thread."""
 
     def __init__(self, steps: object) -> None:
-        """A transformers processor needs torch, so its images stay in the threads."""
+        """Prepare to decode with these steps. A transformers processor needs torch, so
+        stays here."""
         settings = steps.model_dump() if isinstance(steps, Framing) else None
         self._setup = settings, ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
         self._is_off = settings is None or cores() < FEWEST_CORES
         self._asked, self._local = itertools.count(1), threading.local()
 
     def decoded(self, content: bytes) -> Arrays | None:
-        """None leaves the image to the caller, who so gets the error of a damaged one."""
+        """Decode an image in this thread's process, or return None to leave it to the caller."""
         is_reader = threading.current_thread() is not threading.main_thread()
         if self._is_off or not is_reader or next(self._asked) <= FEWEST_IMAGES:
             return None

@@ -38,7 +38,7 @@ def header_key(header: str) -> str:
 
 
 def find_header(lines: Iterable[str], expected: Iterable[str]) -> Header:
-    """The header is the first line with the most names from `expected`."""
+    """Find the header and the delimiter, by the first line with the most `expected` names."""
     keys = frozenset(map(header_key, expected))
     best, found = (-1, False, 0), Header(0, ",")
     for index, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
@@ -101,7 +101,10 @@ def _split_at_tabs(lines: Iterable[tuple[int, str]]) -> Iterator[NumberedRow]:
 
 
 def _quotes_are_text(path: Path, rows: Iterator[NumberedRow], given: Sequence[str] | None) -> bool:
-    """Most data sets write TSV with quotes as plain characters; spreadsheets and pandas do not."""
+    """Tell whether a TSV file's quotes are plain characters, as in most data sets.
+
+    In those of spreadsheets and pandas, they enclose cells.
+    """
     width = len(given) if given else None
     quoted_start = doubled = quoted_comma = bare_comma = stray = False
     opened = spanning = 0

@@ -35,7 +35,7 @@ def check_supported(steps: ImageSteps) -> Transform:
 
 
 def is_ordinary(content: bytes) -> bool:
-    """Whatever is rotated, CMYK, huge or cut short is left to Pillow, which knows what to say."""
+    """Tell whether the GPU may decode a file. Rotated, CMYK, huge or cut ones go to Pillow."""
     try:
         with Image.open(io.BytesIO(content), formats=["JPEG"]) as image:
             return (
@@ -52,7 +52,7 @@ def is_ordinary(content: bytes) -> bool:
 def decode_all(
     contents: Sequence[bytes], steps: Transform, device: torch.device
 ) -> list[tuple[Tensor, ImageProperties]]:
-    """Raises RuntimeError if any file cannot be decoded."""
+    """Decode and resize the files on the device. If any fails, raise `RuntimeError`."""
     encoded = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in contents]
     images = _decoder()(encoded, mode="RGB", device=device)
     properties = _properties(images)
@@ -60,7 +60,7 @@ def decode_all(
 
 
 def _properties(images: Sequence[Tensor]) -> list[ImageProperties]:
-    """Only the few pixels that are looked at leave the device, those of all images together."""
+    """Measure the images' properties, from a few pixels that leave the device in one copy."""
     sizes = [(image.shape[2], image.shape[1]) for image in images]
     points = [[point for pair in pairs(*size) for point in pair] for size in sizes]
     picked = [
@@ -76,7 +76,7 @@ def _properties(images: Sequence[Tensor]) -> list[ImageProperties]:
 
 @cache
 def _decoder() -> Any:
-    """TorchCodec's, from its release 0.16, takes the place of torchvision's, deprecated in 0.29."""
+    """Find `decode_jpeg`: TorchCodec's from 0.16, or else torchvision's deprecated one."""
     warnings.filterwarnings("ignore", "The image decoding and encoding", DeprecationWarning)
     for module in ("torchcodec.decoders", "torchvision.io"):
         with suppress(ImportError, AttributeError, RuntimeError, OSError):

@@ -69,11 +69,11 @@ class ImageFiles(SampleInputs):
         batch.complete(take)
 
     def unload(self, sample: Sample) -> None:
-        """A served model gets a file's bytes, so decoding and resizing are its work."""
+        """Put the file's bytes back, since a served model decodes and resizes them itself."""
         sample.input = self._load(sample.origin)
 
     def hash_unloaded(self, batch: Batch) -> bool:
-        """Nothing need be decoded, unless that is how samples come to be left out."""
+        """Hash the files without decoding them, unless unreadable ones are to be skipped."""
         for sample in () if self._skips else batch.samples:
             sample.row["hash"] = image_hash(self._path(sample.input), self._load)
         return not self._skips
@@ -85,7 +85,7 @@ class ImageFiles(SampleInputs):
         return (file for file, _ in groupby(map(file_of, self._paths())))
 
     def _start_reading(self, predictor: Predictor) -> Tensor:
-        """Return the first readable image. A recipe's draft already has its final preprocessing."""
+        """Set up the reader on the first call, and return the first readable image."""
         if self._example is None:
             assert predictor.image_steps is not None
             self._reader = ImageReader(predictor.image_steps, *self._decoding)

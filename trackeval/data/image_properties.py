@@ -41,7 +41,7 @@ def pairs(width: int, height: int) -> list[tuple[Point, Point]]:
 
 
 def from_pixels(pixels: Any, width: int, height: int) -> ImageProperties:
-    """`pixels` maps the points of `pairs` to grey levels, or to colours, weighted as in mode L."""
+    """Compute the properties from the grey levels or colours at the points of `pairs`."""
     total, steps, places = 0, 0, pairs(width, height)
     for here, beside in places:
         one, other = pixels[here], pixels[beside]

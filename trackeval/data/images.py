@@ -25,7 +25,7 @@ def is_image(content: bytes) -> bool:
 
 
 def as_datasets_decodes(content: bytes, mode: str | None = None) -> bytes:
-    """Hugging Face's `datasets` turns an image as its EXIF data says, and may convert it."""
+    """Return an image as Hugging Face's `datasets` gives it: upright, and in `mode`."""
     with suppress(Exception):  # What is wrong with it shows when it is decoded.
         image = opened(content)
         is_changed = orientation(image) in range(2, 9) or mode not in (None, image.mode)

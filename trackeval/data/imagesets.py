@@ -23,11 +23,11 @@ from trackeval.predict.doubts import Remark
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 PATH_HEADERS = ("path", "image", "file", "filename", "filepath", "image_path", "img", "input")
 _NAME_HEADERS = ("image_name", "image_id", "id_code", "id", "name")
-"""With `data.images`, a column of names is one of paths."""
+"""The headers of file names, which count as paths if `data.images` is set."""
 
 
 def list_images(source: Path, reading: TableReading, images: str | None = None) -> Samples:
-    """`images` is the folder that a table's names start from."""
+    """List the images of a folder or a table. A table's names start from `images`, if given."""
     is_folder = source.is_dir() and not find_shards(source)
     if is_folder and images:
         raise UsageError(
@@ -55,7 +55,7 @@ def list_images(source: Path, reading: TableReading, images: str | None = None) 
 
 
 def _from_table(table: DataTable, column: str, reading: TableReading, complete: bool) -> Samples:
-    """With `complete`, a name may lack its extension."""
+    """List a table's images. With `complete`, missing extensions are filled in."""
     root = table.root or table.path.parent
     paths = [spelling_on_disk(root, cell) for cell in table.filled(column)]
     paths = _with_extensions(table, root, paths) if complete else paths
@@ -83,7 +83,7 @@ def _with_extensions(table: DataTable, root: Path, names: list[str]) -> list[str
 
 
 def spelling_on_disk(root: Path, written: str) -> str:
-    """Allow for Windows separators and for macOS's decomposed accents."""
+    """Find how a path is spelt on disk, allowing for backslashes and decomposed accents."""
     if written.isascii() and "\\" not in written:
         return written
     slashed = written.replace("\\", "/")
@@ -150,7 +150,7 @@ def _from_folders(root: Path, reading: TableReading) -> Samples:
 
 
 def _from_metadata(table: DataTable, reading: TableReading, present: int) -> Samples:
-    """Ids are paths, as in class folders, unless the file has its own."""
+    """List the images that a metadata file names. Their ids are paths, unless it has ids."""
     if not reading.named.id and not table.find(ID_HEADERS):
         table.columns["id"] = list(map(_text, table.columns[FILE_NAME]))
     samples = replace(_from_table(table, FILE_NAME, reading, False), upright=True)
@@ -172,7 +172,7 @@ def walk_files(folder: Path) -> Iterator[str]:
 
 
 def by_stem(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """Paths by themselves without their extension, which is the same on every system."""
+    """Map each file's path without its extension to its whole path, refusing clashes."""
     found: dict[str, str] = {}
     for name in names:
         if (other := found.setdefault(_text(name).rpartition(".")[0], name)) != name:

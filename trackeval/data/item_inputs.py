@@ -57,7 +57,7 @@ class ItemInputs(SampleInputs):
         return self.pick(sample.input)
 
     def columns(self, sample: Sample) -> Mapping[str, Any]:
-        """A mapping's own `hash` stands in for that of its content."""
+        """Return the sample's hash and image properties. A mapping may bring its own `hash`."""
         own = sample.input.get("hash") if isinstance(sample.input, Mapping) else None
         if not isinstance(own, str):
             own = self._items.content_hash(sample.origin, self.content(sample.input))
@@ -69,7 +69,7 @@ class ItemInputs(SampleInputs):
 
     @cached_property
     def _has_images(self) -> bool:
-        """A tensor may have been normalised, so it tells nothing sure of its image."""
+        """Whether the samples are PIL images. A tensor may be normalised, so has no properties."""
         return self.takes == "images" and isinstance(self.image(self._items.first), Image.Image)
 
     def _properties(self, item: Any) -> Mapping[str, Any]:
@@ -81,7 +81,7 @@ class ItemInputs(SampleInputs):
 
 
 def labelled_inputs(items: Items, takes: str, named: ColumnNames) -> ItemInputs:
-    """Tell from the first sample what stands beside its label. The model expects `takes`."""
+    """Choose the kind of input from the first sample. The model expects `takes`."""
     if items.collate:
         return CollatedItems(items, items.collate)
     inputs = _named_inputs(items.first)
@@ -147,7 +147,7 @@ class ItemTensors(ItemInputs):
         return take_apart(item).inputs
 
     def content(self, item: Any) -> Any:
-        """A mapping's texts are columns to slice on, which the model never sees."""
+        """Return the inputs without a mapping's texts, which are columns to slice on."""
         if isinstance(inputs := self.pick(item), Mapping):
             return {name: value for name, value in inputs.items() if not isinstance(value, str)}
         return inputs
@@ -185,7 +185,7 @@ class PairedImages(ItemInputs):
 
 
 def image_and_target(item: Any) -> tuple[Any, Any]:
-    """A mapping that has `boxes` is its own target."""
+    """Split a sample into its image and its target. A mapping with `boxes` is its own target."""
     if isinstance(item, tuple | list) and len(item) >= 2:
         image, target = item[:2]
     elif isinstance(item, Mapping) and (key := next((n for n in _IMAGES if n in item), None)):
@@ -202,7 +202,7 @@ def _named_inputs(item: Any) -> Mapping[str, Any]:
 
 
 def described_tensors(sample: Any) -> dict[str, TensorInput]:
-    """Return nothing unless the sample is one array, or a mapping with some."""
+    """Describe a sample's arrays, if it is one array or a mapping with some."""
     if isinstance(sample, Mapping):
         named = {name: value for name, value in sample.items() if _is_array(value)}
     else:

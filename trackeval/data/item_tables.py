@@ -12,7 +12,7 @@ from trackeval.errors import TrackevalError, listing
 
 
 def table_of(items: Items, fields: Sequence[str]) -> DataTable:
-    """`fields` name the parts of a sample that is a tuple, or a single value."""
+    """Read the whole data set into a table. `fields` name the parts of a tuple."""
     numbered = [each for part in items.batches(1000, Shard()) for each in part]
     rows = [_as_row(number, item, fields) for number, item in numbered]
     names = dict.fromkeys(name for row in rows for name in row)

@@ -72,13 +72,13 @@ class Items:
         if not head:
             raise TrackevalError("The data has no samples. Was a stream already used up?")
         self.first, self.neighbours = head[0], others
-        """A few more samples, to try the model on beside the first."""
+        """The first sample, and a few more to try the model on beside it."""
         self.count = None if self._rows is None else len(self._rows)
 
     def batches(
         self, size: int, shard: Shard, *, shuffled: bool = False
     ) -> Iterator[list[Numbered]]:
-        """Read in the caller's thread or in worker processes: datasets are rarely thread-safe."""
+        """Yield the shard's batches. No threads are used, since few data sets are thread-safe."""
         remedy = _WORKERS if getattr(self._loader, "num_workers", 0) else ""
         with blamed_on("Reading the data", remedy):
             if self._rows is None:
@@ -89,7 +89,7 @@ class Items:
                 yield from self._from_rows(rows, size, shard)
 
     def fingerprint(self) -> Fingerprint:
-        """Of data that is not in memory, only a few samples are read."""
+        """Checksum the data. Of data that is not in memory, only a few samples are read."""
         if (rows := self._rows) is None:
             return Fingerprint().add(self.first)
         found = Fingerprint().add(len(rows) if isinstance(rows, range) else list(rows))
@@ -100,7 +100,7 @@ class Items:
             return found.add_all(self.dataset[row] for row in rows[::stride])
 
     def _from_stream(self, size: int, shard: Shard) -> Iterator[list[Numbered]]:
-        """Every process goes through the whole stream. A second call continues from the first."""
+        """Yield the shard's batches of a stream, all of which every process reads."""
         while part := list(itertools.islice(self._stream, size)):
             self._cut += 1
             if self.streamed:
@@ -114,7 +114,7 @@ class Items:
             yield list(zip(cut, items, strict=True))
 
     def content_hash(self, number: int, inputs: Any) -> str:
-        """A torchvision data set's `transform` belongs to the model, so it does not count."""
+        """Hash a sample. Of a torchvision data set, the image before its `transform` counts."""
         dataset = self.dataset
         while isinstance(dataset, torch_data.Subset):
             number = int(dataset.indices[number])
@@ -148,7 +148,7 @@ class Items:
         )
 
     def _indices(self) -> Sequence[int]:
-        """A sampler may pick a subset, which counts; its order and its repeats do not."""
+        """List the rows that the loader's sampler picks, without its order and its repeats."""
         batches = getattr(self._loader, "batch_sampler", None)
         sampler = getattr(batches, "sampler", None)
         if batches is None or isinstance(sampler, _WHOLE_DATASET):
@@ -177,7 +177,7 @@ class SampleParts:
 
 
 def take_apart(item: Any) -> SampleParts:
-    """The label is a tuple's last value, or a mapping's `label`, `labels`, `target` or `y`."""
+    """Split a sample into inputs, label, id and columns. A tuple's label is its last value."""
     if isinstance(item, Mapping):
         label = next((name for name in LABEL_HEADERS if name in item), None)
         key = next((name for name in ID_KEYS if name in item), None)
@@ -201,7 +201,7 @@ def scalar_text(value: Any) -> str | None:
 
 
 def shortest_first(samples: list[Any]) -> list[Any]:
-    """In a batch, that one has the most padding."""
+    """Sort samples by size, so that the first has the most padding in a batch."""
     return sorted(samples, key=_size)
 
 

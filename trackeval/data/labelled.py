@@ -23,7 +23,7 @@ from trackeval.errors import TrackevalError
 def open_labelled(
     options: HeadOptions, items: Items | None, takes: str, reading: TableReading, decoding: Decoding
 ) -> tuple[ListedSource | LabelledItemSource, SampleInputs]:
-    """`takes` is what the model expects: `images`, `texts` or `tensors`."""
+    """List the data, and choose its kind of input. The model expects `takes`."""
     if items:
         inputs = labelled_inputs(items, takes, options.columns)
         return LabelledItemSource(items, inputs.keys), inputs

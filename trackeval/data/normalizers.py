@@ -24,7 +24,7 @@ _PUNCTUATION = regex.compile(
 
 @cache
 def normalizer(name: Normalize) -> Callable[[str], str]:
-    """Return the function. Those but `none` leave single spaces between words, and none around."""
+    """Return the named normalizer. All but `none` leave single spaces between words."""
     if name == "english":
         from whisper_normalizer.english import EnglishTextNormalizer
 
@@ -34,7 +34,7 @@ def normalizer(name: Normalize) -> Callable[[str], str]:
 
 
 def _as_written(text: str) -> str:
-    """An accent is the same whether or not it is a character of its own."""
+    """Strip the text and compose its accents, and change nothing else."""
     return unicodedata.normalize("NFC", text).strip()
 
 

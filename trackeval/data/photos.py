@@ -20,7 +20,7 @@ class Photos(NamedTuple):
     """Whether they are to be turned as their EXIF data says."""
 
     def added_to(self, records: pa.Table) -> pa.Table:
-        """No model read these files, so they stay out of the data's digest and are not hashed."""
+        """Add each photo's path and size to the records. No model read them, so none is hashed."""
         sizes = pa.array([size_of(self.root / f) if f else None for f in self.files], pa.int64())
         records = records.append_column("photo", pa.array(self.files, pa.string()))
         return records.append_column("photo_bytes", sizes)
@@ -34,7 +34,7 @@ def size_of(path: Path) -> int | None:
 
 
 def photos_by_id(folder: Path, ids: Sequence[str], key: str) -> Photos:
-    """An id is a photo's path from the folder or its name, with or without the extension."""
+    """Match each id to a photo by its path or its name, with or without the extension."""
     if not folder.is_dir():
         raise UsageError(f"{folder}: no such folder of images. Check {key}.")
     files = [file for file in files_in(folder) if is_image_name(file) and file.isprintable()]

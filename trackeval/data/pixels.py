@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # A decoder's process imports this module, and must not impor
     from trackeval.predict.transforms import ImageSteps
 
 SMALL_FILE = 8192
-"""Decoding so few bytes is mostly Python's own work, and as quick as reading a cache."""
+"""The size below which a file is decoded as quickly as it is read from the cache."""
 
 
 def decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:

@@ -25,7 +25,7 @@ class Photo(NamedTuple):
 
 
 def read_header(path: Path) -> Photo | None:
-    """None if it cannot be read, which is reported when the image's turn comes."""
+    """Read an image's size and rotation, or return None and leave the error to its turn."""
     try:
         with Image.open(path) as image:
             # Pillow turns a TIFF by itself, and would decode a whole PNG to look for EXIF data.
@@ -50,7 +50,7 @@ class Orientation:
     doubts: list[Remark] = field(default_factory=list)
 
     def apply(self, options: _Options) -> _Options:
-        """The model gets the photos in that frame, here and wherever it is served."""
+        """Return the options with `exif` switched on, if the annotations are of upright photos."""
         preprocess = options.preprocess.model_copy(update={"exif": True})
         return options.model_copy(update={"preprocess": preprocess}) if self.is_upright else options
 
@@ -61,7 +61,10 @@ def find_orientation(
     preprocess: WholeImagePreprocess,
     upright_in: str | None,
 ) -> Orientation:
-    """`upright_in` names the format or the tool, if that is known to turn photos upright."""
+    """Work out whether rotated photos were annotated upright, or doubt it.
+
+    `upright_in` names the format or the tool, if that is known to turn photos upright.
+    """
     if stated_exif(preprocess) is not None:
         return Orientation()
     rotated = {path: photo for path in paths if (photo := read_header(path)) and photo.is_rotated}

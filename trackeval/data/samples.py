@@ -34,7 +34,7 @@ class TableReading:
     labelled: bool = True
     """If not, the label's column is optional, and its cells stay as they are."""
     read_labels: Callable[[DataTable], tuple[list[str], list[str]]] | None = None
-    """For labels that are no class: returns each row's as text, and the columns that it used."""
+    """Reads labels that are not classes: each row's as text, and the columns that it used."""
     headers: Sequence[str] = LABEL_HEADERS
     """Names by which a header row is known."""
 
@@ -102,7 +102,7 @@ class Samples:
 
 
 def is_ignored(label: str, ignore: Sequence[str]) -> bool:
-    """pandas writes -100 as -100.0 in a column that has empty cells."""
+    """Tell whether a label is in `data.ignore`, also if pandas wrote -100 as -100.0."""
     return label in ignore or re.sub(r"(?<=\d)[.,]0+$", "", label) in ignore
 
 

@@ -15,7 +15,7 @@ _SPLIT = re.compile(r"(?<![a-z])(train|training|val|valid|validation|dev|eval|te
 
 
 def find_shards(source: Path) -> list[Path]:
-    """Return nothing if the source is an ordinary table, or a folder of another kind."""
+    """List the source's shards. An ordinary table or another kind of folder has none."""
     if source.is_dir():
         return _in_folder(source)
     if source.exists():

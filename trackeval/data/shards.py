@@ -26,5 +26,5 @@ class Shard:
 
 
 def random_order(samples: int) -> list[int]:
-    """The same in every process and every release of NumPy, so that a run can be resumed."""
+    """Return a fixed shuffle, the same in every process and release of NumPy."""
     return list(np.random.RandomState(_SEED).permutation(samples).tolist())

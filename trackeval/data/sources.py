@@ -81,7 +81,7 @@ class ListedSource(Source):
 
 
 class ItemSource(Source):
-    """Each sample as the user's data set returns it. Its target starts as its `label`."""
+    """The user's own data set as a source. A sample's target is at first its `label`."""
 
     def __init__(self, items: Items, inputs: Sequence[str] = ()) -> None:
         """`inputs` are keys of a sample that are no columns to slice on."""
@@ -119,7 +119,7 @@ class ItemSource(Source):
 
 
 class LabelledItemSource(ItemSource):
-    """Samples that each have one label, which their loader's collate function may be what makes."""
+    """The user's samples with one label each, which the collate function may supply."""
 
     def info(self, kind: str) -> DataInfo:
         info = super().info(kind)

@@ -85,7 +85,7 @@ class SplitChoice:
         return files[chosen], lists[chosen]
 
     def refuse_mixed(self, where: Path, paths: Iterable[str]) -> None:
-        """Splits can also lie deeper, as in `north/train` and `north/val`."""
+        """Refuse training images mixed with others deeper down, as in `north/train`."""
         folders = {part for path in paths for part in path.split("/")[:-1] if kind_of(part)}
         kinds = set(map(kind_of, folders))
         if "train" in kinds and len(kinds) > 1 and not self.takes_all:

@@ -92,7 +92,7 @@ class DataTable:
         return values
 
     def refuse_totals(self, ids: str) -> None:
-        """A spreadsheet's last row would count as one more sample."""
+        """Refuse a last row of totals, which would count as one more sample."""
         if (last := self.columns[ids][-1].strip(" :")).casefold() in _TOTALS:
             raise TrackevalError(f"{self.where(-1)}: is a row of totals ({last}). Remove it.")
 
@@ -148,13 +148,16 @@ def not_scored(names: Sequence[str]) -> str:
 
 
 def _is_written_value(cell: str) -> bool:
-    """A JSON object may well be a text for a model to read, but one that Python wrote is not."""
+    """Tell whether a cell holds a written list or Python mapping. A JSON object may be text."""
     start = cell.lstrip()[:3]
     return start == "[{'" or (start.startswith(("[", "{'")) and parse_nested(cell) is not None)
 
 
 def parse_number(text: str, decimal_mark: str = ".") -> float:
-    """Either mark is taken, but in `1,234` and `1.234` only `decimal_mark`. Otherwise NaN."""
+    """Parse a number with a decimal point or comma, or return NaN.
+
+    `1,234` and `1.234` may have thousands separators, so they must have `decimal_mark`.
+    """
     if (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal_mark:
         return math.nan
     try:
@@ -231,7 +234,7 @@ def _listed_objects(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]
 
 
 def _of_objects(path: Path, objects: Iterable[tuple[int, dict[str, Any]]]) -> DataTable:
-    """Not with pyarrow's reader, which refuses mixed types and takes some texts for dates."""
+    """Make a table of JSON objects. pyarrow's reader refuses mixed types and guesses dates."""
     entries, starts, names = [], array("q"), dict[str, None]()
     for line, entry in objects:
         entries.append(entry)

@@ -61,7 +61,7 @@ def texts_in(table: DataTable, reading: TableReading) -> Samples:
 
 
 def _refuse_half_an_input(table: DataTable, header: str, named: ColumnNames) -> None:
-    """A column that was found by its usual name may be only a part of what the model must read."""
+    """Refuse to guess one text column if another looks like the rest of the input."""
     others = [*CHOICE_HEADERS, *_SECOND_HEADERS, f"{header}2", f"{header}_b"]
     others += _ANSWER_HEADERS if header_key(header) == "question" else ()
     label = table.find([named.label or ""])
@@ -81,7 +81,7 @@ def text_columns(text: str | Sequence[str]) -> dict[str, str]:
 
 
 def is_table(path: Path) -> bool:
-    """For a task that also takes plain text."""
+    """Tell a table from a file of plain text, for a task that takes both."""
     return path.is_dir() or bool(_TABLE_NAME.search(path.name) or find_shards(path))
 
 

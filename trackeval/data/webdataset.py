@@ -57,7 +57,7 @@ def _damaged(path: object, error: Exception) -> TrackevalError:
 
 
 def column_of(field: str) -> str | None:
-    """`jpg` and `png` are both the `image`, and `left.jpg` is `left`."""
+    """Name an image field's column: `image` for `jpg` or `png`, and `left` for `left.jpg`."""
     return (field.rpartition(".")[0] or "image") if is_image_name(field) else None
 
 

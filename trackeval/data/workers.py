@@ -47,7 +47,7 @@ class _Parcel:
 
 class _Compact(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A row of a large tensor would otherwise take all of that tensor's storage along."""
+        """Pickle a copy of each tensor, so that a view does not take all its storage along."""
         if type(value) is torch.Tensor and value.layout == torch.strided:
             copy: object = value.detach().clone()
             return copy.__reduce_ex__(pickle.DEFAULT_PROTOCOL)

@@ -26,7 +26,7 @@ def parse_nested(cell: str) -> list[Any] | dict[Any, Any] | None:
 
 
 def _parse_python(text: str) -> Any:
-    """NumPy writes an array of mappings with no commas between them."""
+    """Parse a Python literal, adding the commas that NumPy omits between mappings."""
     return ast.literal_eval(_STRING_OR_GAP.sub(lambda found: found[1] or "}, {", text))
 
 

@@ -27,7 +27,7 @@ def assert_same_identity(group: ProcessGroup, identity: Mapping[str, Any], *, li
 def assert_same_files(
     group: ProcessGroup, what: str, paths: Callable[[], Iterable[str | Path]]
 ) -> None:
-    """Files of one size and time are taken to be the same, as rsync does; others are read."""
+    """Check that all processes have the same files: by size and time, or else by content."""
     if group.differing_ranks(lambda: str(Fingerprint().add_all(map(_stamp, paths())))):
         group.assert_same(
             what, lambda: str(Fingerprint().add_all(map(_hash, paths()))), _SAME_FILES

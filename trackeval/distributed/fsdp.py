@@ -1,4 +1,4 @@
-"""An FSDP model gathers its weights in every forward pass, so all ranks must make as many."""
+"""Keeping the ranks of an FSDP model in step, since each forward pass needs them all."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from trackeval.errors import ProcessError
 
 
 class FsdpJoin:
-    """A rank with nothing left to score repeats its last pass, and drops the result."""
+    """Has a rank with nothing left to score repeat its last pass, and drop the result."""
 
     def __init__(self, group: ProcessGroup) -> None:
         self._team = group

@@ -17,7 +17,7 @@ _WAIT, _END = "wait", "end"
 
 
 class GlooGroup(ProcessGroup):
-    """All that its processes exchange goes through `gather`, which also carries their errors."""
+    """A group of several processes. All that they exchange, errors too, goes through `gather`."""
 
     def __init__(
         self, gloo: Any, layout: Layout, timeout: float, on_error: Callable[[], object] | None
@@ -144,7 +144,7 @@ class _Heartbeat:
         self._thread.start()
 
     def finish(self) -> TrackevalError | None:
-        """Return the error if a process was lost meanwhile."""
+        """Stop beating, and return the error if a process was lost meanwhile."""
         self.stop.set()
         self._thread.join()
         return self._lost

@@ -60,7 +60,7 @@ class ProcessGroup:
 
     @property
     def is_first_of_replica(self) -> bool:
-        """The processes of a split model all get its outputs, and one hands them in."""
+        """Whether this process hands in its replica's results, which all its processes have."""
         return self.rank % self.layout.per_replica == 0
 
     def lead(self, command: Callable[[], Result]) -> Result:

@@ -53,7 +53,10 @@ def launch(
 
 
 def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scratch: Path) -> Any:
-    """Errors are returned: one raised here would keep the launcher's server and thread alive."""
+    """Launch the workers, and return rank 0's result or the error.
+
+    An error that was raised here would keep the launcher's server and thread alive.
+    """
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
@@ -83,7 +86,7 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
 
 
 def _start_method(layout: Layout, device: str, fresh: bool) -> str:
-    """Forking shares one import of torch, but neither CUDA nor OpenMP's threads survive it.
+    """Choose `fork`, which shares one import of torch, unless CUDA or OpenMP rules it out.
 
     Torch is not asked about GPUs, since the question alone makes CUDA unusable in a fork.
     """
@@ -129,20 +132,20 @@ def _leave_note(failure: BaseException, scratch: Path) -> None:
 
 
 def _await_siblings(scratch: Path, processes: int, timeout: float) -> None:
-    """A worker forked while the launcher's store accepts another may inherit a held lock."""
+    """Wait until all workers are forked, lest one inherit a lock that the store holds."""
     (scratch / f"{os.getpid()}.started").touch()
     wait_for(lambda: len(list(scratch.glob("*.started"))) == processes, timeout)
 
 
 def _let_the_dead_be_found(scratch: Path) -> None:
-    """The launcher reports one exit, so a survivor must not leave before it has seen the cause."""
+    """Wait for the launcher to notice the dead worker, since it reports only the first exit."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     siblings = [int(path.stem) for path in scratch.glob("*.started")]
     wait_for(lambda: not all(map(psutil.pid_exists, siblings)), _NOTICE_SECONDS)
 
 
 def _cause(failure: Any, scratch: Path) -> BaseException:
-    """The first process to fail takes the others with it, so what they say is only an echo."""
+    """Return the error of the first process that failed. The others' only follow from it."""
     rank, first = failure.get_first_failure()
     if first.exitcode == 1 and (note := scratch / f"{rank}.failure").exists():
         error: BaseException = pickle.loads(note.read_bytes())
@@ -156,7 +159,7 @@ def _cause(failure: Any, scratch: Path) -> BaseException:
 
 @contextmanager
 def _as_it_was() -> Iterator[None]:
-    """The launcher logs each failure with a traceback, and leaves its signal handlers behind."""
+    """Silence the launcher's logs, and afterwards undo its signal handlers and variables."""
     import torch.distributed.launcher.api  # noqa: F401 - its loggers must exist
 
     kinds = [kind for kind in signal.Signals if kind.name[3:] in ("INT", "TERM", "HUP", "QUIT")]

@@ -75,7 +75,7 @@ def join_trainer(timeout: float, *, wanted: int | None, sharded: bool) -> Iterat
 
 
 def is_first_rank() -> bool:
-    """Of the trainer's process group. Without one, this process is the first."""
+    """Tell whether this is rank 0 of the trainer's process group, or there is no group."""
     return not (_in_a_group() and distributed.get_rank())
 
 
@@ -133,7 +133,7 @@ def _mesh(layout: Layout, device: str, limit: timedelta) -> Any:
 
 
 def _all_present(size: int) -> bool:
-    """Call the roll. Many trainers evaluate on one rank while the others wait at a barrier."""
+    """Tell whether every rank has called too. Many trainers evaluate on one rank alone."""
     assert distributed.group.WORLD is not None
     store = distributed.group.WORLD.get_group_store()
     call = store.add("trackeval/calls", 0)

@@ -13,7 +13,7 @@ from trackeval.utils.files import home
 
 
 def shared_with_all(run: StoredRun | None, group: ProcessGroup) -> StoredRun:
-    """`run` is rank 0's. A rank that cannot see its folder gets a copy."""
+    """Give every rank the run of rank 0. One that cannot see its folder gets a copy."""
     path, run_id = group.broadcast(lambda: (run.path, run.id) if run else (Path(), ""))
     local = run or _visible(path, run_id)
     if not group.gather(lambda: local is not None, all):
@@ -49,7 +49,7 @@ def _copy(files: dict[Path, bytes], folder: Path) -> StoredRun:
 
 
 def broadcast_buffers(model: nn.Module, group: ProcessGroup) -> None:
-    """Batch norm's statistics drift apart in training. As in DDP, the first rank's count."""
+    """Give all ranks rank 0's buffers, as DDP does, since batch norm's statistics drift."""
     if group.layout.processes > 1:
         buffers = {name: b for name, b in model.named_buffers() if not hasattr(b, "to_local")}
         first = group.broadcast(lambda: {name: each.cpu() for name, each in buffers.items()})

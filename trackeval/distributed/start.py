@@ -34,7 +34,7 @@ def choose_layout(settings: Evaluate, started: int | None) -> Layout:
 
 
 def _gpus(device: str) -> int:
-    """Once a program has imported torch, new processes would run its main module again."""
+    """Count the GPUs to use. It is 1 once torch is imported, lest spawning rerun the program."""
     if device not in ("auto", "cuda") or "torch" in sys.modules:
         return 1
     if len(list(Path("/dev").glob("nvidia[0-9]*"))) < 2:

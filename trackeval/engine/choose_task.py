@@ -24,7 +24,7 @@ _ADAPTER_HEADS = {
 
 
 def choose_task(document: Document, replaced: str) -> str | None:
-    """`replaced` is the pipeline's own checkpoint, which tells if the one in its place does not."""
+    """Recognise the task from the checkpoint, or else from the one that it `replaced`."""
     source = written_path(document, ("data", "source"))
     named = TaskHints(_text(document, ("load", "architecture")), source=source)
     for checkpoint in dict.fromkeys([written_path(document, ("load", "checkpoint")), replaced]):
@@ -39,7 +39,7 @@ def choose_task(document: Document, replaced: str) -> str | None:
 
 
 def written_path(document: Document, key: Key) -> str:
-    """As it will be resolved, or empty."""
+    """Return a key's path or address as it will be resolved, or an empty text."""
     text = expand_known(_text(document, key))
     return text if not text or ADDRESS.match(text) else str(document.place(key).base / text)
 

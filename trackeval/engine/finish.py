@@ -30,7 +30,10 @@ WORST_MISTAKES = 24
 def finish_run(
     writer: RunWriter, status: str, metrics: Sequence[Metric], slices: Sequence[str], facts: Summary
 ) -> None:
-    """`facts` are what the records cannot tell: times, skipped samples, warnings and doubts."""
+    """Summarize the records, write the panels and the report, and end the run.
+
+    `facts` are what the records cannot tell: times, skipped samples, warnings and doubts.
+    """
     records, scoring = writer.seal_records(), scoring_for(writer.manifest)
     facts = masked_document(facts)
     summary = summarize_records(records, scoring, metrics, slices)
@@ -60,9 +63,9 @@ def fit_threshold(
     args: Mapping[str, Any],
     position: Mapping[str, Any],
 ) -> list[Remark]:
-    """If the run is to fit its threshold, put that into its recipe and records.
+    """Fit the threshold if the run asks for that, and put it into the recipe and the records.
 
-    `args` are the architecture's arguments as they were used, of which the recipe's digest is.
+    `args` are the architecture's arguments as they were used, which the recipe's digest covers.
     """
     threshold, model = writer.manifest.threshold, writer.manifest.model
     if not (threshold and threshold.in_sample and threshold.target):
@@ -84,7 +87,7 @@ def fit_threshold(
 def _keep_worst_mistakes(
     writer: RunWriter, records: Records, scoring: Scoring
 ) -> list[dict[str, Any]]:
-    """Their images are copied into the run, so that it can be synced without the data."""
+    """Describe the worst mistakes, and copy their images so that syncing needs no data."""
     severity = scoring.severity(records)
     worst = np.argsort(-severity, kind="stable")[:WORST_MISTAKES]
     mistakes = []

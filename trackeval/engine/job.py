@@ -50,7 +50,7 @@ class SetTurn:
 
     place: SuitePlace
     threshold: Threshold | None = None
-    """One that was fitted on an earlier set."""
+    """A threshold that was fitted on an earlier set."""
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Job:
 
     @property
     def tasks(self) -> list[TaskSpec[Any]]:
-        """Those of all its sets, which one model serves."""
+        """The tasks of all its sets."""
         return [find_task(each.task) for each in self.config.set_tasks.values()] or [self.task]
 
     @property
@@ -100,7 +100,7 @@ class Job:
         return replace(self, config=for_set(self.config, turn.place.set, fitted))
 
     def switch_checkpoint(self, reference: str) -> None:
-        """Take another from now on. A relative path starts from this process's folder."""
+        """Use another checkpoint from now on. A relative path starts from the working folder."""
         settings, key = self.config.settings, ("load", "checkpoint")
         load = settings.load.model_copy(update={"checkpoint": anchored(reference)})
         self.config = replace(

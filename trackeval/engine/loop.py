@@ -90,7 +90,7 @@ def try_one_batch(evaluation: Evaluation, group: ProcessGroup) -> int:
 
 
 def _starting_point(writer: RunWriter | None) -> tuple[RunningTotals, int, bool]:
-    """A resumed run keeps its own batch size and order."""
+    """Return the totals, batch size and order to start with. A resumed run keeps its own."""
     assert writer is not None and writer.manifest.evaluate is not None
     totals = RunningTotals.from_dict(writer.totals)
     return totals, writer.manifest.evaluate.batch_size, writer.manifest.shuffled

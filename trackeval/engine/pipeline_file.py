@@ -44,7 +44,10 @@ def read_pipeline(
     data: str | os.PathLike[str] | None = None,
     default_tasks: Mapping[str | None, str] | None = None,
 ) -> ResolvedConfig[Pipeline]:
-    """`default_tasks` are those of an earlier run by its sets' names, for where none is written."""
+    """Read and check a pipeline with its overrides.
+
+    `default_tasks` are an earlier run's, by its sets' names, and apply where no task is written.
+    """
     file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
     document = to_document(source)
     if file:
@@ -89,7 +92,7 @@ def read_pipeline(
 def _choose_tasks(
     document: Document, sets: Sets, known: Mapping[str | None, str], replaced: str
 ) -> None:
-    """Without a `task`, a set takes that of its earlier run, or else the checkpoint's."""
+    """Fill in a missing `task`, from each set's earlier run or else from the checkpoint."""
     for name in sets.keys() & known.keys():
         sets[name].setdefault("task", known[name])
     if sets and all("task" in keys for keys in sets.values()):
@@ -151,7 +154,7 @@ def _with_options(options: tuple[type[Section], ...]) -> type[Pipeline]:
 
 
 def refuse_bare_keys(arguments: Iterable[str]) -> None:
-    """`batch_size=3` lacks its section, and is no file."""
+    """Refuse an override that lacks its section, such as `batch_size=3`."""
     for argument in arguments:
         name, is_set, _ = argument.partition("=")
         if not is_set or name.partition(".")[0] in TOP_LEVEL_KEYS or os.path.lexists(argument):
@@ -169,7 +172,7 @@ def _keys(section: type[BaseModel]) -> Iterator[str]:
 
 
 def _merged(name: str, sections: Iterable[Any]) -> type[Section]:
-    """Tasks that have a key in common must agree on its type, unless it is a section."""
+    """Merge tasks' options into one section. Shared keys must agree in type, or be sections."""
     specs: dict[str, dict[Any, Any]] = defaultdict(dict)
     for section in sections:
         for key, spec in section.model_fields.items():
@@ -207,7 +210,7 @@ def _own_keys(
 
 
 def _unchecked_guesses(file: str) -> list[str]:
-    """Once `init` has written a guess into the file, it would pass for the user's own word."""
+    """Warn of the guesses that `init` wrote into the file and that are still marked."""
     names = re.findall(rf"# {GUESS} (\w+):", read_text(Path(file)))
     advice = "Check it against the training, then delete that comment."
     return [f"{Path(file).name} still marks its {name} as a guess. {advice}" for name in names]

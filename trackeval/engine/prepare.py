@@ -55,7 +55,7 @@ def prepare(job: Job, model: JobModel, set_name: str | None = None) -> Evaluatio
 
 
 def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
-    """Each set gets a predictor of its own around the one model, as if it were run alone."""
+    """Prepare one set of a suite, with its own predictor around the shared model."""
     job, model.runtime.fast = job.for_set(turn), None
     evaluation = prepare(job, model, turn.place.set)
     evaluation.manifest.suite = turn.place

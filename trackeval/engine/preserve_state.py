@@ -17,7 +17,7 @@ _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
-    """DDP would wait for the other ranks, and a compiled model would compile again."""
+    """Take the model out of DDP and `torch.compile`, which would wait or compile again."""
     inner = model.module if isinstance(model, _PARALLEL) else before_compiling(model)
     return model if inner is None else unwrapped(inner)
 
@@ -73,7 +73,7 @@ def preserve_state(model: nn.Module) -> Iterator[None]:
 
 
 def _reshard(model: nn.Module) -> None:
-    """After a forward pass FSDP keeps the outermost weights gathered, awaiting a backward one."""
+    """Shard the weights again, which FSDP keeps gathered after a forward pass."""
     for module in sharded_modules(model):
         module.reshard()
 

@@ -10,6 +10,7 @@ from trackeval.errors import ChangedError, TrackevalError, listing
 from trackeval.predict.building.architectures import is_library
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.identity import CONFIGURATION, PRECISION, RECIPE, WEIGHTS, ModelIdentity
+from trackeval.runs.listing import RUNS
 from trackeval.runs.manifest import DATA, Manifest
 from trackeval.runs.masking import Originals
 from trackeval.runs.records import Records, data_digest, joined
@@ -69,22 +70,23 @@ def changes_since(run: StoredRun, manifest: Manifest) -> list[str]:
 
 
 def _model_at_start(manifest: Manifest) -> ModelIdentity:
-    """A threshold that the run has fitted is in its model's recipe, but was not at its start.
+    """Return the model's identity as it was when the run began, before a threshold was fitted.
 
-    The precision is compared as a setting, which every release has recorded.
+    The precision is left out. It is compared as a setting, which every release has recorded.
     """
     recipe = {"recipe_digest": manifest.identity.get(RECIPE), "precision": None}
     return ModelIdentity.of(manifest.model).model_copy(update=recipe)
 
 
 def find_resumable(out: Path | None, manifest: Manifest, *, asked: bool) -> StoredRun | None:
-    """Without `out`, take the latest unfinished run of the pipeline. None means: start afresh.
+    """Find the run to resume: the one in `out`, or the pipeline's latest unfinished one.
 
-    If the user `asked`, that may be one that has changed, so that they are told why.
+    None means that a new one starts. If the user `asked` to resume, a run that has changed may be
+    returned, so that they are told why it cannot be resumed.
     """
     if out:
         return None if is_vacant(out) else StoredRun(out)
-    runs = runs_in(Path(".trackeval/runs"))
+    runs = runs_in(RUNS)
     unfinished = [run for run in runs if not run.finished and run.manifest.name == manifest.name]
     if matching := [run for run in unfinished if not changes_since(run, manifest)]:
         return matching[-1]
@@ -92,16 +94,14 @@ def find_resumable(out: Path | None, manifest: Manifest, *, asked: bool) -> Stor
 
 
 def check_settings_unchanged(run: StoredRun, evaluation: Evaluation) -> None:
-    """With the batch size `auto`, the run's own holds."""
+    """Refuse to resume with other settings. A batch size of `auto` keeps the run's own."""
     if not run.manifest.identity or not run.manifest.evaluate:
         raise TrackevalError(
             f"{run.path}: was not made by `run` of a version that can resume. Choose another --out."
         )
     changed = changes_since(run, evaluation.manifest)
-    if evaluation.config.settings.evaluate.batch_size not in (
-        "auto",
-        run.manifest.evaluate.batch_size,
-    ):
+    asked = evaluation.config.settings.evaluate.batch_size
+    if asked not in ("auto", run.manifest.evaluate.batch_size):
         changed.append("evaluate.batch_size")
     if changed:
         raise _refusal(run.path, changed)

@@ -20,7 +20,7 @@ _BESIDE_DATA = {"task": ("task",), "metrics": ("summarize", "metrics")}
 
 
 def take_sets(document: Document) -> Sets:
-    """A set that an override makes null is left out, and a lone value is its source."""
+    """Remove `sets` from the document and return them, without those overridden to null."""
     written, where = document.tree.pop("sets", {}), document.place(("sets",)).label
     if not isinstance(written, dict):
         raise UsageError(f"{where}: sets must name each set, as in `clean: {{source: val}}`.")
@@ -43,7 +43,7 @@ def take_sets(document: Document) -> Sets:
 
 
 def set_documents(document: Document, sets: Sets) -> dict[str, Document]:
-    """A key under `data` holds for those of the sets whose tasks take it."""
+    """Make a pipeline for each set. A key under `data` goes to the sets whose tasks take it."""
     tasks = {name: _task_of(document, name, keys) for name, keys in sets.items()}
     _require_one_model(document, tasks)
     documents = {name: copy.deepcopy(document) for name in sets}
@@ -79,7 +79,7 @@ def _require_one_model(document: Document, tasks: dict[str, TaskSpec[Any]]) -> N
 
 
 def _drop_others_keys(tree: Any, own: Any, sections: Iterable[Any]) -> None:
-    """A key that no set takes stays, to be refused."""
+    """Remove the keys that only other sets' tasks take. Unknown ones stay, to be refused."""
     for key in list(tree) if isinstance(tree, dict) else ():
         kinds = [each.model_fields[key].annotation for each in sections if key in each.model_fields]
         if kinds and key not in own.model_fields:

@@ -105,7 +105,7 @@ def open_data(
 def stop_rule_for(
     job: Job, evaluation: Evaluation, earlier: StoredRun | None, progress: Progress
 ) -> StopRule | None:
-    """Only a run that takes its samples in random order can be judged by the first of them."""
+    """Make the job's stop rule, or warn and return None if this run cannot stop early."""
     if job.stop_rule is None or (earlier and earlier.finished):
         return None
     if not evaluation.data.can_shuffle:
@@ -286,6 +286,6 @@ def _add_latency(evaluation: Evaluation, facts: Summary) -> None:
 
 
 def _rehearse(evaluation: Evaluation) -> None:
-    """Every rank of a sharded model needs a pass that it can repeat."""
+    """Run the model once, so that every rank of a sharded model has a pass to repeat."""
     with evaluation.model.runtime.in_step(), blamed_on("Running the model on the first sample"):
         evaluation.data.start(evaluation.data.first_batch())

@@ -7,7 +7,7 @@ from trackeval.runs.records import Records
 from trackeval.utils.progress import log
 
 StopRule = Callable[[Records], Stop | None]
-"""Gets each step's records in rank 0; in a resumed run, first all that it has."""
+"""Decides from each step's records whether to stop. On resuming it first gets all so far."""
 
 
 def warn_not_stopping(why: str) -> None:

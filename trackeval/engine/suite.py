@@ -12,6 +12,7 @@ from trackeval.errors import TrackevalError, listing
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
+from trackeval.runs.listing import RUNS
 from trackeval.runs.manifest import SuitePlace
 from trackeval.runs.run import REPORT, StoredRun
 from trackeval.runs.suite import StoredSuite, read_suite, suites_in
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def check_sources(job: Job) -> None:
-    """A misspelt path in the last set shows before the first is evaluated."""
+    """Check that every set's source exists, before the first set is evaluated."""
     for name, options in job.config.sets.items():
         source = options.settings.source
         is_plain_path = not is_code_reference(source) and not set(source) & set("*?[{:")
@@ -46,7 +47,7 @@ def run_suite(
     config, threshold = job.config, None
     name, out = config.stored()["name"], job.out
     if out is None and job.may_resume:
-        earlier = [s for s in suites_in(Path(".trackeval/runs")) if s.manifest.name == name]
+        earlier = [s for s in suites_in(RUNS) if s.manifest.name == name]
         out = next((each.path for each in reversed(earlier) if not each.finished), None)
     with open_suite(out, name, list(config.sets), resume=job.may_resume) as suite:
         for each in in_running_order(config):
@@ -64,7 +65,7 @@ def run_suite(
 
 
 def _warn_of_unknown_metrics(job: Job, suite: StoredSuite) -> None:
-    """Sets of several tasks each take the shared metrics that they know, so a typo shows late."""
+    """Warn of shared metrics that no set's task has, which shows only once all have run."""
     tasks, found = job.config.set_tasks, {name for run in suite.runs for name in run.metrics}
     if has_several_tasks(job.config) and len(suite.runs) == len(tasks):
         shared = (each.summarize.metrics for each in tasks.values() if not each.has_own_metrics)

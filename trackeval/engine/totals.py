@@ -19,7 +19,7 @@ class RunningTotals:
     """How far an evaluation has got. A resumed run starts from them."""
 
     parts: int = 0
-    """The batches that are done. One with no readable sample is a part, but not a step."""
+    """How many batches are done. One with no readable sample is a part, but not a step."""
     steps: int = 0
     samples: int = 0
     seconds: float = 0
@@ -28,7 +28,7 @@ class RunningTotals:
     skipped: list[dict[str, str]] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     fast_path: FastPathUse = field(default_factory=FastPathUse)
-    """Known after the last step."""
+    """The backend that was used, which is known after the last step."""
 
     def add(self, records: Records, metrics: Sequence[Metric]) -> dict[str, float]:
         """Count one step, and return its own and the running values."""

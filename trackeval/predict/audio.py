@@ -15,7 +15,7 @@ from .errors import UnreadableSampleError
 
 MAX_HOURS = 3
 MAX_VALUES = 1 << 30
-"""Of all channels together, which are decoded at once."""
+"""The limit on values in all channels together, since they are decoded at once."""
 MAX_BYTES = 1 << 31
 
 _SHORT_CHUNK = re.compile(r"(?:data|SSND|Riff size) : (\d+) \(should be (\d+)\)")
@@ -63,7 +63,7 @@ def read_audio(path: str) -> bytes:
 
 
 def decode_audio(content: bytes) -> Sound:
-    """libsndfile returns what it can of a damaged file, so what it leaves out is looked for."""
+    """Decode a file's bytes, and refuse a damaged one, of which libsndfile would return a part."""
     if not content:
         raise UnreadableSampleError("is empty")
     try:

@@ -11,7 +11,7 @@ from .errors import TrackevalError, blamed_on
 
 ASIDE = "as_evaluated"
 SET_ASIDE = ("config.json", ADAPTER_CONFIG)
-"""These lie in the folder `ASIDE`. Without them, transformers takes the version for an adapter."""
+"""The files that a version keeps in `ASIDE`, so that transformers takes it for an adapter."""
 _VARIABLE = "TRACKEVAL_BASE"
 
 
@@ -45,13 +45,13 @@ def add_base(folder: Path, base: BaseWeights, weights: Path) -> None:
 
 
 def copy_with_base(version: Path, folder: Path, base: BaseWeights, weights: Path) -> None:
-    """Do so in another folder, since the version's may be the registry's own."""
+    """Copy the version and add its base there, since the original may be the registry's own."""
     shutil.copytree(version, folder, copy_function=_link, dirs_exist_ok=True)
     add_base(folder, base, weights)
 
 
 def _link(source: str | Path, place: str | Path) -> None:
-    """The weights are large, so they are never copied."""
+    """Link a file, by a hard link if possible, so that large weights are never copied."""
     try:
         Path(place).hardlink_to(Path(source).resolve())
     except OSError:

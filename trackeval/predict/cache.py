@@ -15,7 +15,7 @@ class ArrayCache(Protocol):
     """Keeps arrays that are costly to make."""
 
     def get_or_make(self, key: object, make: Callable[[], Arrays]) -> Arrays:
-        """`key` is JSON, and must change whenever the arrays would."""
+        """Return the cached arrays, or make and store them. `key` is JSON that determines them."""
 
 
 def with_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
@@ -24,7 +24,7 @@ def with_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
 
 
 def without_notes(arrays: Arrays, notes: Counter[str]) -> Arrays:
-    """Move them to `notes`."""
+    """Take the counts that `with_notes` added out of the arrays, and add them to `notes`."""
     counted = sorted(name for name in arrays if name.startswith(_NOTE))
     notes.update({name.removeprefix(_NOTE): int(arrays[name][0]) for name in counted})
     return {name: arrays[name] for name in sorted(arrays) if name not in counted}

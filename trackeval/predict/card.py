@@ -23,9 +23,9 @@ class UserCode(JsonModel):
     """The user's files that a model is built from."""
 
     architecture: str | None = None
-    """`load.architecture`, from the files' folder."""
+    """The reference in `load.architecture`, relative to the files' folder."""
     files: dict[str, str] = {}
-    """The SHA-256 of each, by the path at which an import finds it."""
+    """The SHA-256 of each file, by the path at which an import finds it."""
     requirements: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*==[\w.!]+$")]] = []
     """The installed libraries that they import."""
     uploaded: bool = True
@@ -42,7 +42,7 @@ class ModelCard(JsonModel):
     """What is needed to load the same model again: a version's `trackeval.json` holds one."""
 
     digest: str | None = None
-    """Of the weights. Imported predictions have none."""
+    """The digest of the weights. Imported predictions have none."""
     recipe: Recipe = Recipe()
     recipe_digest: str | None = None
     weights: str | None = None
@@ -50,7 +50,7 @@ class ModelCard(JsonModel):
     files: dict[str, str] = {}
     """The SHA-256 of each file that the weights and settings are read from, by name."""
     other_files: dict[str, str] | None = None
-    """The same for the rest of the checkpoint, such as a chat template. 0.1.0 did not record it."""
+    """The SHA-256 of each other file, such as a chat template. 0.1.0 did not record them."""
     user_code: UserCode | None = None
     task_code: UserCode | None = None
     """The files of a custom task that is served. Its `architecture` names the task.
@@ -72,7 +72,7 @@ class ModelCard(JsonModel):
     limits: dict[str, Any] = {}
     """Where a generated text ends, by the evaluated set's protocol, unless a request says."""
     precision: Annotated[str, Field(pattern="^(fp32|bf16|fp16)$")] = "fp32"
-    """What it was evaluated in, and is served in. 0.1.0 served every model in fp32."""
+    """The precision that it was evaluated in and is served in. 0.1.0 served all in fp32."""
     example_answer: dict[str, Any] | None = None
     """What the evaluated predictor answered to its task's input example, for the load check."""
 

@@ -55,10 +55,10 @@ class ChatTemplate:
         return sum(len(self._added_token.sub("", each).encode()) for each in turns)
 
     def _answer(self, conversation: Conversation, turn: int, text: str) -> tuple[int, int]:
-        """A turn is what changes when a mark takes its place.
+        """Locate one turn in the text, by seeing what changes when a mark takes its place.
 
-        The text of the first turns need not be the start of the whole, since templates treat the
-        last turn specially. But they also write a tool's result by the call before it.
+        Rendering only the first turns would not do, since templates treat the last turn specially.
+        A tool call is tried that way first, since templates write its result by the call.
         """
         messages = conversation.messages
         if "tool_calls" in messages[turn]:
@@ -100,7 +100,7 @@ class ChatTemplate:
         return text
 
     def _require_tools(self, conversation: Conversation) -> None:
-        """A template that knows nothing of tools would leave their calls out and say nothing."""
+        """Refuse tools that the template does not know, since it would silently drop them."""
         source = self._tokenizer.get_chat_template(tools=conversation.tools)
         has_calls = any("tool_calls" in message for message in conversation.messages)
         for name, is_used in (("tool_calls", has_calls), ("tools", conversation.tools)):

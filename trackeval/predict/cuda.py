@@ -72,7 +72,7 @@ exact_kernels = _ExactKernels()
 
 @contextmanager
 def _exact_switches() -> Iterator[None]:
-    """Torch has an older and a newer set, and refuses to read them while they disagree."""
+    """Turn off TF32 and cuDNN's timing, in both of torch's sets of switches, which must agree."""
     backends: Any = torch.backends
     cudnn, restore = backends.cudnn, ExitStack()
     exact = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)

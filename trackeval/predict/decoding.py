@@ -28,7 +28,7 @@ def opened(content: bytes) -> Image.Image:
 def decode(
     content: bytes, channels: int, exif: bool, notes: Counter[str], preview: int | None = None
 ) -> Image.Image:
-    """For a `preview` of that many pixels, a JPEG is decoded at a smaller scale."""
+    """Decode an image file. For a `preview` of that many pixels, a JPEG is scaled down."""
     try:
         image = opened(content)
         if image.width * image.height > MAX_PIXELS:
@@ -82,7 +82,7 @@ def as_png(mask: NDArray[Any]) -> bytes:
 
 
 def check_resize(width: int, height: int, pixels: float) -> None:
-    """Scaling a sliver's short side makes its long one enormous. `pixels` is the new count."""
+    """Refuse a resize to too many `pixels`, as scaling a very narrow image can give."""
     if pixels > MAX_PIXELS:
         raise UnreadableSampleError(
             f"{height}x{width} pixels, which resizing would take past the limit of "

@@ -22,5 +22,5 @@ def content_hash(content: bytes) -> str:
 
 
 def files_digest(hashes: dict[str, str], *, is_folder: bool) -> str:
-    """Of a checkpoint that is never opened. A lone file may be renamed; a folder's may not."""
+    """Hash a checkpoint by its files. Their names count in a folder, but not for a lone file."""
     return json_digest(hashes if is_folder else sorted(hashes.values()))

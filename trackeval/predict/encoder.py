@@ -77,7 +77,7 @@ class Encoder(Predictor):
         return query_or_passage(request)
 
     def collate(self, prepared: Sequence[str | Passage], notes: Notes) -> list[_Group]:
-        """Texts of like length go together, which saves padding."""
+        """Split the texts into groups of one side and like length, which saves padding."""
         texts, groups = list(map(self._text_of, prepared)), []
         order = sorted(range(len(texts)), key=lambda row: -len("".join(texts[row])))
         for kind, tower, prompt in (

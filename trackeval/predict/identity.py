@@ -31,16 +31,16 @@ class ModelIdentity(JsonModel):
     """
 
     digest: str | None = None
-    """Of the weights."""
+    """The digest of the weights."""
     program: str | None = None
-    """Of the files of a checkpoint that is a whole module, which is more than its weights."""
+    """A digest of the files, for a checkpoint that holds a whole module."""
     recipe_digest: str | None = None
     configuration: str | None = None
     other_files: str | None = None
     code_digest: str | None = None
-    """Of the user's files, with `load.extra_files`."""
+    """A digest of the user's files, including `load.extra_files`."""
     code: str | None = None
-    """Of the architecture's own file, which is all that the earliest runs have of the code."""
+    """A hash of the architecture's own file, which is all that the earliest runs recorded."""
     precision: str | None = None
     """The half precision that it is served in. Not recorded for fp32."""
 

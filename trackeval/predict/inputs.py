@@ -43,13 +43,13 @@ def image_steps(model: Model, recipe: Recipe) -> ImageSteps:
 
 
 class ImageKind:
-    """An image is a path, a file's bytes, a PIL image, or pixels that `steps` have prepared."""
+    """Prepares images: paths, files' bytes, PIL images, or pixels that `steps` have prepared."""
 
     def __init__(self, model: Model, steps: ImageSteps) -> None:
         self.steps, self._runtime = steps, model.runtime
 
     def of_request(self, request: Request) -> Any:
-        """A served image is treated as its file was in the run, even if PIL has opened it."""
+        """Take a request's image. One that PIL has opened is converted as a file would be."""
         if isinstance(image := request["image"], Image.Image):
             return to_channels(image, self.steps.channels, self.steps.exif, Notes())
         return image

@@ -25,7 +25,7 @@ ColumnType = Literal[
 ]
 """An `integer` or a `number` is a parameter of a request, such as `max_tokens`."""
 NOT_GIVEN = -1
-"""The default of each parameter, which MLflow requires. It leaves the evaluated setting."""
+"""The default that MLflow requires for each parameter. It keeps the evaluated setting."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Interface:
     outputs: Mapping[str, ColumnType]
     example: Mapping[str, Any]
     tensors: Mapping[str, TensorInput] = field(default_factory=dict)
-    """In place of `inputs`, for a model whose data set prepared its tensors itself."""
+    """The input arrays, in place of `inputs`, if the data set prepared them itself."""
 
     @property
     def needed(self) -> list[str]:

@@ -77,7 +77,8 @@ class PiecewiseLogits:
         return None
 
     def _hidden(self, tokens: Tensor, **named: Tensor) -> Tensor | None:
-        """What the last layer would get. It gets one token of that."""
+        """Run the model, and capture the last layer's input while that layer gets only one
+        token."""
         seen: list[Tensor] = []
 
         def keep(hidden: Tensor) -> Tensor:
@@ -93,7 +94,7 @@ class PiecewiseLogits:
         return found
 
     def _by_model(self, hidden: Tensor) -> Tensor:
-        """For a model that scales or caps its logits after the last layer, as Gemma 2 does."""
+        """Get logits through the whole model, which may scale or cap them, as Gemma 2 does."""
         with self._head_given(lambda _: hidden[None]):
             return self.whole(torch.zeros(1, 1, dtype=torch.long, device=hidden.device))[0]
 

@@ -40,7 +40,7 @@ def require_no_media(fields: dict[str, Any], where: str) -> None:
 
 
 def _message(entry: dict[str, Any], where: str) -> Message:
-    """Parquet gives every message every field, and fills those that it lacks with nulls."""
+    """Normalize one message. Null fields, which Parquet adds, count as absent."""
     fields = {name: value for name, value in entry.items() if value is not None and value != []}
     require_no_media(fields, where)
     written = str(fields.pop("role", None) or fields.pop("from", None)).strip().lower()
@@ -59,7 +59,7 @@ def _message(entry: dict[str, Any], where: str) -> Message:
 
 
 def _text(content: Any, where: str) -> str:
-    """Parts are joined with nothing between, as the templates that take parts join them."""
+    """Return a message's text. Parts are joined with nothing between, as templates do."""
     if isinstance(content, str):
         return content
     texts = []
@@ -75,7 +75,7 @@ def _text(content: Any, where: str) -> str:
 
 
 def _calls(written: Any, where: str) -> list[dict[str, Any]]:
-    """OpenAI writes a call's arguments as JSON in a string, and templates take a mapping."""
+    """Normalize tool calls, parsing the arguments that OpenAI writes as a JSON string."""
     given = _parsed(written)
     calls = []
     for call in given if isinstance(given, list) else [given]:

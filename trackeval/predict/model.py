@@ -82,7 +82,7 @@ class Model:
 
     @cached_property
     def feature_extractor(self) -> Any:
-        """What prepares audio. A model in memory has it by this name, or was loaded beside it."""
+        """The audio feature extractor: the checkpoint's, or for a live model its own attribute."""
         if self.path is not None:
             return self._read("AutoFeatureExtractor")
         origin = getattr(self.module.config, "name_or_path", "")

@@ -1,4 +1,4 @@
-"""What an encoder embeds, if it is more than a text."""
+"""The input of an encoder that has a title or other fields besides its text."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -75,7 +75,7 @@ class Predictor(ABC):
         return [len("".join(each)) for each in texts]
 
     def start(self, prepared: Sequence[Any], notes: Notes) -> Pending:
-        """Set the device to work on a batch. Its notes count only if that has not failed."""
+        """Start the device on a batch. Its notes are added only if the forward pass succeeds."""
         outputs = self.forward(self.collate(prepared, own := Notes()))
         notes.update(own + (outputs.notes or Notes()))
         fetched = self.runtime.fetch(outputs.columns)

@@ -67,7 +67,7 @@ class Pyfunc:
 
 
 def _as_openai(request: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, Any]:
-    """MLflow makes a data frame of any request, so only its `model` shows that it is OpenAI's."""
+    """Shape an answer as OpenAI's API does, for a request that names a `model`."""
     is_chat, text = "messages" in request, answer["text"]
     said = {"message": {"role": "assistant", "content": text}} if is_chat else {"text": text}
     return {
@@ -88,7 +88,7 @@ def _with_base(folder: Path, base: BaseWeights, scratch: Path) -> VersionCard | 
 
 
 def _cells(row: dict[str, Any], number: int) -> dict[str, Any]:
-    """A request's text is never taken for a path, which would be one on the server."""
+    """Clean a request's row, and decode its files. A path is refused: it would be the server's."""
     row = {name: cell for name, cell in row.items() if pd.isna(cell) is not True}
     for name, what in (("image", "an image's"), ("audio", "a clip's")):
         if isinstance(file := row.get(name), str | bytes | bytearray):

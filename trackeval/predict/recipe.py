@@ -12,9 +12,9 @@ Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "ham
 Side = Annotated[int, Field(gt=0, le=16384)]
 
 USERS = "predictor:"
-"""What `load.predictor` stands after, as a recipe's architecture."""
+"""The prefix of a recipe's architecture that names the function in `load.predictor`."""
 ENDPOINT = "endpoint:"
-"""What the model's name stands after there, if only a server has its weights."""
+"""The prefix of a recipe's architecture that names a model which only a server has."""
 HANDLING = (
     "tensors",
     "image_size",
@@ -90,7 +90,7 @@ class Recipe(JsonModel):
     guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)
     """What was worked out, and from what, to show and to store with the run."""
     remarks: tuple[Remark, ...] = Field(default=(), exclude=True)
-    """The warnings and doubts that came up meanwhile."""
+    """The warnings and doubts that came up while the recipe was worked out."""
 
     @property
     def is_users(self) -> bool:

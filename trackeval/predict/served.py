@@ -44,7 +44,7 @@ class Served:
         return answers
 
     def _answers(self, requests: Sequence[Request], first: int) -> list[dict[str, Any]]:
-        """`first` is the first request's number among the caller's inputs."""
+        """Answer one batch. `first` is its first request's number, for error messages."""
         try:
             columns = self.predictor.answer(requests)
         except UnreadableSampleError as error:

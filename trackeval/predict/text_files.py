@@ -117,17 +117,17 @@ def check_size(where: object, size: int, limit: float = MAX_TEXT_BYTES) -> None:
 
 
 def composed(text: str) -> str:
-    """An accent is one letter, however it is encoded."""
+    """Normalize text to NFC, so that an accented letter has only one encoding."""
     return unicodedata.normalize("NFC", text)
 
 
 def join_surrogates(text: str) -> str:
-    """JSON writes an emoji as two escapes. Half of one, as a cut leaves, becomes U+FFFD."""
+    """Join the surrogate pairs that JSON's escapes leave. A lone half becomes U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def parse_json(text: str) -> Any:
-    """Raises `ValueError`."""
+    """Parse JSON with its surrogates joined. Any fault raises `ValueError`."""
     try:
         value = json.loads(text)
         if re.search(r"\\u[dD]", text):

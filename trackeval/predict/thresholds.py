@@ -13,7 +13,7 @@ def sigmoid(log_odds: Floats) -> Floats:
 
 
 def probability(log_odds: Floats, positive: int) -> Floats:
-    """Of the positive class, from the second class's log-odds."""
+    """Return the positive class's probability, from the second class's log-odds."""
     return sigmoid(log_odds if positive else -log_odds)
 
 

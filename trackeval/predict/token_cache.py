@@ -18,13 +18,13 @@ _SETTINGS = (
 
 
 class TokenCache:
-    """Goes by the texts, the tokenizer's whole definition and the libraries' versions."""
+    """Caches tokens by the texts, the tokenizer's whole definition and the libraries' versions."""
 
     def __init__(self, tokenizer: Any, disk: ArrayCache | None) -> None:
         self._tokenizer, self._disk = tokenizer, disk
 
     def get_or_make(self, use: object, texts: Sequence[Any], make: Callable[[], Arrays]) -> Arrays:
-        """`use` tells what is made of the texts, with its options."""
+        """Return the cached arrays, or make them. `use` names what is made, with its options."""
         characters = sum(len(t) if isinstance(t, str) else len(t[0]) + len(t[1]) for t in texts)
         if self._disk is None or characters < _LEAST_CHARACTERS or not self._identity:
             return make()
@@ -32,7 +32,7 @@ class TokenCache:
 
     @cached_property
     def _identity(self) -> str | None:
-        """None for a tokenizer that has Python code of the user's, or draws at random."""
+        """A digest of the tokenizer, or None if it has custom Python code or is random."""
         tokenizer, kind = self._tokenizer, type(self._tokenizer)
         if not (kind.__module__.startswith("transformers.") and tokenizer.is_fast):
             return None

@@ -28,7 +28,7 @@ _REMEDY = "Save the model's own there: `tokenizer.save_pretrained(folder)`."
 
 
 def padded_batch(texts: Sequence[Text]) -> list[Text]:
-    """The start of the shortest text beside the longest, so that the first needs padding."""
+    """Make a trial batch of two texts, of which the first is sure to need padding."""
     short, long = (pick(texts, key=lambda text: len("".join(text))) for pick in (min, max))
     if isinstance(short, str) and isinstance(long, str):
         return [short[:40] or long[:1] or ".", f"{long} {long} ."]
@@ -53,7 +53,7 @@ class Tokenizer:
         own_padding = getattr(getattr(model, "config", None), "pad_token_id", 0)
         has_padding = tokenizer.pad_token_id is not None and tokenizer.pad_token_id < self._rows
         self.can_pad = has_padding and own_padding is not None
-        """Without a padding token that the model knows, texts must go one at a time."""
+        """Whether texts can share a batch, which takes a padding token that the model knows."""
 
     @classmethod
     def of(cls, folder: Path, model: nn.Module, max_length: int | None) -> "Tokenizer":
@@ -82,7 +82,7 @@ class Tokenizer:
             )
 
     def __call__(self, texts: Sequence[Text], notes: Counter[str]) -> dict[str, Tensor]:
-        """Pad on the right, where padding cannot shift a position. Counts what is cut."""
+        """Tokenize a batch, and count the texts that are cut. Padding is on the right."""
         make = partial(self._batch, texts)
         # A single text may be a request that is being timed.
         stored = self._cache.get_or_make(self.max_length, texts, make) if len(texts) > 1 else make()
@@ -140,7 +140,7 @@ class Tokenizer:
         return bool(np.any(self.encode(".").get("token_type_ids", 0)))
 
     def prompt_length(self, prompt: str) -> int:
-        """Its tokens, without a last special one that follows the whole text."""
+        """Count a prompt's tokens, without a closing special token."""
         tokens = self([prompt], Counter())["input_ids"][0].tolist()
         return len(tokens) - (tokens[-1] in self.inner.all_special_ids)
 
@@ -154,7 +154,7 @@ class Tokenizer:
         return lengths
 
     def long_text(self, text: str) -> Arrays:
-        """Its tokens' `ids`, with no special ones, and the characters at which they `end`."""
+        """Tokenize a text of any length: the tokens' `ids`, and the characters where they `end`."""
 
         def make() -> Arrays:
             tokens = self.encode(text, add_special_tokens=False, return_offsets_mapping=True)
@@ -179,7 +179,7 @@ def _most_padding(rows: int) -> float:
 
 
 def live_tokenizer(module: nn.Module) -> Any:
-    """A model in memory has it as `tokenizer`, or was loaded from where it is."""
+    """Find a live model's tokenizer: its `tokenizer`, or the one where it was loaded from."""
     if (own := getattr(module, "tokenizer", None)) is not None:
         return own
     if origin := getattr(getattr(module, "config", None), "name_or_path", None):

@@ -28,7 +28,7 @@ class Tower:
     settings: dict[str, Any] = field(default_factory=dict)
     """What the folder says about its use, under the names of `data.preprocess`."""
     tokenizer: Callable[[int | None], Tokenizer] | None = None
-    """Makes one for a greatest length, where the folder holds none of transformers'."""
+    """Makes a tokenizer for a given length, where the folder has none of transformers'."""
 
 
 class DualEncoder(nn.Module):
@@ -42,7 +42,7 @@ class DualEncoder(nn.Module):
 
 
 def live_towers(module: nn.Module) -> DualEncoder | None:
-    """Of a transformers encoder in memory, or of a module that has two of them."""
+    """Find the towers of a live model: one transformers encoder, or a module that has two."""
 
     def tower(part: nn.Module) -> Tower:
         holder = module if hasattr(module, "tokenizer") else part

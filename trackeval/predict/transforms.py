@@ -36,12 +36,12 @@ class ImageSteps(Protocol):
 
 @cache
 def _by_channel(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """Made once, since each copy to a GPU from ordinary memory waits for the GPU."""
+    """Return per-channel values as a tensor. It is cached, since a copy waits for the GPU."""
     return torch.tensor(values, device=device).view(-1, 1, 1)
 
 
 def _as_floats(batch: Tensor) -> Tensor:
-    """On a CPU, fresh small pages cost more than normalising does, and NumPy asks for huge ones."""
+    """Convert a batch to fp32. On a CPU, NumPy allocates it, since its huge pages are faster."""
     if not batch.is_cpu or batch.is_floating_point():
         return batch.float()
     memory = np.empty(batch.numel() + 16, np.float32)
@@ -60,7 +60,7 @@ class Transform(Framing):
         return self.model_dump(mode="json")
 
     def identity(self) -> Any:
-        """A border has the mean's colour."""
+        """Return the settings that affect `prepare`. The mean does only as a border's colour."""
         later = {"std"} if self.resize == "border" else {"mean", "std"}
         return self.model_dump(mode="json", exclude=later)
 
@@ -104,7 +104,7 @@ class Processor:
         return {"processor": self._settings, "exif": self.exif}
 
     def identity(self) -> Any:
-        """torch resizes bytes a little differently with and without AVX."""
+        """Return all that affects `prepare`, including AVX, which changes how torch resizes."""
         versions = [version(name) for name in ("transformers", "torch", "torchvision", "numpy")]
         instructions = torch.backends.cpu.get_cpu_capability()
         return [str(self), self.processor.to_json_string(), versions, instructions]

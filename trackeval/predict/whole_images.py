@@ -50,7 +50,7 @@ class WholeImages(NamedTuple):
 
 
 class WholeImagePredictor(Predictor):
-    """Only images of one shape go together, since padding them changes the answers."""
+    """The base of detectors and segmenters. It batches only images of one shape, unpadded."""
 
     has_fast_path = False
     resizes_itself = False
@@ -113,7 +113,7 @@ class WholeImagePredictor(Predictor):
         return {name: self.runtime.stack([each[name][0] for each in inputs]) for name in inputs[0]}
 
     def _find_frame(self, height: int, width: int) -> Extent:
-        """However a processor pads, the padding is where a black and a white image are alike."""
+        """Find where an image lies in the padding, by comparing a black one with a white one."""
         images = [Image.new("RGB", (width, height), colour) for colour in ("black", "white")]
         black, white = self.processor(images, return_tensors="pt")["pixel_values"]
         inside = (black != white).any(0)
@@ -145,7 +145,7 @@ class WholeImagePredictor(Predictor):
 
 
 def _shapes(inputs: Mapping[str, Any]) -> tuple[torch.Size, ...] | None:
-    """None for inputs that are not simply a batch of one, such as an image's several tiles."""
+    """Return the inputs' shapes, or None if they are no plain batch of one, as with tiles."""
     is_plain = all(isinstance(each, Tensor) and each.shape[:1] == (1,) for each in inputs.values())
     return tuple(each.shape for each in inputs.values()) if is_plain else None
 

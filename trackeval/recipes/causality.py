@@ -19,7 +19,7 @@ def checked_for_causality(model: JobModel, recipe: Recipe) -> Recipe:
 
 
 def _tried(model: JobModel, recipe: Recipe) -> Recipe:
-    """No token may see a later one: the loss would mean nothing, and padding need a mask."""
+    """Check that no token sees a later one, which would make the loss meaningless."""
     logits = PiecewiseLogits(model.module, model.runtime)
     tokens = model.runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 3, 7, 7, 7]]))
 

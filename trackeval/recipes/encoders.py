@@ -22,7 +22,7 @@ from trackeval.recipes.job_model import JobModel
 def encoder_recipe(
     model: JobModel, given: EncoderPreprocess, schema: DataSchema, *, symmetric: bool
 ) -> Recipe:
-    """A `symmetric` use, such as similarity, gives both sides the model's default prompt."""
+    """Work out an encoder's recipe. If `symmetric`, both sides get the default prompt."""
     if encodes_itself(model):
         return first_draft(model).changed(preprocess={"similarity": _own_similarity(model, given)})
     towers, stated = towers_of(model), given.model_dump(exclude_none=True)

@@ -23,7 +23,7 @@ from trackeval.recipes.last_operations import operations_after_last_layer
 
 
 def usual_input(model: JobModel, options: HeadOptions, items: Items | None) -> str:
-    """A model that takes `input_ids` gets a table's texts, and any other its images."""
+    """Tell whether a table's input is `texts`, as for a model with `input_ids`, or `images`."""
     if model.is_users:
         return kind_in(options, items)
     takes_tokens = any(each.name == "input_ids" for each in parameters_of(model.module))

@@ -33,7 +33,10 @@ def with_images(recipe: Recipe, model: JobModel, given: ImagePreprocess) -> Reci
 def with_whole_images(
     recipe: Recipe, model: JobModel, given: WholeImagePreprocess, *, is_normalised: bool
 ) -> Recipe:
-    """`is_normalised` says whether such models usually take normalised pixels."""
+    """Add how a detector's or a segmenter's images are prepared.
+
+    `is_normalised` says whether such models usually take normalised pixels.
+    """
     keys, stated = WholeImagePreprocess.model_fields.keys(), given.model_dump(exclude_defaults=True)
     usual, stored = (
         {key: value for key, value in layer.items() if key in keys and value is not None}
@@ -144,7 +147,7 @@ def _choose_steps(
 
 
 def _require_plain_colours(processor: Processor, stated: dict[str, Any], path: Path) -> None:
-    """`data.preprocess` takes a processor's place, and keeps only its mean and its std."""
+    """Refuse to replace a processor that does more to the colours than normalise them."""
     usual = processor.normalisation()
     colour = (200, 120, 40)
     made = processor.prepare(Image.new("RGB", (64, 64), colour))

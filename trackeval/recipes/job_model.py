@@ -77,7 +77,7 @@ class JobRuntime(Runtime):
         return int(self.device.type == "cuda")
 
     def readers(self, light: bool) -> int:
-        """Threads that mostly run Python would only take turns at the interpreter's lock."""
+        """Choose the number of reading threads. `light` reading is mostly Python, and gets none."""
         return 0 if light else max(1, min(cores() // self.group.local_size, 16))
 
     def release_memory(self) -> None:
@@ -125,7 +125,8 @@ class JobModel(Model):
         return list({each.name_or_path: each for each in inner}.values())
 
     def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
-        """A tokenizer beside a single file of weights becomes a part of that checkpoint."""
+        """Read the tokenizer. One beside a lone weights file is hashed as part of the
+        checkpoint."""
         found = super()._read_tokenizer(max_length, tower)
         if not tower and self.path and self.path.is_file():
             files = tokenizer_files(self.path.parent)

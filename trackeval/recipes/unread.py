@@ -108,7 +108,7 @@ def _may_matter(path: str) -> bool:
 
 
 def _sentence_settings(files: Iterable[Path]) -> Iterator[Doubt]:
-    """The other modules' settings have been checked as they were built."""
+    """Doubt sentence-transformers settings that neither we nor the model's builder follow."""
     for path in files:
         if path.match("config_sentence_transformers.json") or path.match("*_Pooling/config.json"):
             stored = read_json(path)
@@ -127,7 +127,7 @@ def _configurations(model: JobModel) -> list[tuple[Path, Any]]:
 
 
 def _configuration(path: Path, config: Any) -> Iterator[_Finding]:
-    """A key that today's class lacks is the user's own note, unless its writer had a use for it."""
+    """Report the keys of config.json that are not read, and doubt those that may matter."""
     import transformers
 
     stored = read_json(path)
@@ -205,7 +205,7 @@ def _tokenizer(tokenizer: Any, elsewhere: frozenset[str]) -> Iterator[_Finding]:
 
 
 def _tokenizes_as(file: Path, tokenizer: Any, stored: Mapping[str, Any]) -> bool:
-    """A tokenizer's class takes the file's vocabulary, but may build all the rest anew."""
+    """Tell whether the tokenizer, whose class may rebuild it, agrees with tokenizer.json."""
     from tokenizers import Tokenizer
 
     if type(tokenizer).__name__ == "TokenizersBackend" or not tokenizer.is_fast:

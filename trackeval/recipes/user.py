@@ -23,7 +23,7 @@ _MOST_NUMBERS = 20_000
 
 
 def user_draft(model: JobModel, options: DataOptions, schema: DataSchema) -> Recipe:
-    """The function prepares its inputs itself, so only the decoding of an image file is ours."""
+    """Draft the recipe of a user's function, which does all but the decoding of images."""
     takes = schema.takes if schema.takes in ("images", "tensors") else "texts"
     preprocess = {"input": takes}
     if takes == "images":

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trackeval.errors import TrackevalError
 from trackeval.predict.text_files import read_json
 from trackeval.runs.migrations import upgraded
-from trackeval.runs.run import FINISHED, StoredRun, has_writer, runs_in
+from trackeval.runs.run import FINISHED, MANIFEST, StoredRun, has_writer, runs_in
 from trackeval.utils.files import short_path
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def read_suite(path: Path) -> StoredSuite:
     manifest = SuiteManifest.parse(document, path / SUITE)
     if not manifest.sets or not all(re.fullmatch(SET_NAME, name) for name in manifest.sets):
         raise TrackevalError(f"{path / SUITE}: damaged, 'sets' is not valid. Restore the file.")
-    sets = {n: StoredRun(path / n) for n in manifest.sets if (path / n / "run.json").is_file()}
+    sets = {n: StoredRun(path / n) for n in manifest.sets if (path / n / MANIFEST).is_file()}
     for name, run in sets.items():
         place = run.manifest.suite
         if place is None or (place.id, place.set) != (manifest.id, name):

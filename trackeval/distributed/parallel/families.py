@@ -14,7 +14,8 @@ from trackeval.usercode import importing
 
 @dataclass(frozen=True)
 class Cuts:
-    """Dotted names within the network; `columns` and `rows` are within each block."""
+    """Where a family of networks can be cut, by dotted names. `columns` and `rows` are per
+    block."""
 
     blocks: str
     entry: tuple[str, ...]
@@ -139,7 +140,7 @@ class Network:
 
 
 def networks_of(module: nn.Module) -> list[Network | PlannedNetwork]:
-    """A dual encoder has one or two; any other model is one."""
+    """List the networks to split: a dual encoder's one or two, or else the model itself."""
     parts = [module]
     if isinstance(module, DualEncoder):
         parts = [module.query.transformer, module.passage.transformer]

@@ -45,7 +45,7 @@ class _Stop(Exception):
 
 
 class _Stage(nn.Module):
-    """Every process has the whole batch, so a microbatch is the numbers of its rows."""
+    """This process's stage. All have the whole batch, so a microbatch is only row numbers."""
 
     def __init__(self, network: Network, first: bool, last: bool) -> None:
         super().__init__()
@@ -129,7 +129,7 @@ class _Pipeline:
             stage.batch, stage.outputs = None, []
 
     def _new_schedule(self, parts: int, each: int) -> ScheduleGPipe:
-        """The shapes are given, since torch would otherwise run a microbatch to learn them."""
+        """Make a schedule for these shapes. They are given, or torch would run a pass for them."""
         hidden = torch.empty(each, *self._activation_shape(), device="meta")
         numbers = torch.empty(each, dtype=torch.long, device="meta")
         stage = PipelineStage(
@@ -144,7 +144,7 @@ class _Pipeline:
         return ScheduleGPipe(stage, parts)
 
     def _activation_shape(self) -> tuple[int, ...]:
-        """Inputs that do not suit the model show here, and every stage hears of it."""
+        """Have the first stage find the activations' shape, and share it or its error with all."""
         found: tuple[int, ...] | str | None = None
         if self._index == 0:
             try:

@@ -51,7 +51,7 @@ class PlannedNetwork:
 
     @property
     def heads(self) -> set[int]:
-        """Where attention's projections are gathered again, any number of heads will do."""
+        """The head counts that `tensor` must divide, unless attention's outputs are gathered."""
         if not any(style == "colwise" and "att" in name for name, style in self.styles.items()):
             return set()
         config = self.module.config.get_text_config()  # type: ignore[operator, union-attr]

@@ -23,7 +23,7 @@ from trackeval.predict.weights.lazy_tensor import read
 
 
 def split_model(model: LoadedModel, device: torch.device, group: ProcessGroup) -> None:
-    """Only rank 0 has read all the weights, so the others take its digest."""
+    """Split the model among the group. The digest is rank 0's, which read all the weights."""
     assert_same_files(group, "weights", lambda: model.checkpoint.files)
     model.digest = group.broadcast(lambda: model.digest)
     model.bytes_held = group.gather(lambda: split(model, group.mesh, device), list)

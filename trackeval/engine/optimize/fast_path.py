@@ -83,7 +83,7 @@ class FastPath:
         return model(*inputs, **named)
 
     def _may_pay(self, model: nn.Module, call: Call) -> bool:
-        """No weight is used more often than the input has values."""
+        """Tell, from a cheap upper bound on the work, whether a faster backend could pay."""
         most = sum(each.numel() for each in model.parameters()) * call.tensors[0][0].numel()
         return self.compile or most * self.samples >= WORTH_MICRO_BATCHES
 
@@ -153,7 +153,7 @@ class FastPath:
 
 
 def merge_uses(uses: list[FastPathUse | None]) -> FastPathUse:
-    """Each process chooses and checks its own backend. One with no batch has chosen none."""
+    """Combine the processes' reports of the backend that each has chosen."""
     tried = [use for use in uses if use and (use.used or use.refused)]
     return FastPathUse(
         used=" and ".join(dict.fromkeys(use.used or "plain" for use in tried)) or "plain",

@@ -1,4 +1,4 @@
-"""A classifier that reads only its first token needs its last feed-forward layer only for that."""
+"""Skipping the last feed-forward layer for all tokens but the one that a classifier reads."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def reads_first_token(model: nn.Module) -> bool:
 
 
 def cut_last_block(model: nn.Module) -> None:
-    """Where a residual sum follows, the one token's result is spread over tokens nobody reads."""
+    """Make the last block compute only the first token. The others' outputs are never read."""
     trunk, blocks, module = _CUTS[type(model).__name__]
     last: Any = list(model.get_submodule(trunk).get_submodule(blocks).children())[-1]
     last.get_submodule(module).register_forward_hook(lambda _, __, output: output[:, :1])

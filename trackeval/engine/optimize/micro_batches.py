@@ -38,9 +38,8 @@ class MicroBatches:
         try:
             return concatenated(list(self._pool.map(self._run, map(call.rows, cuts, cuts[1:]))))
         finally:
-            torch.set_num_threads(
-                threads
-            )  # A worker's setting is also the default for new threads.
+            # A worker's setting is also the default for new threads.
+            torch.set_num_threads(threads)
 
     def _run(self, call: Call) -> Any:
         if not hasattr(self._local, "runner"):
@@ -52,7 +51,7 @@ class MicroBatches:
 
 
 def replica(model: nn.Module, *, channels_last: bool, first_token: bool) -> Runner:
-    """The same weights in modules of its own, since a module may keep state during a pass."""
+    """Copy a model's modules but share its weights, since a module may keep state in a pass."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     copied = copy.deepcopy(model, shared)
     if first_token:

@@ -37,7 +37,7 @@ class _Flat(nn.Module):
 
 
 def exported(model: nn.Module, sample: Call, threads: int, disk: DiskCache | None) -> Runner:
-    """The graph holds for the sample's shapes, with any number of samples."""
+    """Export the model to ONNX Runtime, for any number of samples of this sample's shapes."""
     example = sample.rows(0, _TRACED_SAMPLES)
     flat, names = _Flat(model, example), [f"input{n}" for n in range(len(example.tensors))]
     output, operations = operations_of(model, example)
@@ -83,9 +83,9 @@ def _export(flat: _Flat, example: Call, names: list[str]) -> bytes:
 
 
 def _with_external_weights(graph: bytes, flat: _Flat) -> tuple[bytes, list[bool]]:
-    """Make constants of those inputs, which the runtime can fold and lay out for the processor.
+    """Turn the graph's weight inputs into external constants, which the runtime can fold.
 
-    Also tells which of the model's weights the graph needs.
+    Return the graph, and for each of the model's weights whether the graph needs it.
     """
     import onnx
 
@@ -102,7 +102,7 @@ def _with_external_weights(graph: bytes, flat: _Flat) -> tuple[bytes, list[bool]
 
 
 def _is_users_branch(warning: warnings.WarningMessage) -> bool:
-    """The libraries' models branch only on shapes, and those are fixed here."""
+    """Tell whether the tracer warned of the user's code. Libraries branch only on shapes."""
     libraries = ("/timm/", "/torch/", "/torchvision/", "/transformers/models/")
     in_library = any(part in warning.filename.replace("\\", "/") for part in libraries)
     return warning.category.__name__ == "TracerWarning" and not in_library

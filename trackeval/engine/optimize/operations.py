@@ -33,7 +33,7 @@ def operations_of(model: nn.Module, call: Call) -> tuple[Any, list[Any] | None]:
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
-    """Whole numbers are left out, since they may decide the graph's shapes."""
+    """Return the floating-point weights. Whole numbers may decide the graph's shapes."""
     state = model.state_dict(keep_vars=True).items()
     return {name: t for name, t in state if isinstance(t, Tensor) and t.is_floating_point()}
 

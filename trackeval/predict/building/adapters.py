@@ -16,7 +16,7 @@ _HEAD = re.compile(r"(classifier|score)(\.out_proj)?\.weight")
 
 
 def replaced_weights(adapter: StateDict) -> set[str]:
-    """The base model's names for what the adapter has whole, such as a new head."""
+    """List the base model's weights that the adapter replaces whole, such as a new head."""
     return set(map(_base_name, adapter))
 
 

@@ -108,7 +108,7 @@ def _torchvision(name: str, args: Mapping[str, Any]) -> Built:
 
 
 def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
-    """A detector prepares its images itself. Left alone, both would download a backbone."""
+    """Build a torchvision detector or segmenter without downloading its backbone."""
     from torchvision import models
 
     options = {"weights": None, "weights_backbone": None, **args}

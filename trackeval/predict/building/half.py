@@ -37,7 +37,7 @@ def adopt(module: nn.Module, weights: StateDict, half: torch.dtype) -> bool:
 
 
 def narrow(module: nn.Module, weights: StateDict, half: torch.dtype) -> None:
-    """Give back their type to the tensors that were widened as they were loaded."""
+    """Return to half precision the tensors that were widened as they were loaded."""
     for name, own in module.state_dict(keep_vars=True).items():
         if name in weights and weights[name].dtype == half and own.is_floating_point():
             own.data = own.data.to(half)

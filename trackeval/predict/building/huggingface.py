@@ -120,7 +120,7 @@ def _how_to_score(config: Any) -> str:
 
 
 def _placeholder(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """One value in the tensor's shape, whose address shows where transformers has put it."""
+    """Stand in for a tensor with one value, whose address shows where transformers puts it."""
     if not tensor.is_floating_point():
         return read(tensor)
     return torch.zeros((), dtype=dtype).expand(tensor.shape)
@@ -176,7 +176,7 @@ def _config(folder: Path, args: dict[str, Any]) -> Any:
 
 
 def _with_floats(value: Any) -> Any:
-    """transformers writes infinity, which JSON lacks, as `{"__float__": "Infinity"}`."""
+    """Decode `{"__float__": "Infinity"}`, which transformers writes since JSON has no infinity."""
     if isinstance(value, list):
         return list(map(_with_floats, value))
     if not isinstance(value, dict):

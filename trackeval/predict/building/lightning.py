@@ -33,7 +33,7 @@ def run_load_hook(
 
 
 def as_data(value: Any) -> Any:
-    """Namespaces, OmegaConf's containers and NumPy's numbers become plain ones."""
+    """Convert stand-ins for namespaces, OmegaConf's containers and NumPy's numbers to data."""
     if isinstance(value, StandIn) and (
         value.entries or value.origin.startswith(("argparse.", "omegaconf.", "numpy."))
     ):

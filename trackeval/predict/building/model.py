@@ -134,9 +134,8 @@ def _build_and_fill(
             state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
             module.load_state_dict(state, strict=False)
         else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
-            state = (
-                module if adopted else module.float()
-            ).state_dict()  # MNASNet, too, asks for its versions.
+            # MNASNet, too, asks for the versions that only its own state dict has.
+            state = (module if adopted else module.float()).state_dict()
             state.clear()
             state.update(fitted)
             module.load_state_dict(state, strict=False)

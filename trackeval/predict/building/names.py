@@ -8,4 +8,4 @@ TOWER_FOLDERS = (
     ("query_model", "passage_model"),
 )
 ADAPTER_GROUP = "peft_adapter"
-"""In a checkpoint's weights, an adapter's stand under this name beside the base model's."""
+"""The prefix of an adapter's weights among those of its base model."""

@@ -99,7 +99,7 @@ def cross_encoder_text_settings(folder: Path) -> dict[str, Any]:
 
 
 def _text_settings(folder: Path, usual: Mapping[str, Any] = _OF_TRANSFORMER) -> dict[str, Any]:
-    """Early releases named the file after the architecture."""
+    """Read the transformer module's settings, whose file early releases named otherwise."""
     paths = [folder / "sentence_bert_config.json", *sorted(folder.glob("sentence_*_config.json"))]
     path = next(filter(Path.is_file, paths), paths[0])
     text = _require(path, usual, _FOLLOWED)

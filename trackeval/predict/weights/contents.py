@@ -123,7 +123,7 @@ class _LazyUnpickler(InertUnpickler):
 def _view(
     storage: _Storage, offset: int, shape: Sequence[int], strides: Sequence[int], *rest: Any
 ) -> Tensor:
-    """`rest` ends in a type for the newer ones, and in flags for a view that negates its values."""
+    """Rebuild a tensor lazily from the arguments of torch's `_rebuild_tensor…` functions."""
     if any(isinstance(each, dict) and any(each.values()) for each in rest[2:]):
         raise ValueError("a tensor was saved as a negated or conjugated view")
     dtype = next((each for each in rest if isinstance(each, torch.dtype)), storage.dtype)

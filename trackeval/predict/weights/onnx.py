@@ -22,7 +22,7 @@ _TYPES = {
 
 
 def is_onnx(head: bytes) -> bool:
-    """A ModelProto begins with its IR version, and then a producer, a domain or the graph."""
+    """Recognise an ONNX file: its IR version, and then a producer, a domain or the graph."""
     return (
         len(head) > 2
         and head[0] == 0x08
@@ -32,7 +32,7 @@ def is_onnx(head: bytes) -> bool:
 
 
 def open_session(model: bytes | str, threads: int, weights: Mapping[str, Any] | None = None) -> Any:
-    """`weights` are arrays that take the place of the graph's external data."""
+    """Open a model in ONNX Runtime. `weights` take the place of the graph's external data."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

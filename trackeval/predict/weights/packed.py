@@ -42,7 +42,7 @@ def is_packed_name(name: str) -> bool:
 
 
 def unpacked(name: str, tensor: Tensor) -> Any:
-    """What `load_state_dict` is to get."""
+    """Return an entry as `load_state_dict` takes it, and refuse one that holds an object."""
     if isinstance(tensor, Packed) and any(isinstance(x, StandIn) for x in _leaves(tensor.value)):
         raise TrackevalError(
             f"The weights' {name} holds an object, and no class that a checkpoint names is ever "
@@ -52,7 +52,7 @@ def unpacked(name: str, tensor: Tensor) -> Any:
 
 
 def packed_tensors(weights: nn.Module | Mapping[str, Tensor]) -> list[Tensor]:
-    """Return them in a fixed order, for the digest. An ordinary model has none."""
+    """List the tensors inside packed entries, in a fixed order, for the weights' digest."""
     if isinstance(weights, nn.Module):
         state = weights.state_dict()
         others = {name: value for name, value in state.items() if not isinstance(value, Tensor)}
@@ -67,7 +67,7 @@ def packed_tensors(weights: nn.Module | Mapping[str, Tensor]) -> list[Tensor]:
 
 
 def _extra(state: Any) -> list[Tensor]:
-    """Its tensors, and its numbers and texts as one more."""
+    """Turn a module's extra state into tensors, with its numbers and texts as one more."""
     tensors = [read(each) for each in _leaves(state) if isinstance(each, Tensor)]
     if plain := [each for each in _leaves(state) if isinstance(each, int | float | str)]:
         tensors.append(torch.tensor(list(json.dumps(plain).encode()), dtype=torch.uint8))

@@ -84,7 +84,7 @@ def read_file(path: Path, reading: Reading) -> Any:
 
 
 def _only_modules(tree: dict[Any, Any]) -> bool:
-    """A pickled loss function beside a state dict is no reason to run code."""
+    """Tell whether modules are all that the file offers, with no state dict beside them."""
     return any(map(is_module, tree.values())) and not weight_sets(tree)
 
 

@@ -32,7 +32,7 @@ class Span:
     name: str
     """The place, for messages."""
     source: Path | IO[bytes]
-    """A path is opened for each read, since a checkpoint may have thousands of files."""
+    """The file. A path is opened anew for each read, since there may be thousands."""
     start: int
     length: int
     stamp: tuple[int, int] | None = None

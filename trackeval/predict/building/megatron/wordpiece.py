@@ -43,7 +43,7 @@ class WordPiece(Tokenizer):
         super().__init__(tokenizer, model, max_length)
 
     def __call__(self, texts: Sequence[Text], notes: Counter[str]) -> dict[str, Tensor]:
-        """Too long a pair loses its end, where transformers would shorten its longer half."""
+        """Tokenize a batch. A pair that is too long loses its end, as in Megatron."""
         rows, tokenizer = [], self.inner
         for text in texts:
             if isinstance(text, str):
@@ -60,4 +60,4 @@ class WordPiece(Tokenizer):
         return batch
 
     def _check_vocabulary(self) -> None:
-        """The reader has, since only it knows how far the table was padded."""
+        """Do nothing: the checkpoint's reader has checked it, and knows how it was padded."""
