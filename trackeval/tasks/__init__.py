@@ -54,7 +54,7 @@ def all_tasks() -> list[TaskSpec[Any]]:
 
 
 def find_task(name: str, custom: object = None) -> TaskSpec[Any]:
-    """`custom` is the user's task as an object, where the name only stands in for it."""
+    """Look up a task by its name. `custom` is the user's task, if it was given as an object."""
     if is_code_reference(name):
         return CustomTask(name if custom is None else custom)
     if name not in TASKS:

@@ -17,11 +17,11 @@ from trackeval.tasks import task_that_serves
 from trackeval.tasks.servable import interface_of
 
 TOLERANCE = 2e-3
-"""Of a probability, between two machines that compute in fp32."""
+"""How far a probability may differ between two machines that compute in fp32."""
 
 
 def example_input(interface: Interface) -> dict[str, Any]:
-    """One row of the interface's columns. Whole numbers are zeros, which any vocabulary has."""
+    """Make up one request. Its whole numbers are zeros, which any vocabulary has."""
     row = dict(interface.example)
     for name, each in interface.tensors.items():
         ramp = np.linspace(0.01, 0.99, math.prod(each.shape))
@@ -71,7 +71,7 @@ def differences(
 
 
 def _is_close(now: Any, then: Any, tolerance: float) -> bool:
-    """Lists may differ in a few places, where detections or labels are as good as tied."""
+    """Whether two answers agree. Lists may differ in half their places, since ties can swap."""
     if isinstance(then, str):
         return bool(now == then)
     if not isinstance(then, list):

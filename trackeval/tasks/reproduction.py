@@ -14,7 +14,7 @@ from trackeval.runs.run import StoredRun
 from trackeval.utils.secrets import expand_known
 
 SAMPLES = 8
-"""How many the load check tries."""
+"""How many samples the load check tries."""
 Row = Mapping[str, Any]
 
 
@@ -29,7 +29,10 @@ class Reproduction:
 def reproduce_number(
     run: StoredRun, what: str, both: Callable[[Row, Row], tuple[float, float]], tolerance: float
 ) -> Reproduction:
-    """`both` gets a record and its request, and returns a number as it is now and as it was."""
+    """Check one number on a few of a run's samples.
+
+    `both` gets a record and its request, and returns the number as it is now and as it was.
+    """
     found = Reproduction()
     for record, row in samples_at_hand(run):
         now, then = both(record, row)

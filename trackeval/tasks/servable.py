@@ -12,7 +12,10 @@ _NEED_NO_CODE = ("timm:", "torchvision:", "megatron:", "transformers:", "saved:"
 
 
 def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> Interface:
-    """Raises `NotServableError`. With `may_lack_code`, the caller looks for withheld code."""
+    """Return what a stored model takes and gives when served, or raise `NotServableError`.
+
+    With `may_lack_code`, the caller looks for code that was kept back.
+    """
     architecture = str(card.recipe.architecture)
     if card.recipe.is_endpoint:
         raise NotServableError("only an endpoint has its weights; name them in load.checkpoint")
@@ -34,7 +37,7 @@ def interface_of(task: str, card: ModelCard, *, may_lack_code: bool = False) -> 
 
 
 def served_run(runs: Sequence[StoredRun]) -> StoredRun:
-    """Of one model's runs, the first that generates, or else the first that can be served."""
+    """Choose which of a model's runs to serve: one that generates, or else any that can be."""
 
     def rank(run: StoredRun) -> tuple[bool, bool]:
         generates = run.task in TASKS and TASKS[run.task].generates

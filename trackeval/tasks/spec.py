@@ -100,13 +100,13 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     def resolve_user_recipe(
         self, model: JobModel, options: TaskOptions, schema: DataSchema
     ) -> Recipe:
-        """Do so for a model that `load.predictor` runs."""
+        """Settle the recipe of a model that `load.predictor` runs."""
         return self._tried_function(model, options, schema)[0]
 
     def with_threshold(
         self, recipe: Recipe, value: float | None, options: TaskOptions, schema: DataSchema
     ) -> Recipe:
-        """Add `evaluate.threshold`. None says that it is about to be fitted."""
+        """Add `evaluate.threshold` to the recipe. None says that it is about to be fitted."""
         raise UsageError("evaluate.threshold would have no effect on this task. Remove it.")
 
     def predictor(self, model: Model, recipe: Recipe) -> Predictor:
@@ -120,11 +120,14 @@ class TaskSpec(ABC, Generic[TaskOptions]):
         return f"{self.predictor_path.partition(':')[0]}:{self.user_predictor}"
 
     def import_predictions(self, path: Path, options: TaskOptions) -> Imported:
-        """Unless it is given, the options' `source` is the path itself."""
+        """Make records from a file of another system's predictions.
+
+        The options' `source` is the path itself, unless the user gave one.
+        """
         raise UsageError("This task's predictions cannot be imported.")
 
     def can_fork(self) -> bool:
-        """False once a library of the task has threads, for which a forked process would wait."""
+        """Whether it is safe to fork, which it is not once a library of the task has threads."""
         return True
 
     def recognises(self, hints: TaskHints) -> bool:
@@ -142,7 +145,10 @@ class TaskSpec(ABC, Generic[TaskOptions]):
     def _tried_function(
         self, model: JobModel, options: TaskOptions, schema: DataSchema, *, alone: bool = False
     ) -> tuple[Recipe, Mapping[str, Any]]:
-        """`alone` is for whole images: runtimes pad those of a batch, which changes answers."""
+        """Try `load.predictor`'s function, and return the recipe and the first answer.
+
+        `alone` is for whole images: runtimes pad those of a batch, which changes answers.
+        """
         from trackeval.recipes.user import tried_function, user_draft
 
         draft = user_draft(model, options, schema)

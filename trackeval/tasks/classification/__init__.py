@@ -28,7 +28,7 @@ _AUTO_CLASSES = {
 
 
 class Classification(TaskSpec[ClassificationOptions]):
-    """The three built-in tasks differ in what they expect as input."""
+    """The task of choosing one class. It comes in three kinds, by the input that it `takes`."""
 
     Options = ClassificationOptions
     scorings = {"classification": ClassificationScoring}

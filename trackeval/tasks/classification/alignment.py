@@ -7,7 +7,10 @@ from trackeval.runs.records import Records
 
 
 def renumbered(old: Records, new: Records, before: list[str], after: list[str]) -> pa.Table:
-    """A class is known by its samples, or else by its name. Any other gets a new number."""
+    """Return the baseline's records with the candidate's numbers for the classes.
+
+    A class is known by its samples, or else by its name. Any other gets a new number.
+    """
     by_name = {name: index for index, name in enumerate(after)}
     numbers = np.array([by_name.get(name, len(after) + n) for n, name in enumerate(before)])
     if "label" in new:

@@ -18,7 +18,7 @@ _MOST_POINTS = 400
 
 
 def class_metric(name: str, index: int) -> Metric:
-    """Precision is 0 if the class is never predicted, as in scikit-learn."""
+    """Make a metric of one class. Precision is 0 if it is never predicted, as in scikit-learn."""
 
     def labelled(records: Columns) -> NDArray[np.bool_]:
         return np.asarray(records["label"] == index)
@@ -68,7 +68,7 @@ def _average_precision(positive: int, records: Columns, weights: Floats) -> floa
 
 
 def score_curves(records: Columns, positive: int, name: str) -> list[Curve]:
-    """ROC and precision-recall, with the point at which the run decides."""
+    """Make the ROC and precision-recall curves, and mark the point at which the run decides."""
     cuts = _cuts(records, positive)
     if not cuts.hits[-1] or not cuts.false_alarms[-1]:
         return []
@@ -98,7 +98,7 @@ def score_curves(records: Columns, positive: int, name: str) -> list[Curve]:
 
 
 def _thinned(x: Floats, y: Floats) -> list[tuple[float, float, int]]:
-    """Points at equal distances along the line."""
+    """Keep a limited number of a curve's points, at equal distances along it."""
     kept = np.arange(len(x))
     if len(x) > _MOST_POINTS:
         length = np.cumsum(np.abs(np.diff(x, prepend=x[0])) + np.abs(np.diff(y, prepend=y[0])))

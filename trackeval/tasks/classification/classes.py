@@ -23,7 +23,7 @@ class Classes:
     """A model's classes, and which of them each label means."""
 
     names: list[str]
-    """In the model's output order."""
+    """The names, in the model's output order."""
     index: dict[str, int]
     """The output for each label of the data."""
     settings: list[ResolvedSetting]
@@ -189,7 +189,8 @@ def _guess_names(
 
 
 def _by_name(labels: Sequence[str], names: list[str], titles: list[str] | None) -> dict[str, int]:
-    """Match exactly, or else apart from case and separators, if that leaves one class."""
+    """Match labels to classes: exactly, or else apart from case and separators, if only one
+    fits."""
     spellings: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
     exact, similar, short = spellings
     for index, name in enumerate(names):

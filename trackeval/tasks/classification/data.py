@@ -77,7 +77,7 @@ class ClassLabels(Targets):
             ]
 
     def read(self, sample: Sample) -> None:
-        """The labels of the user's own data set are matched as they come."""
+        """Number a sample's label. Those of the user's own data set are matched as they come."""
         if (name := sample.row.get("label_name")) is None:
             if (name := _label_name(sample, self._numbered, self._ignore)) is None:
                 raise IgnoredSampleError(IGNORED)
@@ -90,7 +90,7 @@ class ClassLabels(Targets):
         return WithLabel(given, sample.row["label"]) if self._gives_labels else given
 
     def score(self, batch: Batch, predictions: Predictions) -> Mapping[str, Any]:
-        """Ties go to the lower index, in the rank as in the prediction."""
+        """Compare the logits with the labels. A tie goes to the lower index, in the rank too."""
         if self._recipe.hides_scores:
             return _own_scores(predictions)
         logits = predictions["logits"]

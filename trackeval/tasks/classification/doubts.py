@@ -53,7 +53,7 @@ def _class_order(
 
 
 def _split_classes(label: Indices, prediction: Indices, classes: Sequence[str]) -> list[Doubt]:
-    """`a` and `A` can well be two classes, but then a model predicts both."""
+    """Doubt classes whose names differ only by case, unless the model predicts all of them."""
     spellings = defaultdict(list)
     for number in np.unique(label).tolist():
         spellings[classes[number].casefold()].append(number)

@@ -73,7 +73,7 @@ def read_predictions(path: Path) -> Imported:
 
 
 def _check_confidence(table: DataTable, header: str, values: Floats, classes: int) -> None:
-    """The most probable class has at least an equal share."""
+    """Refuse a confidence below an equal share, which the most probable class cannot have."""
     if classes > 1 and len(rows := np.flatnonzero(values < 1 / classes - 0.005)):
         raise TrackevalError(
             f"{table.where(int(rows[0]))}: {header} is {values[rows[0]]:g}, but the predicted one "
@@ -93,7 +93,7 @@ def _check_score(table: DataTable, scores: Floats, predictions: Any, classes: li
 
 
 def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
-    """Names are text as written, so two spellings of one class would score as mistakes."""
+    """List the classes, and refuse two spellings of one, which would be scored as mistakes."""
     if len(labels) > 1 and not labels & predictions:
         raise TrackevalError(
             f"{path}: no prediction ({listing(sorted(predictions))}) is spelled like any label "

@@ -43,7 +43,10 @@ def _macro(
 
 
 def macro_averages(left_out: Sequence[int] = ()) -> dict[str, Metric]:
-    """A class that is `left_out` has no samples. Predicting it costs the true class its recall."""
+    """Make the macro averages of precision, recall and F1.
+
+    A class that is `left_out` has no samples. Predicting it costs the true class its recall.
+    """
     denominators: dict[str, Callable[[Floats, Floats], Floats]] = {
         "precision_macro": lambda _, predicted: predicted,
         "recall_macro": lambda support, _: support,
@@ -88,7 +91,7 @@ def _roc_auc(records: Columns, weights: Floats) -> float:
 
 
 def _class_sample(choose: Callable[[Floats], float], records: Columns) -> float:
-    """The weight of one sample in a mean over classes: `choose` has it for each class."""
+    """Return what one sample weighs in a mean over classes. `choose` picks among the classes."""
     support = np.bincount(records["label"])
     support = support[support > 0]
     # In classes this small a resample mostly drops the class, which understates the spread.

@@ -53,7 +53,7 @@ class UserClassifier(UserPredictor):
 
 
 def _decided(logits: Tensor, recipe: Recipe) -> Predictions:
-    """A tie goes to the lower index."""
+    """Choose each sample's class, by the threshold if there is one. Ties go to the lower index."""
     names = recipe.classes or []
     if recipe.threshold is None:
         confidence = logits.log_softmax(1).amax(1).exp()
@@ -66,7 +66,7 @@ def _decided(logits: Tensor, recipe: Recipe) -> Predictions:
 
 
 def loss_and_accuracy(output: Any) -> tuple[float, float] | None:
-    """Some models return these two numbers for a batch, and no class scores."""
+    """Return a batch's loss and accuracy, if the model gives those in place of class scores."""
     if isinstance(output, Mapping) and "logits" not in output:
         output = (output.get("loss"), output.get("accuracy", output.get("acc")))
     if not isinstance(output, tuple | list) or len(output) != 2:
@@ -79,7 +79,7 @@ def loss_and_accuracy(output: Any) -> tuple[float, float] | None:
 
 
 def as_logits(scores: Tensor, outputs: str) -> Tensor:
-    """One score for each sample is that of the second of two classes."""
+    """Turn a model's outputs into logits. A single output is that of the second of two classes."""
     if outputs != "logits":
         probabilities = scores.float() if outputs == "probabilities" else scores.float().exp()
         is_valid = not ((probabilities < 0) | (probabilities > 1 + 1e-6)).any()
@@ -95,5 +95,5 @@ def as_logits(scores: Tensor, outputs: str) -> Tensor:
 
 
 def sum_to_one(probabilities: Tensor) -> bool:
-    """NaN is left for the check that names its sample."""
+    """Whether each row sums to 1. NaN passes, and is left for the check that names its sample."""
     return not ((probabilities.sum(1) - 1).abs() > _SUM_TOLERANCE).any()

@@ -105,7 +105,7 @@ def _refuse_other_problems(checkpoint: Checkpoint) -> None:
 
 
 def _find_outputs(scores: Tensor, last_operations: Callable[[], set[str] | None]) -> str:
-    """Values can rule probabilities out. Where they do not, the model's last operations tell."""
+    """Tell logits from probabilities, by their values or else by the model's last operations."""
     is_single = scores.shape[1] == 1
     if is_single and (scores <= 0).all() and not (scores == 0).all():
         return "log_probabilities" if "logsigmoid" in (last_operations() or ()) else "logits"

@@ -92,7 +92,7 @@ class ClassificationScoring(Scoring):
         return name if rows is None or not len(rows) else self._classes[records["label"][rows[0]]]
 
     def metric_within(self, name: str, columns: Sequence[str]) -> Metric | None:
-        """One class's samples give its recall, but hold none of its false positives."""
+        """Adapt a metric to one class's samples, which give its recall but not its precision."""
         if "label_name" not in columns or name in self.manifest.own_metrics:
             return None
         if name in ("precision", "precision_macro", "f1", "f1_macro"):
@@ -107,7 +107,8 @@ class ClassificationScoring(Scoring):
         return [*METRICS, "top5_accuracy"]
 
     def streamed(self) -> list[str]:
-        """While the threshold is yet to be fitted, there are no decisions to count."""
+        """Name the metrics of each step. Accuracy must wait if the threshold is yet to be
+        fitted."""
         threshold = self.manifest.threshold
         return ["loss"] if threshold and threshold.in_sample else ["loss", "accuracy"]
 
@@ -182,7 +183,7 @@ class ClassificationScoring(Scoring):
         return Records(renumbered(baseline, own, manifest.classes, self._classes))
 
     def model_classes(self) -> list[str]:
-        """ImageNet's classes go by several names, so a name alone does not show one to be new."""
+        """List the model's classes, except ImageNet's, whose names vary and so may seem new."""
         return [] if self.manifest.extra("class_titles") else super().model_classes()
 
     def labelled_classes(self, records: Records) -> list[str]:
@@ -191,7 +192,7 @@ class ClassificationScoring(Scoring):
     def without_classes(
         self, records: Records, names: Sequence[str], baseline: Records
     ) -> tuple[Manifest, pa.Table]:
-        """A sample that is taken for one of those classes still counts as wrong."""
+        """Drop the samples of some classes. One that is taken for such a class is still wrong."""
         indices = list(map(self._classes.index, names))
         manifest = self.manifest.model_copy(update={"left_out_classes": indices})
         return manifest, records.taken(np.flatnonzero(~np.isin(records["label"], indices)))
@@ -208,7 +209,7 @@ class ClassificationScoring(Scoring):
         return {"slice": {"label": name}} if known and known.per_sample else None
 
     def probability_differences(self, baseline: Records, own: Records) -> Floats | None:
-        """Of the two that the records keep: the label's, and the predicted class's."""
+        """Return how far each sample's probability moved: its label's or its prediction's."""
         found = []
         if "loss" in baseline and "loss" in own:
             found.append(np.exp(-baseline["loss"]) - np.exp(-own["loss"]))
@@ -226,7 +227,7 @@ class ClassificationScoring(Scoring):
         return value, records.replaced(decide(scores, positive, value)), warning
 
     def slice_rows(self, records: Records, column: str, value: str) -> NDArray[np.intp] | None:
-        """The data may spell one class in several ways, or give it by its index."""
+        """Find a slice's rows. A class may be spelled in several ways, or given by its index."""
         written = super().slice_rows(records, column, value)
         if column != "label_name":
             return written
@@ -242,7 +243,7 @@ class ClassificationScoring(Scoring):
 
     @cached_property
     def _shown(self) -> list[str]:
-        """ImageNet has two classes with the title `crane`."""
+        """The classes' titles, made unique: ImageNet has two classes with the title `crane`."""
         counts, names = Counter(self._titles), zip(self._titles, self._classes, strict=True)
         return [title if counts[title] == 1 else f"{title} ({name})" for title, name in names]
 

@@ -6,7 +6,7 @@ from trackeval.errors import UsageError, suggestion
 
 
 def positive_class(named: str, classes: list[str], labels: Mapping[str, int]) -> str:
-    """`data.positive` may be the class's name, or its label as the data writes it."""
+    """Find the class that `data.positive` means, by its name or by its label in the data."""
     if len(classes) != 2:
         raise UsageError(
             f"data.positive is for two classes, but there are {len(classes)}. Remove it."

@@ -43,7 +43,7 @@ class CustomTask(TaskSpec[CustomOptions]):
         return resolve_recipe(model, options, schema, self._task, reference)
 
     def predictor(self, model: Model, recipe: Recipe) -> Predictor:
-        """A pipeline's task is run by its `score`, and a stored model's by its `predict`."""
+        """Run a pipeline's task by its `score`, and a stored model's by its `predict`."""
         from trackeval.tasks.custom.predictor import CustomPredictor
 
         if self._given is None:

@@ -58,7 +58,7 @@ def open_data(
 
 
 def _table_rows(options: CustomOptions) -> list[dict[str, str]] | None:
-    """Return None for images: the pipeline says how to prepare them, or names their column."""
+    """Read the data as rows of text. Return None if it is images, or is to be prepared as such."""
     path, named = Path(options.source), options.columns.input
     is_folder = path.is_dir() and not find_shards(path)
     if is_folder or options.images or options.preprocess.model_dump(exclude_defaults=True):
@@ -72,7 +72,10 @@ def _table_rows(options: CustomOptions) -> list[dict[str, str]] | None:
 
 
 class WholeItems(ItemInputs):
-    """A sample's first PIL image is preprocessed, unless a collate function sees to that."""
+    """Passes on the user's samples whole, with their first PIL image marked for preprocessing.
+
+    A collate function is taken to see to images itself, unless `data.preprocess` is set.
+    """
 
     def __init__(self, items: Items, options: CustomOptions) -> None:
         super().__init__(items)
@@ -104,7 +107,7 @@ class WholeItems(ItemInputs):
 
 
 class ImagesWithCells(ImageFiles):
-    """A sample is a mapping with the `image`, and its `id`, `label` and other cells as text."""
+    """Passes on each image in a mapping, with its `id`, `label` and other cells as text."""
 
     @contextmanager
     def trial(self, predictor: Predictor) -> Iterator[list[Any]]:
@@ -130,7 +133,7 @@ class ImagesWithCells(ImageFiles):
 
 
 class OwnScores(Targets):
-    """The task has compared each prediction with its target itself."""
+    """Makes records of the columns that the user's `score` method returns."""
 
     kind = "own"
 

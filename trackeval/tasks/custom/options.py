@@ -4,7 +4,7 @@ from trackeval.config.pipeline import ColumnNames, DataOptions, ImagePreprocess,
 
 
 class CustomOptions(DataOptions):
-    """They apply to images; without them, a table's rows reach the task as text."""
+    """The data of a custom task. Without the keys for images, it gets a table's rows as text."""
 
     path_keys = ("images",)
 

@@ -29,7 +29,7 @@ class WholeSample(NamedTuple):
 
 
 class CustomPredictor(Predictor):
-    """Its inputs are whole samples, and its predictions the task's own columns."""
+    """Runs the user's `score` on whole samples, and predicts the columns that it returns."""
 
     def __init__(self, model: Model, recipe: Recipe, task: Task) -> None:
         super().__init__(model, recipe)

@@ -25,7 +25,10 @@ from trackeval.tasks.custom.serving_recipe import with_served_task
 def resolve_recipe(
     model: JobModel, options: CustomOptions, schema: DataSchema, task: Task, reference: str | None
 ) -> Recipe:
-    """A task that cannot score a few samples, or one alone, goes unchecked and is not served."""
+    """Try the task on a few samples, to see whether they may share a batch and it can be served.
+
+    A task that fails the trial goes unchecked and is not served.
+    """
     recipe = first_draft(model)
     if schema.takes == "images":
         recipe = with_images(recipe, model, options.preprocess)

@@ -10,7 +10,7 @@ SAMPLE_SCORE = "sample_score"
 
 
 class CustomScoring(Scoring):
-    """It has no metrics besides those that the manifest defines."""
+    """Scores a custom task's records by the metrics that the manifest defines."""
 
     context = "the rest of the images' table"
 

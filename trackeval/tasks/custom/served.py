@@ -14,7 +14,7 @@ from ...predict.recipe import Recipe
 
 
 class TaskPredictor(Predictor):
-    """Images and arrays reach the method as a batch on the device, and texts as a list."""
+    """Runs the task's `predict` on a batch of images or arrays, or on a list of texts."""
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
@@ -49,7 +49,7 @@ class TaskPredictor(Predictor):
         return Outputs(columns)
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
-        """Numbers become tensors, in which NaN is noticed."""
+        """Turn numbers into tensors, in which NaN is noticed."""
         return {name: list(map(_entry, values)) for name, values in columns.items()}
 
 

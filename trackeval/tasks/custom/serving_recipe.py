@@ -35,7 +35,10 @@ def with_served_task(
     scored: Predictions,
     named: ColumnNames,
 ) -> Recipe:
-    """`scored` is what the task's `score` made of the sample, which `predict` must agree with."""
+    """Try the task's `predict`, and add to the recipe what serving it needs.
+
+    `scored` is what the task's `score` made of the sample, which `predict` must agree with.
+    """
     if not model.loaded.may_upload_code:
         raise TrackevalError("Its code is kept back by load.upload_code.")
     method = model.user_task.predict

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class LanguageModeling(TaskSpec[LanguageOptions]):
-    """A text file in strided windows, or a table of documents."""
+    """The task of predicting next tokens, in windows of a text file or in a table's documents."""
 
     Options = LanguageOptions
     scorings = {KIND: LanguageScoring}

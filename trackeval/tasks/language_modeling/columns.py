@@ -34,7 +34,10 @@ def scored_columns(table: DataTable, named: ColumnNames) -> tuple[list[str], boo
 
 
 def _usual_columns(table: DataTable, named: ColumnNames) -> list[str]:
-    """A `text` beside Alpaca's columns is the whole row, in the prompt that it was trained with."""
+    """Find the columns to score by their usual names.
+
+    A `text` beside Alpaca's columns is the whole row, in the prompt that it was trained with.
+    """
     if pair := next((found for pair in _PAIRS if (found := _found(table, pair))), None):
         return pair
     chats = [header for name in MESSAGES_HEADERS if (header := table.find([name]))]

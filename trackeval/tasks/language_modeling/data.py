@@ -85,13 +85,13 @@ def _opened(source: Source, inputs: SampleInputs) -> OpenedData:
 
 
 def _in_windows(path: Path, limit: int | None, predictor: Predictor) -> Dataset:
-    """A long text has no samples until the recipe has said how it is cut."""
+    """Open a long text as windows, which exist only once the recipe has said how it is cut."""
     inputs = TextWindows(path, cast("LanguageModel", predictor))
     return _opened(ListedSource(inputs.listing, limit), inputs).read_for(predictor)
 
 
 class NextTokens(Targets):
-    """A text is its own target, so the predictor's counts are the record."""
+    """Makes records of the predictor's own counts, since a text is its own target."""
 
     kind = KIND
 
@@ -108,7 +108,7 @@ class NextTokens(Targets):
 
 
 class TextWindows(SampleInputs):
-    """Each window is a sample, whose `text` is what no earlier window covered."""
+    """A long text as one sample for each window, whose `text` is what no earlier one covered."""
 
     takes = "windows"
 
@@ -144,7 +144,7 @@ class TextWindows(SampleInputs):
 
 
 def reproduce_first_window(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
-    """A window's record lacks the text before it, so the file must be at hand."""
+    """Score the run's first window again. That needs the file: its record lacks the context."""
     record = run.records().slice(0, 1).to_pylist()[0]
     try:
         data = _in_windows(Path(expand_known(run.manifest.data.source)), None, predictor)
@@ -167,7 +167,8 @@ class TokenizedItems(ItemInputs):
         return {"hash": sample_hash(list(self.pick(sample.input)))}
 
     def pick(self, item: Any) -> Window:
-        """A collate function may be what makes the labels, so its word counts."""
+        """Take a sample's tokens and labels, after the collate function, which may make the
+        labels."""
         with blamed_on("Reading a sample's tokens"):
             item = self._items.collate([item]) if self._items.collate else item
             named = item if isinstance(item, Mapping) else {"input_ids": item}

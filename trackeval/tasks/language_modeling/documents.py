@@ -30,7 +30,7 @@ _SHOWN_CHARACTERS = 300
 
 @dataclass(frozen=True)
 class TextsSchema(DataSchema):
-    """Also has the rows to score, by whose lengths the recipe chooses its windows."""
+    """A schema that also has the rows, by whose lengths the recipe chooses its windows."""
 
     rows: Sequence[Text | Conversation] = ()
 
@@ -77,7 +77,7 @@ def _require_something(
 
 
 class Documents(TableTexts):
-    """Each document is a sample, with its white space as it is. The longest come first."""
+    """Documents as samples, the longest first, with their white space as it is."""
 
     takes = "documents"
 
@@ -100,7 +100,7 @@ def _count_bytes(sample: Sample) -> None:
 
 
 class Chats(SampleInputs):
-    """Each conversation is a sample. The source lists its place among the `rows`."""
+    """Conversations as samples. The source lists the place of each among the `rows`."""
 
     takes = "conversations"
 

@@ -9,7 +9,7 @@ from trackeval.predict.documents import Section
 
 
 class WindowPreprocess(Section):
-    """Windows of `max_length` tokens start every `stride`.
+    """How a text is cut: into windows of `max_length` tokens, which start every `stride`.
 
     `bos` puts a token before each text or, as `each`, at the start of each of its windows.
     """
@@ -20,7 +20,7 @@ class WindowPreprocess(Section):
 
 
 class LanguageOptions(DataOptions):
-    """Two columns in `columns.input` are a prompt and its completion."""
+    """The data of a language model. Two columns in `columns.input` are prompt and completion."""
 
     of_data = ("preprocess",)
 

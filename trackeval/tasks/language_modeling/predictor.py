@@ -53,7 +53,7 @@ class LanguageModel(Predictor):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        """It is read when a text first needs it, since a model that gets tokens may have none."""
+        """The tokenizer, read only when a text needs it: a model that gets tokens may have none."""
         return self.model.tokenizer(self.length)
 
     @cached_property
@@ -62,7 +62,7 @@ class LanguageModel(Predictor):
         return ChatTemplate(self.tokenizer.inner)
 
     def input_of(self, request: Request) -> list[Window]:
-        """With a `text_pair`, that is scored as the completion of `text`."""
+        """Make a request's windows. A `text_pair` is scored as the completion of `text`."""
         if not (windows := self.preprocess(text_of(request, raw=True))):
             raise UnreadableSampleError("it has no token to score. Give a longer text")
         return windows
@@ -112,7 +112,7 @@ class LanguageModel(Predictor):
         return Window(whole, np.arange(len(whole)) >= len(start) + skipped)
 
     def _document(self, text: Text) -> Window:
-        """Of a prompt and its completion, a token that spans both is scored."""
+        """Tokenize a text, or a prompt and its completion. A token that spans both is scored."""
         encode = partial(self.tokenizer.encode, add_special_tokens=False)
         tokens = encode("".join(text))["input_ids"]
         prompt = [] if isinstance(text, str) else encode(text[0])["input_ids"]
@@ -120,7 +120,7 @@ class LanguageModel(Predictor):
         return self.sequence(tokens, next(differing, len(prompt)))
 
     def _chat(self, conversation: Conversation) -> Window:
-        """The text is tokenized once, and a token is scored if it overlaps a scored turn."""
+        """Tokenize a conversation whole, and score each token that overlaps a scored turn."""
         text = self.template.render(conversation)
         found = self.tokenizer.encode(text, add_special_tokens=False, return_offsets_mapping=True)
         whole = self.sequence(found["input_ids"])
@@ -131,7 +131,7 @@ class LanguageModel(Predictor):
         return Window(whole.tokens, np.pad(scored, (len(whole.tokens) - len(scored), 0)))
 
     def _start(self, tokens: list[int]) -> list[int]:
-        """A text that a chat template has begun with the token keeps that one."""
+        """Return the BOS token to put first, unless none is wanted or the tokens begin with it."""
         inner, bos = self.tokenizer.inner, self.recipe.preprocess["bos"]
         token = inner.eos_token_id if inner.bos_token_id is None else inner.bos_token_id
         if bos and token is None:
@@ -165,7 +165,7 @@ class LanguageModel(Predictor):
 
 
 class UserLanguageModel(UserPredictor):
-    """Its input is a text, or a prompt with its completion. It does not count correct tokens."""
+    """Predicts the loss that the user's function gives for a text, or a prompt's completion."""
 
     def input_of(self, request: Request) -> Text:
         return text_of(request, raw=True)

@@ -71,12 +71,13 @@ def _longest(draft: LanguageModel, schema: DataSchema) -> int:
 
 
 def _usual_bos(model: JobModel, length: int, samples: str) -> bool:
-    """A document gets one and a long text follows its tokenizer. Chats and tokens bring theirs."""
+    """Whether to add a BOS token by default: to documents, and to a long text if its tokenizer
+    does."""
     return samples == "documents" or (samples == "windows" and _adds_bos(model, length))
 
 
 def _expects_bos(model: JobModel, length: int, schema: DataSchema) -> bool:
-    """Whether the model's inputs start with one anyway, so that it may be lost without."""
+    """Whether the model's inputs usually start with a BOS token, so that each window needs one."""
     if isinstance(schema, TextsSchema) and isinstance(first := schema.rows[0], Conversation):
         inner = model.tokenizer(length).inner
         return bool(inner.bos_token) and ChatTemplate(inner).render(first).startswith(

@@ -60,7 +60,8 @@ class LanguageScoring(Scoring):
         return replace(super().view(row), expected=Text(""), note=f"{row['tokens']:,} tokens")
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
-        """What is counted by the token is undefined for a baseline with other tokens."""
+        """Make the metrics by the token undefined, if the baseline cut the texts into other
+        tokens."""
         if not self.caveats(baseline, own):
             return baseline
         return Records(baseline.replaced({"tokens": np.full(baseline.rows, np.nan)}))

@@ -24,7 +24,7 @@ def extents(tokens: int, length: int, stride: int) -> Iterator[tuple[int, int, i
 
 
 def cut(whole: Window, start: int, new: int, end: int, *, restart: bool) -> Window:
-    """With `restart`, the sequence's BOS token takes the place of the window's first token."""
+    """Cut out one window. With `restart`, the BOS token takes the place of its first token."""
     tokens, scored = whole.tokens[start:end].copy(), whole.scored[start:end].copy()
     scored[: max(1, new - start)] = False
     if restart:
@@ -33,7 +33,7 @@ def cut(whole: Window, start: int, new: int, end: int, *, restart: bool) -> Wind
 
 
 def windows_of(whole: Window, length: int, stride: int, *, restart: bool) -> list[Window]:
-    """Only those that have something to score."""
+    """Cut a sequence into windows, and keep those that have something to score."""
     every = extents(len(whole.tokens), length, stride)
     windows = (cut(whole, *extent, restart=restart) for extent in every)
     return [window for window in windows if window.scored.any()]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class MultiLabel(TaskSpec[MultiLabelOptions]):
-    """A model that takes `input_ids` gets a table's texts, and any other its images."""
+    """The task of choosing any number of labels, for a table's texts or images or for tensors."""
 
     Options = MultiLabelOptions
     scorings = {KIND: MultiLabelScoring}

@@ -11,7 +11,7 @@ from trackeval.errors import TrackevalError
 FLAGS = {"1": True, "true": True, "0": False, "false": False}
 _MARKS = (r"\|", ";", ",")
 _MARKS_IN_NAMES = (r"\s+", "/", r"\+", ":+")
-"""These separate names only where the cells show that they do."""
+"""Marks that may be part of a name, and so separate names only where the cells show it."""
 _NUMBER = re.compile(r"\d+(\.0*)?")
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)|\{([^{}]*)\}")
 
@@ -52,7 +52,7 @@ def _flagged_keys(nested: list[Any] | dict[Any, Any], where: str) -> list[Any]:
 
 
 def split(cell: str, known: set[str]) -> list[str]:
-    """A name may have a comma or a space in it, so the first way that gives known names holds."""
+    """Split a cell by the first mark that gives known names, since a name may have marks in it."""
     for mark in ("\0", *_MARKS, "[,;|]", r"[\s,;|]+", *_MARKS_IN_NAMES):
         parts = _parts([cell], mark)
         if all(part in known or _NUMBER.fullmatch(part) for part in parts):
@@ -88,7 +88,7 @@ def names_in(table: DataTable, headers: Sequence[str]) -> set[str]:
 
 
 def _separates(mark: str, texts: set[str], listed: set[str]) -> bool:
-    """A mark separates names if a part also stands alone, or if parts change their order."""
+    """Whether a mark separates names: a part also stands alone, or parts change their order."""
     several = [parts for text in texts if len(parts := _parts([text], mark)) > 1]
     stands_alone = any(part in texts or part in listed for parts in several for part in parts)
     return stands_alone or len(set(map(frozenset, several))) < len(set(map(tuple, several)))

@@ -49,7 +49,8 @@ def open_data(model: JobModel, options: MultiLabelOptions, items: Items | None) 
 
 
 class LabelSets(Targets):
-    """Records have the classes in sorted order, so that they do not depend on the model's."""
+    """Gives each record its labels. The classes are sorted, so the model's order does not
+    matter."""
 
     kind = KIND
 

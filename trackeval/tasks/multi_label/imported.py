@@ -17,7 +17,7 @@ from trackeval.tasks.spec import Imported
 
 
 def read_predictions(path: Path, options: MultiLabelOptions) -> Imported:
-    """Without `data.classes`, the classes are the true labels, which all runs on the data share."""
+    """Make records of predicted labels. Without `data.classes`, the true labels are the classes."""
     table, identifier, prediction = read_prediction_table(path, options.columns, LIST_HEADERS)
     given = given_classes(options.classes)
     labels, used = read_labels(table, options.columns, given, [prediction])

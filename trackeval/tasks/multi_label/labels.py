@@ -15,7 +15,7 @@ LIST_HEADERS = ("labels", "label", "tags", "targets", "target", "classes", "cate
 
 
 def as_label(names: Iterable[str]) -> str:
-    """The record's `label_name`."""
+    """Write a set of labels as a record's `label_name`: a sorted JSON list."""
     return json.dumps(sorted(set(names)), ensure_ascii=False)
 
 
@@ -46,9 +46,10 @@ def read_labels(
 def read_lists(
     table: DataTable, header: str, classes: list[str] | None, beside: Sequence[str] = ()
 ) -> list[list[str]]:
-    """Numbers are places in the file's own list of names, or else in `classes`.
+    """Read each row's labels from the one column that lists them.
 
-    Without classes, the columns `beside` this one help to tell where a name ends.
+    Numbers are places in the file's own list of names, or else in `classes`. Without classes, the
+    columns `beside` this one help to tell where a name ends.
     """
     names, known = table.label_names.get(header) or classes, set(classes or ())
     seen = known or names_in(table, [header, *beside])
@@ -78,7 +79,7 @@ def of_multi_hot(entries: Sequence[Any], names: list[str] | None) -> list[str]:
 
 
 def label_named(entry: Any, names: list[str] | None, known: set[str], where: str) -> str:
-    """Without `known` names, any is taken."""
+    """Return the label that a name or a number means. Without `known` names, any is taken."""
     if isinstance(entry, list | dict):
         raise TrackevalError(f"{where}: has {entry!r:.60} for a label. Give a flat list of names.")
     name = word(entry)

@@ -4,7 +4,10 @@ from trackeval.config.data_options import ClassList, HeadOptions
 
 
 class MultiLabelOptions(HeadOptions):
-    """`classes` names the data's numbers, and the outputs of a model that has no such names."""
+    """The data of a multi-label model.
+
+    `classes` names the data's numbers, and the outputs of a model that has no such names.
+    """
 
     path_keys = ("classes", "images")
     of_data = ("classes",)

@@ -50,7 +50,7 @@ def _with_recorded_threshold(recipe: Recipe, recorded: Recipe | None) -> Recipe:
 
 
 def _find_outputs(scores: Tensor, trial: HeadTrial) -> str | None:
-    """Return None for logits."""
+    """Find whether the outputs are probabilities or their logarithms. Return None for logits."""
     are_shares = bool(((scores >= 0) & (scores <= 1)).all())
     if not (are_shares or (scores <= 0).all()):
         return None

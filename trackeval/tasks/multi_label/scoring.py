@@ -54,7 +54,10 @@ def scored_columns(truth: _Flags, logits: NDArray[Any], threshold: float | None)
 
 
 def _ranked(name: str, labels: slice, records: Columns) -> Callable[[Floats], float]:
-    """Each label's samples are sorted once. Equal scores are one step of its curve."""
+    """Prepare average precision or ROC AUC as a function of the samples' weights.
+
+    Each label's samples are sorted only once. Equal scores are one step of its curve.
+    """
     scores, truth = (records[column][:, labels].T for column in ("logits", "labelled"))
     size, samples = scores.shape
     order = np.argsort(-scores, kind="stable")
@@ -188,7 +191,7 @@ class MultiLabelScoring(Scoring):
         return [curve]
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
-        """Numbers as names are in their own order, and any other names are sorted."""
+        """Put the baseline's columns for the labels into this run's order."""
         if manifest.classes == self.manifest.classes:
             return baseline
         order = [manifest.classes.index(name) for name in self.manifest.classes]
@@ -239,7 +242,7 @@ class MultiLabelScoring(Scoring):
     def fit_threshold(
         self, records: Records, rate: str, target: float
     ) -> tuple[float, pa.Table, str | None]:
-        """One threshold for all labels, by the rate over all of their decisions."""
+        """Fit one threshold for all labels, by the rate over all of their decisions."""
         logits, truth = records["logits"], records["labelled"]
         chances = sigmoid(logits.astype(np.float64)).ravel()
         value, warning = fit(chances, truth.ravel() > 0, rate, target)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Regression(TaskSpec[HeadOptions]):
-    """A model that takes `input_ids` gets a table's texts, and any other its images."""
+    """The task of predicting a number, from a table's texts or images as the model takes them."""
 
     Options = HeadOptions
     scorings = {"regression": RegressionScoring}

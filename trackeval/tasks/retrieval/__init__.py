@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Retrieval(TaskSpec[RetrievalOptions]):
-    """A folder is a corpus with its queries and judgments; a file is DPR's list of questions."""
+    """The task of finding passages, in a folder with a corpus or in a file of DPR's questions."""
 
     Options = RetrievalOptions
     scorings = {"retrieval": CorpusScoring, "candidates": CandidateScoring}

@@ -68,7 +68,7 @@ class CandidatePools(Dataset):
         return [pool[0].text for pool in self._pools[:count]]
 
     def batches(self, batch_size: int, shard: Shard) -> Iterable[Any]:
-        """The batch size only divides the encoding; it never changes who competes with whom."""
+        """Make each pool a step, so that the batch size never changes who competes with whom."""
         return shard.of(self._pools)
 
     def fingerprint(self) -> Fingerprint:

@@ -48,7 +48,7 @@ def other_columns(
 
 
 class CorpusDigest:
-    """A sum of hashes, so that it needs neither the documents' order nor memory for them."""
+    """Identifies a corpus by a sum of hashes, which needs neither its order nor much memory."""
 
     def __init__(self) -> None:
         self.count = self._sum = 0
@@ -148,7 +148,7 @@ def self_matches(count: int, queries: int) -> Remark:
 
 
 def refuse_respelled(path: Path, absent: Iterable[str], unjudged: Iterable[str]) -> None:
-    """A judged id that a file lacks may be there, with its accents in their other encoding."""
+    """Refuse a file that has a judged id only with its accents in their other encoding."""
     accented = {composed(name) for name in absent if not name.isascii()}
     for name in unjudged if accented else ():
         if composed(name) in accented:
@@ -203,7 +203,7 @@ def read_trec_run(path: Path) -> dict[str, dict[str, float]]:
 
 
 def _fields(line: str, counts: Collection[int]) -> list[str]:
-    """TREC's files part fields by any space, but where tabs give them all, ids may hold spaces."""
+    """Split a line of a TREC file: at tabs if that gives all fields, and else at any space."""
     cells, words = [cell.strip() for cell in line.strip().split("\t")], line.split()
     if len(words) == 4 and words[1] in ("0", "Q0"):  # Tabs and spaces mixed.
         return words

@@ -26,7 +26,7 @@ _Embedded = tuple[list[str], Tensor, Counter[str]]
 
 
 class CorpusPass:
-    """A `FirstPass` that saves itself every few seconds under `scratch`."""
+    """Embeds and searches a corpus as a `FirstPass`, and saves its state every few seconds."""
 
     name, unit = "corpus", "documents"
 

@@ -11,7 +11,7 @@ from trackeval.predict.runtime import is_out_of_memory
 
 
 class Embedder:
-    """Asks its predictor as a served model is asked, with texts of like length together."""
+    """Embeds texts through a predictor, with those of like length in one batch."""
 
     def __init__(self, predictor: Predictor, batch_size: int = 32) -> None:
         self.predictor, self._size = predictor, batch_size

@@ -24,7 +24,7 @@ def read_rankings(path: Path, qrels: Path) -> Imported:
 
 
 def in_trec_order(scores: Mapping[str, float]) -> list[str]:
-    """By score in single precision, and then by id, both descending."""
+    """Rank documents as trec_eval does: by score in fp32, and then by id, both descending."""
     return sorted(scores, key=lambda name: (float(np.float32(scores[name])), name), reverse=True)
 
 

@@ -25,7 +25,7 @@ CUTOFF = re.compile(r"(ndcg|recall|precision|mrr|map)_at_([1-9]\d{0,8})|top([1-9
 
 
 def judgments_text(judged: Mapping[str, int]) -> str:
-    """A query's judgments stand where a class name would, so digests and pairing cover them."""
+    """Write a query's judgments as its `label_name`, so that digests and pairing cover them."""
     return json.dumps(sorted(judged.items()), ensure_ascii=False, separators=(",", ":"))
 
 
@@ -112,7 +112,7 @@ class CorpusScoring(Scoring):
         return (1 - _per_query("ndcg", 10, records)).round(12)
 
     def same_answers(self, baseline: Records, own: Records) -> NDArray[Any]:
-        """The answer is the best document."""
+        """Whether both runs put the same document first, for each query."""
         return equal_rows(*(np.array([str(top[:1]) for top in x["top"]]) for x in (baseline, own)))
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:

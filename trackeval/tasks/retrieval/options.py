@@ -9,7 +9,7 @@ from trackeval.config.pipeline import DataOptions, NonEmpty
 
 
 class RetrievalOptions(DataOptions):
-    """`pool` and the negatives are for DPR's questions, and the keys above them for a corpus."""
+    """The data of a retriever. The keys from `pool` on are for DPR's questions, not a corpus."""
 
     path_keys = ("qrels",)
 

@@ -18,7 +18,10 @@ def text_encoder(model: Model, recipe: Recipe) -> Predictor:
 
 
 class UserEncoder(UserPredictor):
-    """Its input has `text`, `kind` and `title`. The product of two embeddings is their score."""
+    """Embeds with the user's function, which gets a `text`, its `kind` and its `title`.
+
+    The product of two embeddings is their score.
+    """
 
     def input_of(self, request: Request) -> str | Passage:
         return query_or_passage(request)

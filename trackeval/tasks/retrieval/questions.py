@@ -20,7 +20,7 @@ class Question:
 
 
 def read_questions(path: Path, negatives: int, hard_negatives: int) -> list[Question]:
-    """Keep the first positive, and the first so many negatives of each kind."""
+    """Read the questions, each with its first positive and so many negatives of each kind."""
     entries = read_json_value(path)
     if not isinstance(entries, list) or not entries:
         raise TrackevalError(

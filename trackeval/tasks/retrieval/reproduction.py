@@ -24,7 +24,7 @@ def reproduce(encoder: Predictor, run: StoredRun, tolerance: float) -> Reproduct
 
 
 def _first_pool(encoder: Predictor, run: StoredRun, source: Path, tolerance: float) -> Reproduction:
-    """Each question must have the loss that it had among the same candidates."""
+    """Check that the first pool's questions have the losses that they had in the run."""
     stored, found = run.manifest.pipeline["data"], Reproduction()
     keys = ("limit", "pool", "order", "negatives", "hard_negatives")
     given = {name: stored[name] for name in keys if name in stored}
@@ -49,7 +49,7 @@ def _first_pool(encoder: Predictor, run: StoredRun, source: Path, tolerance: flo
 def _best_documents(
     encoder: Predictor, run: StoredRun, source: Path, tolerance: float
 ) -> Reproduction:
-    """Each query's best documents must come in the order that they had."""
+    """Check that a few queries rank their best documents as they did in the run."""
     records, found = run.records().slice(0, _QUERIES).to_pylist(), Reproduction()
     records = [record for record in records if MASK not in record["text"]]
     wanted = {name for record in records for name in record["top"]}

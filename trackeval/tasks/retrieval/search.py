@@ -28,7 +28,7 @@ class BestDocuments:
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> "BestDocuments":
-        """`state` is `vars()` of another."""
+        """Rebuild the search from the `vars()` of an earlier one."""
         best = cls(state["_queries"], state["_depth"])
         vars(best).update(state)
         return best

@@ -15,7 +15,7 @@ _ONLY_IMPORTED = "The task `scores` runs no model. Use `trackeval import FILE ta
 
 
 class ImportedScores(TaskSpec[ScoresOptions]):
-    """Any table of scores, or lm-evaluation-harness's logged samples."""
+    """The task of imported scores: any table of them, or lm-evaluation-harness's samples."""
 
     Options = ScoresOptions
     scorings = {KIND: ScoresScoring}

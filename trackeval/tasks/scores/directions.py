@@ -12,7 +12,7 @@ _NEUTRAL |= {"word", "byte", "strict", "flexible", "extract"}
 
 
 def by_name(name: str) -> bool | None:
-    """True if higher is better; None unless every word is known, as in `error_free` one is not."""
+    """Whether a name says that higher is better. None if a word is unknown, as in `error_free`."""
     words = set(re.findall("[a-z]+", name)) - _NEUTRAL
     if name in ("score", "judge_score") or (words and words <= _HIGHER):
         return True

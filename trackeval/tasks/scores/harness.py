@@ -146,7 +146,7 @@ def _files(path: Path) -> dict[str, Path]:
 
 
 def _read_file(path: Path) -> tuple[list[dict[str, str]], list[dict[_Key, Any]]]:
-    """A document has one line for each filter."""
+    """Read one task's documents and their scores. A document has one line for each filter."""
     rows: dict[str, dict[str, str]] = {}
     logged: dict[str, dict[_Key, Any]] = defaultdict(dict)
     for line, entry in json_objects(path, stream_lines(path, MAX_TEXT_BYTES)):
@@ -183,7 +183,7 @@ def _row(name: str, entry: dict[str, Any]) -> dict[str, str]:
 
 
 def _score(key: _Key, logged: list[dict[_Key, Any]]) -> Score | None:
-    """None for what is no mean or ratio, such as BLEU."""
+    """Collect one metric's values. Return None for what is no mean or ratio, such as BLEU."""
     name, entries = key[0], [each.get(key) for each in logged]
     is_pair = name in _RATIOS and name != "perplexity"
     rows = [each if is_pair else [each, 1] for each in entries]

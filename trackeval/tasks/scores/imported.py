@@ -95,7 +95,7 @@ def _read_table(path: Path, options: ScoresOptions) -> harness.ScoresRead:
 
 
 def _has_numbers(table: DataTable, header: str) -> bool:
-    """If most cells are numbers, the others are mistakes. pandas' index is no score."""
+    """Whether a column holds scores: most of its cells are numbers, and it is not pandas' index."""
     cells = [cell for cell in table.columns[header] if cell.strip()]
     numbers = sum(bool(re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", c, re.I)) for c in cells)
     return 2 * numbers > len(cells) and not header.startswith(("Unnamed:", "__index"))

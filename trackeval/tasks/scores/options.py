@@ -5,7 +5,7 @@ from trackeval.config.pipeline import ColumnNames, DataOptions
 
 
 class ScoresOptions(DataOptions):
-    """`scores` are the columns to average; without it, every column of numbers is."""
+    """What to import. `scores` names the columns to average, by default all that hold numbers."""
 
     columns: ColumnNames = ColumnNames()
     scores: Labels = []

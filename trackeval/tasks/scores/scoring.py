@@ -29,9 +29,9 @@ class Score:
     """None if the file does not say."""
     aggregation: Aggregation = "mean"
     sizes: Floats | None = None
-    """For a perplexity or bits, whose values are log-likelihoods: what each is of, in units.
+    """For a perplexity or bits: how many words or bytes each log-likelihood is of.
 
-    For a weighted mean, the weights, by which the values have been multiplied.
+    For a weighted mean: the weights, by which the values have been multiplied.
     """
 
     @property
@@ -92,7 +92,8 @@ class ScoresScoring(Scoring):
         return Answers(*((row.get(name) or "").split() for name in ("label_name", "prediction")))
 
     def remarks(self, records: Columns) -> list[Doubt]:
-        """The first score tells which samples are better or worse, whatever a policy checks."""
+        """Doubt a guessed direction of the first score, which ranks the samples whatever is
+        checked."""
         return self._guessed([self.metrics()[0].name])
 
     def comparison_doubts(

@@ -30,7 +30,7 @@ _TORCHVISION = re.compile(r"torchvision:(fcn|deeplabv3|lraspp)_\w+")
 
 
 class Segmentation(TaskSpec[SegmentationOptions]):
-    """Images in one folder, and masks of the same names in another."""
+    """The task of giving each pixel a class, on images with masks of the same names."""
 
     Options = SegmentationOptions
     scorings = {KIND: SegmentationScoring}

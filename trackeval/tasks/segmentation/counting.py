@@ -11,7 +11,10 @@ from trackeval.tasks.segmentation.scoring import counted_columns, thinned
 
 
 def start_counting(batch: Batch, segmenter: Segmenter, of_outputs: Mask, classes: int) -> Pending:
-    """`of_outputs` has the masks' class for each of the model's. The result has `records`."""
+    """Segment a batch, and count its pixels on the device. The result has the `records`.
+
+    `of_outputs` has the masks' class for each of the model's.
+    """
     runtime, prepared = segmenter.runtime, [sample.prepared for sample in batch.samples]
     outputs = segmenter.forward(segmenter.collate(prepared, batch.notes))
     renamed, *truths = runtime.move([torch.tensor(x) for x in (of_outputs, *batch.targets)])

@@ -129,7 +129,7 @@ class MaskClasses:
 
 
 def _numbers(own: list[str] | None, names: list[str], outputs: int, void: list[int]) -> Any:
-    """The masks' class for each output: by name if the model has all of them, else by number."""
+    """Match each output to a class of the masks: by name if the model has all, else by number."""
     wanted = [loose(name) for number, name in enumerate(names) if number not in void]
     index = {loose(name): number for number, name in enumerate(names)}
     numbers = np.arange(outputs)
@@ -144,7 +144,7 @@ def _numbers(own: list[str] | None, names: list[str], outputs: int, void: list[i
 
 
 class _Masks(Targets):
-    """Each image's target is its mask."""
+    """Scores predicted masks against the true ones, wherever those come from."""
 
     kind, are_listed, batch_size = KIND, False, WHOLE_IMAGES
 
@@ -171,7 +171,7 @@ class _Masks(Targets):
 
 
 class MaskFiles(_Masks):
-    """Each image has the mask of its name."""
+    """True masks from files, each named like its image."""
 
     def __init__(
         self, classes: MaskClasses, masks: TrueMasks, found: MaskSet, is_turned: bool
@@ -205,7 +205,7 @@ class MaskFiles(_Masks):
 
 
 class ItemMasks(_Masks):
-    """Pairs of an image and a mask. The scores are scaled to the mask's size."""
+    """True masks from the user's pairs of an image and a mask, to whose size scores are scaled."""
 
     def read(self, sample: Sample) -> None:
         values = _values_of(sample.input, sample.id)

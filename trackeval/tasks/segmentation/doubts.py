@@ -21,7 +21,10 @@ _SHIFTS = {
 
 
 def class_order(pairs: Iterable[tuple[Mask, Mask]], names: Sequence[str]) -> list[Doubt]:
-    """The pixels of a region go together, so each class of each image counts as one sample."""
+    """Doubt the numbering of the classes, if regions are mostly predicted as other classes.
+
+    The pixels of a region go together, so each class of each image counts as one sample.
+    """
     found = [regions for pair in pairs if len(regions := _regions(*pair))]
     if len(found) < _FEWEST_FOR_SHIFT:
         return []

@@ -24,7 +24,10 @@ _COMPARED = 20
 
 
 def read_predicted_masks(folder: Path, options: SegmentationOptions) -> Imported:
-    """Predictions are class numbers from 0, whatever `reduce_labels` says of the true masks."""
+    """Make records from a folder of predicted masks.
+
+    Their values are class numbers from 0, whatever `reduce_labels` says of the true masks.
+    """
     source = None if Path(options.source) == folder.absolute() else Path(options.source)
     data, found = find_masks(options, source), list_masks(folder)
     truths = data.masks
@@ -103,7 +106,7 @@ def _seem_shifted(truths: dict[str, Path], found: dict[str, Path]) -> bool:
 def _numbered_classes(
     masks: TrueMasks, said: _PredictedMasks, truths: dict[str, Path], found: dict[str, Path]
 ) -> tuple[list[str], list[Remark]]:
-    """As many as the values show. Also return a doubt if the last may well be no class."""
+    """Number as many classes as the masks' values show, and doubt a last one that may be void."""
     labelled = max(int(masks.read(path).max()) for path in truths.values())
     predicted = max(int(said.read(path).max()) for path in found.values())
     last = labelled + masks.coding.shift

@@ -29,7 +29,7 @@ class MaskSet:
 
 
 def find_masks(options: SegmentationOptions, source: Path | None) -> MaskSet:
-    """`source` is the folder of the images or of the whole export. An import may have none."""
+    """Find the masks and their images. `source`, which an import may lack, is the data's folder."""
     splits = SplitChoice(options.split)
     root, folder = _folders(source, Path(options.masks) if options.masks else None, splits)
     masks = _image_files(folder, "masks. Save them as PNG files")
@@ -82,7 +82,7 @@ def _folders(source: Path | None, masks: Path | None, splits: SplitChoice) -> tu
 
 
 def _parts(folder: Path) -> tuple[Path, Path]:
-    """Return the images' and the masks' folders if this is an export's root, or else it twice."""
+    """Return the images' and the masks' folders of an export, or else the folder itself twice."""
     if (folder / _VOC[1]).is_dir():
         return folder / _VOC[0], folder / _VOC[1]
     for images, masks in ((folder / first, folder / second) for first, second in _USUAL):

@@ -22,13 +22,13 @@ WHITES = (255, 65535)
 INSPECTED = 200
 _USUAL_VOID = 255
 _MOST_UNNAMED = 4096
-"""Each image's record has counts for every class, so a stray high value would cost dearly."""
+"""The most classes that may go unnamed, since each image's record has counts for every one."""
 _MOST_PIXELS = 8192 * 8192
 _NO_CLASS = ("background", "void", "unlabeled", "unlabelled", "other", "ignore", "unknown")
 
 
 def read_mask(path: Path, values: Callable[[Image.Image], Mask] | None = None) -> Mask:
-    """A palette file gives its indices, and not its colours, unless `values` reads it otherwise."""
+    """Read a mask file. A palette gives its indices, unless `values` reads the image otherwise."""
     try:
         with Image.open(path, formats=("PNG", "TIFF", "BMP", "GIF", "JPEG", "PPM")) as image:
             if image.format == "JPEG":
@@ -76,7 +76,7 @@ class MaskCoding:
     """For advice: whether 0 seems to be void although nothing says so. None if that is open."""
 
     def decode(self, values: Mask, where: object) -> Mask:
-        """Return class numbers, and `VOID`."""
+        """Turn a mask's values into class numbers and `VOID`, and refuse any that is unknown."""
         is_void = np.isin(values, (*self.void, VOID))
         labels = values // self.white if self.is_binary else values - self.shift
         known = (labels >= 0) & (labels < (self.classes or _MOST_UNNAMED))
@@ -91,7 +91,10 @@ class MaskCoding:
         return np.where(is_void, VOID, labels).astype(np.int32)
 
     def _advice(self, value: int) -> str:
-        """A value just past the last class is void in CamVid, and the last class in ADE20K."""
+        """Say what to do about an unknown value. One past the last class can mean two things.
+
+        It is void in CamVid, and the last class in ADE20K.
+        """
         void = f"if {value} is void, set data.ignore={value}"
         shift = "if 0 is void and the classes start from 1, set data.reduce_labels=true"
         if self.classes is None:
@@ -108,7 +111,10 @@ class MaskCoding:
 
 
 def shift_of(options: SegmentationOptions, shifted: bool) -> int:
-    """`shifted` is the checkpoint's word that the value 0 is void and the classes start from 1."""
+    """Return 1 if the value 0 is void and the classes start from 1, and else 0.
+
+    `shifted` is what the checkpoint says, which `data.reduce_labels` overrules.
+    """
     return int(shifted if options.reduce_labels is None else options.reduce_labels)
 
 
@@ -152,5 +158,5 @@ def _white_of_binary(masks: Iterable[Mask], void: set[int]) -> int | None:
 
 
 def label_of(mask: Mask) -> str:
-    """The record's `label_name`."""
+    """Make a record's `label_name` from a mask's size and hash."""
     return f"{mask.shape[1]}x{mask.shape[0]} {content_hash(mask.tobytes())[:16]}"

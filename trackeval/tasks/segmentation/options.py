@@ -5,7 +5,7 @@ from trackeval.config.pipeline import NonEmpty
 
 
 class SegmentationOptions(WholeImageOptions):
-    """`classes` names the masks' values, and `ignore` those that are void."""
+    """The data of a segmenter. `classes` names the masks' values, and `ignore` the void ones."""
 
     path_keys = ("classes", "masks")
     of_data = ("classes",)

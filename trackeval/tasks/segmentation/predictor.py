@@ -107,7 +107,7 @@ class Segmenter(WholeImagePredictor):
 
 
 class UserSegmenter(UserPredictor):
-    """Its `mask` has the image's size, and its values are places in `labels`."""
+    """Checks the `mask` of the user's function: at the image's size, of places in `labels`."""
 
     def preprocess(self, given: Any) -> Any:
         return super().preprocess(given.image if isinstance(given, AtSize) else given)

@@ -30,7 +30,10 @@ def resolve_recipe(model: JobModel, options: SegmentationOptions, schema: DataSc
 
 
 def _tried(model: JobModel, recipe: Recipe, schema: DataSchema) -> tuple[Recipe, int]:
-    """Also returns the number of classes. One output is the second one's logit or probability."""
+    """Try the model, to find what its outputs are and how many classes it has.
+
+    A single output is the logit or the probability of the second of two classes.
+    """
     draft = Segmenter(model, recipe)
     with schema.trial(draft) as (example, *_):
         recipe = recipe.changed(image_size=list(example.size))

@@ -27,7 +27,7 @@ _Sums = Mapping[str, Any]
 
 
 def mask_columns(truths: Sequence[Mask], found: Sequence[Mask], classes: int) -> dict[str, Any]:
-    """A prediction that is no class, `VOID`, is wrong."""
+    """Count each image's pixels by class, as record columns. A prediction of `VOID` is wrong."""
     counts = np.zeros((3, len(truths), classes), np.int64)
     for row, (truth, said) in enumerate(zip(truths, found, strict=True)):
         labels, answers = truth[truth != VOID], said[truth != VOID]
@@ -39,13 +39,13 @@ def mask_columns(truths: Sequence[Mask], found: Sequence[Mask], classes: int) ->
 
 
 def counted_columns(counts: Any, truths: Sequence[Mask], found: Sequence[Mask]) -> dict[str, Any]:
-    """`counts` has the hits, the labelled and the predicted pixels, by image and class."""
+    """Make record columns of the `counts`, by image and class, and of the masks' previews."""
     previews = {"true_mask": list(map(preview, truths)), "mask": list(map(preview, found))}
     return dict(zip(_COUNTS, counts, strict=True)) | previews
 
 
 def preview(mask: Mask) -> bytes:
-    """Every so many pixels, with 0 for void and a class's number plus 1."""
+    """Make a small PNG of a mask, with 0 for void and a class's number plus 1."""
     return as_png(thinned(mask) + 1)
 
 
@@ -65,7 +65,7 @@ _ALIASES = {"miou": "iou", "f1": "dice", "accuracy": "recall", "mean_accuracy": 
 
 
 def _mean(name: str, sums: _Sums) -> float:
-    """Over the classes for which it is defined."""
+    """Average a rate over the classes for which it is defined."""
     values = np.atleast_1d(_OF_CLASSES[name](sums))
     return float(values[np.isfinite(values)].sum() / np.isfinite(values).sum())
 
@@ -123,7 +123,8 @@ class SegmentationScoring(Scoring):
         return SampleView(Drawing(size, pixels=truth), Drawing(size, pixels=said), note=note)
 
     def answers(self, row: dict[str, Any]) -> Answers:
-        """A class of the image is taken for another if that has over a quarter of its pixels."""
+        """Say what each class of the image was taken for: another, if that has over a quarter of
+        it."""
         truth, said = _classes_in(row["true_mask"]), _classes_in(row["mask"])
         names, got = self.manifest.classes, dict[Any, str]()
         for n in np.unique(truth[truth >= 0]).tolist():

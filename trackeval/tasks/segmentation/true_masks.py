@@ -11,7 +11,7 @@ from trackeval.tasks.segmentation.options import SegmentationOptions
 
 
 class TrueMasks:
-    """A file's pixels become values through its legend, if any, and classes through the coding."""
+    """Reads true masks: pixels become values by the legend, if any, and classes by the coding."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class TrueMasks:
         return [*([self.reader.setting()] if self.reader else []), self.coding.setting()]
 
     def _readable(self, paths: Iterable[Path]) -> Iterator[Mask]:
-        """The others are reported in their turn."""
+        """Yield the masks that can be read. The others are reported in their turn."""
         for path in paths:
             try:
                 yield self.values(path)

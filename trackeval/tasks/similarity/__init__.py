@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Similarity(TaskSpec[SimilarityOptions]):
-    """A table of pairs of texts, each with a score."""
+    """The task of scoring how alike two texts are, on a table of pairs with people's scores."""
 
     Options = SimilarityOptions
     scorings = {KIND: SimilarityScoring}
@@ -43,7 +43,8 @@ class Similarity(TaskSpec[SimilarityOptions]):
         return encoder_recipe(model, options.preprocess, schema, symmetric=True)
 
     def recognises(self, hints: TaskHints) -> bool:
-        """Retrieval has been asked first, and takes folders and DPR's files."""
+        """Take any sentence encoder. Retrieval is asked first, and takes folders and DPR's
+        files."""
         return hints.is_sentence_encoder
 
     def interface(self, recipe: Recipe) -> Interface:

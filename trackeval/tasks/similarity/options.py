@@ -5,7 +5,7 @@ from trackeval.config.pipeline import ColumnNames, DataOptions
 
 
 class SimilarityOptions(DataOptions):
-    """`preprocess.query_prompt` goes before both texts."""
+    """The data of a similarity model. `preprocess.query_prompt` goes before both texts."""
 
     columns: ColumnNames = ColumnNames()
     preprocess: EncoderPreprocess = EncoderPreprocess()

@@ -22,7 +22,7 @@ class SimilarityScoring(Scoring):
         return _MEAN if name == _MEAN.name else super().metric(name)
 
     def streamed(self) -> list[str]:
-        """A correlation is known only at the end."""
+        """Show the mean similarity at each step, since a correlation is known only at the end."""
         return [_MEAN.name]
 
     def sample_score(self, records: Columns) -> Floats:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class TokenClassification(TaskSpec[TaggingOptions]):
-    """CoNLL's columns, or a table with lists of tokens and tags."""
+    """The task of tagging words, on CoNLL's columns or a table with lists of tokens and tags."""
 
     Options = TaggingOptions
     scorings = {KIND: EntityScoring}
@@ -59,7 +59,8 @@ class TokenClassification(TaskSpec[TaggingOptions]):
 
     def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
         def both(record: Row, _: Row) -> tuple[float, float]:
-            """A tag that has lost to another can have no more than the winner, or than the rest."""
+            """Estimate the recorded tags' mean probability now, by its bound where a tag has
+            changed."""
             now = predictor.predict([record["words"]])
             chances = np.array(now["confidences"][0].tolist())
             same = np.array(now["tags"][0]) == record["tags"]

@@ -70,7 +70,7 @@ class WordTags(Targets):
     kind = KIND
 
     def __init__(self, corpus: Corpus, names: list[str], strict: bool) -> None:
-        """A user's function lists no `names`, and is taken to tag in the data's scheme."""
+        """`names` are the model's tags. A user's function has none, and uses the data's scheme."""
         self._scheme = corpus.scheme_for(names) if names else corpus.scheme
         self._are_rewritten = are_rewritten(names, self._scheme)
         if names := with_prefixes(names, self._scheme):

@@ -10,7 +10,7 @@ from trackeval.predict.documents import Section
 
 
 class SentencePreprocess(Section):
-    """A sentence of more than `max_length` tokens goes in overlapping windows."""
+    """How a sentence is tokenized. One of over `max_length` tokens goes in overlapping windows."""
 
     max_length: PositiveInt | None = None
     prefix_space: bool | None = None
@@ -18,7 +18,10 @@ class SentencePreprocess(Section):
 
 
 class TaggingOptions(DataOptions):
-    """`classes` names the data's numbers, and the outputs of a model that has no such names."""
+    """The data of a tagger.
+
+    `classes` names the data's numbers, and the outputs of a model that has no such names.
+    """
 
     path_keys = ("classes",)
     of_data = ("classes",)

@@ -21,7 +21,7 @@ _Words = Sequence[str]
 class _Window(NamedTuple):
     tokens: dict[str, list[int]]
     places: list[int]
-    """Of the first pieces of the words that take their tags from this window."""
+    """Where the words that take their tags from this window have their first pieces."""
 
 
 class _Sentences(NamedTuple):
@@ -45,7 +45,7 @@ class Tagger(Predictor):
         self._space = " " * recipe.preprocess.get("prefix_space", adds_none)
 
     def input_of(self, request: Request) -> _Words:
-        """A text's words are what stands between its spaces."""
+        """Split a request's text into words, at its spaces."""
         return str(request["text"]).split()
 
     def lengths(self, texts: Sequence[_Words]) -> list[int]:
@@ -66,7 +66,7 @@ class Tagger(Predictor):
         return Outputs({"logits": logits, "words": batch.words})
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
-        """The logits have a row for each word of each sentence in turn."""
+        """Choose each word's tag. The logits have a row for each word of each sentence in turn."""
         names, sentences = self.recipe.classes or [], columns["words"]
         pieces = columns["logits"].softmax(1).split([len(words) or 1 for words in sentences])
         chances = [each[: len(words)] for each, words in zip(pieces, sentences, strict=True)]
@@ -91,7 +91,8 @@ class Tagger(Predictor):
         return windows
 
     def _cut(self, tokens: dict[str, list[int]], owners: list[int | None]) -> list[_Window]:
-        """Windows overlap by half, and a word goes to the one that it is most in the middle of."""
+        """Cut a sentence into windows that overlap by half, and give each word its most central
+        one."""
         body = [place for place, owner in enumerate(owners) if owner is not None]
         begin, end = body[0], body[-1] + 1
         if (room := self._tokenizer.max_length - (len(owners) - (end - begin))) < 1:
@@ -132,7 +133,8 @@ class Tagger(Predictor):
 
 
 class UserTagger(UserPredictor):
-    """Its input is a sentence's list of words. Without `confidences`, each tag's is 1."""
+    """Checks the `tags` that the user's function gives a list of words. `confidences`
+    default to 1."""
 
     def input_of(self, request: Request) -> _Words:
         return str(request["text"]).split()

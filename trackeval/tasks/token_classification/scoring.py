@@ -48,10 +48,11 @@ def entity_columns(
     strict: bool,
     scheme: Scheme = "prefixes",
 ) -> dict[str, Any]:
-    """`labels` are IOB2 tags with tabs between, and `possible` all tags that can be predicted.
+    """Count each sentence's true, predicted and found entities by type, as record columns.
 
-    What was `said` is in `scheme`, and is recorded so.
-    The counts have one more place than there are `types`, for those that the data lacks.
+    `labels` are IOB2 tags with tabs between, and `possible` all tags that can be predicted. What
+    was `said` is in `scheme`, and is recorded so. The counts have one more place than there are
+    `types`, for those that the data lacks.
     """
     index = {name: place for place, name in enumerate(types)}
     marks_ends = any(parse(tag)[0] == "E" for tag in possible)
@@ -140,7 +141,7 @@ class EntityScoring(Scoring):
         return ClassScores.of(self._per_type(records), "f1", "labelled")
 
     def misreading(self, records: Records) -> str | None:
-        """A run that does not record its `tag_scheme` knew only the usual prefixes."""
+        """Say if the run misread its tags, as one that records no `tag_scheme` may have."""
         if self.manifest.extra("tag_scheme"):
             return None
         tags = {tag for each in records["tags"] for tag in each}
@@ -171,7 +172,7 @@ class EntityScoring(Scoring):
         return [Table.of("per_class", weakest, "Types, the weakest first")]
 
     def _entities(self, row: dict[str, Any]) -> tuple[list[Entity], list[Entity]]:
-        """Return the true ones and those that were found, as they were counted."""
+        """Return a sentence's true entities and its predicted ones, as they were counted."""
         tags = with_prefixes(row["tags"], self.manifest.extra("tag_scheme") or "words")
         truth = spans_of(split_tags(row["label_name"]))
         # Each stricter reading only drops entities, so the recorded count tells which was used.
@@ -186,7 +187,7 @@ class EntityScoring(Scoring):
 
 
 def _marked(words: _Tags, spans: Sequence[Entity]) -> str:
-    """The entities, with a few words around each."""
+    """Write out the entities, with a few words around each."""
     marked, kept = list(words), set[int]()
     for kind, start, end in spans:
         marked[start] = f"[{marked[start]}"

@@ -42,7 +42,7 @@ class Sentence:
     predicted: list[str] = field(default_factory=list)
 
     def row(self) -> dict[str, Any]:
-        """The start of its record, which is the same in every scheme of tags."""
+        """Make the start of the sentence's record, which is the same in every scheme of tags."""
         label = "\t".join(as_iob2(spans_of(self.tags), len(self.words)))
         start = {"id": self.id, "label_name": label, **self.columns}
         return start | text_columns(" ".join(self.words))
@@ -57,7 +57,7 @@ class Corpus:
     scheme: Scheme = "prefixes"
     """How the file wrote the true tags. The sentences have them with prefixes."""
     bare: Scheme | None = None
-    """`data.bare_tags`."""
+    """How tags with no prefix are read, if `data.bare_tags` says so."""
 
     @property
     def types(self) -> list[str]:
@@ -142,7 +142,7 @@ def _with_scheme(corpus: Corpus, bare: Scheme | None) -> Corpus:
 
 
 def _is_conll(path: Path) -> bool:
-    """CoNLL's columns are often saved as `.tsv`, but with no header of lists."""
+    """Whether a file has CoNLL's columns, as a `.tsv` with no header of lists may too."""
     if not is_table(path) or ".tsv" not in path.name.lower():
         return not is_table(path)
     first = "".join(line for _, line in islice(read_lines(path), 1)).lower().split("\t")
@@ -150,7 +150,8 @@ def _is_conll(path: Path) -> bool:
 
 
 def _lists(table: DataTable, header: str) -> list[list[str]]:
-    """Most cells decide whether a column has lists, since a sentence may look like one."""
+    """Read a column as lists, or split it at spaces. Most cells decide: a text may look like a
+    list."""
     listed, texts = table.listed(header), table.columns[header]
     if 2 * listed.count(None) > len(listed):
         table.require_plain(header, "list of texts")
@@ -208,7 +209,7 @@ def _read_conll(path: Path, names: list[str] | None, tag_columns: int) -> Corpus
 
 
 def _refuse_numbered_words(path: Path, sentences: list[Sentence]) -> None:
-    """CoNLL-U and GermEval start a line with the word's number, and do not end it with its tag."""
+    """Refuse a file whose first column numbers the words, as CoNLL-U's and GermEval's do."""
     longer = [each.words for each in sentences if len(each.words) > 1]
     if 2 * sum(words[:2] in (["0", "1"], ["1", "2"]) for words in longer) > len(longer):
         raise TrackevalError(

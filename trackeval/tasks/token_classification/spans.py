@@ -29,7 +29,7 @@ def parse(tag: str) -> tuple[str, str]:
 
 
 def spans_of(tags: Sequence[str]) -> list[Entity]:
-    """As conlleval: a tag that cannot continue an entity starts one."""
+    """Find the entities as conlleval does: a tag that cannot continue an entity starts one."""
     spans: list[Entity] = []
     is_open = False
     for place, (prefix, kind) in enumerate(map(parse, tags)):
@@ -42,7 +42,7 @@ def spans_of(tags: Sequence[str]) -> list[Entity]:
 
 
 def strict_spans(tags: Sequence[str], marks_ends: bool) -> list[Entity]:
-    """Only those that begin, and in IOBES also end, as their scheme says."""
+    """Find only the entities that begin, and in IOBES also end, as their scheme says."""
     return [
         span
         for span in spans_of(tags)
@@ -59,6 +59,6 @@ def as_iob2(spans: Sequence[Entity], words: int) -> list[str]:
 
 
 def plain(tag: str) -> str:
-    """One tag in IOB2's letters, whatever its neighbours are."""
+    """Rewrite one tag in IOB2's letters, whatever its neighbours are."""
     prefix, kind = parse(tag)
     return tag if prefix == OUTSIDE else f"{'B' if prefix in 'BS' else 'I'}-{kind}"
