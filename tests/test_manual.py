@@ -1,5 +1,7 @@
 """The README and docs/ against the code. A new page is checked and parsed without being listed."""
 
+import json
+import os
 import re
 import shlex
 import subprocess
@@ -21,6 +23,7 @@ from tests.kit.config import (
 )
 from tests.kit.github import ACTION, ROOT, git
 from tests.kit.project import PROGRAM, cli
+from tests.kit.servers import free_port, serving
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
@@ -29,8 +32,11 @@ KEY = re.compile(rf"(?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.\w+)+(?=$|[=:])")
 FILE = re.compile(r"\.(py|json|jsonl|ya?ml|csv|md|html)$")
 
 
-def blocks(page, language):
-    return [body for kind, body in FENCE.findall(PAGES[page].read_text()) if kind == language]
+def blocks(page, language, step=None):
+    """The code blocks of a page, or of one of its numbered steps."""
+    text = PAGES[page].read_text()
+    text = text.split("\n## ")[step] if step else text
+    return [body for kind, body in FENCE.findall(text) if kind == language]
 
 
 def spans(text):
@@ -227,18 +233,66 @@ def test_the_documented_commands_run(stand_ins):
     assert "1 → 2" in cli("history", "models:/mine@champion").stdout
 
 
+# A tiny model in place of the Hub's, which learns the tutorial's conversations by heart.
+CHAT_MODEL = """
+import json, torch, transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+chats = [json.loads(line)["messages"] for line in open("chats.jsonl")]
+said = {word for chat in chats for turn in chat for word in turn["content"].split()}
+words = ["<end>", "user", "assistant", *sorted(said)]
+inner = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "<end>"))
+inner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+template = (
+    "{% for m in messages %}{{ m.role }} {{ m.content }} <end> {% endfor %}"
+    "{% if add_generation_prompt %}assistant{% endif %}"
+)
+tokenizer = transformers.PreTrainedTokenizerFast(
+    tokenizer_object=inner, eos_token="<end>", chat_template=template
+)
+tokens = tokenizer.apply_chat_template(chats, return_dict=True, return_tensors="pt").input_ids
+torch.manual_seed(0)
+torch.set_num_threads(1)
+sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+config = transformers.LlamaConfig(
+    vocab_size=len(words), num_hidden_layers=1, bos_token_id=None, eos_token_id=0, **sizes
+)
+model = transformers.LlamaForCausalLM(config)
+optimizer = torch.optim.Adam(model.parameters(), 0.01)
+for _ in range(200):
+    optimizer.zero_grad()
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+model.save_pretrained("tiny")
+tokenizer.save_pretrained("tiny")
+"""
+
+
+def ask_the_served_model(step):
+    """Start the server of a step of the tutorial, and return the reply to its request."""
+    port = str(free_port())
+    serve, ask = (each.replace("5001", port) for each in blocks("tutorial.md", "sh", step)[-2:])
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    with serving(["bash", "-c", serve], Path.cwd(), f"http://127.0.0.1:{port}/ping", PATH=path):
+        return json.loads(subprocess.check_output(["bash", "-c", ask]))
+
+
 @pytest.mark.slow
-def test_the_tutorial_leads_to_a_served_champion(sqlite_uri, monkeypatch, capsys):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri)
+def test_the_tutorial_leads_to_a_served_classifier_and_chat_model(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
-    net, train, serve = blocks("tutorial.md", "python")
+    net, train, load, write_chats = blocks("tutorial.md", "python")
     Path("digit_net.py").write_text(net)
+    Path("chat-policy.yaml").write_text(*blocks("tutorial.md", "yaml"))
     # In a process of its own, since none that has run autograd can be forked for training.
-    subprocess.run([sys.executable, "-c", train], check=True)
+    subprocess.run([sys.executable, "-c", train + write_chats + CHAT_MODEL], check=True)
     git("init", "-q")
-    refused = {"promote runs/worse"}
     for words in commands("tutorial.md"):
-        cli(*words, code=3 if " ".join(words[:2]) in refused else 0)
-    exec(serve, {})
-    assert "'label': '3'" in capsys.readouterr().out
+        words = ["tiny" if word.startswith("hf://") else word for word in words]
+        cli(*words, code=3 if words[:2] == ["promote", "runs/worse"] else 0)
     assert Path(".github/workflows/trackeval.yml").is_file() and Path("trend.html").is_file()
+
+    exec(load, {})
+    assert "'label': '3'" in capsys.readouterr().out
+    assert ask_the_served_model(step=5)["predictions"][0]["label"] == "3"
+    (choice,) = ask_the_served_model(step=6)["choices"]
+    assert choice["message"]["content"] == "The capital of France is Paris."
