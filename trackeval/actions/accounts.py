@@ -27,8 +27,7 @@ class Account:
 
     verdict: str
     report: str
-    """The report in Markdown, from its heading on. It omits the doubts, which are shown
-    above it."""
+    """The report in Markdown, from its heading on, without the doubts that are shown above it."""
     doubts: list[str] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     """The reasons for the job's annotation, with the doubts first."""

@@ -33,8 +33,7 @@ class DecoderProcesses:
     """One process for each thread that asks. It ends with the thread."""
 
     def __init__(self, steps: object) -> None:
-        """Prepare to decode with these steps. A transformers processor needs torch, so
-        stays here."""
+        """Prepare to decode with these steps, except a transformers processor's: it needs torch."""
         settings = steps.model_dump() if isinstance(steps, Framing) else None
         self._setup = settings, ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
         self._is_off = settings is None or cores() < FEWEST_CORES

@@ -9,6 +9,8 @@ import regex
 
 Normalize = Literal["none", "basic", "english"]
 
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+"""The scripts that have no spaces between their words, for a class of `regex`."""
 _PUNCTUATION = regex.compile(
     r"""
     (

@@ -35,6 +35,12 @@ def listing(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(items[:most]) + more
 
 
+def excerpt(text: str, most: int = 300) -> str:
+    """Quote a text for a message, leaving out the middle of a long one."""
+    half = most // 2
+    return repr(f"{text[:half]} … {text[-half:]}" if len(text) > most else text)
+
+
 def suggestion(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid name, or else lists the valid ones."""
     names = list(valid)

@@ -77,8 +77,7 @@ class PiecewiseLogits:
         return None
 
     def _hidden(self, tokens: Tensor, **named: Tensor) -> Tensor | None:
-        """Run the model, and capture the last layer's input while that layer gets only one
-        token."""
+        """Run the model, and capture the last layer's input while giving it only one token."""
         seen: list[Tensor] = []
 
         def keep(hidden: Tensor) -> Tensor:

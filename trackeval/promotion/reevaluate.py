@@ -197,8 +197,7 @@ class Reevaluation:
             ) from None
 
     def _like_candidate(self, config: _Config, candidate: Manifest) -> _Config:
-        """Give the baseline the candidate's classes, and refuse any guess that they do not
-        share."""
+        """Give the baseline the candidate's classes, and refuse a guess that is not shared."""
         guesses = self._guesses(config)
         if guesses.pop("classes", None) and candidate.classes:
             classes = {"classes": candidate.classes}

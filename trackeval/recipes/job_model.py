@@ -125,8 +125,7 @@ class JobModel(Model):
         return list({each.name_or_path: each for each in inner}.values())
 
     def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
-        """Read the tokenizer. One beside a lone weights file is hashed as part of the
-        checkpoint."""
+        """Read the tokenizer. One beside a lone weights file is hashed with the checkpoint."""
         found = super()._read_tokenizer(max_length, tower)
         if not tower and self.path and self.path.is_file():
             files = tokenizer_files(self.path.parent)

@@ -69,10 +69,8 @@ def why_out_of_reach(source: str, uri: str) -> str | None:
         return None
     if source.startswith("models:/m-"):
         logged = unless_absent(connect(uri).get_logged_model, owner := source.split("/")[1])
-        folder, listing = (
-            logged and logged.artifact_location,
-            f"logged-models/{owner}/artifacts/directories",
-        )
+        folder = logged and logged.artifact_location
+        listing = f"logged-models/{owner}/artifacts/directories"
     elif source.startswith("runs:/"):
         run = unless_absent(connect(uri).get_run, owner := source.split("/")[1])
         folder, listing = run and run.info.artifact_uri, f"artifacts/list?run_id={owner}"

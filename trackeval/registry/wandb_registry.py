@@ -183,8 +183,7 @@ class WandbRegistry:
 
     @contextmanager
     def _uploading(self, run: StoredRun, job: str = "register") -> Iterator[Any]:
-        """Start a W&B run for uploads. It is a new one, so that a kill cannot fail the
-        evaluation's."""
+        """Start a separate W&B run for uploads, so that a kill cannot fail the evaluation's."""
         state = latest_sync_states(run.path).get("wandb")
         settings = remembered(state).settings if state else {}
         remote = wandb_session.start_run(

@@ -19,10 +19,7 @@ from trackeval.summary.views import ClassScores
 
 _MOST_CHANGES, _MOST_CLASSES, _MOST_SLICES = 12, 200, 20
 _FEW_VALUES = 30  # A column that nobody named as a slice is listed if it has no more.
-_READ_BYTES, _READ_ALONE = (
-    8_000_000,
-    1_000_000,
-)  # Every run pays for its own report.
+_READ_BYTES, _READ_ALONE = 8_000_000, 1_000_000  # Every run pays for its own report.
 
 
 @dataclass
@@ -55,7 +52,7 @@ class Breakdown:
 
     @cached_property
     def tallies(self) -> dict[str, Tally]:
-        """Of large records only so many are read, evenly spread from the gravest to the least."""
+        """The changes in each state's samples. Of large records, only an even spread is read."""
         records, paired = self.run.records, self.paired
         room = _READ_BYTES if paired else _READ_ALONE
         most = max(50, room * records.rows // max(1, records.table.nbytes))
@@ -107,7 +104,7 @@ class Breakdown:
 
     @cached_property
     def slices(self) -> list[SampleGroup]:
-        """A metric can be slow, so the slices to list are first chosen by their samples' scores."""
+        """The slices to list, chosen by their samples' scores, since a metric can be slow."""
         if (metric := self.run.scoring.headline) is None:
             return []
         slices = dict(self._slices())
@@ -141,7 +138,7 @@ class Breakdown:
                 yield from ((f"{name} = {value}", rows) for value, rows in slices.items())
 
     def _fallen(self, metric: Metric) -> Iterator[tuple[str, Rows]]:
-        """The slices that a concern names, which may be ranges or of two columns."""
+        """Yield the slices that a concern names, which may be ranges or of two columns."""
         if self.paired and self._has_concerns:
             found = (each.slice for each in find_fallen(self.paired, metric, 0.95))
             yield from ((str(each), each.rows) for each in found if [*each.where] != ["label"])

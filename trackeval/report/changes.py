@@ -34,7 +34,7 @@ class Turn(NamedTuple):
 
 
 def turns_of(answers: Answers, earlier: Answers | None) -> Iterator[Turn]:
-    """Compare by place, or as words. Without an `earlier` answer, the label stands in for it."""
+    """Yield what changed from the `earlier` answer or else the label, by place or by word."""
     old: Any = earlier.got if earlier else answers.expected
     new: Any = answers.got
     if isinstance(new, Mapping):

@@ -53,7 +53,7 @@ class Report:
 
     @cached_property
     def concerns(self) -> list[str]:
-        """What stands right below the verdict, whatever that is."""
+        """The doubts and concerns that stand right below the verdict, whatever that is."""
         if self.verdict:
             return wording.concerns(self.verdict)
         doubts = self.suite.doubted({p.name: find_doubts(p.run, p.paired) for p in self.parts})
@@ -90,7 +90,7 @@ class ReportPart:
         self.compared = paired.candidate if paired else run
         """The run without any classes that the baseline does not know."""
         self.comparison = compare_pair(paired, levels) if paired else None
-        """With a verdict, its intervals are made as the checks' bounds are."""
+        """The comparison with the baseline. A verdict's bounds are its intervals."""
         self.panels = run.scoring.panels(run.records)
         has_concerns = bool(self.comparison and self.comparison.concerns)
         self.breakdown = Breakdown(self.compared, paired, has_concerns)
@@ -165,7 +165,7 @@ def _model(run: LoadedRun, reference: str) -> str:
 
 
 def _result_of(name: SetName, suite: LoadedSuite, verdict: GateResult) -> str:
-    """A doubt or an objection that names no set holds for all of them."""
+    """Return the verdict on one set. A doubt or an objection that names no set holds for all."""
 
     def is_about(text: str) -> bool:
         named = [other for other in suite.runs if text.startswith(f"{other}: ")]

@@ -34,7 +34,7 @@ class Pane:
 
     caption: str
     outlines: list[Outline] = field(default_factory=list)
-    """The faults first, and the large before the small. A small card names only the first few."""
+    """The shapes to draw: faults first, and large before small. A small card names only a few."""
     pixels: str | None = None
     """The address of the image that is laid over the photo."""
     key: dict[str, str] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Answer(NamedTuple):
 
 
 def panes_of(after: Answer, before: Answer | None) -> list[Pane]:
-    """The first two are those to compare, and all that a small card shows."""
+    """Make a sample's panes. The first two are those to compare, which a small card shows."""
     if after.expected.pixels is None:
         labelled = _shapes("Labelled", [(shape, "labelled") for shape in after.expected.shapes])
         difference = [_changed_shapes(after, before)] if before else []
@@ -120,7 +120,7 @@ def _classes(caption: str, pixels: Any, names: Sequence[str], note: str = "") ->
 
 
 def _changed_pixels(after: Answer, before: Answer | None) -> Pane:
-    """Without a baseline, the wrong pixels."""
+    """Draw the pixels that changed or, without a baseline, those that are wrong."""
     truth, new = np.asarray(after.expected.pixels), np.asarray(after.got.pixels)
     old = np.asarray(before.got.pixels) if before else truth
     is_changed = (old != new) & (truth >= 0)

@@ -143,7 +143,7 @@ def _turns(sides: list[tuple[LoadedRun, dict[str, Any]]]) -> str:
 
 
 def _lines(view: SampleView, earlier: SampleView | None) -> list[Line]:
-    """With a baseline the marked words are the change, and without one the mistakes."""
+    """Make a sample's lines of text, and mark the change from the baseline or else the mistakes."""
     expected, got, old = view.expected, view.got, earlier.got if earlier else None
     assert isinstance(expected, Text) and isinstance(got, Text) and not isinstance(old, Drawing)
     marks = ("old", "new") if view.marks_words else ("", "")

@@ -52,7 +52,7 @@ def verdict_blocks(verdict: GateResult, title: str) -> list[str]:
 
 def _sentence(text: str, most: int) -> str:
     def plain(part: str) -> str:
-        """`escape` strips the spaces that part the words from the code beside them."""
+        """Escape a part, but keep the spaces that separate it from the code beside it."""
         return " " * part.startswith(" ") + escape(part, most) + " " * part.endswith(" ")
 
     cut = text if len(text) <= most else f"{text[:most]}…"

@@ -11,7 +11,10 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
 def with_differences(old: Text, new: Text, *, loosely: bool = False) -> tuple[Text, Text]:
-    """`loosely` overlooks case and punctuation, unless the texts differ in nothing else."""
+    """Mark the words in which two texts differ.
+
+    `loosely` overlooks case and punctuation, unless the texts differ in nothing else.
+    """
     spans = _differences(old.text, new.text, _folded) if loosely else ([], [])
     if not any(spans):
         spans = _differences(old.text, new.text, str)

@@ -29,7 +29,7 @@ class Opening(NamedTuple):
 
 
 def opening_of(verdict: GateResult) -> Opening:
-    """A doubt comes before all else, since it may be the cause of all else."""
+    """Put a verdict into plain words. A doubt comes first, since it may cause all else."""
     answer, blocking = _ANSWERS[verdict.verdict], wording.blocking_checks(verdict)
     reason, *others = wording.reasons(verdict)
     if verdict.doubts:
@@ -76,7 +76,7 @@ def _moved(check: CheckResult) -> str:
 
 
 def _named(check: CheckResult) -> str:
-    """Of a check on each class or slice, name the one that decided."""
+    """Name what a check is about: of one on each class or slice, the one that decided."""
     if check.value is None or check.slice == "auto":
         return wording.subject(check)
     if check.per_class:

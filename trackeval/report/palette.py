@@ -19,7 +19,7 @@ TONES = {
 
 
 def class_colour(number: int) -> str:
-    """Neighbours in the list of classes get hues that are far apart."""
+    """Choose a class's colour, so that neighbours in the list get hues that are far apart."""
     parts = colorsys.hsv_to_rgb(number * 0.618 % 1, 0.8, 1 - number % 3 / 5)
     return "#" + bytes(round(255 * part) for part in parts).hex()
 

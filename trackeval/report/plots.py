@@ -29,10 +29,8 @@ def interval_plot(change: Change) -> dict[str, Any] | None:
 def curve_frame(curve: Curve, other: Curve | None) -> Limits:
     """The limits that take in both curves."""
     x, y = zip(curve.limits, (other or curve).limits, strict=True)
-    return (min(x[0][0], x[1][0]), max(x[0][1], x[1][1])), (
-        min(y[0][0], y[1][0]),
-        max(y[0][1], y[1][1]),
-    )
+    across, up = ((min(one[0], two[0]), max(one[1], two[1])) for one, two in (x, y))
+    return across, up
 
 
 def curve_plot(curve: Curve, frame: Limits) -> dict[str, Any]:

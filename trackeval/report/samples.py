@@ -20,10 +20,10 @@ def describe_sample(scoring: Scoring, row: dict[str, Any]) -> dict[str, Any]:
 def choose_samples(
     states: Mapping[str, Rows], tables: Sequence[Sequence[Rows]], most: int
 ) -> list[tuple[str, int]]:
-    """Return states and rows, those first that a page can least do without.
+    """Choose the samples for a page, as states and rows, the most needed first.
 
     Each group of each table takes turns with the gravest samples of all, so that choosing a group
-    finds some of its own. A group's turn comes the more often, the higher it stands.
+    finds some of its own. The higher a group stands, the more often its turn comes.
     """
     turns: list[tuple[float, str, int]] = []
     for state, rows in states.items():

@@ -40,7 +40,7 @@ class TrendSet(NamedTuple):
     """All versions' results on one set of data."""
 
     result: dict[str, Any]
-    """The latest."""
+    """The latest version's result."""
     charts: list[TrendChart]
     table: Table
 
@@ -54,7 +54,7 @@ class TrendHolder(NamedTuple):
 
 
 def render_trend(history: dict[str, Any]) -> str:
-    """Results on different data do not compare, so each has its own charts."""
+    """Render a model's history, with separate charts for results on different data."""
     versions = history["versions"]
     step = (_RIGHT - _LEFT) / len(versions)
     places = {v["version"]: round(_LEFT + step * (n + 0.5), 1) for n, v in enumerate(versions)}

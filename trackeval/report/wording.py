@@ -92,7 +92,7 @@ def explanation(check: CheckResult) -> str:
 
 
 def what_would_settle(check: CheckResult) -> str:
-    """Sentences on an inconclusive check, each after a space."""
+    """Say what would settle an inconclusive check. Each sentence has a space before it."""
     text = ""
     if check.groups and check.effective_samples:
         text += (
@@ -117,7 +117,7 @@ def margin_needed(check: CheckResult, start: str) -> str:
 
 
 def blocking_checks(verdict: GateResult) -> list[CheckResult]:
-    """Those that failed come before those that cannot tell."""
+    """List the checks that block, those that failed before those that cannot tell."""
     return sorted((c for c in verdict.checks if c.blocking), key=lambda c: c.verdict != "fail")
 
 
@@ -170,13 +170,11 @@ def with_code(sentence: object, plain: Callable[[str], str], code: Callable[[str
 
 
 def agreement(comparison: ComparisonResult) -> str:
-    """Empty for a task that has no answers."""
+    """Say how many answers are equal, or nothing for a task that has no answers."""
     if comparison.agreement is None:
         return ""
-    text, most = (
-        f"{comparison.agreement:.2%} of the answers are equal",
-        comparison.probability_difference,
-    )
+    text = f"{comparison.agreement:.2%} of the answers are equal"
+    most = comparison.probability_difference
     return text if most is None else f"{text}; probabilities differ by at most {most:.2g}"
 
 

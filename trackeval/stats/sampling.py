@@ -31,8 +31,7 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampling:
-    """How rows are grouped. `groups` numbers them from 0 without gaps, or is None if they
-    are not."""
+    """How rows are grouped. `groups` numbers them from 0 without gaps, or else is None."""
 
     groups: Rows | None = None
     least_correlation: float = 0

@@ -14,8 +14,7 @@ from trackeval.usercode import importing
 
 @dataclass(frozen=True)
 class Cuts:
-    """Where a family of networks can be cut, by dotted names. `columns` and `rows` are per
-    block."""
+    """Where a family of models is cut, by dotted names. `columns` and `rows` are per block."""
 
     blocks: str
     entry: tuple[str, ...]

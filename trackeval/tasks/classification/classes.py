@@ -189,8 +189,7 @@ def _guess_names(
 
 
 def _by_name(labels: Sequence[str], names: list[str], titles: list[str] | None) -> dict[str, int]:
-    """Match labels to classes: exactly, or else apart from case and separators, if only one
-    fits."""
+    """Match labels to classes: exactly, or else apart from case and separators if one fits."""
     spellings: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
     exact, similar, short = spellings
     for index, name in enumerate(names):

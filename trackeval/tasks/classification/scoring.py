@@ -107,8 +107,7 @@ class ClassificationScoring(Scoring):
         return [*METRICS, "top5_accuracy"]
 
     def streamed(self) -> list[str]:
-        """Name the metrics of each step. Accuracy must wait if the threshold is yet to be
-        fitted."""
+        """Name the metrics of each step. Accuracy must wait for a threshold that is fitted."""
         threshold = self.manifest.threshold
         return ["loss"] if threshold and threshold.in_sample else ["loss", "accuracy"]
 

@@ -32,7 +32,7 @@ _TORCHVISION = re.compile(r"torchvision:(\w+rcnn|retinanet|ssd|fcos)\w*")
 
 
 class Detection(TaskSpec[DetectionOptions]):
-    """The data is a labelling tool's export, in COCO's, VOC's, YOLO's or the tool's own format."""
+    """The task of finding boxes, on annotations in COCO's, VOC's, YOLO's or a tool's format."""
 
     Options = DetectionOptions
     scorings = {Geometry.kind: DetectionScoring}
@@ -89,7 +89,7 @@ class Detection(TaskSpec[DetectionOptions]):
 
     def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
         def both(record: Row, request: Row) -> tuple[float, float]:
-            """The score of the run's best detection, if one of its class is found in its place."""
+            """Return the score of the run's best detection as it is now, and as it was."""
             now = predictor.answer([{**request, **self.given_boxes(record, run.classes)}])
             if not record["scores"]:
                 return 0, 0

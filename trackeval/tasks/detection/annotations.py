@@ -46,7 +46,7 @@ def read_annotations(options: DetectionOptions, geometry: Geometry) -> Annotatio
 
 
 def _turn_sizes(found: Annotations) -> None:
-    """Label Studio's COCO export has a photo's size as stored, but its boxes as it was shown."""
+    """Make the photos' sizes upright: Label Studio's COCO export has only its boxes so."""
     for image in found.images:
         photo = read_header(found.root / image.file) if found.root else None
         if photo and photo.stored == (image.width, image.height):
@@ -74,7 +74,7 @@ def _read_file(path: Path, splits: SplitChoice, yolo: YoloReader) -> Annotations
 
 
 def _read_folder(folder: Path, splits: SplitChoice, yolo: YoloReader) -> Annotations:
-    """What describes the splits comes first, then the usual folders, then any files below."""
+    """Find a folder's annotations: by a file that lists the splits, or else in the usual places."""
     if not splits.takes_all and (config := YoloConfig.within(folder)) and config.splits:
         return yolo.from_config(config)
     root = folder.parent if folder.name in ("images", "labels", "JPEGImages") else folder
@@ -132,7 +132,7 @@ def _has_labelled_images(folder: Path) -> bool:
 
 
 def _image_lists(folder: Path) -> dict[str, Path]:
-    """Darknet's `train.txt` and `valid.txt`, and their like."""
+    """Find the files that list a split's images, such as Darknet's `train.txt` and `valid.txt`."""
     paths = (path for path in folder.glob("*.txt") if kind_of(path.stem))
     return {path.stem: path for path in paths if any(map(is_image_name, listed_names(path)[:1]))}
 

@@ -29,7 +29,7 @@ class Ranking:
 
     @classmethod
     def of(cls, records: Columns) -> "Ranking":
-        """The twelve metrics of two runs share two of them."""
+        """Rank a run's detections, or reuse the ranking: all of a run's metrics share one."""
         for scores, ranking in cls._latest:
             if scores is records["scores"]:
                 return ranking
@@ -56,7 +56,7 @@ class Ranking:
 
 
 class Selection:
-    """One range of areas, some IoU thresholds, and perhaps one class."""
+    """The part of a ranking that a metric counts: some areas, some IoUs, and perhaps a class."""
 
     def __init__(
         self, ranking: Ranking, area: str, thresholds: Sequence[int], only: int | None = None
@@ -72,7 +72,7 @@ class Selection:
         self._bits = [1 << THRESHOLDS * list(AREAS).index(area) + each for each in thresholds]
 
     def boxes(self, weights: Floats) -> Floats:
-        """Of each class."""
+        """Return the weighted number of true boxes in each class."""
         return np.bincount(self._true[1], weights[self._true[0]], self._size).astype(np.float64)
 
     def smallest_step(self, images: int) -> float:
@@ -83,7 +83,7 @@ class Selection:
         )
 
     def recall(self, most: int) -> Any:
-        """The mean recall with so many detections of each class and image, by the weights."""
+        """Prepare the mean recall with `most` detections of a class in each image."""
         ranking, span = self._ranking, self._span
         hits = np.bitwise_count(ranking.matched[span] & ~ranking.ignored[span] & sum(self._bits))
         rows = np.flatnonzero((hits > 0) & (ranking.ranks[span] < most))
@@ -100,7 +100,7 @@ class Selection:
         return _mean(self.precisions(weights))
 
     def precisions(self, weights: Floats) -> Floats:
-        """By threshold, class with boxes, and recall: the best precision at that recall or more."""
+        """Return the best precision at each recall or more, by threshold, class and recall."""
         plan, boxes = self._plan, self.boxes(weights)
         present = np.flatnonzero(boxes)
         curves = (np.arange(self._thresholds)[:, None] * self._size + present).reshape(-1)
@@ -161,7 +161,7 @@ def _owners(lists: NDArray[Any]) -> _Ints:
 
 
 def _sums(values: Floats) -> Floats:
-    """Of the first 0, 1, 2 and so on."""
+    """Return the running sums, beginning with 0."""
     sums = np.zeros(len(values) + 1)
     np.cumsum(values, out=sums[1:])
     return sums

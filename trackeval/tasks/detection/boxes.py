@@ -38,7 +38,7 @@ class Truth(NamedTuple):
         return Truth._make(None if each is None else each[rows] for each in self)
 
     def label(self) -> str:
-        """The record's `label_name`: the same for the same boxes, in whatever order."""
+        """Make the record's `label_name`, which is the same for the same boxes in any order."""
         own_areas = np.where(np.isclose(self.areas, self.boxes[:, 2:].prod(1), 1e-3), 0, self.areas)
         table = np.column_stack([self.classes, self.boxes, own_areas, self.crowds]).round(1) + 0.0
         if self.shapes is not None:
@@ -112,7 +112,7 @@ class Annotations:
     """The classes in the files' own order."""
     format: str
     category_ids: dict[Any, str] = field(default_factory=dict)
-    """COCO's number for each."""
+    """The class that each of COCO's category ids stands for."""
     categories: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What else is said of each class, by its name: its `keypoints`, `skeleton` and `sigmas`."""
     lists_classes: bool = True
@@ -173,7 +173,7 @@ class Annotations:
         return json_digest(sorted(self.counts))
 
     def row(self, image: AnnotatedImage) -> dict[str, str]:
-        """The start of an image's record."""
+        """Make the start of an image's record."""
         return {"id": image.id, "label_name": self.truths[image.id].label(), **image.columns}
 
 

@@ -11,12 +11,12 @@ from trackeval.tasks.detection.boxes import AnnotatedImage, Annotations, Box, ar
 _NO_COLUMNS = {"id", "file_name", "width", "height", "coco_url", "flickr_url", "url", "license"}
 _NO_COLUMNS |= {"date_captured"}
 _IGNORED = {"id", "info", "licenses", "type", "supercategory", "ignore", "date_captured", "license"}
-"""pycocotools does not heed `ignore` either."""
+"""Fields that need not be reported as unread. pycocotools does not heed `ignore` either."""
 LABEL_STUDIO = "Label Studio"
 
 
 def read_coco(path: Path, document: Any, fields: Sequence[str]) -> Annotations:
-    """`fields` are those of an annotation that become its shape."""
+    """Read a parsed COCO file. `fields` are those of an annotation that become its shape."""
     parts = ("images", "annotations", "categories")
     if not isinstance(document, dict) or not all(isinstance(document.get(n), list) for n in parts):
         raise TrackevalError(
@@ -69,7 +69,7 @@ def _outline(entry: dict[str, Any]) -> list[float]:
 
 
 def key(value: Any) -> str:
-    """An id as text. Some tools write whole numbers as `7.0`."""
+    """Write an id as text. Some tools write whole numbers as `7.0`."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -83,7 +83,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
 
 
 def _other_keys(images: list[dict[str, Any]]) -> list[str]:
-    """Such as a video's id or the weather, to group or slice by."""
+    """List the images' further keys, such as a video's id or the weather, to group or slice by."""
     names = (n for each in images for n, v in each.items() if isinstance(v, str | int | float))
     return [name for name in dict.fromkeys(names) if name not in _NO_COLUMNS]
 

@@ -13,7 +13,7 @@ _CORNERS, _OF_MASK = ("xtl", "ytl", "xbr", "ybr"), ("left", "top", "width", "hei
 
 
 def read_cvat(path: Path, splits: SplitChoice) -> Annotations:
-    """A polygon, a mask, an ellipse or a rotated box counts as the upright box around it."""
+    """Read a CVAT file. A polygon, mask, ellipse or rotated box counts as the box around it."""
     check_size(path, path.stat().st_size)
     try:
         root = ElementTree.parse(path).getroot()

@@ -92,7 +92,7 @@ def _numbered_classes(truth: Annotations) -> DataLabels:
 
 
 class _Boxes(Targets):
-    """Each image's target is its `Truth`. A detection's class is matched to the data's by name."""
+    """Scores detections against each image's `Truth`, matching their classes by name."""
 
     _of_other_classes = _OTHER_CLASS
 
@@ -112,7 +112,7 @@ class _Boxes(Targets):
         info.protocol |= self._geometry.protocol | ({"boxes": "true"} if self._gives_boxes else {})
 
     def ask(self, given: Any, sample: Sample) -> Any:
-        """A model that finds no objects itself is given the true ones' corners and classes."""
+        """Add the true corners and classes to the input, if the model finds no objects."""
         if not self._gives_boxes:
             return given
         truth = sample.target.take(self._geometry.counted(sample.target))

@@ -19,15 +19,18 @@ Numbers = NDArray[np.intp]
 
 
 class Geometry:
-    """One of COCO's three kinds of evaluation. Whatever is not valid raises a ValueError."""
+    """How objects are compared: by their boxes, unless a subclass says otherwise.
+
+    Its methods raise a ValueError for whatever is not valid.
+    """
 
     kind = "object-detection"
     fields: Sequence[str] = ()
     """What it reads of a COCO annotation besides the box. A result has the first."""
     column: str | None = None
-    """The same, as a model answers it and as torchvision's targets name it."""
+    """The name of the shapes in a model's answer, and in torchvision's targets."""
     file_prefix = ""
-    """Of its annotations in COCO's own folder, if they are not those of the instances."""
+    """How its file of annotations begins in COCO's own folder, if not as that of the instances."""
     most = MOST_PER_CLASS
     batch_size: Mapping[str, int] | None = None
     """The most images of a batch on each type of device, if fewer than for boxes."""
@@ -65,7 +68,7 @@ class Geometry:
         return found.boxes[:, 2] * found.boxes[:, 3]
 
     def overlaps(self, truth: Truth, found: Detections) -> Floats:
-        """Return a row for each of an image's detections. Neither side is empty."""
+        """Return each detection's overlap with each true object. Neither side is empty."""
         from hotcoco.primitives import bbox_iou
 
         return bbox_iou(found.boxes, truth.boxes, truth.crowds)

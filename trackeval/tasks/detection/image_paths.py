@@ -33,7 +33,7 @@ class _Folder:
         self.root = root
 
     def find(self, written: str) -> str | None:
-        """It may lie nearer, be written as an address, or have another extension."""
+        """Find an image, though its written path may be an address or have another extension."""
         forms = [*tails(written), *tails(unquote(written.rpartition("?d=")[2]).partition("?")[0])]
         for form in (spelling_on_disk(self.root, each) for each in forms):
             if is_file(self.root / form):
@@ -75,7 +75,7 @@ def find_images(found: Annotations, given: Path | None) -> None:
 
 
 def _places(found: Annotations) -> list[Path]:
-    """COCO's `val2017` beside `annotations`, VOC's `JPEGImages`, `images`, and their like."""
+    """List the folders that may hold the images: `val2017`, `JPEGImages`, `images` and the like."""
     source = found.source
     near = [source if source.is_dir() else source.parent, source.parent.parent, source.parent]
     places = []

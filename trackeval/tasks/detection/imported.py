@@ -81,7 +81,7 @@ def _tables(
     found: Detections,
     geometry: Geometry,
 ) -> tuple[list["_Way"], list[pa.Table]]:
-    """A way to match the images is dropped if the masks do not fit them."""
+    """Make the records for each way to match the images, and drop a way whose masks do not fit."""
     fitting, tables, errors = [], [], []
     for way in ways:
         try:
@@ -226,7 +226,7 @@ def _image_rows(
 
 
 def _rows_by_name(truth: Annotations) -> dict[str, int]:
-    """A name that two images share, such as one file name in two folders, names neither."""
+    """Index the images by their file names, apart from any name that two of them share."""
     rows = defaultdict(set)
     for row, image in enumerate(truth.images):
         file = Path(image.file)
@@ -239,7 +239,7 @@ def _rows_by_name(truth: Annotations) -> dict[str, int]:
 def _better_way(
     path: Path, ways: list[_Way], tables: list[pa.Table], warnings: list[Remark]
 ) -> int:
-    """Boxes that are laid on the wrong images find next to nothing, which tells the ways apart."""
+    """Choose the way that finds clearly more boxes, since those on wrong images find hardly any."""
     if len(ways) == 1:
         return 0
     differ = ways[0].rows != ways[1].rows
@@ -262,7 +262,7 @@ def _class_names(
     options: DetectionOptions,
     warnings: list[Remark],
 ) -> list[str]:
-    """A `category_id` is COCO's, a class's name, or its place in `data.classes`."""
+    """Name the class of each `category_id`: COCO's id, a name, or a place in `data.classes`."""
     if not ids:
         return []
     given, known = given_classes(options.classes), dict(truth.category_ids)
@@ -290,7 +290,10 @@ def _class_names(
 
 
 def _count_from_one(ids: Collection[str], known: dict[str, str]) -> bool:
-    """Ultralytics numbers its results' classes from 1, and Label Studio its categories from 0."""
+    """Whether the results count their classes from 1 and the annotations from 0.
+
+    Ultralytics does the first, and Label Studio the second.
+    """
     are_places = list(known) == list(map(str, range(len(known))))
     return are_places and str(len(known)) in ids and "0" not in ids
 

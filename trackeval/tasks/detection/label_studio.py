@@ -13,7 +13,7 @@ _LABELS = ("rectanglelabels", "polygonlabels", "labels")
 
 
 def read_label_studio(path: Path, tasks: list[Any]) -> Annotations:
-    """A task that nobody has annotated is left out. A model's `predictions` are no truth."""
+    """Read the annotated tasks, and no others, since a model's `predictions` are no truth."""
     found = Annotations(path, [], [], LABEL_STUDIO, lists_classes=False, upright_in=LABEL_STUDIO)
     for number, task in enumerate(tasks, 1):
         with reading(path, f"task {number}"):
@@ -56,7 +56,7 @@ def _image(
 
 
 def _bounds(value: dict[str, Any], across: float, down: float) -> list[float]:
-    """A rectangle is rotated about its top left corner."""
+    """Return the box around a polygon, or around a rectangle rotated about its top left corner."""
     if points := value.get("points"):
         return around([x * across for x, _ in points], [y * down for _, y in points])
     left, top = value["x"] * across, value["y"] * down

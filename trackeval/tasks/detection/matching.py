@@ -68,14 +68,14 @@ def _joined(images: Sequence[tuple[Any, ...]]) -> list[Any]:
 
 
 def _ragged(values: NDArray[Any], counts: list[int]) -> pa.Array:
-    """A box takes four places. Objects are texts."""
+    """Make a column with a list for each image. A box takes four places, and objects are texts."""
     offsets = np.cumsum([0, *counts], dtype=np.int32) * math.prod(values.shape[1:])
     flat = pa.array(values, pa.string()) if values.dtype == object else values.reshape(-1)
     return pa.ListArray.from_arrays(offsets, flat)
 
 
 def _best_first(found: Detections, most: int) -> Detections:
-    """Of equal scores, the earlier stays first."""
+    """Sort detections by score, ties in their order, and keep the `most` best of each class."""
     order = np.argsort(-found.scores, kind="stable")
     if len(order) > most:
         order = order[ranks_within(found.classes[order]) < most]
@@ -107,7 +107,10 @@ def _match(
     rows: NDArray[np.intp],
     geometry: Geometry,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the bits. Only the `rows` can match; any other is ignored outside its own areas."""
+    """Match detections to true objects, and return each one's bits for matched and ignored.
+
+    Only the `rows` can match. Any other is ignored outside its own range of areas.
+    """
     areas = geometry.areas(found)
     matched, ignored, outside = np.zeros((3, len(areas)), np.int64)
     for place, (low, high) in enumerate(AREAS.values()):
@@ -128,7 +131,7 @@ def _match(
 
 
 def _image_ap(boxes: int, scores: Floats, matched: Any, ignored: Any) -> float:
-    """Over all of an image's classes together. If it has no box, 1 less the top score."""
+    """Return an image's AP over all its classes or, if it has no box, 1 less its top score."""
     counted = ignored & _BITS[:, None] == 0
     if not boxes:
         return float(np.clip(1 - scores[counted[0]].max(initial=0), 0, 1))

@@ -5,7 +5,7 @@ from trackeval.config.pipeline import NonEmpty
 
 
 class DetectionOptions(WholeImageOptions):
-    """`classes` are the model's, by the numbers in its `labels`."""
+    """The data of a detector. `classes` are the model's, by the numbers in its `labels`."""
 
     path_keys = ("classes", "images")
 

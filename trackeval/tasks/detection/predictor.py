@@ -27,7 +27,7 @@ class Detector(WholeImagePredictor):
     """
 
     column: str | None = None
-    """What a subclass predicts of each detection besides."""
+    """The name of what a subclass also predicts for each detection: its masks or keypoints."""
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
@@ -63,7 +63,7 @@ class Detector(WholeImagePredictor):
         return as_columns(images) | {"peak": [x.abs().max() for x in columns.get("logits", [])]}
 
     def _set_sizes(self, transform: Any) -> None:
-        """torchvision's detectors resize and normalise their images themselves."""
+        """Pass `size` and `max_size` on to a torchvision detector, which resizes images itself."""
         changes = {n: value for n, value in self.recipe.preprocess.items() if value and n != "exif"}
         is_refused = changes.keys() - {"size", "max_size"} or isinstance(changes.get("size"), list)
         if is_refused or (changes and self.model.path is None):
@@ -96,7 +96,7 @@ class Detector(WholeImagePredictor):
     def _detections(
         self, result: dict[str, Any], image: WholeImage
     ) -> tuple[dict[str, Any], list[float]]:
-        """Also returns what the boxes' x and y must be multiplied by."""
+        """Return an image's detections, and what their boxes' x and y must be multiplied by."""
         if not self._is_transformers:
             pixels, (height, width) = image.inputs["pixel_values"], image.size
             return result, [width / pixels.shape[-1], height / pixels.shape[-2]]
@@ -110,7 +110,7 @@ class Detector(WholeImagePredictor):
 
 
 class UserDetector(UserPredictor):
-    """Its `labels` are names, or else numbers that `data.classes` names."""
+    """Reads the detections of the user's function, whose `labels` are names or numbers."""
 
     column: str | None = None
 
@@ -167,7 +167,7 @@ def _named(labels: Tensor, recipe: Recipe) -> list[str]:
 
 
 def best_first(boxes: Tensor, labels: list[str], scores: Tensor, **shapes: Any) -> dict[str, Any]:
-    """Return an image's served columns."""
+    """Sort an image's detections by score, and return them as the columns that are served."""
     order = scores.argsort(descending=True, stable=True).tolist()
     for name, each in shapes.items():
         if len(each) != len(order):

@@ -42,7 +42,7 @@ def annotated_classes(schema: DataSchema) -> list[str]:
 
 
 def _own_labels(model: JobModel) -> list[str]:
-    """A transformers detector has one for each class, named or not, and none for the background."""
+    """List a transformers detector's labels: one for each class, and none for the background."""
     return list(getattr(getattr(model.module, "config", None), "id2label", {}).values())
 
 
@@ -52,7 +52,7 @@ def _lone_class(model: JobModel) -> list[str]:
 
 
 def for_function(model: JobModel, options: DetectionOptions, recipe: Recipe) -> Recipe:
-    """Only a function that labels its boxes with numbers needs names for them."""
+    """Add the classes' names, if known. Only a function whose labels are numbers needs them."""
     given = given_classes(options.classes)
     if not (names := given or model.checkpoint.classes):
         return recipe

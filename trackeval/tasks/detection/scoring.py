@@ -37,7 +37,7 @@ def coco_metric(
     most: int | None = None,
     only: int | None = None,
 ) -> Metric:
-    """With `most`, the recall with that many detections; without, the average precision."""
+    """Make one of COCO's metrics: the average precision, or the recall with `most` detections."""
 
     def select(records: Columns) -> Selection:
         return Selection(Ranking.of(records), area, thresholds, only)
@@ -111,7 +111,7 @@ class DetectionScoring(Scoring):
         }
 
     def sample_score(self, records: Columns) -> Floats:
-        """An image without objects is right as long as nothing is shown in it."""
+        """Score each image by its AP. An empty one is right if nothing is shown in it."""
         values = IMAGE_AP.values(records)
         is_empty = np.array([not (areas >= 0).any() for areas in records["true_areas"]])
         return np.where(is_empty & (values > 1 - SHOWN_SCORE), 1, values)

@@ -48,7 +48,10 @@ def detection_of_each(row: dict[str, Any]) -> dict[int, int]:
 
 
 def box_answers(row: dict[str, Any], names: Sequence[str]) -> Answers:
-    """A true box's place is its number, and a spare detection's is counted within its class."""
+    """Pair the true boxes with the shown detections, as the report's answers.
+
+    A true box's place is its number, and a spare detection's is counted within its class.
+    """
     places = {n: true for true, n in detection_of_each(row).items()}
     got, spare = dict[Hashable, str](), Counter[str]()
     for n in shown_detections(row):

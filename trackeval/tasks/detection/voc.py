@@ -21,7 +21,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc(folder: Path, splits: SplitChoice, task: str = "Main") -> Annotations:
-    """Boxes that are marked `difficult` count as any other, as in COCO's protocol."""
+    """Read a folder of XML files. `difficult` boxes count as any other, as in COCO's protocol."""
     files = by_stem(folder, (name for name in files_in(folder) if name.lower().endswith(".xml")))
     found = Annotations(folder, [], [], "VOC", lists_classes=False)
     is_cvats, empty = (folder.parent / "labelmap.txt").is_file(), []

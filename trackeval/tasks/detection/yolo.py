@@ -41,7 +41,7 @@ def swapped(folder: Path, name: str, other: str) -> Path | None:
 
 @dataclass
 class YoloReader:
-    """Reads as Ultralytics does: an image without a text file has no boxes."""
+    """Reads YOLO's labels as Ultralytics does: an image without a text file has no boxes."""
 
     images: Path | None
     given: list[str] | None
@@ -183,10 +183,8 @@ class YoloReader:
         is_pose &= more % 3 == 0 and visible <= {0, 1, 2}
         if (keypoints and more - keypoints in (0, ends_whole)) or (more > 0 and is_pose):
             if "keypoints" in scored:
-                points, width = (
-                    values[4:][: keypoints or more],
-                    config.keypoint_width if config else 3,
-                )
+                points = values[4:][: keypoints or more]
+                width = config.keypoint_width if config else 3
                 return values[:4], {"keypoints": _in_pixels(points, width, image)}
             self._seen["line(s) also have keypoints, which are not scored"] += 1
             return values[:4], None

@@ -16,7 +16,7 @@ _IGNORED = {"download", "roboflow", "flip_idx", "license", "description"}
 
 
 class YoloConfig:
-    """Nothing is downloaded, and the file's `download` script is never run."""
+    """A parsed `data.yaml`. Nothing is downloaded, and its `download` script is never run."""
 
     def __init__(self, path: Path) -> None:
         self.path, tree = path, dict(read_document(path).tree)
@@ -64,7 +64,7 @@ class YoloConfig:
         return [self._place(split, entry.replace("\\", "/")) for entry in self.splits[split]]
 
     def _place(self, split: str, entry: str) -> Path:
-        """The data set may have been moved here, together with this file."""
+        """Find a split's folder or list, even if the data set was moved here with this file."""
         folder = self.path.parent
         roots = (folder / self._root, Path(self._root).absolute()) if self._root != "." else ()
         places = [root / entry for root in (*roots, folder)]

@@ -167,8 +167,7 @@ class TokenizedItems(ItemInputs):
         return {"hash": sample_hash(list(self.pick(sample.input)))}
 
     def pick(self, item: Any) -> Window:
-        """Take a sample's tokens and labels, after the collate function, which may make the
-        labels."""
+        """Take a sample's tokens and labels, after the collate function, which may make them."""
         with blamed_on("Reading a sample's tokens"):
             item = self._items.collate([item]) if self._items.collate else item
             named = item if isinstance(item, Mapping) else {"input_ids": item}

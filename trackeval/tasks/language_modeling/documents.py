@@ -18,14 +18,12 @@ from trackeval.data.text_inputs import TableTexts
 from trackeval.errors import TrackevalError
 from trackeval.predict.chat import ChatTemplate, Conversation
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.errors import UnreadableSampleError
+from trackeval.predict.errors import UnreadableSampleError, excerpt
 from trackeval.predict.predictor import Predictor
 from trackeval.predict.tokenizers import Text
 from trackeval.tasks.language_modeling.columns import scored_columns
 from trackeval.tasks.language_modeling.options import LanguageOptions
 from trackeval.tasks.language_modeling.predictor import LanguageModel
-
-_SHOWN_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -141,5 +139,4 @@ def _marked(conversation: Conversation, template: ChatTemplate) -> str:
     text = template.render(conversation)
     for start, end in reversed(template.answers(conversation, text)):
         text = f"{text[:start]}⟦{text[start:end]}⟧{text[end:]}"
-    half = _SHOWN_CHARACTERS // 2
-    return repr(f"{text[:half]} … {text[-half:]}" if len(text) > _SHOWN_CHARACTERS else text)
+    return excerpt(text)

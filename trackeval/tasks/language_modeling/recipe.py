@@ -71,8 +71,7 @@ def _longest(draft: LanguageModel, schema: DataSchema) -> int:
 
 
 def _usual_bos(model: JobModel, length: int, samples: str) -> bool:
-    """Whether to add a BOS token by default: to documents, and to a long text if its tokenizer
-    does."""
+    """Whether to add a BOS token by default: to documents, and to windows as the tokenizer does."""
     return samples == "documents" or (samples == "windows" and _adds_bos(model, length))
 
 

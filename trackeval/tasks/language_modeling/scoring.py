@@ -60,8 +60,7 @@ class LanguageScoring(Scoring):
         return replace(super().view(row), expected=Text(""), note=f"{row['tokens']:,} tokens")
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
-        """Make the metrics by the token undefined, if the baseline cut the texts into other
-        tokens."""
+        """Make the metrics by the token undefined, if the baseline has other tokens."""
         if not self.caveats(baseline, own):
             return baseline
         return Records(baseline.replaced({"tokens": np.full(baseline.rows, np.nan)}))

@@ -49,8 +49,7 @@ def open_data(model: JobModel, options: MultiLabelOptions, items: Items | None) 
 
 
 class LabelSets(Targets):
-    """Gives each record its labels. The classes are sorted, so the model's order does not
-    matter."""
+    """Gives each record its labels, with the classes sorted whatever the model's order."""
 
     kind = KIND
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class MultipleChoice(TaskSpec[ChoiceOptions]):
-    """A table of questions, each with its choices and the right one."""
+    """The task of picking an answer, on a table of questions with their choices."""
 
     Options = ChoiceOptions
     scorings = {KIND: ChoiceScoring}

@@ -64,7 +64,7 @@ def open_data(options: ChoiceOptions, items: Items | None) -> OpenedData:
 
 
 class Questions(SampleInputs):
-    """A listed input is a question's text, followed by those of its choices."""
+    """Questions as samples. The source lists each one's text, followed by those of its choices."""
 
     takes = "questions"
 
@@ -93,7 +93,7 @@ class Questions(SampleInputs):
 
 
 class RightChoices(Targets):
-    """A sample's `label_name` is the place of its right choice."""
+    """Gives each record its right choice, whose place is the sample's `label_name`."""
 
     kind = KIND
 
@@ -113,15 +113,14 @@ class RightChoices(Targets):
 
 
 def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
-    """A record has its whole question, unless a secret in it was masked."""
+    """Score a few questions again from their records, unless a secret in them was masked."""
     records, found = run.records(), Reproduction()
     rows = np.unique(np.linspace(0, len(records) - 1, SAMPLES).astype(int))
     for record in records.take(rows).to_pylist():
         if _hash(record["text"], record["choices"]) != record["hash"]:
             continue
-        now = predictor.predict([ChoiceQuestion(record["text"], record["choices"])])["scores"][
-            0
-        ].numpy()
+        question = ChoiceQuestion(record["text"], record["choices"])
+        now = predictor.predict([question])["scores"][0].numpy()
         then = np.array(record["scores"])
         found.samples += 1
         if not (abs(now - then) <= tolerance * np.maximum(1, abs(then))).all():

@@ -7,14 +7,14 @@ from trackeval.predict.documents import Section
 
 
 class QuestionPreprocess(Section):
-    """`chat` asks each question as a user's message, and `bos` puts a token before it."""
+    """How a question is asked: with `chat` as a user's message, and with `bos` after that token."""
 
     chat: bool = False
     bos: bool | Literal["each"] | None = None
 
 
 class ChoiceOptions(DataOptions):
-    """`choices` names a column of lists, or a column for each choice."""
+    """The data of multiple choice. `choices` names a column of lists, or a column for each."""
 
     of_data = ("preprocess",)
 

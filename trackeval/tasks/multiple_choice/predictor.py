@@ -38,7 +38,7 @@ class _Group(NamedTuple):
     rows: TreeRows
     has_branches: bool
     places: NDArray[np.int64]
-    """In the flattened rows."""
+    """Where the scored tokens are predicted, in the flattened rows."""
     targets: NDArray[np.int64]
     owners: NDArray[np.int64]
     """Each target's choice, counted through the whole batch."""
@@ -65,7 +65,7 @@ class Chooser(Predictor):
         return question_of(request)
 
     def preprocess(self, given: ChoiceQuestion) -> _Prepared:
-        """A choice's tokens are those of the whole text, after as many as the question has."""
+        """Tokenize a question and its choices, each as a whole text, and lay them out as trees."""
         prompt, gap = given.text, " "
         if self._template:
             asked = Conversation([{"role": "user", "content": prompt}], [], None, given.where)
@@ -105,7 +105,7 @@ class Chooser(Predictor):
         return _chosen(choices, torch.from_numpy(totals).split(counts))
 
     def _groups(self, trees: list[tuple[Tree, int]]) -> Iterator[_Group]:
-        """Each tree comes with the number of its question's first choice."""
+        """Group trees by length. Each comes with the number of its question's first choice."""
         alone = self.recipe.one_at_a_time or not self._logits.is_piecewise
         lengths = [len(tree.tokens) for tree, _ in trees]
         for members in by_length(lengths, self.runtime.device, alone=alone):
@@ -135,7 +135,7 @@ class Chooser(Predictor):
 
 
 class UserChooser(UserPredictor):
-    """Its input is a mapping with `question` and `choices`, and it answers with their `scores`."""
+    """Chooses by the `scores` that the user's function gives a `question` and its `choices`."""
 
     def input_of(self, request: Request) -> ChoiceQuestion:
         return question_of(request)
@@ -162,7 +162,7 @@ def question_of(request: Request) -> ChoiceQuestion:
 
 
 def _chosen(choices: list[list[str]], scores: Sequence[Tensor]) -> Predictions:
-    """Of choices that tie, the first is taken. `_norm` divides by a choice's characters."""
+    """Pick each question's best choice, plainly and by the character. A tie goes to the first."""
     columns: dict[str, Any] = {"scores": list(scores)}
     pairs = zip(scores, choices, strict=True)
     by_character = [each / torch.tensor(list(map(len, own))) for each, own in pairs]

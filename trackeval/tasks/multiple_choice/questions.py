@@ -100,7 +100,7 @@ def _place(wanted: str, names: Iterable[str]) -> int:
 
 
 def _by_number(first: int) -> Callable[[str, Choices], int]:
-    """pandas writes 1 as 1.0 in a column that once had empty cells."""
+    """Make a reader of answers that count from `first`, which pandas may have written as 1.0."""
     return lambda cell, own: _place(
         cell.removesuffix(".0"), map(str, range(first, first + len(own.texts)))
     )
@@ -115,7 +115,7 @@ _WAYS: dict[str, Callable[[str, Choices], int]] = {
 
 
 def _texts(table: DataTable, header: str) -> list[str]:
-    """White space is a part of what is scored, except around the cells of a CSV file."""
+    """Return a column's texts. White space is scored too, except around the cells of a CSV file."""
     cells = table.columns[header]
     return [cell.strip() for cell in cells] if table.nested is None else cells
 

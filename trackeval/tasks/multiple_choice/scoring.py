@@ -37,7 +37,7 @@ class ChoiceScoring(Scoring):
         return METRICS
 
     def severity(self, records: Columns) -> Floats:
-        """A choice that lost a tie is still wrong."""
+        """Return by how much the right choice lost, which is above 0 even if it lost a tie."""
         pairs = zip(records["scores"], records["label"].astype(int), strict=True)
         gaps = np.array([max(scores) - scores[label] for scores, label in pairs], np.float64)
         return np.where(records["label"] == records["prediction"], 0, np.maximum(gaps, 1e-9))
@@ -59,7 +59,7 @@ class ChoiceScoring(Scoring):
         return Answers({0: _letter(row["label"])}, {0: _letter(row["prediction"])})
 
     def remarks(self, records: Columns) -> Sequence[Remark]:
-        """Where right choices are long, only the normalized accuracy may rise above chance."""
+        """Doubt a result near chance, by the better of the plain and the normalized accuracy."""
         right = max((metric.values(records) > 0 for metric in METRICS), key=np.mean)
         chance = float(np.mean([1 / len(scores) for scores in records["scores"]]))
         remedy = (

@@ -26,7 +26,7 @@ _WINDOWS = (
     "attention_chunk_size",
     "original_max_position_embeddings",
 )
-"""Beyond these lengths a model attends, or counts positions, in a way that our mask would undo."""
+"""The settings for lengths beyond which a model attends or counts in ways our mask would undo."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class TreeRows(NamedTuple):
 
 
 def trees_of(question: list[int], choices: Sequence[list[int]], widest: int) -> list[Tree]:
-    """A tree with branches has at most `widest` tokens. One without is an ordinary text."""
+    """Lay a question's choices out as trees. One with branches has at most `widest` tokens."""
     trees, path = [Tree()], list[int]()
     for number in sorted(range(len(choices)), key=lambda number: choices[number][:-1]):
         tree, read = trees[-1], question + choices[number][:-1]  # Nothing follows the last token.
@@ -66,7 +66,7 @@ def trees_of(question: list[int], choices: Sequence[list[int]], widest: int) -> 
 
 
 def padded(trees: Sequence[Tree]) -> TreeRows:
-    """Padding follows the last token and has the depth 0, so no other token attends to it."""
+    """Pad trees to one length, at the end and with the depth 0, so that nothing attends to it."""
     width = max(len(tree.tokens) for tree in trees)
     tokens = [tree.tokens + tree.tokens[-1:] * (width - len(tree.tokens)) for tree in trees]
     depths = [tree.depths + [0] * (width - len(tree.depths)) for tree in trees]
@@ -106,7 +106,10 @@ def widest_tree(model: Model, logits: PiecewiseLogits) -> int:
 
 
 def _follows_tree(model: Model, logits: PiecewiseLogits, size: int) -> bool:
-    """Compare a late branch with its own text. Recurrent layers and ALiBi see the other branch."""
+    """Whether the model gives a late branch the logits of its own text.
+
+    Recurrent layers and ALiBi do not, since they see the other branch.
+    """
     question, last = [1, 2], [size, 3, 4, 5]
     (tree,) = trees_of(question, [list(range(3, size - 1)), last], size)
     rows, own = padded([tree]), [[*question, *last[:-1]]]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Reranking(TaskSpec[RerankingOptions]):
-    """A table of queries with positives and negatives, or a corpus with a first stage's run."""
+    """The task of ordering a query's candidates, from a table or from a first stage's run."""
 
     Options = RerankingOptions
     scorings = {KIND: RerankingScoring}
@@ -61,7 +61,7 @@ class Reranking(TaskSpec[RerankingOptions]):
         return Interface(dict.fromkeys(example, "string"), {"score": "double"}, example)
 
     def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
-        """A record has its best passage's text, so the data need not be at hand."""
+        """Score a few queries' best passages again, from the texts in their records."""
         found = Reproduction()
         for record in run.records().slice(0, 100).to_pylist():
             request = {"query": record["text"], "passage": record["first_passage"]}

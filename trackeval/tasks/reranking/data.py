@@ -61,7 +61,7 @@ def _read(options: RerankingOptions, items: Items | None) -> QuerySet:
 
 
 class RerankedQueries(Dataset):
-    """Each record has a query's candidates and their scores, best first."""
+    """Queries to rerank. Each record has a query's candidates and their scores, best first."""
 
     can_shuffle = True
 
@@ -101,7 +101,7 @@ class RerankedQueries(Dataset):
         return Batch([Sample(_row(q), q) for q in queries if not q.fault], unreadable)
 
     def start(self, batch: Batch) -> Pending:
-        """Equal texts are scored once, so that they tie whatever their padding would have been."""
+        """Score each distinct pair once, so that equal texts tie whatever their padding."""
         pairs = dict.fromkeys((q.text, text) for q in batch.inputs for text in q.passages.values())
         pending = self.predictor.start(list(pairs), batch.notes) if pairs else None
 
@@ -133,7 +133,7 @@ class RerankedQueries(Dataset):
 
 
 def _row(query: Query) -> dict[str, Any]:
-    """The hash covers the candidates, so two rerankers compare only behind the same first stage."""
+    """Start a query's record. Its hash covers the candidates, so only like first stages compare."""
     content = json.dumps([query.text, sorted(query.passages.items())]).encode()
     row = {"id": query.id, "label_name": judgments_text(query.judged), "text": query.text}
     return row | {"hash": content_hash(content)} | query.columns

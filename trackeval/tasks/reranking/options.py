@@ -13,7 +13,7 @@ class PairPreprocess(Section):
 
 
 class RerankingOptions(DataOptions):
-    """The keys after `preprocess` are for a corpus, whose `candidates` are a TREC run."""
+    """The data of a reranker. The keys after `preprocess` are for a corpus and its TREC run."""
 
     path_keys = ("candidates", "qrels")
 

@@ -61,7 +61,7 @@ def has_candidates(source: Path) -> bool:
 
 
 def from_rows(table: DataTable) -> QuerySet:
-    """The ids make a tie count against the positive, since ties go by id, descending."""
+    """Read a table's queries. The candidates get ids by which a tie counts against the positive."""
     header, identifier = table.require("query", QUERY, _REMEDY), table.find([*ID_HEADERS, "qid"])
     table.require_plain(header, "query")
     (pos, positives), (neg, negatives) = _texts(table, _POSITIVE), _texts(table, _NEGATIVE)
@@ -99,7 +99,7 @@ def _texts(table: DataTable, role: re.Pattern[str]) -> tuple[list[str], list[lis
 
 
 def _list_or_text(cell: str) -> object:
-    """A text such as `(a) or (b)` is no list. NumPy writes one with no commas between its texts."""
+    """Read a cell as a list if it is one, as Python or NumPy writes it, and else as one text."""
     if re.match(r"""\s*\[\s*['"].*['"]\s*\]\s*$""", cell, re.S):
         return parse_list(cell)
     nested = parse_nested(cell)
@@ -107,7 +107,7 @@ def _list_or_text(cell: str) -> object:
 
 
 def from_corpus(folder: Path, run: Path, options: RerankingOptions) -> QuerySet:
-    """Every judged query counts, as in `trec_eval -c`: one that the run lacks scores 0."""
+    """Read every judged query with its candidates. As in `trec_eval -c`, one with none scores 0."""
     qrels = Path(options.qrels) if options.qrels else corpora.find_qrels(folder, options.split)
     judged, scores = corpora.read_qrels(qrels), corpora.read_trec_run(run)
     asked = corpora.read_queries(corpora.find_queries(folder, options.split), judged)
@@ -135,7 +135,7 @@ def from_corpus(folder: Path, run: Path, options: RerankingOptions) -> QuerySet:
 
 
 def _passages(corpus: Path, run: Path, wanted: set[str]) -> dict[str, str]:
-    """A passage is its title, a space and its text, as in BEIR."""
+    """Read the wanted passages, each as its title, a space and its text, as in BEIR."""
     texts: dict[str, str] = {}
     for each in corpora.read_passages(corpus):
         if each.id in texts:

@@ -14,7 +14,7 @@ KIND = "reranking"
 
 
 class RerankingScoring(CorpusScoring):
-    """A run's records also have `documents`, their `scores`, and two passages' texts."""
+    """Scores as retrieval does. The records also have `documents`, `scores` and two passages."""
 
     def streamed(self) -> list[str]:
         return ["ndcg_at_10", "mrr_at_10"]
@@ -32,7 +32,7 @@ class RerankingScoring(CorpusScoring):
         )
 
     def remarks(self, records: Columns) -> list[Doubt]:
-        """Only a query with a relevant candidate can tell how good the reranker is."""
+        """Doubt a result near chance, judged by the queries that have a relevant candidate."""
         if "scores" not in records:
             return []
         both = [(r, s) for r, s in zip(records["ranks"], records["scores"], strict=True) if len(r)]

@@ -57,11 +57,8 @@ class CorpusPass:
         except Exception:  # A damaged file only costs the time to do its work again.
             return None
         self._parts, self._documents, notes, best = state
-        self.done, self.notes, self.best = (
-            self._documents,
-            Counter(notes),
-            BestDocuments.restored(best),
-        )
+        self.done, self.notes = self._documents, Counter(notes)
+        self.best = BestDocuments.restored(best)
         return int(self._parts)
 
     def start(self) -> None:

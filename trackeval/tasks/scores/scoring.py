@@ -92,8 +92,7 @@ class ScoresScoring(Scoring):
         return Answers(*((row.get(name) or "").split() for name in ("label_name", "prediction")))
 
     def remarks(self, records: Columns) -> list[Doubt]:
-        """Doubt a guessed direction of the first score, which ranks the samples whatever is
-        checked."""
+        """Doubt a guessed direction of the first score, which always ranks the samples."""
         return self._guessed([self.metrics()[0].name])
 
     def comparison_doubts(

@@ -147,10 +147,8 @@ def _read_colours(path: Path) -> dict[int, str]:
 
 
 def _read_values(path: Path) -> dict[int, str]:
-    table, remedy = (
-        read_table(path, ["Pixel Value", "Class"]),
-        "Write the header Pixel Value,Class.",
-    )
+    table = read_table(path, ["Pixel Value", "Class"])
+    remedy = "Write the header Pixel Value,Class."
     values = table.unique(table.require("value", ["Pixel Value"], remedy))
     names = table.filled(table.require("class", ["Class"], remedy))
     if not values or not all(value.isdecimal() for value in values):

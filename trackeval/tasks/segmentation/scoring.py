@@ -123,8 +123,7 @@ class SegmentationScoring(Scoring):
         return SampleView(Drawing(size, pixels=truth), Drawing(size, pixels=said), note=note)
 
     def answers(self, row: dict[str, Any]) -> Answers:
-        """Say what each class of the image was taken for: another, if that has over a quarter of
-        it."""
+        """Say what each true class was taken for: another, if that has over a quarter of it."""
         truth, said = _classes_in(row["true_mask"]), _classes_in(row["mask"])
         names, got = self.manifest.classes, dict[Any, str]()
         for n in np.unique(truth[truth >= 0]).tolist():

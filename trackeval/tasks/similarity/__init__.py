@@ -43,8 +43,7 @@ class Similarity(TaskSpec[SimilarityOptions]):
         return encoder_recipe(model, options.preprocess, schema, symmetric=True)
 
     def recognises(self, hints: TaskHints) -> bool:
-        """Take any sentence encoder. Retrieval is asked first, and takes folders and DPR's
-        files."""
+        """Take any sentence encoder that retrieval, which is asked first, has not taken."""
         return hints.is_sentence_encoder
 
     def interface(self, recipe: Recipe) -> Interface:

@@ -31,7 +31,7 @@ _ARCHITECTURES = ("Whisper", "Moonshine", "Speech2Text", "SpeechEncoderDecoder")
 
 
 class SpeechRecognition(TaskSpec[SpeechOptions]):
-    """Audio files with their texts, for a CTC model or an encoder-decoder."""
+    """The task of transcribing audio files, with a CTC model or an encoder-decoder."""
 
     Options = SpeechOptions
     scorings = {KIND: SpeechScoring}
@@ -70,7 +70,7 @@ class SpeechRecognition(TaskSpec[SpeechOptions]):
         return Interface(inputs, {"text": "string"}, {"audio": _example_audio()})
 
     def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
-        """The shortest clips are tried. A few may differ, where two words were as good as tied."""
+        """Transcribe the shortest clips again. A few may differ, where words nearly tied."""
         found, root = Reproduction(), expand_known(run.manifest.data.root or "")
         for record in run.records().sort_by("duration").slice(0, 100).to_pylist() if root else ():
             if content := as_evaluated(Path(root, record["audio"]), record["hash"]):

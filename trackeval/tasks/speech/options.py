@@ -16,7 +16,7 @@ class AudioPreprocess(Section):
 
 
 class SpeechOptions(DataOptions):
-    """`audio` is the folder that a table's paths start from."""
+    """The data of a recognizer. `audio` is the folder that a table's paths start from."""
 
     path_keys = ("audio",)
 

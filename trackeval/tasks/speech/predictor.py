@@ -55,7 +55,7 @@ def recognizer(model: Model, recipe: Recipe) -> Predictor:
 
 
 def is_ctc(module: nn.Module) -> bool:
-    """An adapter may be wrapped around it."""
+    """Whether this is one of transformers' CTC models, perhaps inside an adapter."""
     kinds = (kind for each in module.modules() for kind in type(each).__mro__)
     return hasattr(module, "config") and any(kind.__name__.endswith("ForCTC") for kind in kinds)
 
@@ -113,7 +113,7 @@ class _Recognizer(Predictor):
 
 
 class CtcRecognizer(_Recognizer):
-    """Takes each frame's best token. A long clip goes in windows, as in transformers' pipeline."""
+    """Transcribes by each frame's best token, and a long clip in windows, as transformers does."""
 
     def preprocess(self, given: Any) -> Clip:
         samples, _ = _spoken(given, self.recipe)
@@ -143,7 +143,7 @@ class CtcRecognizer(_Recognizer):
 
 
 class DecodingRecognizer(_Recognizer):
-    """Generates the text. Whisper pads every clip to one length, so its clips can go together."""
+    """Transcribes by generating. Whisper's clips can share a batch, since all have one length."""
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
@@ -207,7 +207,7 @@ class DecodingRecognizer(_Recognizer):
 
 
 def _cut_at_pauses(samples: Samples, most: int) -> Iterator[Samples]:
-    """End each part at the quietest moment of its last third."""
+    """Cut a long clip into parts, each at the quietest moment of its last third."""
     step = most // 150
     while len(samples) > most:
         loudness = np.square(samples[100 * step : 150 * step]).reshape(50, step).sum(1)

@@ -19,7 +19,7 @@ _ENCODER_DECODERS = (
     *("whisper", "moonshine", "moonshine_streaming", "speech_to_text", "speecht5"),
     "speech-encoder-decoder",
 )
-"""Those that transcribe without a prompt from their processor."""
+"""The families of models that transcribe without a prompt from their processor."""
 _USUAL_RATE = 16_000
 _ENGLISH_VOCABULARY = 51_864  # A Whisper with more tokens is multilingual.
 _OWN_CODE = "Run it in a function of yours, and name that in load.predictor."
@@ -46,7 +46,7 @@ def resolve_recipe(model: JobModel, options: SpeechOptions) -> Recipe:
 
 
 def resolve_user_recipe(model: JobModel, options: SpeechOptions, schema: DataSchema) -> Recipe:
-    """The function is tried on two clips, to see whether it pads one to the other's length."""
+    """Try the user's function on two clips, to see whether it pads one to the other's length."""
     stated = options.preprocess.sampling_rate
     rate = stated or model.checkpoint.preprocess.get("sampling_rate") or _USUAL_RATE
     recipe = first_draft(model).changed(preprocess={"input": "audio"})

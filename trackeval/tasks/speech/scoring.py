@@ -9,7 +9,7 @@ import regex
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from trackeval.data.normalizers import Normalize, normalizer
+from trackeval.data.normalizers import UNSPACED, Normalize, normalizer
 from trackeval.predict.doubts import Doubt
 from trackeval.runs.records import Records
 from trackeval.stats.chance import FEWEST_SAMPLES
@@ -21,14 +21,13 @@ KIND = "speech-recognition"
 # Each is a sum over a count, as a loss is.
 METRICS = (log_loss("wer", "word_errors", "words"), log_loss("cer", "char_errors", "chars"))
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"(?=[{_UNSPACED}])\X|[^\s{_UNSPACED}]+")
-_NO_GAP = regex.compile(rf" (?=[{_UNSPACED}])|(?<=[{_UNSPACED}]) ")
+_WORD = regex.compile(rf"(?=[{UNSPACED}])\X|[^\s{UNSPACED}]+")
+_NO_GAP = regex.compile(rf" (?=[{UNSPACED}])|(?<=[{UNSPACED}]) ")
 _HOPELESS = 0.9
 
 
 def words_of(text: str) -> list[str]:
-    """In a script without spaces, each character counts as a word."""
+    """Split a text into words. In a script without spaces, each character counts as one."""
     return text.split() if text.isascii() else _WORD.findall(text)
 
 

@@ -36,7 +36,7 @@ _EXAMPLE = "The capital of France is"
 
 
 class TextGeneration(TaskSpec[GenerationOptions]):
-    """A causal model continues a prompt, and an encoder-decoder transforms it."""
+    """The task of writing an answer, with a causal model or an encoder-decoder."""
 
     Options = GenerationOptions
     scorings = {KIND: GenerationScoring}

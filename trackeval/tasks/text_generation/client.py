@@ -20,6 +20,7 @@ from trackeval.predict.text_files import parse_json
 from trackeval.tasks.text_generation.prompts import THINKING, THOUGHT
 
 _PASSING = (408, 409, 425, 429, 500, 502, 503, 504, 529)
+_FINISHED = ("stop", "length", "tool_calls")
 _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 30, 900
 _MAY_BE_LEFT_OUT = {
     "repetition_penalty": 1,
@@ -66,7 +67,7 @@ class Client:
         """When the server's last `Retry-After` ends. It holds for all requests."""
 
     def ask(self, calls: Sequence[Call]) -> list[Reply]:
-        """The pool's threads are daemons, so an interrupt does not wait for their requests."""
+        """Send the calls, and return the replies in their order. An interrupt waits for none."""
         over = threading.Event()
         with ThreadPool(min(self.concurrency, len(calls))) as pool:
             try:
@@ -129,7 +130,7 @@ class Client:
         return request
 
     def _heed(self, retry_after: str | None, call: Call, said: str) -> None:
-        """The header has seconds or a date."""
+        """Hold all requests back as long as a `Retry-After` says, in seconds or by a date."""
         seconds = 0.0
         with suppress(ValueError, TypeError):
             seconds = parsedate_to_datetime(retry_after or "").timestamp() - time.time()
@@ -140,7 +141,7 @@ class Client:
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
     def _shown(self, text: str) -> str:
-        """A server may quote the key that it was given."""
+        """Shorten a server's text for a message, and hide the key if the server quotes it."""
         hidden = text.replace(self._key, "***") if self._key else text
         return " ".join(hidden[:1000].split())[:300]
 
@@ -150,18 +151,17 @@ class Client:
 
 
 def _reply(content: str, most_tokens: int, shown: str) -> Reply:
-    """Some servers report `stop` at the limit of tokens, and an aborted request as an answer."""
+    """Read a server's answer, and refuse one that is unfinished.
+
+    Some servers report `stop` at the limit of tokens, and an aborted request as an answer.
+    """
     try:
         whole = parse_json(content)
         choice, usage = whole["choices"][0], whole.get("usage") or {}
         text = _said(choice["message"], choice) if "message" in choice else choice["text"]
         counts = (usage.get(name) for name in ("completion_tokens", "prompt_tokens"))
         output, prompt = (None if count is None else int(count) for count in counts)
-        if not isinstance(text, str) or choice["finish_reason"] not in (
-            "stop",
-            "length",
-            "tool_calls",
-        ):
+        if not isinstance(text, str) or choice["finish_reason"] not in _FINISHED:
             raise ValueError
         is_cut = choice["finish_reason"] == "length" or (output or 0) >= most_tokens
         reason = "length" if is_cut else "stop"
@@ -181,7 +181,7 @@ def _said(message: Mapping[str, Any], choice: Mapping[str, Any]) -> Any:
 
 
 def _log_probabilities(given: Mapping[str, Any]) -> list[tuple[str, float]]:
-    """Chats have one form, and vLLM's completions another."""
+    """Read each token's log-probability, in the form of chats or of vLLM's completions."""
     if "content" in given:
         return [(each["token"], float(each["logprob"])) for each in given["content"] or ()]
     pairs = zip(given.get("tokens") or (), given.get("token_logprobs") or (), strict=False)

@@ -20,7 +20,7 @@ from trackeval.data.tables import DataTable
 from trackeval.data.texts import is_table, read_text_table
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.errors import UnreadableSampleError, blamed_on
+from trackeval.predict.errors import UnreadableSampleError, blamed_on, excerpt
 from trackeval.predict.predictor import Predictions, Predictor
 from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.text_generation.endpoint import RemoteGenerator
@@ -31,7 +31,6 @@ from trackeval.tasks.text_generation.prompts import Prompt
 from trackeval.tasks.text_generation.rows import HEADERS, Rows, read_rows, table_of_lines
 from trackeval.tasks.text_generation.scoring import KIND
 
-_SHOWN_CHARACTERS = 300
 _TRIED_ALONE, _TRIED_TOKENS = 4, 32
 
 
@@ -75,7 +74,7 @@ def _table(options: GenerationOptions, items: Items | None) -> DataTable:
 
 
 class Prompts(SampleInputs):
-    """The source lists each sample's place among the rows. The longest prompts come first."""
+    """Prompts as samples, the longest first. The source lists the place of each among the rows."""
 
     takes = "prompts"
 
@@ -83,7 +82,7 @@ class Prompts(SampleInputs):
         self._source, self._rows = source, rows
         self._listed: list[int] = list(source.listing.column("input"))
         self.whole = [rows.prompts[row] for row in self._listed if not rows.fault(row)]
-        """Those of the rows that can be scored."""
+        """The prompts of the rows that can be scored."""
 
     @contextmanager
     def trial(self, predictor: Predictor) -> Iterator[list[Any]]:
@@ -142,7 +141,7 @@ class References(Targets):
 
 
 def _batch_effects(generator: Generator, prompts: list[Prompt]) -> list[str]:
-    """In half precision, rounding depends on the batch, and can change a close decision."""
+    """Warn if some prompts get other answers alone than in a batch, as half precision may cause."""
     most = min(_TRIED_TOKENS, generator.recipe.limits["max_new_tokens"])
     short = [replace(prompt, settings={"max_new_tokens": most}) for prompt in prompts]
     with blamed_on("Running the model on the first prompts"):
@@ -156,10 +155,8 @@ def _batch_effects(generator: Generator, prompts: list[Prompt]) -> list[str]:
 
 
 def _first_prompt(generator: Generator, prompt: Prompt) -> ResolvedSetting:
-    text, half = generator.shown(prompt), _SHOWN_CHARACTERS // 2
-    shown = repr(f"{text[:half]} … {text[-half:]}" if len(text) > _SHOWN_CHARACTERS else text)
     source = "the chat template"
     if isinstance(prompt.content, str):
         has_template = generator.tokenizer.inner.chat_template
         source = "as written; only messages get the chat template" if has_template else "as written"
-    return ResolvedSetting("first prompt", shown, source)
+    return ResolvedSetting("first prompt", excerpt(generator.shown(prompt)), source)

@@ -69,7 +69,7 @@ class Decoder:
         return str(self._tokenizer.decode(kept, skip_special_tokens=True))
 
     def is_over(self, answer: Sequence[int], stops: Sequence[str]) -> bool:
-        """Whether the last token ends the answer. No token is shorter than a byte."""
+        """Whether the last token ends the answer: it is an end token, or ends a stop string."""
         if answer[-1] in self.ends or not stops:
             return answer[-1] in self.ends
         tail = self.text(answer[-2 - max(len(stop.encode()) for stop in stops) :])
@@ -139,9 +139,10 @@ class Decoder:
         return found
 
     def _padded(self, prompts: Sequence[list[int]], shared: int) -> tuple[Tensor, Tensor]:
-        """A decoder's padding follows the `shared` tokens, and an encoder's is on the right.
+        """Pad prompts: a decoder's after the `shared` tokens, and an encoder's at the end.
 
-        It repeats one of the prompt's own tokens, so that no other is penalized as a repetition.
+        The padding repeats one of the prompt's own tokens, so that no other is penalized as a
+        repetition.
         """
         width, tokens, mask = max(map(len, prompts)), [], []
         for prompt in prompts:
@@ -166,7 +167,7 @@ class Decoder:
 
 
 def _defaults_of(config: Any, names: Mapping[str, Any]) -> dict[str, Any]:
-    """Values that undo these settings. transformers takes None for one that is not set."""
+    """Return the values that undo these settings, which for most of them is None."""
     neutral = {"length_penalty": 1.0, "early_stopping": False, "return_dict_in_generate": False}
     known = vars(type(config)())
     return {name: neutral.get(name) for name in names if name in known}

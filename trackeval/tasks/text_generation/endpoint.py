@@ -26,7 +26,7 @@ _MOST_STOPS = 4  # OpenAI's limit. All are applied to the text here.
 
 
 class RemoteGenerator(Predictor):
-    """Predicts what `Generator` does. That is `local`, if the pipeline has a checkpoint too."""
+    """Predicts what `Generator` does, through a server. `local` runs the checkpoint, if any."""
 
     has_fast_path = False
 
@@ -42,7 +42,7 @@ class RemoteGenerator(Predictor):
         self._client = Client(self._endpoint, max(1, share))
 
     def preprocess(self, given: Prompt) -> Prompt:
-        """A server might cut a prompt that is too long, and say nothing."""
+        """Check a prompt's length against the checkpoint, since a server might cut it silently."""
         if self._local:
             self._local.preprocess(given)
         return given
@@ -82,7 +82,7 @@ class RemoteGenerator(Predictor):
         return all(reply.output_tokens is not None for reply in replies)
 
     def _some(self, prompts: Sequence[Prompt]) -> list[Prompt]:
-        """Prompts from across the data, of those that the model can take."""
+        """Pick a few prompts from across the data, of those that the model can take."""
         usable, count = [], _CHECKED_PROMPTS if self._local else 1
         for prompt in prompts[:: max(1, len(prompts) // (4 * count))]:
             with suppress(UnreadableSampleError):  # The run will name it.
@@ -91,7 +91,7 @@ class RemoteGenerator(Predictor):
 
 
 def _call(prompt: Prompt, settings: Mapping[str, Any], *, with_logprobs: bool = False) -> Call:
-    """Every setting is sent, since a server would fill in the model's own, or its own."""
+    """Make a prompt's request. It has every setting, since a server would fill in its own."""
     body, penalty = prompt.request(), settings.get("repetition_penalty", 1.0)
     if "messages" in body:
         body["messages"] = list(map(_as_openai, body["messages"]))
@@ -109,7 +109,7 @@ def _call(prompt: Prompt, settings: Mapping[str, Any], *, with_logprobs: bool = 
 
 
 def _as_openai(message: Message) -> Message:
-    """Templates take a call's arguments as a mapping, and servers as JSON in a string."""
+    """Write the arguments of a message's tool calls as JSON in a string, as servers take them."""
     calls = [
         call
         | {"function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"])}}

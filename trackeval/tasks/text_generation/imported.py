@@ -78,7 +78,7 @@ def _table(path: Path, options: GenerationOptions) -> tuple[Rows, list[str], dic
 
 
 def _lines(path: Path, options: GenerationOptions) -> tuple[Rows, list[str], dict[str, str]]:
-    """The references are in files of lines, or in the table that a run would take."""
+    """Read answers from a file of lines, and references from other such files or from a table."""
     source, named = Path(options.source), options.columns
     if is_table(path) or (is_table(source) and options.references):
         raise UsageError(
@@ -101,7 +101,7 @@ def _lines(path: Path, options: GenerationOptions) -> tuple[Rows, list[str], dic
 
 
 def _are_cut_off(rows: Rows, header: str) -> np.ndarray:
-    """A request that failed is no wrong answer."""
+    """Say of each answer whether it was cut off, and refuse a request that failed."""
     reasons = [cell.lower() for cell in rows.table.filled(header)]
     for row, reason in enumerate(reasons):
         if reason not in ("stop", "length"):

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 import regex
 
-from trackeval.data.normalizers import normalizer
+from trackeval.data.normalizers import UNSPACED, normalizer
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.tasks.text_generation.options import GenerationOptions
 from trackeval.tasks.text_generation.prompts import THINKING, THOUGHT
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 # rouge-score's tokens are runs of a-z and 0-9. Other scripts' words, which it drops, are kept.
 _ROUGE_WORD = regex.compile(
-    rf"[a-z0-9]+|[{_UNSPACED}]|(?:[\p{{L}}--[\p{{Latin}}\p{{Common}}{_UNSPACED}]]\p{{M}}*)+",
+    rf"[a-z0-9]+|[{UNSPACED}]|(?:[\p{{L}}--[\p{{Latin}}\p{{Common}}{UNSPACED}]]\p{{M}}*)+",
     regex.V1,
 )
 _BLEU_TOKENS = {"zh": "zh"} | dict.fromkeys(("ja", "th", "lo", "km", "my"), "char")
@@ -67,7 +66,7 @@ class Measures:
         return self._extracted(_without_reasoning(text)) or ""
 
     def reference(self, text: str) -> str:
-        """A reference may be a worked solution, or only its result."""
+        """Return the compared part of a reference: a worked solution's result, or all of it."""
         text = _without_reasoning(text) or text
         return self._extracted(text) or text
 
@@ -85,7 +84,7 @@ class Measures:
         }
 
     def _row(self, answer: str, references: list[str]) -> dict[str, Any]:
-        """With several references, sacrebleu uses all, and the other metrics the best."""
+        """Score one answer. Of several references, sacrebleu uses all and the rest the best."""
         normalize, value = normalizer(self._normalize), _json(answer)
         streams = [[each] for each in references]
         is_same = answer in references  # Even if it is all punctuation, and so has no words.
@@ -125,16 +124,16 @@ def chrf() -> Any:
 
 
 def _some(references: Sequence[Sequence[str]]) -> list[str]:
-    """First references from across the data, the same in whichever order its rows are."""
+    """Pick first references from across the data, the same in whichever order its rows are."""
     texts = sorted(each[0] for each in references if each)
     return texts[:: 1 + len(texts) // _SEEN]
 
 
 def _tokens_for(texts: list[str]) -> str:
-    """BLEU's usual tokenizer would take a whole sentence without spaces for one word."""
+    """Choose BLEU's tokenizer by the script, since the usual one needs spaces between words."""
     whole = "".join(text[:200] for text in texts)
     letters, unspaced, han = (
-        len(regex.findall(f"[{kind}]", whole)) for kind in (r"\p{L}", _UNSPACED, r"\p{Han}")
+        len(regex.findall(f"[{kind}]", whole)) for kind in (r"\p{L}", UNSPACED, r"\p{Han}")
     )
     if 3 * unspaced <= letters:
         return "13a"

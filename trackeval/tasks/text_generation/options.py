@@ -23,7 +23,7 @@ def _pattern(text: str) -> str:
 
 
 class PromptPreprocess(Section):
-    """Prompts are cut to `max_length` tokens. Without it, one that is too long is an error."""
+    """How prompts are cut. Without `max_length`, one that is too long is an error."""
 
     max_length: PositiveInt | None = None
 

@@ -124,7 +124,7 @@ class Generator(Predictor):
         return prompt.opening + self.decoder.text(answer)
 
     def _tokens(self, prompt: Prompt) -> tuple[str, list[int]]:
-        """A chat template writes its own special tokens, and a text gets the tokenizer's."""
+        """Return a prompt's text, and its tokens with the template's or tokenizer's own."""
         inner, content = self.tokenizer.inner, prompt.content
         if not isinstance(content, str):
             text = self._template.render(content, len(content.messages))
@@ -137,7 +137,10 @@ class Generator(Predictor):
         return content, tokens[:-1] if closes and not self.decoder.has_encoder else tokens
 
     def _fitted(self, tokens: list[int], answer_length: int, where: str) -> list[int]:
-        """An encoder keeps a prompt's start, and a decoder its end and room for the answer."""
+        """Cut a prompt that is too long, if that is allowed.
+
+        An encoder keeps its start, and a decoder its end and room for the answer.
+        """
         inner, most = self.tokenizer.inner, self.recipe.preprocess["max_length"]
         may_cut = self.recipe.preprocess.get("cut")
         if not self.decoder.has_encoder:
@@ -167,7 +170,7 @@ class Generator(Predictor):
 
 
 class UserGenerator(UserPredictor):
-    """Its input is a text or a list of messages. The function sets its own limit of tokens."""
+    """Asks the user's function, with a text or a list of messages. It sets its own limit."""
 
     def input_of(self, request: Request) -> Prompt:
         if (prompt := prompt_of(request)).settings.keys() - {"stop"}:

@@ -26,7 +26,7 @@ class Prompt:
     where: str = _REQUEST
     """The file and the line that it came from, for errors."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Those that take the place of the recipe's."""
+    """The settings that take the place of the recipe's."""
 
     def request(self) -> dict[str, Any]:
         """Return the prompt as a served model or an endpoint takes it."""
@@ -41,7 +41,7 @@ class Prompt:
 
 
 class _Parameters(BaseModel):
-    """Those of OpenAI's that a request may have."""
+    """The parameters of OpenAI's API that a request may have."""
 
     max_tokens: Annotated[int, Field(gt=0)] | None = None
     max_completion_tokens: Annotated[int, Field(gt=0)] | None = None

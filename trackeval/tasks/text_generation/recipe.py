@@ -64,7 +64,7 @@ def resolve_recipe(model: JobModel, options: GenerationOptions) -> Recipe:
 
 
 def resolve_user_recipe(model: JobModel, options: GenerationOptions, schema: DataSchema) -> Recipe:
-    """The function is tried on two prompts, together and then the first alone."""
+    """Try the user's function on two prompts, to see whether its answers depend on the batch."""
     if options.max_new_tokens:
         raise UsageError(
             "data.max_new_tokens would have no effect, since load.predictor's function sets its "
@@ -90,7 +90,10 @@ def _with_limits(recipe: Recipe, options: GenerationOptions) -> Recipe:
 
 
 def _length(model: JobModel, options: GenerationOptions) -> dict[str, Any]:
-    """A decoder's tokenizer often has the length of its fine-tuning, which is not its limit."""
+    """Choose how long a prompt may be, and whether a longer one is cut.
+
+    A decoder's tokenizer often has the length of its fine-tuning, which is not its limit.
+    """
     stored = model.checkpoint.preprocess
     if stated := options.preprocess.max_length or (stored.get("cut") and stored["max_length"]):
         return {"max_length": stated, "cut": True}

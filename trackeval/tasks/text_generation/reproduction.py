@@ -21,10 +21,11 @@ _GAP_PER_TOLERANCE = 5  # Of logits: 0.01 in fp32, and 0.5 in half precision.
 
 
 def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
-    """Another machine may round a tie the other way, after which a text goes its own way.
+    """Generate a few answers again, and report those that differ by more than rounding.
 
-    So a greedy answer that differs must be within rounding of the model's choice at each token.
-    Of answers that cannot be followed so, such as sampled ones, most must be equal.
+    Another machine may round a tie the other way, after which a text goes its own way. So a greedy
+    answer that differs must be within rounding of the model's choice at each token. Of answers that
+    cannot be followed so, such as sampled ones, most must be equal.
     """
     settings = predictor.recipe.generate or {}
     largest_gap = _GAP_PER_TOLERANCE * tolerance
@@ -47,14 +48,13 @@ def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reprodu
         differences.append(
             f"sample {record['id']} is answered {text!r:.80}, but the run has {then!r:.80}"
         )
-    are_proof = (is_greedy and isinstance(predictor, Generator)) or 2 * len(differences) > len(
-        found
-    )
+    were_followed = is_greedy and isinstance(predictor, Generator)
+    are_proof = were_followed or 2 * len(differences) > len(found)
     return Reproduction(len(found), differences if are_proof else [])
 
 
 def _at_hand(run: StoredRun) -> Iterator[tuple[Row, Prompt]]:
-    """A prompt in which a secret was masked no longer has its hash."""
+    """Yield the records that still have their whole prompt, with no secret masked in it."""
     records, limits = run.records(), run.manifest.model.limits
     spread = np.linspace(0, len(records) - 1, SAMPLES).astype(int).tolist()
     rows = list(dict.fromkeys([*spread, *range(min(100, len(records)))]))

@@ -98,7 +98,7 @@ def read_rows(table: DataTable, named: ColumnNames) -> Rows:
 
 
 def read_references(table: DataTable, header: str) -> list[list[str]]:
-    """Only a column with a plural name has several for a row. A mapping elsewhere is JSON."""
+    """Read each row's references. Only a column with a plural name may have several."""
     found = []
     for row, cell in enumerate(table.columns[header]):
         texts: Any = [cell]
@@ -119,7 +119,7 @@ def read_references(table: DataTable, header: str) -> list[list[str]]:
 
 
 def table_of_lines(prompts: Path | None, references: Sequence[Path]) -> DataTable:
-    """Line n of each file belongs to sample n."""
+    """Make a table from files of lines, in which line n of each belongs to sample n."""
     first, *others = [*filter(None, [prompts]), *references]
     lines = [read_lines(first)]
     lines += [read_lines(path, like=(first, len(lines[0]))) for path in others]
@@ -129,7 +129,7 @@ def table_of_lines(prompts: Path | None, references: Sequence[Path]) -> DataTabl
 
 
 def read_lines(path: Path, like: tuple[Path, int] | None = None) -> list[str]:
-    """A blank line counts, unless it follows the last sample. `like` has as many samples."""
+    """Read a sample from each line, even a blank one. `like` names a file with as many samples."""
     lines = [line.rstrip("\r\n") for line in stream_lines(path, MAX_TEXT_BYTES)]
     while len(lines) > (like[1] if like else 0) and not lines[-1].strip():
         lines.pop()
@@ -158,13 +158,13 @@ def _prompt_header(table: DataTable) -> str:
 
 
 def _names_origins(table: DataTable) -> bool:
-    """Beside another prompt, a short `source` says where a row came from."""
+    """Whether `source` says where rows came from, as a short one beside another prompt does."""
     source, other = table.find(["source"]), table.find(set(PROMPTS) - {"source"})
     return bool(source and other and max(map(len, table.columns[source])) < _SHORT)
 
 
 def _reference_header(table: DataTable, named: ColumnNames, prompt: str) -> str | None:
-    """None if the prompt's column has whole conversations."""
+    """Find the column of references. None if the prompt's column has whole conversations."""
     if named.label:
         return table.require("reference", [named.label], "Check data.columns.label.")
     names = [name for name in REFERENCES if table.find([name]) != prompt]
@@ -187,7 +187,7 @@ def _refuse_half_a_prompt(table: DataTable, prompt: str, answer: str) -> None:
 
 
 def _chats(table: DataTable, prompt: str, answer: str | None) -> Rows:
-    """A conversation's last turn is its reference, unless a column of texts has that."""
+    """Read rows as conversations, whose last turn is the reference unless a column has that."""
     references = None
     if answer and not has_messages(table, answer):
         references = read_references(table, answer)

@@ -16,7 +16,7 @@ from trackeval.tasks.text_generation.steering import Step
 
 CHECKED_TOKENS = 24
 LARGEST_GAP = 0.5
-"""Between the logits of the model's own token and a server's, which may compute in bf16."""
+"""How far the logit of a server's token may fall short of the best. It may compute in bf16."""
 _MEAN_DIFFERENCE = 0.05  # Of log-probabilities. bf16 makes about 0.02.
 _CLEAR_Z = 3
 _GREEDY = {"do_sample": False, "repetition_penalty": 1.0, "stop": []}
@@ -25,7 +25,7 @@ _GREEDY = {"do_sample": False, "repetition_penalty": 1.0, "stop": []}
 def require_same_weights(
     local: Generator, prompts: Sequence[Prompt], replies: Sequence[Reply], url: str
 ) -> str:
-    """Each token that the server chose must be the weights' choice, or as good as tied.
+    """Refuse a server unless each of its tokens is the weights' choice, or as good as tied.
 
     Return the evidence in words.
     """

@@ -95,12 +95,8 @@ class Follower:
         self, text: str, has_ended: bool, decode: Callable[[list[int]], str], ends: Sequence[int]
     ) -> None:
         """Unless the text `has_ended` by an end token, anything may follow it."""
-        self._wanted, self._has_ended, self._decode, self._ends = (
-            _bare(text),
-            has_ended,
-            decode,
-            ends,
-        )
+        self._wanted, self._has_ended = _bare(text), has_ended
+        self._decode, self._ends = decode, ends
         self._steps: list[Step] = []
         self._is_lost = False
 
@@ -110,7 +106,7 @@ class Follower:
 
     @property
     def steps(self) -> list[Step]:
-        """If the model has not come near the text, the last one's gap is infinite.
+        """The tokens so far, and then one with an infinite gap if they have not come near the text.
 
         Other tokens for the same text may reach the limit a little before its end.
         """
@@ -152,7 +148,7 @@ def lead(followers: Sequence[Follower], tokens: Tensor, scores: Tensor) -> Tenso
 
 
 def _bare(text: str) -> str:
-    """Without white space, and without the mark of a character whose bytes are still to come."""
+    """Remove white space, and the mark of a character whose bytes are still to come."""
     return "".join(text.replace("\ufffd", "").split())
 
 

@@ -59,8 +59,7 @@ class TokenClassification(TaskSpec[TaggingOptions]):
 
     def reproduce(self, predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
         def both(record: Row, _: Row) -> tuple[float, float]:
-            """Estimate the recorded tags' mean probability now, by its bound where a tag has
-            changed."""
+            """Return the recorded tags' mean probability now, by a bound where one has lost."""
             now = predictor.predict([record["words"]])
             chances = np.array(now["confidences"][0].tolist())
             same = np.array(now["tags"][0]) == record["tags"]

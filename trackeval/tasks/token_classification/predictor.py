@@ -91,8 +91,7 @@ class Tagger(Predictor):
         return windows
 
     def _cut(self, tokens: dict[str, list[int]], owners: list[int | None]) -> list[_Window]:
-        """Cut a sentence into windows that overlap by half, and give each word its most central
-        one."""
+        """Cut a sentence into windows that overlap by half. A word goes where it is central."""
         body = [place for place, owner in enumerate(owners) if owner is not None]
         begin, end = body[0], body[-1] + 1
         if (room := self._tokenizer.max_length - (len(owners) - (end - begin))) < 1:
@@ -133,8 +132,7 @@ class Tagger(Predictor):
 
 
 class UserTagger(UserPredictor):
-    """Checks the `tags` that the user's function gives a list of words. `confidences`
-    default to 1."""
+    """Checks the `tags` that the user's function gives the words. `confidences` default to 1."""
 
     def input_of(self, request: Request) -> _Words:
         return str(request["text"]).split()

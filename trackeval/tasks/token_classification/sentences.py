@@ -150,8 +150,7 @@ def _is_conll(path: Path) -> bool:
 
 
 def _lists(table: DataTable, header: str) -> list[list[str]]:
-    """Read a column as lists, or split it at spaces. Most cells decide: a text may look like a
-    list."""
+    """Read a column as lists if most of its cells are lists, and else split it at spaces."""
     listed, texts = table.listed(header), table.columns[header]
     if 2 * listed.count(None) > len(listed):
         table.require_plain(header, "list of texts")

@@ -58,8 +58,7 @@ class Settings:
         }
 
     def vit(self, weights: StateDict) -> dict[str, Any]:
-        """Return a ViT's arguments, from the weights where possible, since settings can be
-        stale."""
+        """Return a ViT's arguments, by its weights where possible, as settings can be stale."""
         head = "mlp" if "head.dense_out.weight" in weights else "linear"
         last = "head.dense_out.weight" if head == "mlp" else "head.weight"
         return {

@@ -26,13 +26,13 @@ if TYPE_CHECKING:
 
 
 class KeypointOptions(DetectionOptions):
-    """`sigmas` say how near each keypoint must be, as in COCO's OKS."""
+    """The data of a pose model. `sigmas` say how near each keypoint must be, as in COCO's OKS."""
 
     sigmas: list[Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
 
 
 class Keypoints(Detection):
-    """The data is COCO's JSON or YOLO's text files, with keypoints."""
+    """The task of finding poses, on COCO's JSON or YOLO's text files with keypoints."""
 
     Options = KeypointOptions
     scorings = {KeypointGeometry.kind: KeypointScoring}

@@ -32,7 +32,7 @@ class Pose(NamedTuple):
 
 
 class KeypointGeometry(Geometry):
-    """A true shape is a `Pose`, and a detected one is an array of x and y, which give its box."""
+    """Compares poses. A true one is a `Pose`, and a detected one an array of x and y."""
 
     kind = "keypoints"
     fields, column = ("keypoints", "num_keypoints"), "keypoints"
@@ -131,7 +131,10 @@ class KeypointGeometry(Geometry):
         return np.array([each.is_counted for each in truth.shapes], bool)
 
     def overlaps(self, truth: Truth, found: Detections) -> Floats:
-        """For an object with no labelled point, distances are from a box of three times its own."""
+        """Return the OKS of each detection with each true object.
+
+        For an object with no labelled point, distances are from a box of three times its own.
+        """
         true, points = self._true_points(truth), found.shapes[:, None]
         is_labelled = true[..., 2] > 0
         has_any = is_labelled.sum(1, keepdims=True) > 0
@@ -169,14 +172,14 @@ class KeypointGeometry(Geometry):
 
 
 def _are_cocos(names: Sequence[str]) -> bool:
-    """`left_eye`, `Left Eye` and `L_Eye` are one name."""
+    """Whether these are COCO's keypoints, spelled as `left_eye`, `Left Eye` or `L_Eye`."""
     plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
     short = [re.sub("(?<=^l)eft|(?<=^r)ight", "", name) for name in _COCO_NAMES]
     return plain in (_COCO_NAMES, short)
 
 
 def _links(skeleton: Any, count: int) -> list[list[int]]:
-    """They are only drawn, so what does not fit is left out. COCO counts them from 1."""
+    """Read a skeleton's links, counted from 0. They are only drawn, so a bad one is left out."""
     pairs = [x for x in skeleton if isinstance(x, list)] if isinstance(skeleton, list) else []
     first = int(not any(0 in pair for pair in pairs))
     places = range(first, count + first)

@@ -21,7 +21,7 @@ _CROPS_AT_ONCE = 32
 
 
 class KeypointDetector(Detector):
-    """Also predicts `keypoints`: for each, an x and a y in the image's pixels, and a score."""
+    """A detector that also predicts `keypoints`: an x and a y in pixels, and a score, for each."""
 
     column = "keypoints"
 
@@ -49,18 +49,21 @@ class Crops(NamedTuple):
 
     @property
     def boxes(self) -> list[list[float]]:
-        """As x, y, width and height."""
+        """The objects' boxes, as x, y, width and height."""
         return [[x, y, right - x, bottom - y] for x, y, right, bottom in self.corners.tolist()]
 
 
 class TopDownEstimator(WholeImagePredictor):
-    """ViTPose and its like. An input is an image with its objects' corners and their classes."""
+    """Predicts the poses of given objects, as ViTPose does.
+
+    An input is an image with its objects' corners and their classes.
+    """
 
     def input_of(self, request: Request) -> Any:
         return super().input_of(request), request.get("boxes"), request.get("labels")
 
     def preprocess(self, given: Any) -> Any:
-        """Without boxes the whole image is one object, and without labels all are of one class."""
+        """Cut the objects out. By default the whole image is one, of the first class."""
         image, boxes, labels = given if isinstance(given, tuple) else (given, None, None)
         pixels = self.inputs.preprocess(image)
         if pixels.is_floating_point():
@@ -78,7 +81,7 @@ class TopDownEstimator(WholeImagePredictor):
         return crops._replace(pixels=made["pixel_values"])
 
     def collate(self, prepared: Sequence[Any], notes: Notes) -> Any:
-        """Crops have one size, so those of all images go together."""
+        """Batch the crops of all images together, since they have one size."""
         crops = [crop for image in prepared for crop in image.pixels]
         starts = range(0, len(crops), _CROPS_AT_ONCE)
         return prepared, [self.runtime.stack(crops[n : n + _CROPS_AT_ONCE]) for n in starts]
@@ -124,7 +127,7 @@ def _corners(boxes: Any) -> Tensor:
 
 
 def _shape_of(given: Any) -> tuple[int, ...]:
-    """A flat row for each object has COCO's three numbers for each keypoint."""
+    """Return the shape to read keypoints in. A flat row has COCO's three numbers for each."""
     try:
         shape = tuple(np.shape(given))
     except (ValueError, TypeError, RuntimeError):

@@ -22,7 +22,7 @@ _WITH_QUERIES = ("UniversalSegmentation", "InstanceSegmentation", "Segmentation"
 
 
 class InstanceSegmentation(Detection):
-    """The data is COCO's JSON, with polygons or run lengths, or YOLO's polygons."""
+    """The task of finding each object's mask, on COCO's JSON or YOLO's polygons."""
 
     scorings = {MaskGeometry.kind: MaskScoring}
     predictor_path = f"{__name__}.predictor:InstanceSegmenter"
@@ -34,7 +34,7 @@ class InstanceSegmentation(Detection):
         return MaskGeometry()
 
     def recognises(self, hints: TaskHints) -> bool:
-        """Most of these models also do semantic segmentation, whose data is never JSON."""
+        """Take a model with queries only on JSON, since most also segment semantically."""
         has_objects = hints.source.lower().endswith(".json")
         is_rf_detr = hints.architecture == "RfDetrForInstanceSegmentation"
         return is_rf_detr or (has_objects and hints.has_head(*_WITH_QUERIES))

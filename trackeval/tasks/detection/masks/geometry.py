@@ -13,7 +13,7 @@ from trackeval.tasks.detection.masks.run_lengths import as_run_lengths
 
 
 class MaskGeometry(Geometry):
-    """A shape is a mask's run lengths. A detection's box and area are those of its mask."""
+    """Compares masks, as run lengths. A detection's box and area are those of its mask."""
 
     kind = "instance-segmentation"
     fields, column = ("segmentation",), "masks"
@@ -65,7 +65,7 @@ class MaskGeometry(Geometry):
         return hotcoco.COCOeval(known, loaded, "segm")
 
     def stored(self, truth: Truth, found: Detections, firsts: Numbers) -> dict[str, Any]:
-        """Only masks that may be drawn or compared are kept. The rest would be most of a run."""
+        """Keep only the masks that may be drawn or compared. The rest would be most of a run."""
         is_kept = found.scores >= SHOWN_SCORE - NEAR
         is_kept[firsts] = True
         true_masks, masks = (objects([x["counts"] for x in side.shapes]) for side in (truth, found))

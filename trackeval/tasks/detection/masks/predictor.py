@@ -23,7 +23,7 @@ _Instances = tuple[Tensor, list[dict[str, Any]]]
 
 
 class InstanceSegmenter(Detector):
-    """Also predicts `masks`, as COCO's run lengths at the image's own size."""
+    """A detector that also predicts `masks`, as COCO's run lengths at the image's own size."""
 
     column = "masks"
 
@@ -33,7 +33,7 @@ class InstanceSegmenter(Detector):
             self._instances = self._choose_reading()
 
     def _choose_reading(self) -> Callable[[dict[str, Tensor], _Size], _Instances]:
-        """Most processors would paint all masks into one image, which loses their overlaps."""
+        """Choose how to get each object's mask. Most processors would paint all in one image."""
         module, processor = self.model.module, self.processor
         name, family = type(module).__name__, getattr(module, "config").model_type  # noqa: B009
         method = getattr(processor, "post_process_instance_segmentation", None)
@@ -106,7 +106,7 @@ class InstanceSegmenter(Detector):
         return torch.stack(masks) if masks else _no_masks(size), listed
 
     def _of_detr(self, logits: dict[str, Tensor], size: _Size) -> _Instances:
-        """As DETR's authors score it: each query's mask, with its box's class and score."""
+        """Read DETR's output as its authors do: each query's mask, class and score."""
         scores, labels = logits["logits"][0].softmax(-1)[:, :-1].max(-1)
         pairs = zip(labels.tolist(), scores.tolist(), strict=True)
         masks = interpolate(logits["pred_masks"], size, mode="bilinear")[0] > 0
@@ -118,13 +118,13 @@ class InstanceSegmenter(Detector):
 
 
 class UserInstanceSegmenter(UserDetector):
-    """Each of its `masks` is an array of the image's size, run lengths, or COCO's polygons."""
+    """Reads the `masks` of the user's function: arrays, run lengths or COCO's polygons."""
 
     column = "masks"
 
     def _shapes(self, given: Any, size: tuple[int, int]) -> list[RunLengths]:
         def read(mask: Any) -> RunLengths:
-            """The size is checked when the mask is scored, where its file is known."""
+            """Encode one mask. Its size is checked when it is scored, where its file is known."""
             if hasattr(mask, "__array_interface__"):
                 return encoded(mask)
             own = tuple(mask.get("size", size)) if isinstance(mask, dict) else size

@@ -41,7 +41,7 @@ def as_run_lengths(mask: Any, size: tuple[int, int]) -> RunLengths:
 
 
 def encoded(mask: Any) -> RunLengths:
-    """An array's values are 0 and 1, or 0 and 255, or probabilities."""
+    """Encode an array of 0 and 1, of 0 and 255, or of probabilities."""
     from hotcoco import mask as masks
 
     mask = mask[0] if mask.ndim == 3 and len(mask) == 1 else mask
@@ -56,7 +56,7 @@ def encoded(mask: Any) -> RunLengths:
 
 
 def _polygons(given: Any, size: tuple[int, int]) -> list[list[float]]:
-    """One of under three points covers nothing, and is left out as in Detectron2."""
+    """Check polygons, and leave out those of under three points, as Detectron2 does."""
     if not all(isinstance(each, list | tuple) and len(each) % 2 == 0 for each in given):
         raise ValueError("has polygons that are not lists of x and y, as in [[x1, y1, x2, y2, …]]")
     polygons = [list(map(float, each)) for each in given if len(each) >= 6]
@@ -69,7 +69,10 @@ def _polygons(given: Any, size: tuple[int, int]) -> list[list[float]]:
 
 
 def _add_up(counts: Any, pixels: int) -> bool:
-    """hotcoco refuses only runs that are too long, so the right ones fail with a pixel less."""
+    """Whether run lengths add up to so many pixels.
+
+    hotcoco refuses only runs that are too long, so the right ones fail with a pixel less.
+    """
     from hotcoco.mask import area
 
     fitted = 0
