@@ -20,7 +20,7 @@ from trackeval.utils.cache import scratch
 from trackeval.utils.files import write_json
 from trackeval.utils.progress import log
 
-_ON_HUB = re.compile(r"hf://([^@]+)@(\w+)")
+_ON_HUB = re.compile(r"hf://([\w./-]+)@(\w+)")
 _WEIGHTS = re.compile(r"[^/]+\.(safetensors|bin)")
 
 

@@ -102,7 +102,7 @@ class Chooser(Predictor):
         counts = list(map(len, choices))
         owners = np.concatenate([group.owners for group in groups])
         totals = np.bincount(owners, torch.cat(columns["found"]).numpy(), sum(counts))
-        return _chosen(choices, torch.from_numpy(totals).split(counts))
+        return _chosen(choices, torch.split(torch.from_numpy(totals), counts))
 
     def _groups(self, trees: list[tuple[Tree, int]]) -> Iterator[_Group]:
         """Group trees by length. Each comes with the number of its question's first choice."""

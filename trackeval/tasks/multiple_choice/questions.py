@@ -25,7 +25,9 @@ class Choices(NamedTuple):
 def read_questions(table: DataTable, options: ChoiceOptions) -> tuple[list[str], list[str]]:
     """Return the questions and their columns. The texts of two columns are joined by a line end."""
     named = options.columns.input
-    wanted = [[name] for name in ([named] if isinstance(named, str) else named or ())]
+    wanted: list[Sequence[str]] = [
+        [name] for name in ([named] if isinstance(named, str) else named or ())
+    ]
     remedy = "Name it in data.columns.input."
     headers = [table.require("question", names, remedy) for names in wanted or [QUESTION_HEADERS]]
     if not named and (context := table.find(_CONTEXT_HEADERS)):
