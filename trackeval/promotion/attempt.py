@@ -89,10 +89,10 @@ class Attempt:
                 )
             case "external":
                 self.verdict.notes.append(f"{name} was evaluated from its own files: {why}.")
-            case "reproduced" if holder and _served_task(holder) not in (None, self.run.task):
+            case "reproduced" if holder and (task := _other_task(holder, self.run.task)):
                 self._doubt(
                     f"{name} is served for {self.run.task}, and version {holder.number} for "
-                    f"{_served_task(holder)}, so it takes other requests. Promote a suite with a "
+                    f"{task}, so it takes other requests. Promote a suite with a "
                     "set of that task, or pass --force once production is ready."
                 )
 
@@ -159,11 +159,14 @@ class Attempt:
             return self.registry.store_report(self.version, self.run, file)
 
 
-def _served_task(version: Version) -> str | None:
-    """Return the task of the results that have the version's own recipe, if it is built in."""
-    recipe = version.contents and version.contents.recipe_digest
-    own = (each.task for each in version.results if recipe and each.model.recipe_digest == recipe)
-    return next((task for task in own if task in TASKS), None)
+def _other_task(version: Version, task: str) -> str | None:
+    """Return the task that the version is served for, if that has another predictor than `task`."""
+    contents = version.contents
+    if not contents or not contents.card or contents.not_loadable or task not in TASKS:
+        return None
+    own = (each for each in version.results if each.model.recipe_digest == contents.recipe_digest)
+    served = next((each.task for each in own if each.verified and each.task in TASKS), task)
+    return None if TASKS[served].predictor_path == TASKS[task].predictor_path else served
 
 
 def _short(text: str) -> str:
