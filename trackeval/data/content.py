@@ -3,11 +3,14 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+
+_name_of = cache(str)  # NumPy takes longer to name a type than a small sample takes to hash.
 
 
 def sample_hash(sample: Any) -> str:
@@ -20,16 +23,16 @@ def sample_hash(sample: Any) -> str:
 def _parts(value: Any, depth: int = 8) -> Iterator[Any]:
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, torch.Tensor):
+        value = value if value.layout == torch.strided else value.detach().cpu().to_dense()
+        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     if isinstance(value, str | int | float | bytes | None):
         yield ascii(value).encode() + b","
     elif isinstance(value, Image.Image):
         yield from _parts([value.mode, value.size, value.getpalette()])
         yield value.tobytes()
-    elif isinstance(value, torch.Tensor):
-        dense = value.detach().cpu().to_dense()
-        yield from _parts((dense.float() if dense.dtype == torch.bfloat16 else dense).numpy())
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        yield f"{value.dtype}{value.shape}".encode()
+        yield f"{_name_of(value.dtype)}{value.shape}".encode()
         yield value.tobytes()
     elif depth:
         yield b"("

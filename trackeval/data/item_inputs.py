@@ -144,7 +144,8 @@ class ItemTensors(ItemInputs):
         return replace(super().schema(), tensors=described_tensors(self.pick(self._items.first)))
 
     def pick(self, item: Any) -> Any:
-        return take_apart(item).inputs
+        is_pair = type(item) is tuple and len(item) == 2  # The usual case, and asked often.
+        return item[0] if is_pair else take_apart(item).inputs
 
     def content(self, item: Any) -> Any:
         """Return the inputs without a mapping's texts, which are columns to slice on."""

@@ -129,7 +129,7 @@ def _label_name(sample: Sample, numbered: list[str] | None, ignore: list[str]) -
     """Name the label of a sample of the user's data set, unless it is one of `data.ignore`."""
     label = sample.target
     if isinstance(label, Tensor) and label.numel() == 1:
-        label = label.reshape(())
+        label = label.item()
     text = scalar_text(label)
     if text is not None and is_ignored(text, ignore):
         return None
