@@ -28,7 +28,7 @@ def adopt(module: nn.Module, weights: StateDict, half: torch.dtype) -> bool:
             if isinstance(own, nn.Parameter) and own.is_meta and name in weights:
                 stored = weights[name]
                 values = stored if stored.dtype == half else stored.to(own.dtype)
-                torch.utils.swap_tensors(own, nn.Parameter(values, own.requires_grad))
+                torch.utils.swap_tensors(own, nn.Parameter(values, own.requires_grad))  # type: ignore[no-untyped-call]
     except RuntimeError:  # The model has kept a view of that parameter.
         return False
     attributes = (each for part in module.modules() for each in vars(part).values())
