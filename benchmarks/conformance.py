@@ -23,7 +23,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks.families import geometry, images, texts
+from benchmarks.families import geometry, images, speech, texts
 from benchmarks.families.tiny import Check, families_of
 from trackeval import TrackevalError
 
@@ -49,6 +49,8 @@ TASKS: dict[str, tuple[Callable[[], list[str]], Builder]] = {
     "image-classification": (partial(families_of, "IMAGE_CLASSIFICATION"), images.classifier),
     "text-classification": (partial(families_of, "SEQUENCE_CLASSIFICATION"), texts.classifier),
     "token-classification": (partial(families_of, "TOKEN_CLASSIFICATION"), texts.tagger),
+    "reranking": (texts.RERANKERS.split, texts.reranker),
+    "speech-recognition": (partial(families_of, "CTC", "SPEECH_SEQ_2_SEQ"), speech.recognizer),
     "language-modeling": (partial(families_of, "CAUSAL_LM"), texts.language_model),
     "split": (texts.planned_families, texts.split_language_model),
 }

@@ -242,6 +242,35 @@ def multi_label(tasks: Path, scratch: Path, rounds: int) -> None:
     model(scratch, rounds, "multi_label", scratch / "head-a", scratch / "emotions.csv", "f1_micro")
 
 
+def whisper(tasks: Path, scratch: Path, rounds: int, name: str = "openai/whisper-tiny") -> None:
+    clips, keys = tasks.parent / "more-tasks/librispeech-clips", ("data.normalize=english",)
+    model(scratch, rounds, "speech", name, clips, "wer", "data.language=en", *keys)
+
+
+def wav2vec2(tasks: Path, scratch: Path, rounds: int) -> None:
+    whisper(tasks, scratch, rounds, "facebook/wav2vec2-base-960h")
+
+
+def reranking(tasks: Path, scratch: Path, rounds: int) -> None:
+    """SciFact's first 30 queries, each with its relevant abstracts and ten others."""
+    folder = tasks.parent / "scifact-1k"
+    queries, documents = (
+        {row["_id"]: row["text"] for row in map(json.loads, (folder / name).open())}
+        for name in ("queries.jsonl", "corpus.jsonl")
+    )
+    relevant: dict[str, list[str]] = {}
+    for query, document, _ in map(str.split, list((folder / "qrels/test.tsv").open())[1:]):
+        relevant.setdefault(query, []).append(documents[document])
+    first = [line.split() for line in (folder / "reference/all-MiniLM-L6-v2.top100.run").open()]
+    with (rows := scratch / "rows.jsonl").open("w") as file:
+        for query, positives in list(relevant.items())[:30]:
+            found = (documents[cells[2]] for cells in first if cells[0] == query)
+            others = [text for text in found if text not in positives][:10]
+            row = {"query": queries[query], "positive": positives, "negative": others}
+            print(json.dumps(row), file=file)
+    model(scratch, rounds, "reranking", "cross-encoder/ms-marco-MiniLM-L6-v2", rows, "ndcg_at_10")
+
+
 def report(timings: dict[str, Timing], value: float) -> None:
     own, peer = timings["trackeval"], timings["script"]
     print(f"  time {own.time / peer.time:.2f} of the script's")
@@ -259,6 +288,7 @@ CASES = {
         case.__name__: case
         for case in (perplexity, entities, detection, segmentation, similarity, multi_label)
     },
+    **{case.__name__: case for case in (whisper, wav2vec2, reranking)},
 }
 
 

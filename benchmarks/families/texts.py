@@ -11,7 +11,15 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.nn.functional import cross_entropy
 
-from benchmarks.families.tiny import Check, at_least, build, families_of, same_losses, score
+from benchmarks.families.tiny import (
+    Check,
+    DiffersError,
+    at_least,
+    build,
+    families_of,
+    same_losses,
+    score,
+)
 
 _WORDS = ["<s>", "<pad>", "</s>", "<unk>", *"abcdefghijklmn", *(f"##{c}" for c in "abcdefghijklmn")]
 _TEXTS = ["a bc d efg h i jk l m n", "n ml k", "c a fe b d ji h"]
@@ -55,6 +63,32 @@ def classifier(family: str) -> Iterator[Check]:
     losses = [float(cross_entropy(each, torch.tensor([0]))) for each in logits]
     data = _write([{"text": text, "label": "x"} for text in _TEXTS])
     yield "default", same_losses(losses, partial(score, "text-classification", data))
+
+
+RERANKERS = """albert bert camembert deberta-v2 distilbert electra gemma2 gte llama modernbert mpnet
+qwen2 qwen3 roberta xlm-roberta xlnet"""
+
+
+def reranker(family: str) -> Iterator[Check]:
+    """The library is sentence-transformers, which gets one pair at a time."""
+    from sentence_transformers import CrossEncoder
+
+    _built("SequenceClassification", family, "<s> $A </s>", id2label={0: "x"})
+    library = CrossEncoder("model", device="cpu")
+    expected = [float(library.predict([(_TEXTS[1], text)])[0]) for text in _TEXTS]
+    if not (spread := max(expected) - min(expected)) > 1e-3:
+        raise ValueError(f"the tiny model's scores hardly depend on its input: {expected}")
+    data = _write([{"query": _TEXTS[1], "positive": _TEXTS[:1], "negative": _TEXTS[1:]}])
+
+    def check() -> None:
+        (record,) = score("reranking", data).records().to_pylist()
+        found = [
+            each for _, each in sorted(zip(record["documents"], record["scores"], strict=True))
+        ]
+        if any(abs(a - b) > spread / 100 for a, b in zip(found, expected, strict=True)):
+            raise DiffersError(f"scores {found}, not {expected}")
+
+    yield "default", check
 
 
 def tagger(family: str) -> Iterator[Check]:
