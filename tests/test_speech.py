@@ -80,6 +80,13 @@ def test_clips_get_the_librarys_texts_and_jiwers_rates(model, library, batch_siz
     assert found.doubts == []
 
 
+def test_clips_that_run_side_by_side_get_the_same_texts(model, eager):
+    write_clips("clips", [{}] * 5)
+    fast, plain = run(model, "clips"), run(model, "clips", "evaluate.optimize=off")
+    assert fast.to_dict()["fast_path"]["used"] == "lanes, whole samples"
+    assert texts_of(fast) == texts_of(plain)
+
+
 def test_a_long_clip_goes_in_the_windows_of_the_librarys_pipeline(model, library):
     found = run(model, listed(long=encoded(samples := noise(75))))
     expected = library(samples, chunk_length_s=30, stride_length_s=5)["text"]

@@ -1,6 +1,7 @@
 """transformers' speech models. The library gets one clip at a time, and trackeval all at once."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,8 @@ def _tokenizer(is_ctc: bool) -> Any:
 def recognizer(family: str) -> Iterator[Check]:
     is_ctc = family in families_of("CTC")
     kind = transformers.FEATURE_EXTRACTOR_MAPPING.get(transformers.CONFIG_MAPPING[family], None)
+    if family == "wav2vec2-bert":  # Its processor names another than the auto class does.
+        kind = transformers.SeamlessM4TFeatureExtractor
     extractor = (kind or transformers.Wav2Vec2FeatureExtractor)()
     clips = _clips(rate := extractor.sampling_rate)
 
@@ -59,7 +62,14 @@ def recognizer(family: str) -> Iterator[Check]:
         return found
 
     head = "AutoModelForCTC" if is_ctc else "AutoModelForSpeechSeq2Seq"
-    model = build(head, family, tokens, vocab_size=len(_TOKENS), **_IDS)
+    joined = {"add_cross_attention": True, "is_decoder": True} if "decoder" in family else {}
+    model = build(head, family, tokens, vocab_size=len(_TOKENS), **_IDS, **joined)
+    if not is_ctc:
+        model.generation_config.suppress_tokens = list(range(4))
+    for name, weight in model.requires_grad_(False).named_parameters():
+        if re.search("encoder_attn|cross_?attention", name) and weight.ndim > 1:
+            weight *= 5  # Or the text would hardly depend on the sound.
+    model.save_pretrained("model")
     extractor.save_pretrained("model")
     _tokenizer(is_ctc).save_pretrained("model")
     tokenizer = transformers.AutoTokenizer.from_pretrained("model")

@@ -56,6 +56,12 @@ class Runtime:
         with torch.no_grad(), autocast, exact:
             return model(*inputs, **named)
 
+    def call_each(
+        self, model: Any, work: Callable[[Any, Any], Any], pieces: Sequence[Any]
+    ) -> list[Any]:
+        """Return `work(model, piece)` for pieces that cannot share a pass, as clips cannot."""
+        return [self.call(work, model, piece) for piece in pieces]
+
     def move(self, value: Any) -> Any:
         """Put the tensors in nested mappings, tuples and lists on the device."""
         if isinstance(value, Mapping):

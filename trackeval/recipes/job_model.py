@@ -1,6 +1,6 @@
 """How a job runs its model: in which processes, on which fast path, and with which caches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -36,6 +36,10 @@ class FasterCalls(Protocol):
 
     def call(self, model: nn.Module, *inputs: Any, **named: Any) -> Any: ...
 
+    def side_by_side(
+        self, model: nn.Module, work: Callable[[Any, Any], Any], pieces: Sequence[Any]
+    ) -> list[Any] | None: ...
+
 
 @dataclass
 class JobRuntime(Runtime):
@@ -66,6 +70,12 @@ class JobRuntime(Runtime):
                 return self.join.forward(forward) if self.join else forward()
         except TrackevalError as error:  # The others are inside the pass, and cannot be told.
             raise ProcessError(str(error)) from error
+
+    def call_each(
+        self, model: Any, work: Callable[[Any, Any], Any], pieces: Sequence[Any]
+    ) -> list[Any]:
+        found = self.fast and self.fast.side_by_side(model, work, pieces)
+        return found or super().call_each(model, work, pieces)
 
     def in_step(self) -> AbstractContextManager[None]:
         """Enclose work in which the processes may run the model unequally often."""

@@ -1,6 +1,6 @@
 """Choosing a faster backend for a model, and checking it against the plain one on real samples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from trackeval.engine.optimize.calls import Call, UnsuitedError, tensors_by_samp
 from trackeval.engine.optimize.first_token import reads_first_token
 from trackeval.engine.optimize.micro_batches import (
     MOST_WORKERS,
+    Lanes,
     MicroBatches,
     Runner,
     replica,
@@ -26,6 +27,7 @@ from trackeval.runs.summary import FastPathUse
 from trackeval.utils.disk_cache import DiskCache
 
 CHECKED_SAMPLES = 4
+_WHOLE = "lanes, whole samples"
 
 # Multiply-adds. A core does about 3e10 a second, and an export takes two seconds or more.
 WORTH_MICRO_BATCHES = 1e11
@@ -64,6 +66,7 @@ class FastPath:
     disk: DiskCache | None = None
     use: FastPathUse = field(default_factory=lambda: FastPathUse(used=""))
     _backends: dict[nn.Module, Backend | None] = field(default_factory=dict)
+    _lanes: dict[nn.Module, Lanes | None] = field(default_factory=dict)
 
     def call(self, model: nn.Module, *inputs: Any, **named: Any) -> Any:
         call = Call(inputs, named)
@@ -81,6 +84,27 @@ class FastPath:
                 self.use.refused.append(f"{backend.name}: {brief(error, 160)}")
                 return output
         return model(*inputs, **named)
+
+    def side_by_side(
+        self, model: nn.Module, work: Callable[[Any, Any], Any], pieces: Sequence[Any]
+    ) -> list[Any] | None:
+        """Give whole pieces to copies of the model as it is. None if that would not pay."""
+        if model not in self._lanes:
+            suits = self.optimize and (self.device.type, self.precision) == ("cpu", "fp32")
+            is_large = sum(each.numel() for each in model.parameters()) >= _LEAST_PER_SAMPLE
+            self._lanes[model] = (
+                Lanes(model) if suits and is_large and self._is_plain(model) else None
+            )
+        if not (lanes := self._lanes[model]) or min(len(pieces), torch.get_num_threads()) < 2:
+            return None
+        try:
+            found = lanes.run(work, pieces)
+        except Exception as error:  # If the fault is the model's own, the plain one will show it.
+            self._lanes[model], self.use.used = None, self.use.used and f"{_WHOLE}, then plain"
+            self.use.refused.append(f"{_WHOLE}: {brief(error, 160)}")
+            return None
+        self.use.used = _WHOLE
+        return found
 
     def _may_pay(self, model: nn.Module, call: Call) -> bool:
         """Tell, from a cheap upper bound on the work, whether a faster backend could pay."""

@@ -5,7 +5,7 @@ A piece stays in its core's cache, and no core waits for another at the end of e
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -50,10 +50,43 @@ class MicroBatches:
             return self._local.runner(call)
 
 
-def replica(model: nn.Module, *, channels_last: bool, first_token: bool) -> Runner:
+class Lanes:
+    """Runs pieces that are calls of their own, on as many threads as there are pieces or cores."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model, self._idle = model, list[nn.Module]()
+
+    def run(self, work: Callable[[Any, Any], Any], pieces: Sequence[Any]) -> list[Any]:
+        cores = torch.get_num_threads()
+        count = min(cores, MOST_WORKERS, len(pieces))
+        self._idle += [_sharing_weights(self._model) for _ in range(count - len(self._idle))]
+
+        def run_one(piece: Any) -> Any:
+            torch.get_num_threads()  # A thread's first call would overwrite its own setting.
+            torch.set_num_threads(cores // count)
+            model = self._idle.pop()
+            try:
+                with torch.no_grad():
+                    return work(model, piece)
+            finally:
+                self._idle.append(model)
+
+        pool = ThreadPoolExecutor(count, "trackeval-lane")
+        try:
+            return list(pool.map(run_one, pieces))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            torch.set_num_threads(cores)
+
+
+def _sharing_weights(model: nn.Module) -> nn.Module:
     """Copy a model's modules but share its weights, since a module may keep state in a pass."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
-    copied = copy.deepcopy(model, shared)
+    return copy.deepcopy(model, shared)
+
+
+def replica(model: nn.Module, *, channels_last: bool, first_token: bool) -> Runner:
+    copied = _sharing_weights(model)
     if first_token:
         cut_last_block(copied)
     if not channels_last:

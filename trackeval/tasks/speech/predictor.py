@@ -76,8 +76,6 @@ def _spoken(given: Any, recipe: Recipe) -> tuple[Samples, str | None]:
 
 
 class _Recognizer(Predictor):
-    has_fast_path = False
-
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
         self._module: Any = model.module
@@ -99,7 +97,8 @@ class _Recognizer(Predictor):
             return_attention_mask=True,
             **options,
         )
-        return {name: found[name] for name in (self._module.main_input_name, "attention_mask")}
+        names = (self._module.main_input_name, "attention_mask")
+        return {name: found[name] for name in names if name in found}
 
     def _texts(self, tokens: Sequence[Tensor], **options: Any) -> list[str]:
         with quiet_transformers():
@@ -129,17 +128,19 @@ class CtcRecognizer(_Recognizer):
         return Clip(list(map(self._features, windows)), kept=kept)
 
     def forward(self, batch: Sequence[Clip]) -> Outputs:
-        best = [torch.cat(list(self._logits(clip))).max(1) for clip in batch]
+        parts = [each for clip in batch for each in zip(clip.parts, clip.kept, strict=True)]
+        found = iter(self.runtime.call_each(self._module, self._logits, parts))
+        best = [torch.cat(list(itertools.islice(found, len(c.parts)))).max(1) for c in batch]
         # With the logits, so that NaN is noticed and not read as a token.
         return Outputs({"tokens": [x.indices for x in best], "logits": [x.values for x in best]})
 
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
         return {"text": self._texts(columns["tokens"]), "logits": columns["logits"]}
 
-    def _logits(self, clip: Clip) -> Iterator[Tensor]:
-        for part, (start, end) in zip(clip.parts, clip.kept, strict=True):
-            logits = self.runtime.call(self._module, **self._on_device([part])).logits[0]
-            yield logits[round(start * len(logits)) : round(end * len(logits))]
+    def _logits(self, module: Any, part: tuple[Features, tuple[float, float]]) -> Tensor:
+        features, (start, end) = part
+        logits: Tensor = module(**self._on_device([features])).logits[0]
+        return logits[round(start * len(logits)) : round(end * len(logits))]
 
 
 class DecodingRecognizer(_Recognizer):
@@ -173,17 +174,16 @@ class DecodingRecognizer(_Recognizer):
         return Clip(list(map(self._features, _cut_at_pauses(samples, self._window))), language)
 
     def forward(self, batch: Sequence[Clip]) -> Outputs:
-        parts = [(n, part) for n, clip in enumerate(batch) for part in clip.parts]
+        parts = [(part, clip.language) for clip in batch for part in clip.parts]
         groups: dict[object, list[int]] = {}
-        for place, (n, part) in enumerate(parts):
-            key = (batch[n].language,) if self._is_padded(part) else place
-            groups.setdefault(key, []).append(place)
-        tokens: dict[int, Tensor] = {}
-        size = _CLIPS_ON_A_CPU if self.runtime.device.type == "cpu" else len(parts)
-        for group in groups.values():
-            for places in (group[start : start + size] for start in range(0, len(group), size)):
-                found = self._generate([parts[p][1] for p in places], batch[parts[places[0]][0]])
-                tokens |= zip(places, found, strict=True)
+        for place, (part, language) in enumerate(parts):
+            groups.setdefault((language,) if self._is_padded(part) else place, []).append(place)
+        size = _CLIPS_ON_A_CPU if self.runtime.device.type == "cpu" else len(batch)
+        calls = [each[n : n + size] for each in groups.values() for n in range(0, len(each), size)]
+        pieces = [Clip([parts[place][0] for place in each], parts[each[0]][1]) for each in calls]
+        with quiet_transformers():
+            found = self.runtime.call_each(self._module, self._generate, pieces)
+        tokens = dict(zip(itertools.chain(*calls), itertools.chain(*found), strict=True))
         ordered = [tokens[place] for place in range(len(parts))]
         return Outputs({"tokens": ordered, "parts": [len(clip.parts) for clip in batch]})
 
@@ -195,15 +195,11 @@ class DecodingRecognizer(_Recognizer):
         frames = self._is_whisper and part["input_features"].shape[-1]
         return self._is_whisper and frames == self._extractor.nb_max_frames
 
-    def _generate(self, parts: list[Features], clip: Clip) -> Tensor:
-        settings = self._settings | ({"language": clip.language} if clip.language else {})
-        if self._is_whisper and not self._is_padded(parts[0]):
+    def _generate(self, module: Any, piece: Clip) -> Any:
+        settings = self._settings | ({"language": piece.language} if piece.language else {})
+        if self._is_whisper and not self._is_padded(piece.parts[0]):
             settings["return_timestamps"] = True
-        with quiet_transformers():
-            found: Tensor = self.runtime.call(
-                self._module.generate, **self._on_device(parts), **settings
-            )
-        return found
+        return module.generate(**self._on_device(piece.parts), **settings)
 
 
 def _cut_at_pauses(samples: Samples, most: int) -> Iterator[Samples]:

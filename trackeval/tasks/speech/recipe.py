@@ -15,10 +15,7 @@ from trackeval.recipes.job_model import JobModel
 from trackeval.tasks.speech.options import SpeechOptions
 from trackeval.tasks.speech.predictor import UserRecognizer, is_ctc, language_token
 
-_ENCODER_DECODERS = (
-    *("whisper", "moonshine", "moonshine_streaming", "speech_to_text", "speecht5"),
-    "speech-encoder-decoder",
-)
+_ENCODER_DECODERS = ("whisper", "moonshine", "speech_to_text", "speecht5", "speech-encoder-decoder")
 """The families of models that transcribe without a prompt from their processor."""
 _USUAL_RATE = 16_000
 _ENGLISH_VOCABULARY = 51_864  # A Whisper with more tokens is multilingual.
