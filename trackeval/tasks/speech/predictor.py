@@ -97,8 +97,9 @@ class _Recognizer(Predictor):
             return_attention_mask=True,
             **options,
         )
-        names = (self._module.main_input_name, "attention_mask")
-        return {name: found[name] for name in names if name in found}
+        main = found["input_features" if "input_features" in found else "input_values"]
+        mask = {"attention_mask": found["attention_mask"]} if "attention_mask" in found else {}
+        return {self._module.main_input_name: main, **mask}
 
     def _texts(self, tokens: Sequence[Tensor], **options: Any) -> list[str]:
         with quiet_transformers():
