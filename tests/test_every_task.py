@@ -97,7 +97,8 @@ def test_the_champion_is_checked_served_and_evaluated_again(example, backend):
     assert promoted["load_check"]["samples"] == 8, promoted
 
     (ours,) = trackeval.load(run.path, allow_code=True).predict([example.request])
-    if "boxes" in ours or "tags" in ours:  # A new Python takes 15 s; these have the most types.
+    # A new Python takes 15 s; these have the most types, or libraries of their own.
+    if "boxes" in ours or "tags" in ours or "audio" in example.request:
         assert_same_answer(Consumer(backend.uri, champion).predict([example.request])[0], ours)
 
     assert trackeval.load(champion, allow_code=True).predict([example.request]) == [ours]

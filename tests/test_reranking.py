@@ -172,6 +172,14 @@ def test_the_users_function_is_served_and_a_flipped_sign_is_a_doubt():
         served.predict(["a"])
 
 
+def test_a_far_worse_reranker_stops_early(model):
+    policy = write_policy({"metric": "mrr_at_10", "min": 0.9})
+    data = ("--data", write_lines("rows.jsonl", some_rows(100)), "evaluate.batch_size=4")
+    early = ("--policy", policy, "--stop-early")
+    stopped = cli_json("run", "track=none", "--checkpoint", model, *data, *early, code=3)
+    assert stopped["status"] == "stopped" and stopped["samples"] < 30
+
+
 def test_every_form_of_table_gives_the_same_scores(model):
     rows = some_rows(3)
     expected = scores_of(run(model, write_lines("rows.jsonl", rows)))

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 import transformers
 from scipy.signal import resample_poly
 
 import trackeval
-from tests.kit.project import cli, write_policy
+from tests.kit.project import cli, cli_json, write_policy
 from tests.kit.speech import RATE, noise, save_ctc, write_clips
 
 WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
@@ -91,6 +92,21 @@ def test_a_long_clip_goes_in_the_windows_of_the_librarys_pipeline(model, library
     found = run(model, listed(long=encoded(samples := noise(75))))
     expected = library(samples, chunk_length_s=30, stride_length_s=5)["text"]
     assert jiwer.cer(expected, texts_of(found)["long"]) < 0.002  # The last frame at each seam.
+
+
+def test_a_model_without_timestamps_gets_a_long_clip_cut_at_its_pauses():
+    from benchmarks.families.speech import recognizer
+
+    torch.manual_seed(0)
+    next(recognizer("moonshine"))
+    times = np.arange(50 * RATE) / RATE
+    samples = np.where(times < 25, np.sin(3000 * times) / 2, noise(50))
+    samples[int(24.99 * RATE) : int(25.21 * RATE)] = 0
+    parts = np.split(samples, [int(25.1 * RATE)])
+    data = listed(whole=encoded(samples), first=encoded(parts[0]), second=encoded(parts[1]))
+    texts = texts_of(run("model", data, "evaluate.generate.max_new_tokens=6"))
+    assert texts["first"] != texts["second"]
+    assert texts["whole"] == f"{texts['first']} {texts['second']}"
 
 
 def test_every_source_gives_the_same_texts(model):
@@ -266,6 +282,31 @@ def test_the_slice_search_finds_that_long_clips_fell():
     assert "duration" in verdict.output
 
 
+def test_a_far_worse_model_stops_early_and_an_equal_one_with_a_runaway_baseline_does_not():
+    Path("own.py").write_text(
+        "def load(path):\n"
+        "    def text(clip):\n"
+        "        is_first = len(clip['array']) == 4800\n"
+        "        return path.read_text() * (40 if is_first and path.stem != 'bad' else 1)\n"
+        "    return lambda clips: [{'text': text(each)} for each in clips]"
+    )
+    write_clips("clips", [{"text": "a b c " * 10}] * 100)
+    for name, text in (("old", "a b c " * 10), ("bad", "x")):
+        Path(f"{name}.txt").write_text(text)
+    words = ("run", "task=speech-recognition", "load.predictor=own.py:load", "track=none")
+    words += ("--data", "clips", "evaluate.batch_size=4")
+    policy = write_policy({"metric": "wer", "max": 0.1})
+    stopped = cli_json(
+        *words, "--checkpoint", "bad.txt", "--policy", policy, "--stop-early", code=3
+    )
+    assert stopped["status"] == "stopped" and stopped["samples"] <= 12
+
+    cli(*words, "--checkpoint", "old.txt", "--out", "old")
+    policy = write_policy({"metric": "wer", "max_regression": 0.01})
+    early = ("--baseline", "old", "--policy", policy, "--stop-early")
+    assert cli_json(*words, "--checkpoint", "old.txt", *early, code=None)["status"] == "complete"
+
+
 def test_librispeechs_published_error_count(shared):
     def read(name):
         lines = (shared / f"more-tasks/librispeech-hyps/test-other.{name}.tsv").read_text()
@@ -304,6 +345,7 @@ def test_a_real_model_gives_the_known_transcripts(shared, name, column):
         zip(["first", "second", "stereo"], [*known, known.iloc[0]], strict=True)
     )
     assert found.doubts == []
+    assert trackeval.load(found.path).predict([paths[0]]) == [{"text": known.iloc[0]}]
 
 
 @pytest.mark.slow

@@ -21,8 +21,8 @@ assert not any(map(importlib.util.find_spec, absent))
 model = mlflow.pyfunc.load_model(reference)
 assert len(model.predict(model.input_example)) == 1
 for row in rows:
-    if "image" in row:
-        row["image"] = open(row["image"], "rb").read()
+    for name in {"image", "audio"} & row.keys():
+        row[name] = open(row[name], "rb").read()
 print(model.predict(pandas.DataFrame(rows)).to_json(orient="records"))
 """
 

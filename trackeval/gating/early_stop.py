@@ -146,6 +146,8 @@ def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[W
             continue
         metric = find_metric(listed.scoring, check.metric, also=OTHER_METRICS)
         check_scale(check, metric.name, metric.bounds)
+        rivals = [each.aligned for each in paired.holders] if paired else []
+        metric = listed.scoring.bounded_mean(metric.name, listed.records, rivals) or metric
         for watch in _watches(position, check, metric, paired) if can_follow(metric) else ():
             key = (metric.name, watch.sign, check.method, watch.rival and watch.rival.baseline.name)
             if key not in found or watch.limit > found[key].limit:

@@ -193,6 +193,13 @@ class Scoring:
         """For each sample, the most that a probability differs between the two runs."""
         return None
 
+    def bounded_mean(self, name: str, listed: Records, rivals: Sequence[Records]) -> Metric | None:
+        """Return a mean with bounds that early stopping can follow in place of a metric.
+
+        On the `listed` samples it equals the metric for each rival, and is never worse for another.
+        """
+        return None
+
     def stated_directions(self) -> dict[str, bool]:
         """Whether higher is better, for the metrics of which the user or a file decides that."""
         return {}

@@ -81,6 +81,24 @@ class SpeechScoring(Scoring):
         pairs = zip(baseline["prediction"], own["prediction"], strict=True)
         return np.array([a == b or self._words(a) == self._words(b) for a, b in pairs], bool)
 
+    def bounded_mean(self, name: str, listed: Records, rivals: Sequence[Records]) -> Metric | None:
+        """A clip's errors, up to the longest reference's length, over the mean length."""
+        if name not in ("wer", "cer"):
+            return None
+        column, split = ("word_errors", words_of) if name == "wer" else ("char_errors", _characters)
+        normalize = normalizer(self.manifest.protocol["normalize"])
+        lengths = [len(split(normalize(text))) for text in listed["label_name"]]
+        most, mean = max([*lengths, *(each[column].max() for each in rivals)]), np.mean(lengths)
+
+        if not mean:
+            return None
+
+        def values(records: Columns) -> Floats:
+            return np.asarray(np.minimum(records[column], most) / mean)
+
+        bounds = (0, float(most / mean))
+        return Metric(name, (column,), per_sample=values, higher_is_better=False, bounds=bounds)
+
     def remarks(self, records: Columns) -> list[Doubt]:
         wer, cer = (metric(records) for metric in METRICS)
         if len(records["words"]) < FEWEST_SAMPLES or not min(wer, 2 * cer) >= _HOPELESS:
