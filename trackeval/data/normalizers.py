@@ -7,7 +7,7 @@ from typing import Literal
 
 import regex
 
-Normalize = Literal["none", "basic", "english"]
+NormalizerName = Literal["none", "basic", "english"]
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 """The scripts that have no spaces between their words, for a class of `regex`."""
@@ -25,7 +25,7 @@ _PUNCTUATION = regex.compile(
 
 
 @cache
-def normalizer(name: Normalize) -> Callable[[str], str]:
+def normalizer(name: NormalizerName) -> Callable[[str], str]:
     """Return the named normalizer. All but `none` leave single spaces between words."""
     if name == "english":
         from whisper_normalizer.english import EnglishTextNormalizer

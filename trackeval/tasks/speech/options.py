@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from trackeval.config.pipeline import ColumnNames, DataOptions, NonEmpty
-from trackeval.data.normalizers import Normalize
+from trackeval.data.normalizers import NormalizerName
 from trackeval.predict.documents import ResolvedSetting, Section
 
 
@@ -24,7 +24,7 @@ class SpeechOptions(DataOptions):
     columns: ColumnNames = ColumnNames()
     preprocess: AudioPreprocess = AudioPreprocess()
     language: NonEmpty | None = None
-    normalize: Normalize = "basic"
+    normalize: NormalizerName = "basic"
 
     def protocol(self) -> dict[str, Any]:
         return self.model_dump(include={"normalize", "language"}, exclude_none=True)

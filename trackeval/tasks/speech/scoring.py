@@ -9,7 +9,7 @@ import regex
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from trackeval.data.normalizers import UNSPACED, Normalize, normalizer
+from trackeval.data.normalizers import UNSPACED, NormalizerName, normalizer
 from trackeval.predict.doubts import Doubt
 from trackeval.runs.records import Records
 from trackeval.stats.chance import FEWEST_SAMPLES
@@ -37,7 +37,7 @@ def _characters(text: str) -> str:
 
 
 def error_columns(
-    references: Sequence[str], transcripts: Sequence[str], normalize: Normalize
+    references: Sequence[str], transcripts: Sequence[str], normalize: NormalizerName
 ) -> dict[str, Any]:
     truths, said = (list(map(normalizer(normalize), side)) for side in (references, transcripts))
     columns: dict[str, Any] = {"prediction": pa.array(transcripts, pa.string())}

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
 from trackeval.config.pipeline import ColumnNames, DataOptions, NonEmpty, listed
-from trackeval.data.normalizers import Normalize
+from trackeval.data.normalizers import NormalizerName
 from trackeval.predict.documents import Section
 
 _Texts = Annotated[
@@ -40,4 +40,4 @@ class GenerationOptions(DataOptions):
     stop: _Texts = []
     extract: Annotated[NonEmpty, AfterValidator(_pattern)] | None = None
     language: NonEmpty | None = None
-    normalize: Normalize = "none"
+    normalize: NormalizerName = "none"
