@@ -82,7 +82,7 @@ def test_an_endpoint_alone_is_scored_and_gated_but_not_served(server):
 
 
 def test_init_writes_a_pipeline_for_an_endpoint(server):
-    cli("init", *settings(server, f"data.source={write(ROWS)}"))
+    cli("init", "endpoint://", write(ROWS), *settings(server))
     assert trackeval.run("pipeline.yaml").metrics["exact_match"] == 1
 
 

@@ -68,6 +68,7 @@ def test_a_slice_has_the_libraries_scores_of_its_own_lines():
         rouge.score_multi(own, text)["rougeL"].fmeasure
         for own, text in zip(both, said, strict=True)
     ]
+    assert next(iter(run.metrics)) == "chrf"  # The references are sentences.
     assert run.metrics["bleu"] == pytest.approx(sacrebleu.corpus_bleu(said, streams).score)
     assert run.metrics["chrf"] == pytest.approx(sacrebleu.corpus_chrf(said, streams).score)
     assert column(run, "rouge_l") == pytest.approx(best)

@@ -270,7 +270,11 @@ def test_a_sweep_finds_the_best_and_a_worse_model_is_stopped_early():
     gate += ("--baseline", old.path, "--stop-early", "--out", "new")
     cli("run", "p.yaml", "--checkpoint", "steps/checkpoint-1", *gate, code=3)
 
-    assert old.metrics == {"exact_match": 1} and "checkpoint-2" in str(swept["best"])
+    assert old.metrics == {"exact_match": 1}
+    assert [(each["step"], each["value"] == 1) for each in swept["leaderboard"]] == [
+        (2, True),
+        (1, False),
+    ]
     assert len(trackeval.open_run("new").records()) < len(rows)
 
 
@@ -281,7 +285,7 @@ def test_half_precision_generates_and_a_live_model_does_too():
     assert sum(a[:5] == b[:5] for a, b in zip(halved, expected, strict=True)) >= 9
 
     model.tokenizer = transformers.AutoTokenizer.from_pretrained("model")
-    options = {"task": "text-generation", "track": None, "max_new_tokens": 12}
+    options = {"task": "text-generation", "track": None, "overrides": ["data.max_new_tokens=12"]}
     assert (
         column(trackeval.evaluate(model, [(text, "w1") for text in texts], **options)) == expected
     )

@@ -53,8 +53,10 @@ class GenerationScoring(Scoring):
     legend = "An answer is as wrong as its chrF is low."
 
     def metrics(self) -> Sequence[Metric]:
-        known = self.manifest.extra("answers")["known"]
-        return [*_OF_TEXTS, *(metric for metric in _OF_ENDS if metric.name in known)]
+        answers = self.manifest.extra("answers")
+        first = CHRF if answers["long"] else EXACT_MATCH
+        of_texts = sorted(_OF_TEXTS, key=lambda metric: metric is not first)
+        return [*of_texts, *(metric for metric in _OF_ENDS if metric.name in answers["known"])]
 
     def metric(self, name: str) -> Metric | None:
         return next((each for each in (*self.metrics(), *_ON_REQUEST) if each.name == name), None)
@@ -74,10 +76,6 @@ class GenerationScoring(Scoring):
             higher_is_better=getattr(function, "higher_is_better", True),
             bounds=getattr(function, "bounds", (-math.inf, math.inf)),
         )
-
-    @property
-    def headline(self) -> Metric:
-        return CHRF if self.manifest.extra("answers")["long"] else EXACT_MATCH
 
     def severity(self, records: Columns) -> Floats:
         return np.asarray((1 - records["exact_match"]) * (1.01 - CHRF.sample_values(records) / 100))
