@@ -109,4 +109,4 @@ def _are_cut_off(rows: Rows, header: str) -> np.ndarray:
                 f"{rows.table.where(row)}: its {header} is {reason!r:.40}, so it may be no answer "
                 "of the model. Generate it again, or write stop or length."
             )
-    return np.array(reasons) == "length"
+    return np.array([reason == "length" for reason in reasons])

@@ -106,7 +106,7 @@ class Measures:
             return text
         if (found := self._pattern.search(text)) is None:
             return None
-        return next((each for each in found.groups() if each is not None), found[0]).strip()
+        return str(next((each for each in found.groups() if each is not None), found[0])).strip()
 
 
 @cache

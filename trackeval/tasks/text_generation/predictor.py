@@ -16,7 +16,7 @@ from ...predict.tokenizers import positions
 from ...predict.user import UserPredictor, entry
 from .decoding import Decoder
 from .prompts import THINKING, Prompt, before_stop, prompt_of
-from .steering import Follower, Step, lead
+from .steering import Guide, GuidedToken, lead
 
 _TOKENS_ON_A_CPU = 1 << 15  # Of prompts and answers. There, no error says that memory has run out.
 
@@ -95,22 +95,22 @@ class Generator(Predictor):
 
     def follow(
         self, prompts: Sequence[Prompt], texts: Sequence[str], have_ended: Sequence[bool]
-    ) -> list[list[Step]]:
+    ) -> list[list[GuidedToken]]:
         """Lead the model along answers from elsewhere, to see how likely it finds them."""
         given, ends = list(map(self.preprocess, prompts)), self.decoder.ends
-        followers = [
-            Follower(text, has_ended, partial(self._text, prompt), ends)
+        guides = [
+            Guide(text, has_ended, partial(self._text, prompt), ends)
             for prompt, text, has_ended in zip(given, texts, have_ended, strict=True)
         ]
         for rows in self.collate(given, Notes()).rows:
-            own = [followers[row] for row in rows]
+            own = [guides[row] for row in rows]
             self.decoder.steered(
                 [given[row].tokens for row in rows],
                 given[rows[0]].settings,
                 partial(lead, own),
                 lambda: all(each.is_over for each in own),  # noqa: B023 (called at once)
             )
-        return [each.steps for each in followers]
+        return [each.steps for each in guides]
 
     def shown(self, prompt: Prompt) -> str:
         """Return the prompt as the model gets it, with its special tokens."""

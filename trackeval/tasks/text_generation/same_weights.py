@@ -12,7 +12,7 @@ from trackeval.errors import TrackevalError
 from trackeval.tasks.text_generation.client import Reply
 from trackeval.tasks.text_generation.predictor import Generator
 from trackeval.tasks.text_generation.prompts import Prompt
-from trackeval.tasks.text_generation.steering import Step
+from trackeval.tasks.text_generation.steering import GuidedToken
 
 CHECKED_TOKENS = 24
 LARGEST_GAP = 0.5
@@ -65,7 +65,7 @@ def require_same_weights(
 
 def _followed(
     local: Generator, prompts: Sequence[Prompt], replies: Sequence[Reply]
-) -> list[list[Step]]:
+) -> list[list[GuidedToken]]:
     settings = _GREEDY | {"max_new_tokens": 2 * CHECKED_TOKENS}
     return local.follow(
         [replace(prompt, settings=settings) for prompt in prompts],
@@ -75,11 +75,11 @@ def _followed(
 
 
 def _errors(
-    local: Generator, paths: Sequence[list[Step]], replies: Sequence[Reply]
+    local: Generator, paths: Sequence[list[GuidedToken]], replies: Sequence[Reply]
 ) -> dict[tuple[int, int], float]:
     """Compare the log-probabilities for as long as both have cut a text into the same tokens."""
 
-    def is_same(pair: tuple[Step, tuple[str, float]]) -> bool:
+    def is_same(pair: tuple[GuidedToken, tuple[str, float]]) -> bool:
         step, (token, _) = pair
         return step.token >= 0 and local.decoder.text([step.token]).strip() == token.strip()
 

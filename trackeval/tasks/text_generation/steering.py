@@ -76,7 +76,7 @@ class Ending:
         return torch.tensor(over, device=tokens.device) | (sum(over) >= self._enough)
 
 
-class Step(NamedTuple):
+class GuidedToken(NamedTuple):
     """One token of a text that a model was led along."""
 
     token: int
@@ -85,7 +85,7 @@ class Step(NamedTuple):
     """By how much the logit of the model's own choice was higher."""
 
 
-class Follower:
+class Guide:
     """Leads one answer along a given text, by the likeliest token that fits it.
 
     White space does not count, since servers and templates trim it.
@@ -97,7 +97,7 @@ class Follower:
         """Unless the text `has_ended` by an end token, anything may follow it."""
         self._wanted, self._has_ended = _bare(text), has_ended
         self._decode, self._ends = decode, ends
-        self._steps: list[Step] = []
+        self._steps: list[GuidedToken] = []
         self._is_lost = False
 
     @property
@@ -105,14 +105,14 @@ class Follower:
         return self._is_lost or self._has_arrived(self._tokens)
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[GuidedToken]:
         """The tokens so far, and then one with an infinite gap if they have not come near the text.
 
         Other tokens for the same text may reach the limit a little before its end.
         """
         said = _bare(self._decode(self._tokens))
         is_near = not self._is_lost and 2 * len(said) >= len(self._wanted)
-        return self._steps + ([] if is_near else [Step(-1, -math.inf, math.inf)])
+        return self._steps + ([] if is_near else [GuidedToken(-1, -math.inf, math.inf)])
 
     def choose(self, scores: Tensor) -> int:
         best = scores.log_softmax(-1).topk(min(_CANDIDATES, len(scores)))
@@ -125,7 +125,7 @@ class Follower:
                 _bare(self._decode(longer))
             )
             if goes_on or self._has_arrived(longer):
-                self._steps.append(Step(token, value, values[0] - value))
+                self._steps.append(GuidedToken(token, value, values[0] - value))
                 return int(token)
         self._is_lost = True
         return int(tokens[0])
@@ -141,9 +141,9 @@ class Follower:
         return not self._has_ended and said.startswith(self._wanted)
 
 
-def lead(followers: Sequence[Follower], tokens: Tensor, scores: Tensor) -> Tensor:
-    """The logits processor for a batch with one follower for each row."""
-    chosen = [[each.choose(row)] for each, row in zip(followers, scores, strict=True)]
+def lead(guides: Sequence[Guide], tokens: Tensor, scores: Tensor) -> Tensor:
+    """The logits processor for a batch with one guide for each row."""
+    chosen = [[each.choose(row)] for each, row in zip(guides, scores, strict=True)]
     return _only(scores, torch.tensor(chosen))
 
 
