@@ -92,10 +92,8 @@ class KeypointGeometry(Geometry):
                 f"The sigmas in {source} are ten times COCO's, as pycocotools' source lists them "
                 "before it divides them. Nearly any pose would match. Divide them by 10."
             )
-        self.protocol["sigmas"], guessed = (
-            sigmas,
-            not (self._stated or named) and "COCO's" in source,
-        )
+        self.protocol["sigmas"] = sigmas
+        guessed = not (self._stated or own or named)
         return ResolvedSetting("sigmas", listing(map(str, sigmas), 5), source, guessed)
 
     def true(self, box: Box, size: ImageSize) -> Box:
