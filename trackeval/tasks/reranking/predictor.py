@@ -34,7 +34,7 @@ class Reranker(HeadPredictor):
         size = _PAIRS_AT_ONCE.get(self.runtime.device.type, _PAIRS_ON_ACCELERATORS)
         pieces = [
             Piece({name: each[rows, : lengths[rows[0]]] for name, each in tokens.items()}, rows)
-            for rows in map(Tensor.tolist, order.split(size))
+            for rows in map(Tensor.tolist, torch.split(order, size))
         ]
         return pieces, order
 
