@@ -32,7 +32,7 @@ _MAY_BE_LEFT_OUT = {
 """Fields that not every server takes, with the values at which they change no answer."""
 
 
-class Query(NamedTuple):
+class ServerCall(NamedTuple):
     """One request's body, and the file and the line that it is for."""
 
     body: Mapping[str, Any]
@@ -66,7 +66,7 @@ class Client:
         self._quiet_until = 0.0
         """When the server's last `Retry-After` ends. It holds for all requests."""
 
-    def ask(self, calls: Sequence[Query]) -> list[Reply]:
+    def ask(self, calls: Sequence[ServerCall]) -> list[Reply]:
         """Send the calls, and return the replies in their order. An interrupt waits for none."""
         over = threading.Event()
         with ThreadPool(min(self.concurrency, len(calls))) as pool:
@@ -76,7 +76,7 @@ class Client:
                 over.set()
         return [replies[number] for number in range(len(calls))]
 
-    def _numbered(self, over: threading.Event, entry: tuple[int, Query]) -> tuple[int, Reply]:
+    def _numbered(self, over: threading.Event, entry: tuple[int, ServerCall]) -> tuple[int, Reply]:
         (number, call), tries, pause = entry, self._endpoint.retries + 1, 0.0
         failure = "another request failed"
         for attempt in range(tries):
@@ -92,7 +92,7 @@ class Client:
                 pause = min(_LONGEST_PAUSE, 2 ** min(attempt, 10)) * random.uniform(0.25, 0.5)
         raise self._error(call, f"gave no answer in {tries} tries ({failure})")
 
-    def _post(self, call: Query) -> Reply:
+    def _post(self, call: ServerCall) -> Reply:
         spared = [(name, _MAY_BE_LEFT_OUT[name]) for name in self._left_out]
         body = {name: value for name, value in call.body.items() if (name, value) not in spared}
         path = "chat/completions" if "messages" in body else "completions"
@@ -129,7 +129,7 @@ class Client:
             request.headers["Authorization"] = f"Bearer {self._key}"
         return request
 
-    def _heed(self, retry_after: str | None, call: Query, said: str) -> None:
+    def _heed(self, retry_after: str | None, call: ServerCall, said: str) -> None:
         """Hold all requests back as long as a `Retry-After` says, in seconds or by a date."""
         seconds = 0.0
         with suppress(ValueError, TypeError):
@@ -145,7 +145,7 @@ class Client:
         hidden = text.replace(self._key, "***") if self._key else text
         return " ".join(hidden[:1000].split())[:300]
 
-    def _error(self, call: Query, what: str, remedy: str = "") -> TrackevalError:
+    def _error(self, call: ServerCall, what: str, remedy: str = "") -> TrackevalError:
         remedy = remedy or "Mend that, and go on with --resume."
         return TrackevalError(f"{call.where}: {self._endpoint.url} {what}. {remedy}")
 

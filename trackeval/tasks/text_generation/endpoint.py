@@ -13,7 +13,7 @@ from trackeval.predict.errors import UnreadableSampleError
 from trackeval.predict.predictor import Notes, Outputs, Predictions, Predictor
 from trackeval.predict.recipe import Recipe
 from trackeval.recipes.job_model import JobModel
-from trackeval.tasks.text_generation.client import Client, Query
+from trackeval.tasks.text_generation.client import Client, ServerCall
 from trackeval.tasks.text_generation.predictor import Generator
 from trackeval.tasks.text_generation.prompts import Prompt, before_stop
 from trackeval.tasks.text_generation.same_weights import CHECKED_TOKENS, require_same_weights
@@ -90,7 +90,9 @@ class RemoteGenerator(Predictor):
         return usable[:: max(1, len(usable) // count)][:count]
 
 
-def _call(prompt: Prompt, settings: Mapping[str, Any], *, with_logprobs: bool = False) -> Query:
+def _call(
+    prompt: Prompt, settings: Mapping[str, Any], *, with_logprobs: bool = False
+) -> ServerCall:
     """Make a prompt's request. It has every setting, since a server would fill in its own."""
     body, penalty = prompt.request(), settings.get("repetition_penalty", 1.0)
     if "messages" in body:
@@ -105,7 +107,7 @@ def _call(prompt: Prompt, settings: Mapping[str, Any], *, with_logprobs: bool = 
         body["stop"] = settings["stop"][:_MOST_STOPS]
     if with_logprobs:
         body |= {"logprobs": True, "top_logprobs": 1} if "messages" in body else {"logprobs": 1}
-    return Query(body, prompt.where)
+    return ServerCall(body, prompt.where)
 
 
 def _as_openai(message: Message) -> Message:
