@@ -38,13 +38,17 @@ def texts(values: Any) -> pa.Array:
     return pa.array(values).cast(pa.string())
 
 
-def loaded(name: str, columns: dict[str, Any], **manifest: Any) -> LoadedRun:
-    """A run with the doubts that its records give cause for."""
+def bare(name: str, columns: dict[str, Any], **manifest: Any) -> LoadedRun:
     size = len(next(iter(columns.values())))
     records = Records(pa.table({"id": texts(np.arange(size))} | columns))
     described = MANIFEST.model_copy(update={"id": name, **manifest})
-    run = LoadedRun(name, described, Summary(), records, Path(name))
-    run.summary.add_remarks(run.scoring.remarks(records))
+    return LoadedRun(name, described, Summary(), records, Path(name))
+
+
+def loaded(name: str, columns: dict[str, Any], **manifest: Any) -> LoadedRun:
+    """A run with the doubts that its records give cause for."""
+    run = bare(name, columns, **manifest)
+    run.summary.add_remarks(run.scoring.remarks(run.records))
     return run
 
 

@@ -17,7 +17,7 @@ from numpy.random import Generator
 from ruamel.yaml import YAML
 
 from benchmarks import task_error_rates as populations
-from benchmarks.doubts import classified, loaded
+from benchmarks.doubts import bare, classified
 from benchmarks.gate_in_use import MARGIN, policy_for, policy_of, print_tables, run_of, verdict
 from trackeval.config.policy import Policy
 from trackeval.gating.equal_models import EqualModels
@@ -106,9 +106,7 @@ def task_rates(kind: str, trials: int) -> tuple[str, float, float, float, float]
             n: to_column(x[rows].tolist() if x.dtype.kind in "OU" else x[rows])
             for n, x in columns.items()
         }
-        return loaded(
-            str(id(columns)), own, protocol={"kind": kind} | protocol, task=kind, **fields
-        )
+        return bare(str(id(columns)), own, protocol={"kind": kind} | protocol, task=kind, **fields)
 
     def passes(policy: Policy, new: dict[str, Any]) -> bool:
         rows = random.choice(POPULATION, SAMPLES, replace=False)
