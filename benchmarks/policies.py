@@ -88,7 +88,11 @@ TASKS = {
     "object-detection": (populations.detector, {}, names(5)),
     "segmentation": (populations.segmenter, {}, names(8)),
     "language-modeling": (populations.language_model, {"samples": "tokens"}, {}),
-    "token-classification": (populations.tagger, {"spans": "lenient"}, names(1)),
+    "token-classification": (
+        populations.tagger,
+        {"spans": "lenient"},
+        names(1) | {"tag_scheme": "runs"},
+    ),
     "retrieval": (retriever, {}, {}),
     "similarity": (populations.regressor, {}, {}),
     "scores": (judge, {}, {"scores": [GRADE]}),

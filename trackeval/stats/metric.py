@@ -55,6 +55,8 @@ class Metric:
     """For `compute`: how much one sample can move the metric, if more than its equal share."""
     bias: Callable[[Columns], float] | None = None
     """For `compute`: the most that the metric is off on average, at this number of samples."""
+    largest_change: Callable[[Columns, Columns], float] | None = None
+    """How far one more sample could move the difference of two runs, by the changes they show."""
 
     def __post_init__(self) -> None:
         if (
@@ -211,9 +213,21 @@ def log_loss(name: str, total: str, count: str, scale: float = 1) -> Metric:
         ratio.columns,
         compute=ratio,
         coarseness=partial(ratio.largest_step, unit=abs(scale)),
+        largest_change=partial(_long_sample_change, total, count, abs(scale)),
         higher_is_better=False,
         bounds=(0, math.inf),
     )
+
+
+def _long_sample_change(total: str, count: str, scale: float, old: Columns, new: Columns) -> float:
+    """Suppose that the worst change for each unit, which a short sample may show, hits a long one.
+
+    The long one has the length that the average unit lies in. The shortest are left out as noise.
+    """
+    sizes = np.minimum(old[count], new[count]).astype(np.float64)
+    rows = sizes > np.median(sizes) / 4
+    change = new[total][rows] / new[count][rows] - old[total][rows] / old[count][rows]
+    return float(scale * np.abs(change).max(initial=0) * (sizes @ sizes) / sizes.sum() ** 2)
 
 
 def finite(value: float) -> float | None:

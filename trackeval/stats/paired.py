@@ -65,6 +65,8 @@ def paired_difference(
     if metric.per_sample:
         return mean_difference(metric, metric.values(baseline), metric.values(candidate), sampling)
     unseen = max(metric.resolution(side) for side in (baseline, candidate))
+    if metric.largest_change:
+        unseen = max(unseen, metric.largest_change(baseline, candidate))
     if not math.isfinite(unseen):
         return Difference(before, after, samples, "bootstrap", unbounded)
     draws, (old, new, change) = bootstrap(metric, [baseline, candidate], sampling)
