@@ -15,7 +15,7 @@ from trackeval.promotion.check_version import check_version
 from trackeval.promotion.imported_weights import UNVERIFIED
 from trackeval.promotion.load_check import LoadCheck
 from trackeval.promotion.register import deliver_if_needed
-from trackeval.promotion.rollback import describe_rollback, standing_rollback
+from trackeval.promotion.rolled_back import describe_rollback, standing_rollback
 from trackeval.registry.base import Registry, Version
 from trackeval.registry.entries import Grounds, Link, RecordedCheck
 from trackeval.registry.errors import EvidenceGoneError

@@ -23,7 +23,7 @@ from trackeval.promotion.holders import require_metrics, with_former_holders
 from trackeval.promotion.reevaluate import Reevaluation
 from trackeval.promotion.register import attach_all
 from trackeval.promotion.rescored import find_kept, keep
-from trackeval.promotion.rollback import rollback_notes
+from trackeval.promotion.rolled_back import rollback_notes
 from trackeval.promotion.timing import with_timings
 from trackeval.promotion.tries import count_refused
 from trackeval.registry import references
