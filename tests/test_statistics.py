@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from benchmarks.doubts import bare, pair, policy_of, verdict
 from benchmarks.gate_error_rates import SCENARIOS, lower_bounds, true_regression
 from tests.kit.scoring import classification, paired_difference, tango
 
@@ -69,3 +70,17 @@ def test_a_short_simulation_of_a_model_worse_by_the_margin(scenario):
     trials = 1000 if scenario.metric in ("accuracy", "loss") else 60
     passes = (lower_bounds(scenario, 100, True, trials)[1] > -true_regression(scenario)).sum()
     assert stats.binomtest(int(passes), trials, 0.065, "greater").pvalue > 0.05
+
+
+def test_a_short_document_that_breaks_is_allowed_for_in_a_long_one():
+    random, tokens = np.random.default_rng(0), np.tile([40, 40, 40, 2000], 100)
+    old, new = (tokens * (3 + random.normal(0, 0.01, 400)) for _ in range(2))
+
+    def verdict_with(damage):
+        nll = {"old": old, "new": new + damage * tokens * (np.arange(400) == 0)}
+        protocol = {"kind": "language-modeling", "samples": "tokens"}
+        runs = (bare(n, {"nll": x, "tokens": tokens}, protocol=protocol) for n, x in nll.items())
+        return verdict(policy_of(0.03, "loss"), pair(*runs))
+
+    # The loss rises by 0.002, and would by 0.09 if the document were a long one.
+    assert (verdict_with(0), verdict_with(10)) == ("pass", "inconclusive")
