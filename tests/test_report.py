@@ -353,6 +353,8 @@ def test_a_thousand_classes_and_fifty_thousand_samples_stay_small(visit):
     for name, limit in (("report.html", 500_000), ("report.md", 10_000)):
         cli("report", "new", "--baseline", "old", "--policy", policy, "--out", name)
         assert Path(name).stat().st_size < limit
+    wrong = (labels != predictions).sum()
+    assert f" of the {wrong:,} wrong samples.</p>" in Path("new/report.html").read_text()
     page = visit("report.html")
     for kind in (".commonest", "#classes"):
         page.locator(f"{kind} .link").nth(4).click()

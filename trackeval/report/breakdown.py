@@ -19,7 +19,8 @@ from trackeval.summary.views import ClassScores
 
 _MOST_CHANGES, _MOST_CLASSES, _MOST_SLICES = 12, 200, 20
 _FEW_VALUES = 30  # A column that nobody named as a slice is listed if it has no more.
-_READ_BYTES, _READ_ALONE = 8_000_000, 1_000_000  # Every run pays for its own report.
+_READ_BYTES = 8_000_000
+_READ_ALONE = 250_000  # Every run pays for its own report.
 
 
 @dataclass
