@@ -194,7 +194,7 @@ class DecodingRecognizer(_Recognizer):
 
     def _is_padded(self, part: Features) -> bool:
         frames = self._is_whisper and part["input_features"].shape[-1]
-        return self._is_whisper and frames == self._extractor.nb_max_frames
+        return bool(frames and frames == self._extractor.nb_max_frames)
 
     def _generate(self, module: Any, piece: Clip) -> Any:
         settings = self._settings | ({"language": piece.language} if piece.language else {})

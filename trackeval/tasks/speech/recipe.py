@@ -97,7 +97,8 @@ def _language(model: JobModel, stated: str | None) -> list[ResolvedSetting]:
 
 
 def _refuse_untold(model: JobModel) -> None:
-    if model.module.config.vocab_size > _ENGLISH_VOCABULARY:
+    config: Any = model.module.config
+    if config.vocab_size > _ENGLISH_VOCABULARY:
         raise TrackevalError(
             f"{model.name}: its generation_config.json has no lang_to_id, so the model cannot be "
             "told data.language. Copy that file from the model that it was fine-tuned from."
