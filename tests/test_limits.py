@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from PIL import Image
 
 import trackeval
@@ -56,6 +57,12 @@ def image(path):
     Path("images.csv").write_text(f"path\\tlabel\\n{path}\\tred")
     run("data.preprocess={size: 224}", data="images.csv")
 
+def clip(path):
+    Path("clips.csv").write_text(f"path\\ttext\\n{path}\\tword")
+    Path("deaf.py").write_text("load = lambda path: lambda clips: [{'text': ''}] * len(clips)")
+    settings = ["task=speech-recognition", "track=none", "load.predictor=deaf.py:load"]
+    trackeval.run(None, settings, checkpoint="deaf.py", data="clips.csv")
+
 pipeline = trackeval.run
 classes = lambda path: run(f"data.classes={path}")
 checkpoint = lambda path: run(checkpoint=path)
@@ -97,6 +104,12 @@ def png(width, height, claimed=None):
     content = file.getvalue()
     header = content[12:16] + struct.pack(">II", *claimed or (width, height)) + content[24:29]
     return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+
+
+def flac(claimed, channels):
+    """At 48 kHz. Its number of frames is the 36 bits before the checksum."""
+    soundfile.write(file := io.BytesIO(), np.zeros((100, channels)), 48_000, format="FLAC")
+    return file.getvalue()[:22] + struct.pack(">I", claimed) + file.getvalue()[26:]
 
 
 def parquet(column, times=1):
@@ -143,6 +156,9 @@ CASES = {
     "image, large": (lambda: png(1, 1, (13_100, 13_100)), "limit of 170,000,000 pixels"),
     "image, enormous": (lambda: png(1, 1, (10**6, 10**6)), "limit of 170,000,000 pixels"),
     "image, sliver": (lambda: png(100_000, 1), "resizing would take past the limit"),
+    "clip, large": (lambda: 2049 * MIB, "limit of 2 GiB"),
+    "clip, long": (lambda: flac(4 * 3600 * 48_000, 1), "4.00 hours, beyond the limit of 3"),
+    "clip, channels": (lambda: flac(3600 * 48_000, 8), "limit of 1,073,741,824"),
     "checkpoint, zip": (lambda: zipped("archive/data.pkl"), "250 times"),
     "evidence, zip": (lambda: zipped("run.json"), "250 times"),
     "evidence, damaged": (lambda: b"PK and no more", "damaged"),
