@@ -28,7 +28,7 @@ def write_report(
     *,
     allow_no_baseline: bool = False,
 ) -> dict[str, Any]:
-    candidate = LoadedSuite.of(run, "compare or gate")
+    candidate = LoadedSuite.of(run, "report on")
     if out.suffix.lower() not in _FORMS:
         raise UsageError(f"{out}: end the report's name in .html or .md.")
     verdict, paired = None, dict[SetName, Pair]()

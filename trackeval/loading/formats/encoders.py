@@ -20,6 +20,7 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
                 raise TrackevalError(f"{folder / name}: not a transformers folder. Save it again.")
             checkpoint.files += tower.files
             checkpoint.remote_class = checkpoint.remote_class or tower.remote_class
+            checkpoint.saved_class = checkpoint.saved_class or tower.saved_class
             checkpoint.tree |= {f"{name}.{key}": tensor for key, tensor in tower.tree.items()}
         return checkpoint
     if not (folder / sentence_transformers.MODULES).is_file():

@@ -68,9 +68,8 @@ def _refuse_other_tasks(table: DataTable) -> None:
     if choices := table.find(CHOICE_HEADERS):
         raise TrackevalError(
             f"{table.path}: has {choices}, so it holds multiple-choice questions, and a language "
-            "model's next tokens do not tell how many it answers. Score them with "
-            "lm-evaluation-harness and import its samples with task=scores; or, to score a column "
-            "as plain text, name it in data.columns.input."
+            "model's next tokens do not tell how many it answers. Set task=multiple-choice; or, to "
+            "score a column as plain text, name it in data.columns.input."
         )
     if pair := _found(table, ("chosen", "rejected")):
         prompt = table.find(["prompt", "question", *MESSAGES_HEADERS])
