@@ -163,3 +163,10 @@ def test_a_baseline_in_fp32_is_doubted_only_where_rounding_could_decide(many):
     assert gated(candidate, baseline, max_regression=narrow, code=4) == ["precision"]
     # Here the precision is the change that is judged.
     assert gated(many.run(), candidate, max_regression=0.5, code=0) == []
+
+
+@only("mlflow-sqlite")
+def test_a_version_in_bf16_passes_the_load_check(team):
+    team.project.save({name: each.bfloat16() for name, each in weights().items()})
+    promoted = team.promote(team.project.run(BF16), "--allow-no-baseline")
+    assert promoted["load_check"]["result"] == "reproduced"

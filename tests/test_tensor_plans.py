@@ -13,6 +13,7 @@ from tests.kit import transformers as tiny
 from tests.kit.forked import on_ranks
 from tests.kit.loading import load_directly
 from tests.kit.project import manifest_of, wrong_usage
+from tests.kit.tasks import EXAMPLES
 from tests.kit.workers import check_layout, split
 
 # The vocabulary is odd, so it does not divide evenly.
@@ -84,3 +85,15 @@ def test_a_layout_that_the_plan_does_not_allow_is_refused():
         check_layout(model, 2, 2, 1)
     with wrong_usage("GPT2LMHeadModel cannot be split"):
         check_layout(tiny.save("other", "GPT2LMHeadModel"), 2, 2, 1)
+
+
+@pytest.mark.parametrize("task", ["text-generation", "multiple-choice"])
+def test_a_split_model_gives_the_answers_of_the_whole_one(task):
+    data = EXAMPLES[task]().data
+    pipeline = {"task": task, "load": {"checkpoint": "old"}, "data": data, "track": "none"}
+    whole, halves = (
+        trackeval.run(pipeline, ["evaluate.device=cpu", layout])
+        for layout in ("evaluate.parallel.tensor=1", "evaluate.parallel={processes: 2, tensor: 2}")
+    )
+    assert halves.records()["prediction"] == whole.records()["prediction"]
+    assert len(set(whole.records()["prediction"].to_pylist())) > 1
