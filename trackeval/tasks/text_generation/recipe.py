@@ -31,9 +31,9 @@ _TRIED_TOKENS = [[3, 4], [3, 5, 6, 7, 4, 5, 6]]
 
 
 def resolve_recipe(model: JobModel, options: GenerationOptions) -> Recipe:
-    if not model.runtime.is_whole:
+    if model.runtime.join is not None:  # Its processes would write texts of unequal lengths.
         raise UsageError(
-            "A model that is split or sharded over processes cannot generate here. Serve it with "
+            "A model that FSDP shards over processes cannot generate here. Serve it with "
             "vLLM, SGLang or llama.cpp, and name that in load.endpoint."
         )
     draft = _with_limits(with_generation(first_draft(model), model), options)
