@@ -167,3 +167,18 @@ def test_a_fall_fails_the_gate_and_the_report_shows_the_texts():
     cli("report", "new", "--baseline", "old", "--out", "report.html")
     page = Path("report.html").read_text()
     assert "&lt;b&gt;no" in page and "<b>no" not in page and re.search(r"Q\d+\?", page)
+
+
+@pytest.mark.parametrize(
+    ("task", "check", "remedy"),
+    [
+        ("text-generation", {"metric": "bleu", "min": 0.3}, "from 0 to 100"),
+        ("speech-recognition", {"metric": "wer", "max": 10}, "from 0 to 1"),
+        ("speech-recognition", {"metric": "cer", "max_regression": 2}, "from 0 to 1"),
+    ],
+)
+def test_a_limit_in_another_unit_is_refused(task, check, remedy):
+    Path("said.csv").write_text("id,reference,prediction\n1,a b c d,a b c d\n2,e f g h,e f\n")
+    cli("import", "said.csv", f"task={task}", "--out", "run")
+    policy = write_policy(check)
+    assert remedy in cli("gate", "run", "--baseline", "run", "--policy", policy, code=2).stderr

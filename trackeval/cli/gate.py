@@ -73,6 +73,11 @@ def offering_reevaluation(
     except NotComparableError as error:
         words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
         manifests = [each.manifest for each in run.runs]
+        if not manifests[0].model.digest:
+            raise TrackevalError(
+                f"{error} Import the candidate with the baseline's samples and settings, or score "
+                "the baseline on the candidate's."
+            ) from None
         if not manifests[0].pipeline_file and manifests[0].command:
             raise TrackevalError(
                 f"{error} To score the baseline's weights on the candidate's data, repeat the "

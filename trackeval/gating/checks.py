@@ -17,6 +17,7 @@ from trackeval.gating.outcomes import CheckResult, Finding
 from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import OTHER_METRICS, MissingError, Scope, is_of_pairs, scopes_of
 from trackeval.gating.search_check import search_finding
+from trackeval.gating.units import check_scale
 from trackeval.predict.errors import blamed_on
 from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import SHARE, Columns, Metric, MetricOnRows, finite
@@ -261,16 +262,6 @@ def _resource(name: str, candidate: LoadedRun) -> float | None:
         "model_size_mb": model.bytes and model.bytes / 1e6,
         "throughput": candidate.summary.throughput,
     }[name]
-
-
-def check_scale(check: Check, name: str, bounds: Sequence[float | None]) -> None:
-    """Refuse percentage points on a share: `max_regression: 2` would pass every model."""
-    limits = [x for x in (check.min, check.max) if x is not None]
-    if tuple(bounds) == SHARE and (any(x > 1 for x in limits) or abs(check.margin(1)) >= 1):
-        raise UsageError(
-            f"The policy asks for {name} {check.rule()}, but it is a share from 0 to 1. "
-            "Write 0.02 for two points."
-        )
 
 
 def _worst_of(each: list[Finding], check: Check) -> Finding:

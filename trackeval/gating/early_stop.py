@@ -8,12 +8,13 @@ from statistics import NormalDist
 import numpy as np
 
 from trackeval.config.policy import Check, Policy
-from trackeval.gating.checks import as_result, check_scale
+from trackeval.gating.checks import as_result
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.margins import ROUNDING
 from trackeval.gating.outcomes import Finding, GateResult, RunReference
 from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import OTHER_METRICS
+from trackeval.gating.units import check_scale
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.suite import StoredSuite
