@@ -66,6 +66,11 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR", "TRACKEVAL_CACHE"):
         monkeypatch.setenv(name, str(private / name))
     monkeypatch.setenv("NETRC", str(private / "netrc"))
+    # MLflow's set_tracking_uri writes this variable. Touching it here restores it after the test.
+    before = os.environ.get("MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", before or "")
+    if before is None:
+        monkeypatch.delenv("MLFLOW_TRACKING_URI")
 
 
 @pytest.fixture(autouse=True)

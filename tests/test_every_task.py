@@ -26,7 +26,7 @@ def third(step):
 
 def margin(name):
     """One that any model keeps to."""
-    return {"mae": 1000, "wer": 1000, "loss": 1000, "spearman": 1.9}.get(name, 0.99)
+    return {"mae": 1000, "loss": 1000, "spearman": 1.9}.get(name, 0.99)
 
 
 @pytest.fixture(params=EXAMPLES)

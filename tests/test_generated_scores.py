@@ -182,3 +182,18 @@ def test_a_limit_in_another_unit_is_refused(task, check, remedy):
     cli("import", "said.csv", f"task={task}", "--out", "run")
     policy = write_policy(check)
     assert remedy in cli("gate", "run", "--baseline", "run", "--policy", policy, code=2).stderr
+
+
+def test_a_bleu_that_is_zero_for_any_short_answer_passes_nothing():
+    old, new = (
+        scored([(f"w{n}", f"w{n * (n % every == 0)}") for n in range(40)]) for every in (1, 4)
+    )
+    policy = write_policy({"metric": "bleu", "max_regression": 2})
+    verdict = trackeval.gate(new, policy=policy, baseline=old).to_dict()
+    assert verdict["verdict"] == "inconclusive" and "exact_match" in verdict["doubts"][0]["text"]
+
+
+def test_twenty_empty_answers_are_a_doubt():
+    assert [each["name"] for each in scored([(f"w{n}", "") for n in range(20)]).doubts] == [
+        "chance"
+    ]

@@ -484,3 +484,10 @@ def test_vitpose_is_scored_on_the_true_boxes_and_served_on_the_requests(backend)
         assert np.allclose(np.array(answer["keypoints"])[0, :, :2], pose["keypoints"], atol=0.01)
     with pytest.raises(TrackevalError, match="Input 0: its boxes are not each x1, y1, x2 and y2"):
         trackeval.load(run.path).predict([{"image": photo, "boxes": [[1, 2, 3]]}])
+
+
+@pytest.mark.parametrize("task", ["instance-segmentation", "keypoints"])
+def test_results_that_match_nothing_are_a_doubt(task):
+    truth, _ = scene(task, 0, images=20)
+    run = imported(task, save("results.json", []), save("truth.json", truth))
+    assert [doubt["name"] for doubt in run.doubts] == ["chance"]

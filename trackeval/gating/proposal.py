@@ -12,7 +12,7 @@ from trackeval.config.yaml import GUESS, flow
 from trackeval.gating.equal_models import ASSUMED_DISAGREEMENT, DRAWS, EqualModels, Trials
 from trackeval.gating.loaded_run import SetName
 from trackeval.gating.margins import round_up
-from trackeval.gating.units import PERCENT, is_share
+from trackeval.gating.units import PERCENT, widest_margin, writable_range
 from trackeval.stats.intervals import wilson
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.paired import tango
@@ -98,8 +98,7 @@ def _add_checks(
     proposal: Proposal, name: SetName, models: EqualModels, trials: Trials, sets: int
 ) -> None:
     metric = models.metric
-    low, high = _range_of(metric)
-    most = _MOST_OF_SHARE * (high - low)
+    most = _MOST_OF_SHARE * widest_margin(metric)
     # A run without mistakes shows no spread, though an equal model makes a few.
     needed = max(np.quantile(trials.needed, 1 - _BY_MARGIN / sets), 2 * np.median(trials.needed))
     margin = min(round_up(needed), most)
@@ -137,7 +136,7 @@ def _add_floor(
     sign = 1 if metric.higher_is_better else -1
     step = 0.01 if metric.bounds == SHARE else 10.0 ** (math.floor(math.log10(gap or 1)) - 1)
     limit = sign * math.floor((sign * value - gap) / step) * step
-    limit = float(f"{np.clip(limit, *_range_of(metric)):.10g}")
+    limit = float(f"{np.clip(limit, *writable_range(metric)):.10g}")
     if metric.bounds == PERCENT and limit < 1:  # The gate would take it for a share.
         limit = 0
     part = f"{measured:,} random" if measured < models.total else f"all {measured:,}"
@@ -148,10 +147,6 @@ def _add_floor(
         f"{comment}It alone decides the first promotion.", name, metric=metric.name, **{key: limit}
     )
     proposal.require(sign * (value - limit) + trials.gains >= 0)
-
-
-def _range_of(metric: Metric) -> tuple[float, float]:
-    return SHARE if is_share(metric.name, metric.bounds) else metric.bounds
 
 
 def _guess_floor(proposal: Proposal, name: SetName, metric: Metric, classes: int) -> None:

@@ -16,7 +16,7 @@ _BATCH_SIZE = 32
 _SECOND_TEXTS = ("text_pair", "passage")
 _TYPES: dict[str, tuple[Any, str]] = {
     "matrix": (list | tuple | np.ndarray, "a list of lists of numbers"),
-    "binary": (str | os.PathLike | bytes | Image.Image, "a path, bytes or a PIL image"),
+    "binary": (str | os.PathLike | bytes | Image.Image, "a file's path or its bytes"),
     "string": (str, "a text"),
     "strings": (list | tuple | np.ndarray, "a list of texts"),
 }

@@ -195,7 +195,21 @@ class DetectionScoring(Scoring):
             "Many boxes are in the right place, but few have the right class. Check that "
             "data.classes lists the model's names in its own order, its background included."
         )
-        return [Doubt("class-order", warning)] if has_other_classes(records) else []
+        if has_other_classes(records):
+            return [Doubt("class-order", warning)]
+        is_import, labelled = not self.manifest.model.digest, sum(map(len, records["true_classes"]))
+        if (
+            is_import
+            and labelled >= 10
+            and not boxes_found(records)
+            and not self.metrics()[0](records)
+        ):
+            text = (
+                f"None of the {labelled:,} labelled objects was found. Check that the results are "
+                "of these images, with x before y, in pixels and not as shares of the image."
+            )
+            return [Doubt("chance", text)]
+        return []
 
     def panels(self, records: Columns) -> list[Panel]:
         weakest = sorted(self._per_class(records), key=lambda row: row["ap"])

@@ -19,6 +19,7 @@ from trackeval.tasks.text_generation.measures import Measures, bleu, chrf
 
 KIND = "text-generation"
 _MANY_CUT_OFF, _LARGE_RISE = 0.1, 0.05
+_FEWEST_EMPTY = 10
 
 
 def _bleu(sums: Mapping[str, Any]) -> float:
@@ -114,13 +115,27 @@ class GenerationScoring(Scoring):
                 f"{cut:,} of {total:,} answers were cut off at the limit of tokens, and scored as "
                 "they were. Raise data.max_new_tokens, or end them with data.stop."
             )
-        remedy = "Check the weights, the chat template, data.stop and data.extract."
+        remedy = (
+            "Check the weights, data.stop and data.extract. A chat model gets its template only "
+            "for rows of `messages`."
+        )
         if 2 * empty > total:
             text = f"{empty:,} of {total:,} answers are empty, as far as they are scored. {remedy}"
-            found.append(Doubt("chance", text) if total >= FEWEST_SAMPLES else text)
+            found.append(Doubt("chance", text) if empty >= _FEWEST_EMPTY else text)
         elif total >= FEWEST_SAMPLES and len(set(answers)) == 1 < len(set(records["label_name"])):
             found.append(Doubt("chance", f"Every answer is {answers[0]!r:.60}. {remedy}"))
         return found
+
+    def comparison_doubts(
+        self, baseline: Records, own: Records, metrics: Sequence[str]
+    ) -> list[Doubt]:
+        """BLEU is 0 for any answers of under four words, and no model can fall below that."""
+        text = (
+            "The baseline's {} is 0, so no model could fail the check on it. If the answers are "
+            "short, check exact_match or token_f1 instead."
+        )
+        compared = [each for each in (BLEU, CHRF) if each.name in metrics]
+        return [Doubt("chance", text.format(each.name)) for each in compared if not each(baseline)]
 
     def concerns(self, baseline: Records, own: Records) -> list[str]:
         if "truncated" not in baseline or "truncated" not in own:
