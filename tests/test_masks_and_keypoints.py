@@ -489,5 +489,5 @@ def test_vitpose_is_scored_on_the_true_boxes_and_served_on_the_requests(backend)
 @pytest.mark.parametrize("task", ["instance-segmentation", "keypoints"])
 def test_results_that_match_nothing_are_a_doubt(task):
     truth, _ = scene(task, 0, images=20)
-    run = imported(task, save("results.json", []), save("truth.json", truth))
+    run = imported(task, save("results.json", []), save("truth.json", truth), *STATED[task])
     assert [doubt["name"] for doubt in run.doubts] == ["chance"]

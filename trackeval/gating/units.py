@@ -28,10 +28,8 @@ def widest_margin(metric: Metric) -> float:
 
 def check_scale(check: Check, name: str, bounds: Sequence[float | None]) -> None:
     """Refuse percentage points on a share, and a share as the floor of a score up to 100."""
-    limits, is_rate = (
-        [x for x in (check.min, check.max) if x is not None],
-        _is_error_rate(name, bounds),
-    )
+    limits = [x for x in (check.min, check.max) if x is not None]
+    is_rate = _is_error_rate(name, bounds)
     is_too_large = any(x > (_MOST_OF_RATE if is_rate else 1) for x in limits)
     if (is_rate or tuple(bounds) == SHARE) and (is_too_large or abs(check.margin(1)) >= 1):
         raise UsageError(
