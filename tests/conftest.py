@@ -66,11 +66,12 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR", "TRACKEVAL_CACHE"):
         monkeypatch.setenv(name, str(private / name))
     monkeypatch.setenv("NETRC", str(private / "netrc"))
-    # MLflow's set_tracking_uri writes this variable. Touching it here restores it after the test.
-    before = os.environ.get("MLFLOW_TRACKING_URI")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", before or "")
-    if before is None:
-        monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    # MLflow's setters write these variables. Touching them here restores them after the test.
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+        before = os.environ.get(name)
+        monkeypatch.setenv(name, before or "")
+        if before is None:
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture(autouse=True)
