@@ -5,18 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from trackeval.config.pipeline import DataOptions
 from trackeval.data.composed import SampleInputs
 from trackeval.data.content import sample_hash
 from trackeval.data.dataset import Batch, DataInfo, Sample
-from trackeval.data.fingerprints import file_size
+from trackeval.data.file_inputs import FileInputs, recorded_name, stored_size
 from trackeval.data.image_files import file_of, read_image
-from trackeval.data.sources import ItemSource, ListedSource, Source
+from trackeval.data.sources import ItemSource
 from trackeval.predict.audio import Sound, as_sound, decode_audio, read_audio
 from trackeval.predict.digests import content_hash
 from trackeval.predict.errors import UnreadableSampleError, blamed_on
@@ -29,9 +27,6 @@ class Clips(SampleInputs, ABC):
     """Gives each clip as a `Sound`, and records its hash and its `duration` in seconds."""
 
     takes = "audio"
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
 
     @contextmanager
     def trial(self, predictor: Predictor) -> Iterator[list[Any]]:
@@ -50,14 +45,8 @@ class Clips(SampleInputs, ABC):
     def _decode(self, sample: Sample) -> None: ...
 
 
-class AudioFiles(Clips):
+class AudioFiles(FileInputs, Clips):
     """Audio files as inputs. The largest come first, so that like lengths share a step."""
-
-    _source: ListedSource
-
-    def __init__(self, source: ListedSource, options: DataOptions) -> None:
-        super().__init__(source)
-        self._skips = options.on_error == "skip"
 
     def begin(self, predictor: Predictor, info: DataInfo) -> None:
         self._source.put_longest_first(self._sizes)
@@ -82,12 +71,9 @@ class AudioFiles(Clips):
     def facts(self) -> Iterable[int]:
         return self._sizes
 
-    def files(self) -> Iterable[str]:
-        return (file for file, _ in groupby(map(file_of, self._paths())))
-
     @cached_property
     def _sizes(self) -> list[int]:
-        return [file_size(p) if file_of(p) == p else len(read_image(p)) for p in self._paths()]
+        return list(map(stored_size, self._paths()))
 
     def _some(self) -> list[Sample]:
         order = np.argsort(self._sizes)
@@ -95,7 +81,7 @@ class AudioFiles(Clips):
 
     def _decode(self, sample: Sample) -> None:
         sample.origin = self._path(sample.input)
-        shown = os.fsdecode(sample.input).encode(errors="replace").decode()
+        shown = recorded_name(sample.input)
         try:
             sample.input = decode_audio(content := _content(sample.origin))
         except UnreadableSampleError as error:
@@ -103,20 +89,13 @@ class AudioFiles(Clips):
         sample.row |= {"audio": shown, "hash": content_hash(content)}
         sample.row["duration"] = sample.input.seconds
 
-    def _paths(self) -> Iterable[str]:
-        return map(self._path, self._source.listing.column("input"))
-
-    def _path(self, name: str | bytes) -> str:
-        return os.path.join(self._source.listing.root, os.fsdecode(name))  # noqa: PTH118
-
 
 class AudioItems(Clips):
     """The user's own samples. Their audio is a path, bytes, or an array with its rate."""
 
     def __init__(self, source: ItemSource, key: str | int) -> None:
         """`key` finds the audio in a sample."""
-        self._items, self._key = source.items, key
-        super().__init__(source)
+        self._source, self._items, self._key = source, source.items, key
 
     def begin(self, predictor: Predictor, info: DataInfo) -> None:
         info.batch_size, info.light = self._items.batch_size or _MOST_CLIPS, False

@@ -1,17 +1,16 @@
 """Image files as a data set's inputs, read ahead with the predictor's own preprocessing."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
 from trackeval.config.pipeline import DataOptions
-from trackeval.data.composed import SampleInputs
 from trackeval.data.dataset import Batch, DataInfo, Sample
+from trackeval.data.file_inputs import FileInputs, recorded_name, stored_size
 from trackeval.data.fingerprints import file_size
 from trackeval.data.image_files import file_of, image_hash, read_image, read_upright
 from trackeval.data.image_reader import Decoding, ImageReader
@@ -24,14 +23,14 @@ from trackeval.predict.predictor import Predictor
 _BATCH_VALUES = {"cpu": 32 * 3 * 224 * 224, "cuda": 128 * 3 * 224 * 224, "mps": 64 * 3 * 224 * 224}
 
 
-class ImageFiles(SampleInputs):
+class ImageFiles(FileInputs):
     """Gives each image's pixels, and records its path, its hash and its properties."""
 
     takes = "images"
 
     def __init__(self, source: ListedSource, options: DataOptions, decoding: Decoding) -> None:
-        self._source, self._decoding = source, decoding
-        self._skips = options.on_error == "skip"
+        super().__init__(source, options)
+        self._decoding = decoding
         self._load = read_upright if source.listing.upright else read_image
         self._example: Tensor | None = None
 
@@ -49,7 +48,7 @@ class ImageFiles(SampleInputs):
 
     def begin(self, predictor: Predictor, info: DataInfo) -> None:
         values, device = self._start_reading(predictor).numel(), predictor.runtime.device.type
-        largest = max(map(_size, islice(self._paths(), 16)))
+        largest = max(map(stored_size, islice(self._paths(), 16)))
         info.light = max(values, largest) < SMALL_FILE and device == "cpu"
         fitting = _BATCH_VALUES.get(device, _BATCH_VALUES["cpu"]) // values
         info.batch_size, info.image_root = max(1, min(256, fitting)), self._source.listing.root
@@ -62,7 +61,7 @@ class ImageFiles(SampleInputs):
             sample.origin, found = next(images)
             if isinstance(found, UnreadableSampleError):
                 raise found
-            shown = os.fsdecode(sample.input).encode(errors="replace").decode()
+            shown = recorded_name(sample.input)
             sample.row |= {"image": shown, "hash": found.hash, **found.properties._asdict()}
             sample.input = found.pixels
 
@@ -80,9 +79,6 @@ class ImageFiles(SampleInputs):
 
     def facts(self) -> Iterable[int]:
         return map(file_size, map(file_of, self._paths()))
-
-    def files(self) -> Iterable[str]:
-        return (file for file, _ in groupby(map(file_of, self._paths())))
 
     def _start_reading(self, predictor: Predictor) -> Tensor:
         """Set up the reader on the first call, and return the first readable image."""
@@ -103,13 +99,3 @@ class ImageFiles(SampleInputs):
             f"None of the {len(problems)} images can be used. The first is {problems[0]}. "
             "Check data.source; paths in a table start from its folder, or from data.images."
         )
-
-    def _paths(self) -> Iterable[str]:
-        return map(self._path, self._source.listing.column("input"))
-
-    def _path(self, name: str | bytes) -> str:
-        return os.path.join(self._source.listing.root, os.fsdecode(name))  # noqa: PTH118
-
-
-def _size(path: str) -> int:
-    return file_size(path) if file_of(path) == path else len(read_image(path))
