@@ -15,6 +15,7 @@ from trackeval.gating.notes import group_notes, selection_notes, tail_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
 from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
 from trackeval.gating.precision import precision_doubts
+from trackeval.predict.doubts import Doubt
 from trackeval.runs.sweep_size import sweep_size
 from trackeval.summary.groups import group_column, has_column
 from trackeval.summary.slices import slice_column
@@ -85,13 +86,9 @@ def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResu
         data=candidate.data_in_words(),
     )
     doubts = {
-        name: find_doubts(run, _compared(policy, name, pairs), policy.checks_on(name))
+        name: _doubts(policy, name, run, pairs.get(name), checks)
         for name, run in candidate.runs.items()
     }
-    for name in candidate.runs:
-        if compared := _compared(policy, name, pairs):
-            own = [check for check in checks if check.set in (None, name)]
-            doubts[name] += precision_doubts(compared, own)
     for name, (_, unchecked) in floors.items():
         doubts[name] += unchecked
     result.add_doubts(candidate.doubted(doubts), policy.allow.doubts)
@@ -116,10 +113,15 @@ def grouped_pairs(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> d
     }
 
 
-def _compared(policy: Policy, name: SetName, pairs: Mapping[SetName, Pair]) -> Pair | None:
-    """Return the set's pair, or None if no check on that set looks at the baseline."""
-    needed = any(check.needs_baseline for check in policy.checks_on(name))
-    return pairs.get(name) if needed else None
+def _doubts(
+    policy: Policy, name: SetName, run: LoadedRun, paired: Pair | None, results: list[CheckResult]
+) -> list[Doubt]:
+    """Collect one set's doubts. A baseline that no check on that set looks at has no say."""
+    checks = policy.checks_on(name)
+    if paired is None or not any(check.needs_baseline for check in checks):
+        return find_doubts(run, None, checks)
+    own = [each for each in results if each.set in (None, name)]
+    return [*find_doubts(run, paired, checks), *precision_doubts(paired, own)]
 
 
 def _results(
