@@ -32,10 +32,10 @@ KEY = re.compile(rf"(?:{'|'.join(TOP_LEVEL_KEYS)})(?:\.\w+)+(?=$|[=:])")
 FILE = re.compile(r"\.(py|json|jsonl|ya?ml|csv|md|html)$")
 
 
-def blocks(page, language, step=None):
-    """The code blocks of a page, or of one of its numbered steps."""
-    text = PAGES[page].read_text()
-    text = text.split("\n## ")[step] if step else text
+def blocks(page, language, wanted=lambda heading: True):
+    """The code blocks of a page, or of the sections whose headings are wanted."""
+    sections = PAGES[page].read_text().split("\n## ")
+    text = "\n".join(each for each in sections if wanted(each.partition("\n")[0]))
     return [body for kind, body in FENCE.findall(text) if kind == language]
 
 
@@ -82,9 +82,10 @@ def flags_of(command):
     return {flag for option in command.params for flag in option.opts if flag.startswith("--")}
 
 
-def commands(page):
+def commands(page, apart_from=()):
     """The arguments of each `trackeval` in the page's shell blocks, also under a launcher."""
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    script = "".join(blocks(page, "sh", lambda heading: heading not in apart_from))
+    lines = script.replace("\\\n", " ").splitlines()
     split = (shlex.split(line, comments=True) for line in lines)
     return [words[words.index("trackeval") + 1 :] for words in split if "trackeval" in words[:-1]]
 
@@ -106,7 +107,7 @@ def test_every_pipeline_key_is_in_a_table():
 
 def test_every_policy_key_is_documented():
     assert named("gates.md", "Key of a check") == set(Check.model_fields)
-    example = blocks("gates.md", "yaml")[0]
+    example = blocks("gates.md", "yaml", lambda heading: heading == "Policies")[0]
     others = [key for key in keys_of(Policy) if not key.startswith("checks.")]
     assert all(f"{key.rpartition('.')[2]}:" in example for key in others)
 
@@ -169,12 +170,10 @@ def test_a_pages_commands_parse_and_its_examples_are_valid(page, monkeypatch):
             read_pipeline("example.yaml", checkpoint="a", data=None if "sets" in sections else "b")
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda p: p.name)
 def test_a_pages_links_lead_somewhere(page):
-    for target, anchor in re.findall(
-        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()
-    ):
-        path = PAGES[page].parent / (target or page)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
@@ -183,7 +182,10 @@ def test_a_pages_links_lead_somewhere(page):
 
 # The pages whose commands are run, in this order and in one folder. The others are only parsed.
 RUN = ["README.md", "registries.md", "gates.md", "trackers.md", "text.md"]
-RUN += ["actions.md", "migrating.md", "sweeps.md"]
+RUN += ["actions.md", "migrating.md", "suites.md"]
+# Their sections that need a GPU, several trainings, or models and data of other kinds.
+ONLY_PARSED = ["Writing a policy", "Is a recipe better?", "Entities", "Reranking"]
+ONLY_PARSED += ["Self-hosted GPU runners and a private MLflow"]
 
 
 @pytest.fixture
@@ -223,8 +225,8 @@ def stand_ins(project, sqlite_uri, monkeypatch):
 @pytest.mark.slow
 def test_the_documented_commands_run(stand_ins):
     for page in RUN:
-        assert commands(page), page
-        for words in commands(page):
+        assert commands(page, ONLY_PARSED), page
+        for words in commands(page, ONLY_PARSED):
             untracked = ["track=none"] * (
                 words[0] in ("run", "sweep")
             )  # A tracker's client costs seconds.
@@ -271,7 +273,8 @@ tokenizer.save_pretrained("tiny")
 def ask_the_served_model(step):
     """Start the server of a step of the tutorial, and return the reply to its request."""
     port = str(free_port())
-    serve, ask = (each.replace("5001", port) for each in blocks("tutorial.md", "sh", step)[-2:])
+    scripts = blocks("tutorial.md", "sh", lambda heading: heading.startswith(f"{step}. "))
+    serve, ask = (each.replace("5001", port) for each in scripts[-2:])
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with serving(["bash", "-c", serve], Path.cwd(), f"http://127.0.0.1:{port}/ping", PATH=path):
         return json.loads(subprocess.check_output(["bash", "-c", ask]))
