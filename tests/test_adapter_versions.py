@@ -65,6 +65,34 @@ def test_a_local_base_is_stored_once_for_all_its_adapters(backend, monkeypatch):
         served(folder, request)
 
 
+@only("wandb")
+def test_wandb_is_sent_a_base_once_and_each_version_is_whole(backend):
+    save("base")
+    for seed in range(2):
+        expected = own_answer(adapt("base", f"adapter{seed}", seed), TEXT)
+        run = evaluate(prompts(), "load.base=base", checkpoint=f"adapter{seed}")
+        cli("register", run.path, "--model", backend.model)
+
+    sent = ("base/model", "adapter0/adapter_model", "adapter1/adapter_model")
+    contents = [Path(f"{name}.safetensors").read_bytes() for name in sent]
+    assert list(map(backend.server.received.count, contents)) == [1, 1, 1]
+    shutil.rmtree("base")
+    (answer,) = trackeval.load(backend.version(1)).predict([{"prompt": TEXT}])
+    assert answer["text"].strip() == expected
+
+
+def test_a_bases_weights_are_linked_and_its_files_stay_as_they_are():
+    save("base")
+    adapt("base", "adapter", 0)
+    for folder in ("base", "adapter"):
+        Path(folder, "training_args.bin").write_text(folder)
+    run = evaluate(prompts(2), "load.base=base", checkpoint="adapter")
+
+    joined = Path(json.loads((run.path / "run.json").read_text())["model"]["path"])
+    assert (joined / "model.safetensors").samefile("base/model.safetensors")
+    assert Path("base/training_args.bin").read_text() == "base"
+
+
 @only("mlflow-sqlite")
 def test_a_version_holds_its_base_if_the_pipeline_says_so(backend):
     save("base")

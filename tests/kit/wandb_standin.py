@@ -1,7 +1,8 @@
 """A loopback stand-in for the W&B service, for the real client to talk to.
 
 It proves how the client behaves, not the service. It assumes that linking an artifact twice makes
-one version, and that adding an alias takes it from its holder.
+one version, that adding an alias takes it from its holder, and that it asks for no file which the
+artifact's previous version has under the same name and digest.
 """
 
 import base64
@@ -279,7 +280,7 @@ class WandbStandIn(Listener):
             "tags": [],
         }
         self.artifacts[id] = (
-            input | fixed | {"id": id, "source": source, "state": "PENDING", "names": []}
+            input | fixed | {"id": id, "source": source, "state": "PENDING", "names": {}}
         )
         return {"artifact": self._artifact(id)}
 
@@ -291,8 +292,12 @@ class WandbStandIn(Listener):
         nodes = []
         for file in input["artifactFiles"]:
             id, name = file["artifactID"], file["name"]
-            self.artifacts[id]["names"].append(name)
+            self.artifacts[id]["names"][name] = file["md5"]
             address = f"{self._base}/store/{id}/{name}"
+            for previous in self.collections[self.artifacts[id]["source"]]["members"][-1:]:
+                if self.artifacts[previous]["names"].get(name) == file["md5"]:
+                    self.files[f"/store/{id}/{name}"] = self.files[f"/store/{previous}/{name}"]
+                    address = None
             nodes.append({"uploadUrl": address, "uploadHeaders": [], "artifact": {"id": id}})
         return {"files": _page(nodes)}
 

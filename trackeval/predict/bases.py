@@ -38,7 +38,7 @@ def add_base(folder: Path, base: BaseWeights, weights: Path) -> None:
     for name in base.files:
         if not (source := inside(weights, name)).is_file():
             raise TrackevalError(f"{weights}: lacks {name} of the adapter's base, {base.source}.")
-        _link(source, inside(folder, name))
+        link_file(source, inside(folder, name))
     for name in SET_ASIDE:
         (folder / ASIDE / name).replace(folder / name)
     shutil.rmtree(folder / ASIDE)
@@ -46,11 +46,11 @@ def add_base(folder: Path, base: BaseWeights, weights: Path) -> None:
 
 def copy_with_base(version: Path, folder: Path, base: BaseWeights, weights: Path) -> None:
     """Copy the version and add its base there, since the original may be the registry's own."""
-    shutil.copytree(version, folder, copy_function=_link, dirs_exist_ok=True)
+    shutil.copytree(version, folder, copy_function=link_file, dirs_exist_ok=True)
     add_base(folder, base, weights)
 
 
-def _link(source: str | Path, place: str | Path) -> None:
+def link_file(source: str | Path, place: str | Path) -> None:
     """Link a file, by a hard link if possible, so that large weights are never copied."""
     try:
         Path(place).hardlink_to(Path(source).resolve())

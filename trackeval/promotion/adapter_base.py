@@ -28,8 +28,11 @@ def store_base(registry: Registry, run: StoredRun, files: ModelFiles) -> BaseWei
     """Keep the base's weights outside the version and say where, or return None to pack them."""
     card, stated = files.card, run.manifest.pipeline.get("load", {}).get("upload_base")
     generates = run.task in TASKS and TASKS[run.task].generates
-    bases = registry.beside(f"{registry.model.name}-base")
-    if not card.base or not bases or (not generates if stated is None else stated):
+    uploads_base = not generates if stated is None else stated
+    if not card.base or uploads_base:
+        return None
+    if (bases := registry.beside(f"{registry.model.name}-base")) is None:
+        log.warning(f"The version holds its base too, since {registry.store} needs all its files.")
         return None
     names = [name for name in card.files if _WEIGHTS.fullmatch(name) and name not in ADAPTER_FILES]
     source = card.base if _ON_HUB.fullmatch(card.base) else _registered(bases, run, files, names)

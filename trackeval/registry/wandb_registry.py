@@ -68,6 +68,7 @@ class WandbRegistry:
     def create(self, folder: Path, contents: Contents, run: StoredRun) -> Version:
         name = self.model.name.rpartition("/")[2]
         metadata = {_KEY: {"format": FORMAT, "entries": {CONTENTS: stored_form(contents)}}}
+        # Under one name, W&B is not sent a file that it already has, such as an adapter's base.
         artifact = wandb.Artifact(f"{name}-checkpoint", "model", metadata=metadata)
         artifact.add_dir(str(folder), skip_cache=True, policy="immutable")
         with self._uploading(run) as remote:

@@ -12,7 +12,7 @@ from trackeval.loading.formats.folders import TEMPLATES
 from trackeval.loading.formats.markers import WEIGHT_FILES, has_weights_file, tokenizer_files
 from trackeval.loading.formats.mlflow_flavors import as_hugging_face_folder
 from trackeval.loading.sources import hub
-from trackeval.predict.bases import ASIDE, copy_with_base, fetch_base
+from trackeval.predict.bases import ASIDE, copy_with_base, fetch_base, link_file
 from trackeval.predict.building.names import ADAPTER_CONFIG
 from trackeval.predict.card import CARD, VersionCard
 from trackeval.registry import references
@@ -81,7 +81,7 @@ def _join_towers(query: Located, passage: Located, progress: Progress) -> Locate
 
 
 def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
-    """Put an adapter into a copy of its base's folder, which is then an ordinary checkpoint."""
+    """Join an adapter and its base in one folder, which is then an ordinary checkpoint."""
     own, under = (as_hugging_face_folder(each.path) for each in (adapter, base))
     own = own.parent if own.is_file() else own
     if not (own / ADAPTER_CONFIG).is_file():
@@ -92,7 +92,7 @@ def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
         raise TrackevalError(f"{under}: load.base must be a transformers folder with no adapter.")
 
     def gather(folder: Path) -> None:
-        _copy_model(under, folder)
+        _copy_model(under, folder, linked=(".safetensors", ".bin"))
         if (own / "tokenizer_config.json").is_file():  # The adapter's own replaces the base's.
             templates = [path for pattern in TEMPLATES for path in folder.glob(pattern)]
             for path in (*tokenizer_files(folder), *templates):
@@ -114,8 +114,12 @@ def _with_named_base(version: Located, uris: MlflowUris, progress: Progress) -> 
     return replace(version, path=cached(version.source, None, gather, progress))
 
 
-def _copy_model(source: Path, folder: Path, *others: str) -> None:
+def _copy_model(source: Path, folder: Path, *others: str, linked: tuple[str, ...] = ()) -> None:
+    """Copy a model without the files that match `others`, and link those that end as `linked`."""
+
+    def place(file: str, copy: str) -> None:
+        Path(copy).unlink(missing_ok=True)  # Writing through a link would change the user's file.
+        (link_file if file.endswith(linked) else shutil.copyfile)(file, copy)
+
     ignored = shutil.ignore_patterns(".*", "optimizer*", "checkpoint-*", CARD, *others)
-    shutil.copytree(
-        source, folder, ignore=ignored, copy_function=shutil.copyfile, dirs_exist_ok=True
-    )
+    shutil.copytree(source, folder, ignore=ignored, copy_function=place, dirs_exist_ok=True)
