@@ -11,9 +11,11 @@ import transformers
 from PIL import Image
 
 import trackeval
+from tests.kit import generation
 from tests.kit import transformers as tiny
 from tests.kit.backends import only
 from tests.kit.project import paint, used
+from tests.kit.tasks import EXAMPLES
 from trackeval import TrackevalError
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
@@ -342,3 +344,44 @@ def test_the_stored_arguments_of_mlflows_pipeline(backend):
     assert ours == pytest.approx(list(theirs["score"]), abs=1e-4)
     with pytest.raises(TrackevalError, match="function_to_apply='sigmoid'"):
         classify("other")
+
+
+@pytest.mark.parametrize(
+    ("task", "pipeline"),
+    [
+        ("text-generation", "text-generation"),
+        ("token-classification", "ner"),
+        ("speech-recognition", "automatic-speech-recognition"),
+    ],
+)
+def test_mlflows_flavor_is_scored_as_the_folder_that_it_was_saved_from(task, pipeline):
+    import mlflow
+
+    data = EXAMPLES[task]().data
+    theirs = transformers.pipeline(pipeline, "old", device="cpu")
+    if task == "text-generation":  # The pipeline has put its own defaults there.
+        theirs.model.generation_config = transformers.GenerationConfig.from_pretrained("old")
+    mlflow.transformers.save_model(theirs, "flavor", pip_requirements=[])
+
+    settings = {"task": task, "data": data, "track": "none"}
+    plain, flavor = (trackeval.run(settings, checkpoint=name) for name in ("old", "flavor"))
+    assert flavor.records()["prediction"] == plain.records()["prediction"]
+    assert flavor.doubts == plain.doubts
+
+
+@pytest.mark.parametrize(
+    ("stored", "named"),
+    [
+        ({"model_config": {"max_length": 9}}, "max_length=9"),
+        ({"prompt_template": "q : {prompt}"}, "prompt_template="),
+    ],
+)
+def test_what_mlflow_adds_to_a_generator_is_refused(stored, named):
+    import mlflow
+
+    parts = {"model": tiny.save("model", "GPT2LMHeadModel"), "tokenizer": tiny.tokenizer()}
+    mlflow.transformers.save_model(
+        parts, "flavor", task="text-generation", pip_requirements=[], **stored
+    )
+    with pytest.raises(TrackevalError, match=named):
+        generation.evaluate(["w1"], checkpoint="flavor")

@@ -15,8 +15,14 @@ from trackeval.utils.cache import cached
 from trackeval.utils.files import write_json
 from trackeval.utils.progress import Progress
 
-_TASKS = ("text-classification", "sentiment-analysis", "image-classification", "feature-extraction")
+_HEADS = ("text-classification", "sentiment-analysis", "image-classification", "feature-extraction")
+"""The pipelines whose `max_length` is the tokenizer's, and not that of an answer."""
+_TASKS = (
+    *(*_HEADS, "token-classification", "ner", "automatic-speech-recognition"),
+    *("text-generation", "text2text-generation"),
+)
 _CHANGE_NO_SCORE = {"batch_size", "device", "padding", "return_all_scores", "top_k", "truncation"}
+_CHANGE_NO_SCORE |= {"return_full_text"}
 
 
 def as_hugging_face_folder(path: Path) -> Path:
@@ -25,7 +31,8 @@ def as_hugging_face_folder(path: Path) -> Path:
         return path
     if (whole := path / "model.sentence_transformer").is_dir():
         return whole
-    flavors = _flavors(path / MLMODEL)
+    saved = _read(path / MLMODEL)
+    flavors = saved.get("flavors") or {}
     if "transformers" not in flavors:
         return path
     parts = [*sorted(path.glob("components/*/")), path / "processor", path / "model", path / "peft"]
@@ -35,7 +42,7 @@ def as_hugging_face_folder(path: Path) -> Path:
             f"{path}: was logged with save_pretrained=False, so it only names its model, "
             f"{source!r:.200}. Give that as hf://… in load.checkpoint."
         )
-    length = _max_length(path / MLMODEL, flavors)
+    length = _max_length(path / MLMODEL, flavors, saved.get("metadata") or {})
 
     def gather(folder: Path) -> None:
         for part in filter(Path.is_dir, parts):
@@ -46,19 +53,22 @@ def as_hugging_face_folder(path: Path) -> Path:
     return cached(str(path), None, gather, Progress())
 
 
-def _flavors(file: Path) -> dict[str, Any]:
+def _read(file: Path) -> dict[str, Any]:
     found = parse_value(read_text(file, 1 << 20), ("load", "args"), str(file))  # With types.
-    return dict(found.get("flavors") or {}) if isinstance(found, dict) else {}
+    return found if isinstance(found, dict) else {}
 
 
-def _max_length(file: Path, flavors: dict[str, Any]) -> int | None:
+def _max_length(file: Path, flavors: dict[str, Any], metadata: dict[str, Any]) -> int | None:
     """Return the stored pipeline's `max_length`, and refuse other arguments that matter."""
     stored = dict(flavors.get("python_function", {}).get("config") or {})
     stored = {name: value for name, value in stored.items() if name not in _CHANGE_NO_SCORE}
-    length = stored.pop("max_length", None)
+    task = flavors["transformers"].get("task")
+    length = stored.pop("max_length", None) if task in _HEADS else None
     if stored.get("function_to_apply") == "softmax":
         del stored["function_to_apply"]
-    if (task := flavors["transformers"].get("task")) not in _TASKS:
+    if template := metadata.get("prompt_template"):
+        stored = {"prompt_template": template}
+    if task not in _TASKS:
         stored = {"task": task}
     for name, value in stored.items():
         raise TrackevalError(
