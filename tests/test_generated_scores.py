@@ -143,6 +143,14 @@ def test_empty_answers_are_doubted_and_other_protocols_are_not_compared():
         trackeval.compare(plain.path, extracted.path)
 
 
+@pytest.mark.parametrize("language", ["zh-CN", "Chinese", "zho_Hans"])
+def test_each_way_to_name_a_language_chooses_its_tokenizer(language):
+    wanted, got = "今天的天气非常好", "今天的天气很好"
+    expected = sacrebleu.corpus_bleu([got], [[wanted]], tokenize="zh").score
+    run = scored([(wanted, got)], f"data.language={language}")
+    assert run.metrics["bleu"] == pytest.approx(expected) and expected > 0
+
+
 def test_a_file_of_lines_must_have_one_for_each_reference():
     Path("ref.de").write_text("eins\nzwei\ndrei\n")
     Path("hyp.de").write_text("eins\n\ndrei\n\n")

@@ -266,6 +266,14 @@ def test_words_in_silence_count_and_a_hopeless_or_foreign_set_is_a_doubt():
         trackeval.compare(imported([("a b", "A B")] * 30, out="basic").path, "hopeless")
 
 
+def test_a_languages_name_compares_with_its_code_and_with_no_other():
+    for language in ("en", "English", "german"):
+        imported([("a b", "a c")], f"data.language={language}", out=language)
+    cli("compare", "en", "English")
+    with pytest.raises(trackeval.TrackevalError, match=r"protocols.*'en'.*'de'"):
+        trackeval.compare("en", "german")
+
+
 def test_the_slice_search_finds_that_long_clips_fell():
     Path("own.py").write_text(
         "def load(path):\n"

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from trackeval.config.pipeline import ColumnNames, DataOptions, NonEmpty
+from trackeval.data.languages import Language
 from trackeval.data.normalizers import NormalizerName
 from trackeval.predict.documents import ResolvedSetting, Section
 
@@ -23,7 +24,7 @@ class SpeechOptions(DataOptions):
     audio: NonEmpty | None = None
     columns: ColumnNames = ColumnNames()
     preprocess: AudioPreprocess = AudioPreprocess()
-    language: NonEmpty | None = None
+    language: Language | None = None
     normalize: NormalizerName = "basic"
 
     def protocol(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from trackeval.data.languages import language_code
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.predict.documents import ResolvedSetting
@@ -74,7 +75,7 @@ def _stated(limits: dict[str, Any]) -> dict[str, Any]:
 
 def _language(model: JobModel, stated: str | None) -> list[ResolvedSetting]:
     own = getattr(model.tokenizer(None).inner, "target_lang", None)
-    if stated and own and stated != own:
+    if stated and own and stated != language_code(own):
         raise UsageError(
             f"data.language is {stated}, but the checkpoint is set up for {own}. Save it with that "
             "language's adapter and vocabulary, or remove data.language."

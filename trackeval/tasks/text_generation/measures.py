@@ -22,7 +22,9 @@ _ROUGE_WORD = regex.compile(
     rf"[a-z0-9]+|[{UNSPACED}]|(?:[\p{{L}}--[\p{{Latin}}\p{{Common}}{UNSPACED}]]\p{{M}}*)+",
     regex.V1,
 )
-_BLEU_TOKENS = {"zh": "zh"} | dict.fromkeys(("ja", "th", "lo", "km", "my"), "char")
+_BLEU_TOKENS = dict.fromkeys(("zh", "zho", "cmn", "yue"), "zh")
+_BLEU_TOKENS |= dict.fromkeys(("ja", "th", "lo", "km", "my"), "char")
+_BLEU_TOKENS |= dict.fromkeys(("jpn", "tha", "lao", "khm", "mya"), "char")
 _LONG_ANSWER = 8  # Words. Hardly any answer so long equals its reference.
 _SEEN = 2000
 

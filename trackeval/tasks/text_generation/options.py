@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
 from trackeval.config.pipeline import ColumnNames, DataOptions, NonEmpty, listed
+from trackeval.data.languages import Language
 from trackeval.data.normalizers import NormalizerName
 from trackeval.predict.documents import Section
 
@@ -39,5 +40,5 @@ class GenerationOptions(DataOptions):
     max_new_tokens: PositiveInt | None = None
     stop: _Texts = []
     extract: Annotated[NonEmpty, AfterValidator(_pattern)] | None = None
-    language: NonEmpty | None = None
+    language: Language | None = None
     normalize: NormalizerName = "none"
