@@ -107,3 +107,20 @@ def test_an_accent_is_one_class_however_it_is_encoded_and_case_is_pointed_out():
     Path("p.csv").write_text("id,label,prediction\n" + rows)
     result = cli("import", "p.csv")
     assert "3 of 4 correct" in result.stdout and "count as two classes" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "task"),
+    [
+        ("id,reference,prediction\n1,a b,a c\n", "text-generation or task=speech-recognition"),
+        ("audio,text,prediction\na.wav,a b,a c\n", "speech-recognition"),
+        ("id,label,prediction\n1,2,1.7\n2,3,3.25\n", "regression"),
+        ('{"id": 1, "labels": ["a", "b"], "prediction": ["a"]}', "multi-label"),
+        ('{"tokens": ["Oslo"], "labels": ["B-X"], "prediction": ["O"]}', "token-classification"),
+        ('[{"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1]}]', "object-detection"),
+        ("id,score\n1,0.5\n", "scores"),
+    ],
+)
+def test_a_forgotten_task_is_suggested(content, task):
+    Path("predictions").write_text(content)
+    assert f"add task={task}." in " ".join(cli("import", "predictions", code=1).stderr.split())

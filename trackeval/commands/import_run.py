@@ -73,5 +73,8 @@ def _read_settings(path: Path, qrels: Path | None, overrides: Sequence[str]) -> 
     keys += [f"data.{key}" for key in find_task(settings.task).import_keys]
     for name in (text.partition("=")[0] for text in overrides if text != "track=none"):
         if name not in keys and name.rpartition(".")[0] not in keys:
-            raise UsageError(f"For this task, `import` takes only {listing(keys, 9)}, not {name}.")
+            raise UsageError(
+                f"For task={settings.task}, `import` takes only {listing(keys, 11)}, not {name}. "
+                "Remove it, or name another task."
+            )
     return settings

@@ -116,14 +116,18 @@ class DataTable:
         """Each cell as a list, if it is one or is written as JSON, Python or NumPy write one."""
         return [*self.lists.get(header, ())] or list(map(parse_list, self.columns[header]))
 
+    def first_nested(self, header: str) -> int | None:
+        """Return the first row with a list or a mapping, if the column holds such values."""
+        if self.nested is not None:
+            return self.nested.get(header)
+        cells = self.columns[header]
+        if all(_is_written_value(cell) for cell in cells if cell.strip()):
+            return next((row for row, cell in enumerate(cells) if cell.strip()), None)
+        return None
+
     def require_plain(self, header: str, role: str) -> None:
         """Refuse a column of lists or mappings, whose JSON would be taken for a text or a name."""
-        row = (self.nested or {}).get(header)
-        if self.nested is None:
-            cells = self.columns[header]
-            if all(_is_written_value(cell) for cell in cells if cell.strip()):
-                row = next((row for row, cell in enumerate(cells) if cell.strip()), None)
-        if row is not None:
+        if (row := self.first_nested(header)) is not None:
             raise TrackevalError(
                 f"{self.where(row)}: {header} is a list or a mapping "
                 f"({self.columns[header][row]:.60}), and not one {role}. Check `task` and "

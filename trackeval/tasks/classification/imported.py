@@ -19,17 +19,28 @@ from trackeval.utils.files import natural_key
 from trackeval.utils.progress import log
 
 _RANGES = {"loss": (0, math.inf), "confidence": (0, 1), "rank": (1, math.inf)}
+_ROLES = {"id": IDS, "label": (*LABEL_HEADERS, "y_true"), "prediction": PREDICTIONS}
+_OTHER_TASKS = {
+    "task=keypoints": ("keypoints",),
+    "task=instance-segmentation": ("segmentation",),
+    "task=object-detection": ("bbox",),
+    "task=token-classification": ("tokens", "ner_tags"),
+    "task=speech-recognition": ("audio", "audio_filepath", "transcript", "transcription"),
+    "task=scores": ("doc_id",),
+    "task=text-generation or task=speech-recognition": ("reference", "references", "completion"),
+}
+"""The columns that tell another task's predictions, the most telling first."""
 
 
 def read_predictions(path: Path) -> Imported:
-    roles = {
-        "id": IDS,
-        "label": (*LABEL_HEADERS, "y_true"),
-        "prediction": PREDICTIONS,
-    }
-    table = read_table(path, [name for names in roles.values() for name in names])
+    table = read_table(path, [name for names in _ROLES.values() for name in names])
+    if other := _other_task(table):
+        raise TrackevalError(
+            f"{path}: has {listing(table.columns, 12)}, and not one label and one predicted class "
+            f"for each id. If it is of another task, add {other}."
+        )
     remedy = "Write the header id,label,prediction; for a TREC run, give --qrels."
-    headers = {role: table.require(role, names, remedy) for role, names in roles.items()}
+    headers = {role: table.require(role, names, remedy) for role, names in _ROLES.items()}
     ids = table.unique(headers["id"])
     for role in ("label", "prediction"):
         table.require_plain(headers[role], role)
@@ -72,6 +83,19 @@ def read_predictions(path: Path) -> Imported:
     return Imported(pa.table(columns), "classification", {"classes": classes}, settings=settings)
 
 
+def _other_task(table: DataTable) -> str | None:
+    """Name the task that a table seems to be of, if it is plainly no classifier's."""
+    label, prediction = (table.find(_ROLES[role]) for role in ("label", "prediction"))
+    has_lists = prediction and table.first_nested(prediction) is not None
+    if label and prediction and not has_lists:
+        return None
+    if told := next((task for task, names in _OTHER_TASKS.items() if table.find(names)), None):
+        return told
+    if label and has_lists:
+        return "task=multi-label"
+    return "task=scores" if not prediction and table.find(["score", "correct"]) else None
+
+
 def _check_confidence(table: DataTable, header: str, values: Floats, classes: int) -> None:
     """Refuse a confidence below an equal share, which the most probable class cannot have."""
     if classes > 1 and len(rows := np.flatnonzero(values < 1 / classes - 0.005)):
@@ -94,10 +118,12 @@ def _check_score(table: DataTable, scores: Floats, predictions: Any, classes: li
 
 def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
     """List the classes, and refuse two spellings of one, which would be scored as mistakes."""
+    are_fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", n) for n in predictions - labels)
+    hint = " If they are quantities, add task=regression." if are_fractions else ""
     if len(labels) > 1 and not labels & predictions:
         raise TrackevalError(
             f"{path}: no prediction ({listing(sorted(predictions))}) is spelled like any label "
-            f"({listing(sorted(labels))}). Write both columns with the same names."
+            f"({listing(sorted(labels))}). Write both columns with the same names.{hint}"
         )
     known = {_folded(name): name for name in labels}
     if twins := sorted(name for name in labels if known[_folded(name)] != name):
@@ -110,7 +136,7 @@ def _classes(path: Path, labels: set[str], predictions: set[str]) -> list[str]:
             )
     if unknown := sorted(predictions - labels):
         log.warning(
-            f"{path}: no label is {listing(map(repr, unknown))}; such predictions are wrong."
+            f"{path}: no label is {listing(map(repr, unknown))}; such predictions are wrong.{hint}"
         )
     if unlabelled := sorted((labels - predictions) & {"-100"}):
         raise TrackevalError(
