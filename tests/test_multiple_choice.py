@@ -10,7 +10,7 @@ import torch
 
 import trackeval
 from tests.kit import transformers as tiny
-from tests.kit.project import cli
+from tests.kit.project import cli, cli_json, write_policy
 
 RUN = ("run", "task=multiple-choice", "track=none", "--checkpoint", "model", "--data", "quiz.jsonl")
 HEADS = {"num_key_value_heads": 2}
@@ -188,6 +188,28 @@ def test_a_served_model_chooses_and_refuses_a_request_without_choices(model):
     ):
         with pytest.raises(trackeval.TrackevalError, match=r"Input 1.*choices"):
             served.predict([ROWS[0], request])
+
+
+def test_a_sweep_finds_the_best_and_a_worse_model_is_stopped_early():
+    best = tiny.save("steps/checkpoint-2", "LlamaForCausalLM", **HEADS)
+    tiny.save("steps/checkpoint-1", "LlamaForCausalLM", seed=1, **HEADS)
+    questions = [[a, b] for a in range(6, 26) for b in range(6, 26)]
+    answers = best(torch.tensor(questions)).logits[:, -1, 6:10].argmax(1).tolist()
+    rows = [
+        {"question": f"w{a - 6} w{b - 6}", "choices": ["w0", "w1", "w2", "w3"], "answer": answer}
+        for (a, b), answer in zip(questions, answers, strict=True)
+    ]
+    pipeline = {"task": "multiple-choice", "track": "none"}
+    pipeline["data"] = {"source": write(rows), "preprocess": {"bos": False}}
+    Path("p.yaml").write_text(json.dumps(pipeline | {"load": {"checkpoint": "steps/checkpoint-2"}}))
+
+    board = cli_json("sweep", "p.yaml", "steps")["leaderboard"]
+    gate = ("--policy", write_policy({"metric": "accuracy", "max_regression": 0.05}))
+    gate += ("--baseline", trackeval.run("p.yaml").path, "--stop-early", "--out", "new")
+    cli("run", "p.yaml", "--checkpoint", "steps/checkpoint-1", *gate, code=3)
+
+    assert [(each["step"], each["value"] == 1) for each in board] == [(2, True), (1, False)]
+    assert len(trackeval.open_run("new").records()) < len(rows)
 
 
 def test_the_users_own_function_scores_the_choices_and_guessing_is_doubted():

@@ -32,6 +32,7 @@ def test_the_notebooks_run_from_top_to_bottom_and_show_what_they_say(monkeypatch
     assert ">FAIL</b>" in suite and "shifted" in suite
     assert ">FAIL</b>" in detector and "map_50" in detector and "data:image/jpeg" in detector
     assert ">PASS</b>" in answers and "exact_match" in answers and "user: " in answers
+    assert ">FAIL</b>" in answers and "accuracy_norm" in answers
 
 
 def test_results_show_their_numbers_and_keep_names_as_text():
