@@ -354,18 +354,18 @@ def test_the_stored_arguments_of_mlflows_pipeline(backend):
         ("speech-recognition", "automatic-speech-recognition"),
     ],
 )
-def test_mlflows_flavor_is_scored_as_the_folder_that_it_was_saved_from(task, pipeline):
+def test_mlflows_flavor_is_scored_as_the_folder_that_it_was_saved_from(task, pipeline, monkeypatch):
     import mlflow
 
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # MLflow seeks a card.
     data = EXAMPLES[task]().data
     theirs = transformers.pipeline(pipeline, "old", device="cpu")
-    if task == "text-generation":  # The pipeline has put its own defaults there.
-        theirs.model.generation_config = transformers.GenerationConfig.from_pretrained("old")
     mlflow.transformers.save_model(theirs, "flavor", pip_requirements=[])
 
     settings = {"task": task, "data": data, "track": "none"}
     plain, flavor = (trackeval.run(settings, checkpoint=name) for name in ("old", "flavor"))
-    assert flavor.records()["prediction"] == plain.records()["prediction"]
+    said = "tags" if pipeline == "ner" else "prediction"
+    assert flavor.records()[said] == plain.records()[said]
     assert flavor.doubts == plain.doubts
 
 
