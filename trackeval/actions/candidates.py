@@ -26,6 +26,8 @@ from trackeval.utils.progress import log
 
 @dataclass(frozen=True)
 class Candidate:
+    """A checkpoint that the job is to evaluate."""
+
     name: str
     source: str
     version: Reference | None = None

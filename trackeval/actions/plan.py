@@ -57,7 +57,7 @@ def plan() -> int:
 
 
 def end_if_idle() -> bool:
-    """If there is nothing to evaluate, write the outputs that say so and return True.
+    """End a job that has nothing to evaluate, with outputs that say so. Return whether it did.
 
     This comes before any login is needed, since a fork's unrelated pull request has none.
     """

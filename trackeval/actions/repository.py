@@ -15,7 +15,7 @@ from trackeval.utils.git import ask_git
 
 
 def proposed_base() -> str | None:
-    """The commit that a pull request, or a merge queue's group, is to be merged into."""
+    """Return the commit that a pull request, or a merge queue's group, is to be merged into."""
     event = github_event()
     if request := event.get("pull_request"):
         return _base_of(request)

@@ -162,7 +162,7 @@ class Attempt:
 def _other_task(version: Version, task: str) -> str | None:
     """Return the task that the version is served for, if that has another predictor than `task`."""
     contents = version.contents
-    if not contents or not contents.card or contents.not_loadable or task not in TASKS:
+    if not contents or not version.was_packed_to_load or task not in TASKS:
         return None
     own = (each for each in version.results if each.model.recipe_digest == contents.recipe_digest)
     served = next((each.task for each in own if each.verified and each.task in TASKS), task)

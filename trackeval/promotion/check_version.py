@@ -20,6 +20,7 @@ from trackeval.utils.progress import Progress
 def check_version(
     registry: Registry, version: Version, run: StoredRun, *, allow_code: bool
 ) -> LoadCheck:
+    """Download the version, see that its files are unchanged, and load and try it if it can be."""
     if why := why_not_loadable(registry, version):
         return LoadCheck(result="not_loadable", reason=why)
     if not run.manifest.model.digest:

@@ -40,6 +40,7 @@ class LoadCheck(JsonModel):
 
 
 def check_in_new_process(folder: Path, run: StoredRun, *, allow_code: bool) -> LoadCheck:
+    """Load the version in `folder` and try it on the run's samples. A crash is a failure."""
     ours = str(Path(__file__).parents[2])
     search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), ours]))
     with tempfile.TemporaryDirectory() as scratch:

@@ -59,7 +59,7 @@ def carries_known_code(folder: Path, predictor_path: str) -> bool:
 
 
 def example_request(interface: Interface) -> Any:
-    """The input example as an MLflow model takes it: a data frame, an array or named arrays."""
+    """Return the input example as MLflow takes it: a data frame, an array or named arrays."""
     row = example_input(interface)
     if not interface.tensors:
         return pd.DataFrame([row])

@@ -30,11 +30,11 @@ def existing_version(registry: Registry, sources: ModelSources) -> Version | Non
     """
     matches = (version for version, why in _compared(registry, sources) if why is None)
     first = next(matches, None)
-    if first is None or _was_made_loadable(first):
+    if first is None or first.was_packed_to_load:
         return first
     if not first.contents and was_evaluated(first, sources.run):
         return first
-    return next(filter(_was_made_loadable, matches), first)
+    return next((each for each in matches if each.was_packed_to_load), first)
 
 
 def version_lacking_files(registry: Registry, sources: ModelSources) -> Version | None:
@@ -61,10 +61,6 @@ def check_same_model(registry: Registry, version: Version, sources: ModelSources
             "the results are not its own. Evaluate the version itself, or register a new one: "
             f"{registry.model}."
         )
-
-
-def _was_made_loadable(version: Version) -> bool:
-    return bool(version.contents and version.contents.card and not version.contents.not_loadable)
 
 
 def _compared(registry: Registry, sources: ModelSources) -> Iterator[tuple[Version, str | None]]:

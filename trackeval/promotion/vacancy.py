@@ -31,7 +31,7 @@ def check_vacancy(registry: Registry, history: History, policy: Policy, *, allow
 
 
 def vacancy_note(registry: Registry, history: History) -> str | None:
-    """If there is nothing to compare with, say what the registry does hold."""
+    """Say what the registry does hold, if there is nothing to compare with."""
     if history.incumbent:
         return None
     versions = list(history.versions.values())

@@ -52,6 +52,11 @@ class Version:
         return next(iter(self._read(CONTENTS, Contents)), None)
 
     @property
+    def was_packed_to_load(self) -> bool:
+        """Whether trackeval made the version, with all that is needed to load it."""
+        return bool(self.contents and self.contents.card and not self.contents.not_loadable)
+
+    @property
     def weights(self) -> str | None:
         """The digest of the version's weights, if trackeval has ever seen them."""
         known = [self.contents] if self.contents else [result.model for result in self.results]
@@ -163,4 +168,4 @@ class Registry(Protocol):
         """Return the number that `note_holder` recorded, even if that version was deleted."""
 
     def model_names(self) -> list[str]:
-        """The registered models, named as `model` is."""
+        """List the store's registered models, named as `model` is."""

@@ -77,6 +77,7 @@ def only_warning(consequence: str, store: str) -> Iterator[None]:
 
 
 def explain(error: Exception, store: str) -> str:
+    """Word a client's error as its likely cause and a remedy, without credentials."""
     if isinstance(error, OSError) and error.errno and error.filename:
         path, cache = Path(error.filename).absolute(), cache_root()
         if path.is_relative_to(cache) or cache.is_relative_to(path):

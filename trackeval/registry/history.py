@@ -70,6 +70,7 @@ class History:
 
 
 def read_history(registry: Registry, alias: Reference) -> History:
+    """Read an alias's holder and past, even while another command is moving it."""
     holder = registry.find(alias)
     while True:  # Until the holder and the entries are of one moment.
         number = holder.number if holder else None

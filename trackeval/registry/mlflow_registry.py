@@ -49,6 +49,8 @@ class MlflowRegistry:
         self.model, self.store = model, without_credentials(uri)
         self.uri, self.run_store, self._name = uri, run_store, model.name
         self._stores = list(dict.fromkeys([run_store, tracking_uri]))
+        # Databricks copies a version's files, takes only MLflow models, and serves that copy alone.
+        self._keeps_copy = is_databricks(uri) or is_unity_catalog(uri)
         self._client = connect(run_store, uri)
         self._tags = Tags(self._client, model)
         if is_unity_catalog(uri):
@@ -92,7 +94,7 @@ class MlflowRegistry:
         return native and self._version(native, aliases)
 
     def beside(self, name: str) -> "MlflowRegistry | None":
-        if is_unity_catalog(self.uri) or is_databricks(self.uri):  # They serve a copy, by itself.
+        if self._keeps_copy:
             return None
         return MlflowRegistry(Reference("mlflow", name), self.uri, self.run_store, self._stores[-1])
 
@@ -140,7 +142,7 @@ class MlflowRegistry:
             mlflow_artifacts.download(source, uri, folder, self.uri)
 
     def has_mlmodel(self, version: Version) -> bool | None:
-        if self.uri.startswith("databricks"):  # It takes nothing else.
+        if self._keeps_copy:
             return True
         with process_wide(self.run_store):
             names = unless_absent(mlflow_artifacts.names_in, *self._files_of(version))
@@ -148,7 +150,7 @@ class MlflowRegistry:
 
     def why_out_of_reach(self, version: Version) -> str | None:
         source, run_id = self._source(version), version.native.run_id
-        if self.uri.startswith("databricks"):  # It keeps a copy of its own.
+        if self._keeps_copy:
             return None
         if not source.startswith(("models:", "runs:")):
             source = f"runs:/{run_id}" if run_id and mlflow_artifacts.is_local(source) else source
@@ -251,7 +253,7 @@ class MlflowRegistry:
 
     def _files_of(self, version: Version) -> tuple[str, str]:
         """Return an address for MLflow's client, and the tracking store that it belongs to."""
-        if self.uri.startswith("databricks"):  # It keeps a copy of its own.
+        if self._keeps_copy:
             return str(version.reference), self.run_store
         source = self._source(version)
         if found := mlflow_artifacts.locate(source, version.native.run_id, self._stores):

@@ -60,7 +60,7 @@ class WandbRegistry:
         return None if artifact is None else self._version(artifact)
 
     def beside(self, name: str) -> None:
-        """Return None: a version in W&B is no MLflow model, so it cannot fetch a base."""
+        """Open no other model, since a version in W&B holds all its files."""
 
     def lacks_run(self, run: StoredRun) -> bool:
         return False

@@ -14,6 +14,7 @@ from trackeval.predict.served import Served
 from trackeval.recipes.job_model import JobModel
 from trackeval.runs.manifest import Manifest
 from trackeval.tasks import task_that_serves
+from trackeval.tasks.reproduction import is_close
 from trackeval.tasks.servable import interface_of
 
 TOLERANCE = 2e-3
@@ -63,18 +64,18 @@ def differences(
     now: Mapping[str, Any], then: Mapping[str, Any], tolerance: float = TOLERANCE
 ) -> Iterator[str]:
     for name, expected in then.items():
-        if name not in now or not _is_close(now[name], expected, tolerance):
+        if name not in now or not _agrees(now[name], expected, tolerance):
             yield (
                 f"for its input example, {name} is {now.get(name)!s:.80}, but the run has "
                 f"{expected!s:.80}"
             )
 
 
-def _is_close(now: Any, then: Any, tolerance: float) -> bool:
+def _agrees(now: Any, then: Any, tolerance: float) -> bool:
     """Whether two answers agree. Lists may differ in half their places, since ties can swap."""
     if isinstance(then, str):
         return bool(now == then)
     if not isinstance(then, list):
-        return bool(abs(now - then) <= tolerance * max(1, abs(then)))
-    agreeing = sum(_is_close(*pair, tolerance) for pair in zip(now, then, strict=False))
+        return is_close(now, then, tolerance)
+    agreeing = sum(_agrees(*pair, tolerance) for pair in zip(now, then, strict=False))
     return 2 * agreeing >= max(len(now), len(then))

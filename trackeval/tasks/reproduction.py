@@ -25,6 +25,17 @@ class Reproduction:
     samples: int = 0
     differences: list[str] = field(default_factory=list)
 
+    def compare(self, what: str, now: float, then: float, tolerance: float) -> None:
+        """Count one sample, and note it if its number is not what the run has."""
+        self.samples += 1
+        if not is_close(now, then, tolerance):
+            self.differences.append(f"{what} is {now:.4f}, but should be {then:.4f}")
+
+
+def is_close(now: Any, then: Any, tolerance: float) -> bool:
+    """Whether numbers or arrays agree. Above 1, the tolerance is relative. NaN never agrees."""
+    return bool(np.all(abs(now - then) <= tolerance * np.maximum(1, abs(then))))
+
 
 def reproduce_number(
     run: StoredRun, what: str, both: Callable[[Row, Row], tuple[float, float]], tolerance: float
@@ -35,12 +46,7 @@ def reproduce_number(
     """
     found = Reproduction()
     for record, row in samples_at_hand(run):
-        now, then = both(record, row)
-        found.samples += 1
-        if not abs(now - then) <= tolerance * max(1, abs(then)):
-            found.differences.append(
-                f"for sample {record['id']}, {what} is {now:.4f}, but should be {then:.4f}"
-            )
+        found.compare(f"for sample {record['id']}, {what}", *both(record, row), tolerance)
     return found
 
 
@@ -49,13 +55,18 @@ def samples_at_hand(run: StoredRun, by: str | None = None) -> Iterator[tuple[Row
     return islice(_at_hand(run, by), SAMPLES)
 
 
-def _at_hand(run: StoredRun, by: str | None) -> Iterator[tuple[Row, Row]]:
+def records_to_try(run: StoredRun, by: str | None = None) -> list[Row]:
+    """Return a few records from across the run, and then more in case those cannot be used."""
     records = run.records()
     order = np.argsort(records[by].to_numpy(), kind="stable") if by else np.arange(len(records))
     spread = np.linspace(0, len(order) - 1, SAMPLES).astype(int)
     chosen = list(dict.fromkeys(order[spread].tolist() + order[:100].tolist()))
+    return list(records.take(chosen).to_pylist())
+
+
+def _at_hand(run: StoredRun, by: str | None) -> Iterator[tuple[Row, Row]]:
     root = expand_known(run.manifest.data.root or "")
-    for record in records.take(chosen).to_pylist():
+    for record in records_to_try(run, by):
         if root and "image" in record:
             if content := as_evaluated(Path(root, record["image"]), record["hash"]):
                 yield record, {"image": content}

@@ -53,6 +53,8 @@ def labels_for(manifest: Manifest, *, fill_in: bool = False) -> Labels:
 
 
 class _UploaderProcess:
+    """The parent's end of one uploader: it sends orders, and collects the answers."""
+
     def __init__(self, destination: Destination, timeout: float) -> None:
         self.destination, self.delivered = destination, 0
         inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_RUN}

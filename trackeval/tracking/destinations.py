@@ -38,7 +38,7 @@ class Destination:
 
 
 def destinations(track: Track, name: str, references: Mapping[Key, str]) -> list[Destination]:
-    """`name` is the pipeline's: the experiment or project where nothing else names one."""
+    """List where a run goes. The pipeline's `name` is the default experiment and project."""
     found = {
         "mlflow": track.mlflow and _mlflow(track.mlflow, name, track.tags),
         "wandb": track.wandb and _wandb(track.wandb, name),
@@ -74,7 +74,7 @@ def remembered(state: SyncState) -> Destination:
 
 
 def states_in_store(folder: Path, uri: str) -> list[SyncState]:
-    """A run's destinations within one MLflow store, the latest last."""
+    """Return a run's destinations within one MLflow store, the latest last."""
     return [
         state
         for state in read_sync_states(folder)

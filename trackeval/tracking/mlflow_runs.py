@@ -18,14 +18,19 @@ def find_run(client: Any, experiment: str, our_id: str) -> str | None:
     return str(found[0].info.run_id) if found else None
 
 
+def create_run(client: Any, experiment: str, run: StoredRun, labels: Labels, our_id: str) -> str:
+    """Create a run that starts when ours did, and that `find_run` finds by `our_id`."""
+    tags = labels.tags | {"trackeval.id": our_id, "mlflow.source.name": "trackeval"}
+    started = int(datetime.fromisoformat(run.manifest.created).timestamp() * 1000)
+    return str(client.create_run(experiment, started, tags, labels.run_name).info.run_id)
+
+
 def open_parent(client: Any, experiment: str, run: StoredRun, labels: Labels) -> str | None:
     if (place := run.manifest.suite) is None:
         return None
     if found := find_run(client, experiment, place.id):
         return found
-    tags = labels.tags | {"trackeval.id": place.id, "mlflow.source.name": "trackeval"}
-    started = int(datetime.fromisoformat(run.manifest.created).timestamp() * 1000)
-    return str(client.create_run(experiment, started, tags, labels.run_name).info.run_id)
+    return create_run(client, experiment, run, labels, place.id)
 
 
 def update_parent(client: Any, parent: str, run: StoredRun, ended: int) -> None:

@@ -83,6 +83,7 @@ def unless_absent(get: Callable[..., Any], *identifier: str | None) -> Any:
 
 
 def check_writable(uri: str) -> None:
+    """Refuse an SQLite store that cannot be written, or a file that is no such store."""
     if not (path := sqlite_path(uri)):
         return
     try:

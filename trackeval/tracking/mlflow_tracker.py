@@ -4,7 +4,6 @@ import json
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from trackeval.runs.run import MANIFEST, MEDIA, REPORT, SUMMARY, StoredRun
 from trackeval.runs.sync_state import SyncState
 from trackeval.tracking import mlflow_store, payloads
 from trackeval.tracking.base import Labels
-from trackeval.tracking.mlflow_runs import find_run, open_parent, update_parent
+from trackeval.tracking.mlflow_runs import create_run, find_run, open_parent, update_parent
 
 _STATUS = {"failed": "FAILED", "interrupted": "KILLED", "stopped": "KILLED"}
 
@@ -133,18 +132,15 @@ class MlflowTracker:
         tags = {
             **labels.tags,
             "trackeval.training_run": trained.id if trained else None,
-            "trackeval.id": run.id,
             "trackeval.set": run.manifest.set_name,
             "mlflow.parentRunId": self._parent,
             "trackeval.model_digest": run.manifest.model.digest,
-            "mlflow.source.name": "trackeval",
             "mlflow.source.type": "LOCAL",
             "mlflow.source.git.commit": run.manifest.provenance.commit,
         }
-        started = int(datetime.fromisoformat(run.manifest.created).timestamp() * 1000)
-        tags = {name: value for name, value in tags.items() if value is not None}
-        name = labels.name_of(run.manifest.set_name)
-        return str(self._client.create_run(experiment, started, tags, name).info.run_id)
+        known = {name: value for name, value in tags.items() if value is not None}
+        own = Labels(labels.name_of(run.manifest.set_name), known)
+        return create_run(self._client, experiment, run, own, run.id)
 
     def _upload(self, run: StoredRun, tables: Mapping[str, Any]) -> None:
         files: dict[Path, str | None] = {run.path / n: None for n in (MANIFEST, SUMMARY, REPORT)}

@@ -26,7 +26,7 @@ def finals(run: StoredRun) -> dict[str, float]:
 
 
 def parameters(run: StoredRun) -> dict[str, Any]:
-    """The settings and provenance, which are all known from the start and never change."""
+    """Return the settings and provenance, which are known from the start and never change."""
     manifest = run.manifest
     pipeline = {k: v for k, v in manifest.pipeline.items() if k not in ("track", "name")}
     return _flat(
@@ -59,7 +59,7 @@ def description(run: StoredRun) -> str:
 
 
 def panels_to_log(run: StoredRun) -> list[Panel]:
-    """The task's panels, and the tables that every run has."""
+    """Return the task's panels, and the tables that every run has."""
     slices = [
         {"column": column, "value": value, "samples": scores.samples, **scores.metrics}
         for column, values in run.summary.slices.items()

@@ -38,6 +38,7 @@ def for_function(
     recipe: Recipe,
     answer: Answer,
 ) -> Recipe:
+    """Name the classes of `load.predictor`'s function, by its first answer."""
     outputs, names = classes_in(answer)
     if outputs < 2:
         raise TrackevalError(

@@ -172,7 +172,7 @@ def _image_key(sample: Any) -> str | int | None:
 
 
 def _totals(column: pa.Array) -> Floats:
-    """One number for each sample, which is finite if all the numbers in its entry are."""
+    """Sum each sample's entry, so that the sum is finite if all its numbers are."""
     if pa.types.is_floating(column.type):
         return np.asarray(column.fill_null(0), np.float64)
     if not pa.types.is_list(column.type) and not pa.types.is_fixed_size_list(column.type):

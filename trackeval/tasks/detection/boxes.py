@@ -92,6 +92,8 @@ def turned(box: list[float], degrees: float, centre: tuple[float, float]) -> lis
 
 @dataclass
 class AnnotatedImage:
+    """An image as the annotations describe it. A size of 0 is one that they do not give."""
+
     id: str
     file: str
     width: int

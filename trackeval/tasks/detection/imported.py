@@ -38,6 +38,7 @@ _AS_PLACES = "No image_id is an image's name, so they were taken as places, from
 
 
 def read_results(path: Path, options: DetectionOptions, geometry: Geometry) -> Imported:
+    """Match the results to the annotations' images and classes, and make records of them."""
     if Path(options.source) == path.absolute():
         raise UsageError("Detections need their annotations. Name them as data.source=….")
     truth = read_annotations(options, geometry)

@@ -46,7 +46,7 @@ class YoloConfig:
         return cls(paths[0]) if paths else None
 
     def numbered_names(self) -> list[str]:
-        """What Ultralytics calls the classes of a file that only counts them."""
+        """Name the classes as Ultralytics does for a file that only counts them."""
         count = min(self._number("nc", self._count or 0), 100_000)
         return [f"class_{number}" for number in range(count)]
 

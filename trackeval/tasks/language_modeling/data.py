@@ -145,17 +145,16 @@ class TextWindows(SampleInputs):
 
 def reproduce_first_window(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
     """Score the run's first window again. That needs the file: its record lacks the context."""
-    record = run.records().slice(0, 1).to_pylist()[0]
+    record, found = run.records().slice(0, 1).to_pylist()[0], Reproduction()
     try:
         data = _in_windows(Path(expand_known(run.manifest.data.source)), None, predictor)
         batch = data.read([int(record["id"])])
     except (TrackevalError, OSError, IndexError):
-        return Reproduction()
-    if batch.rows[0]["hash"] != record["hash"]:
-        return Reproduction()
-    now, then = float(data.start(batch).wait()["nll"][0]), record["nll"]
-    difference = f"window {record['id']} has the summed loss {now:.4f}, but the run has {then:.4f}"
-    return Reproduction(1, [] if abs(now - then) <= tolerance * max(1, then) else [difference])
+        return found
+    if batch.rows[0]["hash"] == record["hash"]:
+        now = float(data.start(batch).wait()["nll"][0])
+        found.compare(f"window {record['id']}'s summed loss", now, record["nll"], tolerance)
+    return found
 
 
 class TokenizedItems(ItemInputs):

@@ -52,7 +52,7 @@ class MultiLabel(TaskSpec[MultiLabelOptions]):
     ) -> Recipe:
         from trackeval.tasks.multi_label.recipe import for_function
 
-        return for_function(model, options, schema, *self._tried_function(model, options, schema))
+        return for_function(model, options, *self._tried_function(model, options, schema))
 
     def with_threshold(
         self, recipe: Recipe, value: float | None, options: MultiLabelOptions, schema: DataSchema

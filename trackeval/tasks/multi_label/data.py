@@ -49,14 +49,16 @@ def open_data(model: JobModel, options: MultiLabelOptions, items: Items | None) 
 
 
 class LabelSets(Targets):
-    """Gives each record its labels, with the classes sorted whatever the model's order."""
+    """Gives each record its labels, with the classes sorted whatever the model's order.
+
+    `numbered` names the data's numbers. `first_uses` has a place for each listed label.
+    """
 
     kind = KIND
 
     def __init__(
         self, recipe: Recipe, numbered: list[str] | None, first_uses: Mapping[str, str]
     ) -> None:
-        """`numbered` names the data's numbers. `first_uses` has a place for each listed label."""
         names = recipe.classes or []
         if lacking := [name for name in first_uses if name not in names]:
             raise TrackevalError(

@@ -36,7 +36,7 @@ def resolve_recipe(model: JobModel, options: MultiLabelOptions, schema: DataSche
 
 
 def for_function(
-    model: JobModel, options: MultiLabelOptions, schema: DataSchema, recipe: Recipe, answer: Answer
+    model: JobModel, options: MultiLabelOptions, recipe: Recipe, answer: Answer
 ) -> Recipe:
     outputs, names = classes_in(answer)
     recipe = _with_recorded_threshold(recipe, model.checkpoint.recorded)
@@ -45,8 +45,8 @@ def for_function(
 
 
 def _with_recorded_threshold(recipe: Recipe, recorded: Recipe | None) -> Recipe:
-    is_set = recorded and recorded.threshold is not None
-    return recipe.changed(threshold=recorded.threshold) if recorded and is_set else recipe
+    threshold = recorded.threshold if recorded else None
+    return recipe if threshold is None else recipe.changed(threshold=threshold)
 
 
 def _find_outputs(scores: Tensor, trial: HeadTrial) -> str | None:

@@ -34,7 +34,7 @@ from trackeval.tasks.multiple_choice.questions import (
     read_questions,
 )
 from trackeval.tasks.multiple_choice.scoring import KIND
-from trackeval.tasks.reproduction import SAMPLES, Reproduction
+from trackeval.tasks.reproduction import SAMPLES, Reproduction, is_close, records_to_try
 
 _BATCH_SIZE = 128  # The predictor sorts a step's questions into smaller batches.
 
@@ -114,16 +114,14 @@ class RightChoices(Targets):
 
 def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reproduction:
     """Score a few questions again from their records, unless a secret in them was masked."""
-    records, found = run.records(), Reproduction()
-    rows = np.unique(np.linspace(0, len(records) - 1, SAMPLES).astype(int))
-    for record in records.take(rows).to_pylist():
-        if _hash(record["text"], record["choices"]) != record["hash"]:
-            continue
+    found = Reproduction()
+    whole = [r for r in records_to_try(run) if _hash(r["text"], r["choices"]) == r["hash"]]
+    for record in whole[:SAMPLES]:
         question = ChoiceQuestion(record["text"], record["choices"])
         now = predictor.predict([question])["scores"][0].numpy()
         then = np.array(record["scores"])
         found.samples += 1
-        if not (abs(now - then) <= tolerance * np.maximum(1, abs(then))).all():
+        if not is_close(now, then, tolerance):
             found.differences.append(
                 f"for sample {record['id']}, the choices' scores are {now.round(4).tolist()}, but "
                 f"should be {then.round(4).tolist()}"

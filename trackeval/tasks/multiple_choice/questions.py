@@ -18,6 +18,8 @@ _STEMS = ("", "choice", "option", "ending", "sol", "answer")
 
 
 class Choices(NamedTuple):
+    """A question's choices, and the letters by which an answer may name them."""
+
     texts: list[str]
     letters: Sequence[str] = ascii_uppercase
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trackeval.errors import UsageError
 from trackeval.predict.interface import Interface
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.run import StoredRun
@@ -49,9 +48,7 @@ class Reranking(TaskSpec[RerankingOptions]):
         return resolve_recipe(model, options, schema)
 
     def import_predictions(self, path: Path, options: RerankingOptions) -> Imported:
-        if options.qrels is None:
-            raise UsageError("A TREC run needs its judgments. Name them with --qrels.")
-        return replace(read_rankings(path, Path(options.qrels)), kind=KIND)
+        return replace(read_rankings(path, options.qrels), kind=KIND)
 
     def recognises(self, hints: TaskHints) -> bool:
         return hints.has_head("SequenceClassification") and has_candidates(Path(hints.source))
@@ -67,10 +64,5 @@ class Reranking(TaskSpec[RerankingOptions]):
             request = {"query": record["text"], "passage": record["first_passage"]}
             if found.samples < SAMPLES and record["scores"] and MASK not in str(request):
                 now, then = float(predictor.answer([request])["score"][0]), record["scores"][0]
-                found.samples += 1
-                if not abs(now - then) <= tolerance * max(1, abs(then)):
-                    found.differences.append(
-                        f"query {record['id']}'s best passage scores {now:.4f}, but should score "
-                        f"{then:.4f}"
-                    )
+                found.compare(f"query {record['id']}'s best score", now, then, tolerance)
         return found

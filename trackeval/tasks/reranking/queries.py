@@ -27,6 +27,8 @@ _REMEDY = "Give each row a `query`, and a text or a list of texts as `positive` 
 
 @dataclass(frozen=True)
 class Query:
+    """A query with its candidates, and the grade of each judged document."""
+
     id: str
     text: str
     passages: dict[str, str]
@@ -39,6 +41,8 @@ class Query:
 
 @dataclass
 class QuerySet:
+    """The queries to score, and what the user is told of how they were read."""
+
     queries: list[Query]
     setting: ResolvedSetting
     warnings: list[Remark] = field(default_factory=list)
@@ -108,7 +112,7 @@ def _list_or_text(cell: str) -> object:
 
 def from_corpus(folder: Path, run: Path, options: RerankingOptions) -> QuerySet:
     """Read every judged query with its candidates. As in `trec_eval -c`, one with none scores 0."""
-    qrels = Path(options.qrels) if options.qrels else corpora.find_qrels(folder, options.split)
+    qrels = corpora.find_qrels(folder, options.split, options.qrels)
     judged, scores = corpora.read_qrels(qrels), corpora.read_trec_run(run)
     asked = corpora.read_queries(corpora.find_queries(folder, options.split), judged)
     warnings: list[Remark] = [*missing_queries(run, scores, qrels, judged)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trackeval.errors import UsageError
 from trackeval.predict.interface import Interface
 from trackeval.predict.recipe import Recipe
 from trackeval.runs.run import StoredRun
@@ -47,9 +46,7 @@ class Retrieval(TaskSpec[RetrievalOptions]):
         return encoder_recipe(model, options.preprocess, schema, symmetric=False)
 
     def import_predictions(self, path: Path, options: RetrievalOptions) -> Imported:
-        if options.qrels is None:
-            raise UsageError("A TREC run needs its judgments. Name them with --qrels.")
-        return read_rankings(path, Path(options.qrels))
+        return read_rankings(path, options.qrels)
 
     def recognises(self, hints: TaskHints) -> bool:
         is_retrieval_set = Path(hints.source).is_dir() or hints.source.endswith(

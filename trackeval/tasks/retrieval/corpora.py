@@ -79,7 +79,9 @@ def find_queries(folder: Path, split: str) -> Path:
     return find_file(folder, "queries", ["queries.jsonl", f"queries.{split}.tsv", "queries.tsv"])
 
 
-def find_qrels(folder: Path, split: str) -> Path:
+def find_qrels(folder: Path, split: str, named: str | None) -> Path:
+    if named:
+        return Path(named)
     names = [f"qrels/{split}.tsv", f"qrels/{split}.txt", f"qrels.{split}.txt", f"qrels.{split}.tsv"]
     others = sorted(path.name.partition(".")[0] for path in folder.glob("qrels/*"))
     remedy = f"Set data.split to one of: {listing(others)}." if others else "Name it in data.qrels."

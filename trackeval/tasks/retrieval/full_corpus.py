@@ -32,9 +32,7 @@ class FullCorpus(Dataset):
     def __init__(self, settings: RetrievalOptions) -> None:
         folder = Path(settings.source)
         self._corpus = corpora.find_corpus(folder)
-        qrels = (
-            Path(settings.qrels) if settings.qrels else corpora.find_qrels(folder, settings.split)
-        )
+        qrels = corpora.find_qrels(folder, settings.split, settings.qrels)
         self._judged = corpora.read_qrels(qrels)
         queries = corpora.read_queries(corpora.find_queries(folder, settings.split), self._judged)
         self._texts = {name: query.text for name, query in queries.items()}

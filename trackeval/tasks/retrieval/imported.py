@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from trackeval.errors import TrackevalError, listing
+from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.doubts import Doubt
 from trackeval.tasks.retrieval.corpora import Judgments, read_qrels, read_trec_run, refuse_respelled
 from trackeval.tasks.retrieval.metrics import judgments_text, ranking_columns
 from trackeval.tasks.spec import Imported
 
 
-def read_rankings(path: Path, qrels: Path) -> Imported:
+def read_rankings(path: Path, qrels: str | None) -> Imported:
     """Score every judged query, as `trec_eval -c` does: one that the run lacks scores 0."""
-    scores, judged = read_trec_run(path), read_qrels(qrels)
-    doubts = missing_queries(path, scores, qrels, judged)
+    if qrels is None:
+        raise UsageError("A TREC run needs its judgments. Name them with --qrels.")
+    scores, judged = read_trec_run(path), read_qrels(Path(qrels))
+    doubts = missing_queries(path, scores, Path(qrels), judged)
     rankings = [in_trec_order(scores.get(query, {})) for query in judged]
     labels = {"id": list(judged), "label_name": [judgments_text(each) for each in judged.values()]}
     table = pa.table(labels | ranking_columns(rankings, list(judged.values())))

@@ -12,6 +12,8 @@ from trackeval.tasks.retrieval.corpora import other_columns
 
 @dataclass(frozen=True)
 class Question:
+    """A question with its passages. One without a positive passage cannot be scored."""
+
     id: str
     text: str
     positive: Passage | None

@@ -38,11 +38,7 @@ def _first_pool(encoder: Predictor, run: StoredRun, source: Path, tolerance: flo
     losses = pools.start(batch).wait()["loss"] if batch.rows else []
     for row, loss in zip(batch.rows, losses, strict=True):
         if (then := recorded.get(row["hash"])) is not None:
-            found.samples += 1
-            if not abs(loss - then) <= tolerance * max(1, then):
-                found.differences.append(
-                    f"question {row['id']} has the loss {loss:.4f}, but the run has {then:.4f}"
-                )
+            found.compare(f"question {row['id']}'s loss", loss, then, tolerance)
     return found
 
 

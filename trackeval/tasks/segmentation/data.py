@@ -101,7 +101,7 @@ def _listed(
 
 
 class MaskClasses:
-    """The classes of the masks' values, and the model's names for its outputs."""
+    """Names the masks' values, and matches the outputs to them by the `stored` names, if any."""
 
     def __init__(
         self,
@@ -110,7 +110,6 @@ class MaskClasses:
         predictor: Predictor,
         legend: Legend | None,
     ) -> None:
-        """`stored` are the checkpoint's own names."""
         outputs, given = predictor.recipe.classes or [], given_classes(options.classes)
         own = outputs if stored == outputs or predictor.recipe.is_users else None
         processor = getattr(predictor, "processor", None)

@@ -121,6 +121,7 @@ def shift_of(options: SegmentationOptions, shifted: bool) -> int:
 def choose_coding(
     options: SegmentationOptions, names: list[str] | None, masks: Iterable[Mask], shifted: bool
 ) -> MaskCoding:
+    """Settle which values are void and how the others number the classes, or refuse to guess."""
     shift = shift_of(options, shifted)
     void = {_value_of(entry, names, shift) for entry in options.ignore} | ({0} if shift else set())
     first_is_class = names and names[0].strip("_").lower() not in (*_NO_CLASS, "0")

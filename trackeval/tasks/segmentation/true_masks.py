@@ -11,7 +11,10 @@ from trackeval.tasks.segmentation.options import SegmentationOptions
 
 
 class TrueMasks:
-    """Reads true masks: pixels become values by the legend, if any, and classes by the coding."""
+    """Reads true masks: pixels become values by the legend, if any, and classes by the coding.
+
+    `shifted` is the checkpoint's word that the value 0 is void.
+    """
 
     def __init__(
         self,
@@ -21,7 +24,6 @@ class TrueMasks:
         paths: Iterable[Path],
         shifted: bool,
     ) -> None:
-        """`shifted` is the checkpoint's word that the value 0 is void."""
         self.values: Callable[[Path], Mask] = read_mask
         self.reader: LegendReader | None = None
         if legend and names:

@@ -87,7 +87,7 @@ class SpeechRecognition(TaskSpec[SpeechOptions]):
 
 
 def _example_audio() -> bytes:
-    """A WAV file with half a second of a tone."""
+    """Make a WAV file with half a second of a tone."""
     with wave.open(content := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, 8000, 0, "NONE", ""))
         file.writeframes((np.abs(np.arange(4000) % 20 - 10) * 200 - 1000).astype("<i2").tobytes())

@@ -58,7 +58,7 @@ def _key(item: Any, named: object, usual: Sequence[str], place: int) -> str | in
 
 
 class Transcripts(Targets):
-    """What is said in each clip."""
+    """What is said in each clip. `key` finds the text in one of the user's own samples."""
 
     kind = KIND
 
@@ -69,7 +69,6 @@ class Transcripts(Targets):
         remarks: list[Remark],
         key: str | int | None = None,
     ) -> None:
-        """`key` finds the text in one of the user's own samples."""
         self._options, self._protocol, self._remarks, self._key = options, protocol, remarks, key
 
     def describe(self, info: DataInfo) -> None:

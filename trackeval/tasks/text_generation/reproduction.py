@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from trackeval.data.conversations import conversation_columns
 from trackeval.data.texts import text_columns
 from trackeval.predict.errors import UnreadableSampleError
 from trackeval.predict.predictor import Predictor
 from trackeval.runs.run import StoredRun
-from trackeval.tasks.reproduction import SAMPLES, Reproduction, Row
+from trackeval.tasks.reproduction import SAMPLES, Reproduction, Row, records_to_try
 from trackeval.tasks.text_generation.predictor import Generator
 from trackeval.tasks.text_generation.prompts import Prompt, recorded_prompt
 from trackeval.tasks.text_generation.same_weights import LARGEST_GAP
@@ -55,12 +53,9 @@ def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reprodu
 
 def _at_hand(run: StoredRun) -> Iterator[tuple[Row, Prompt]]:
     """Yield the records that still have their whole prompt, with no secret masked in it."""
-    records, limits = run.records(), run.manifest.model.limits
-    spread = np.linspace(0, len(records) - 1, SAMPLES).astype(int).tolist()
-    rows = list(dict.fromkeys([*spread, *range(min(100, len(records)))]))
-    for record in records.take(rows).to_pylist():
+    for record in records_to_try(run):
         try:
-            prompt = recorded_prompt(record, limits)
+            prompt = recorded_prompt(record, run.manifest.model.limits)
         except (UnreadableSampleError, json.JSONDecodeError):
             continue
         content: Any = prompt.content

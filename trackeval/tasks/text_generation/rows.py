@@ -79,6 +79,7 @@ class Rows:
 
 
 def read_rows(table: DataTable, named: ColumnNames) -> Rows:
+    """Read each row's prompt and references, as texts or as a conversation."""
     given = [named.input] if isinstance(named.input, str) else list(named.input or ())
     stated = [table.require("prompt", [name], "Check data.columns.input.") for name in given]
     prompt = stated[0] if stated else _prompt_header(table)

@@ -65,12 +65,14 @@ class Words(SampleInputs):
 
 
 class WordTags(Targets):
-    """A tag for each word, scored by whole entities."""
+    """A tag for each word, scored by whole entities.
+
+    `names` are the model's tags. A user's function has none, and uses the data's scheme.
+    """
 
     kind = KIND
 
     def __init__(self, corpus: Corpus, names: list[str], strict: bool) -> None:
-        """`names` are the model's tags. A user's function has none, and uses the data's scheme."""
         self._scheme = corpus.scheme_for(names) if names else corpus.scheme
         self._are_rewritten = are_rewritten(names, self._scheme)
         if names := with_prefixes(names, self._scheme):

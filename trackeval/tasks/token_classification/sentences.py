@@ -33,6 +33,8 @@ _Line = tuple[int, list[str]]
 
 @dataclass
 class Sentence:
+    """A sentence's words with their true tags and, in an import, the predicted ones."""
+
     id: str
     words: list[str]
     tags: list[str]
@@ -50,6 +52,8 @@ class Sentence:
 
 @dataclass
 class Corpus:
+    """A file's tagged sentences, and how its tags were read."""
+
     source: Path
     sentences: list[Sentence]
     columns: ResolvedSetting
