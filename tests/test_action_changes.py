@@ -225,7 +225,7 @@ def test_a_runs_doubt_stands_above_all_checkpoints(project, runner, inputs, priv
     for colour in ("red", "green", "blue"):
         for number in range(3, 20):
             paint(Path(f"val/{colour}/{number}.png"), colour)
-    write_policy({"metric": "accuracy", "max": 1})
+    write_policy({"metric": "accuracy", "min": 0})
     main, runner.event = commit(), {"repository": {"private": private}}
     project.save(weights(), "checkpoints/good.pt")
     project.save(

@@ -92,7 +92,8 @@ def test_a_run_resumes_in_several_processes(example):
 def test_the_champion_is_checked_served_and_evaluated_again(example, backend):
     run, champion = trackeval.run("task.yaml", backend.track), backend.alias("champion")
     name = next(iter(run.metrics))
-    policy = write_policy({"metric": name, "min": run.metrics[name] - 0.001})
+    value = run.metrics[name]
+    policy = write_policy({"metric": name, "min": value - 0.001, "max": value + 0.001})
     promoted = cli_json("promote", run.path, "--to", champion, "--policy", policy)
     assert promoted["load_check"]["samples"] == 8, promoted
 

@@ -466,7 +466,7 @@ def test_vitpose_is_scored_on_the_true_boxes_and_served_on_the_requests(backend)
     imported(KEYPOINTS, save("results.json", results), "truth.json", *STATED[KEYPOINTS])
     with pytest.raises(TrackevalError, match="'boxes': 'true'"):
         trackeval.compare("run", run.path)
-    champion, policy = backend.alias("champion"), write_policy({"metric": "mar_20", "max": 1})
+    champion, policy = backend.alias("champion"), write_policy({"metric": "mar_20", "min": 0})
     outcome = cli_json("promote", run.path, "--to", champion, "--policy", policy, code=None)
     assert outcome["load_check"] == {"result": "reproduced", "reason": "", "samples": 4}
 

@@ -78,7 +78,7 @@ def test_a_stored_run_is_read_summarized_gated_and_reported(name):
     assert trackeval.open_run(folder).records()["id"].to_pylist() == ids
     assert f"{value:.4f}" in cli("show", folder).stdout
     assert cli_json("summarize", folder)["metrics"] == pytest.approx(then["metrics"])
-    policy = write_policy({"metric": metric, "max": 0.999}, allow={"partial": True})
+    policy = write_policy({"metric": metric, "min": 0, "max": 0.999}, allow={"partial": True})
     verdict = cli_json("gate", folder, "--policy", policy, code=3 * (value > 0.999))
     assert verdict["checks"][0]["candidate"] == pytest.approx(value)
     for report in ("report.md", "report.html"):

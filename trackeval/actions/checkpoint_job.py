@@ -27,6 +27,7 @@ from trackeval.engine.job import Job
 from trackeval.engine.pipeline_file import read_pipeline
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.gating.early_stop import stopped_verdict
+from trackeval.gating.limits import check_limits
 from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import GateResult
 from trackeval.gating.pairing import Pair
@@ -137,6 +138,7 @@ class CheckpointJob:
     def _job(self, candidate: Candidate, folder: Path) -> Job:
         config = read_pipeline(self.inputs.pipeline, self.overrides, checkpoint=candidate.source)
         job = Job(config, folder / "run", self.registry_uri)
+        job.preflight = partial(check_limits, self.policy.settings)
         if self.inputs.stop_early and proposed_base():
             champion = str(self.inputs.champion)
             job.stop_rule = partial(policy_rule, self.policy.settings, champion, self.registry_uri)

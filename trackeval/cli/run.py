@@ -81,7 +81,7 @@ def run(
             file = Path(files[0]) if files else None
             again = Reevaluation(file, overrides, same_recipe, data=data) if reevaluate else None
             planned = plan_gate(job, policy, baseline, again, allow_no_baseline=allow_no_baseline)
-            job = planned.stopping_early(job) if stop_early else job
+            job = planned.watching(job, stop_early=stop_early)
         elif baseline or allow_no_baseline or stop_early or reevaluate:
             raise UsageError(
                 "--baseline, --allow-no-baseline, --reevaluate and --stop-early need a --policy."

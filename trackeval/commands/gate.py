@@ -10,7 +10,7 @@ from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import ComparisonResult, GateResult
 from trackeval.gating.pairing import Pair, only_pairs, without_baseline
 from trackeval.gating.shared import pair_shared
-from trackeval.gating.verdict import decide, grouped_pairs, require_absolute_check
+from trackeval.gating.verdict import check_policy, decide, grouped_pairs, require_absolute_check
 from trackeval.promotion.baseline import Baselines
 from trackeval.runs.suite import StoredSuite
 
@@ -24,6 +24,7 @@ def gate(
     allow_no_baseline: bool,
 ) -> tuple[GateResult, dict[SetName, Pair]]:
     """Judge a candidate by a policy. Return the verdict, and the pairs that were compared."""
+    check_policy(policy, candidate)  # Before a baseline is fetched or scored.
     found = without_baseline(candidate, "No baseline was named.")
     if baseline is not None:
         found = baselines.resolve(baseline, candidate, policy, may_be_absent=allow_no_baseline)

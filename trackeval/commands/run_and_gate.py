@@ -10,6 +10,7 @@ from trackeval.config.policy import Policy, read_policy
 from trackeval.engine.job import Job
 from trackeval.errors import UsageError
 from trackeval.gating.early_stop import stopped_verdict
+from trackeval.gating.limits import check_limits
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult
 from trackeval.promotion.baseline import Baselines
@@ -33,9 +34,11 @@ class PlannedGate:
     allow_no_baseline: bool
     reevaluation: Reevaluation | None = None
 
-    def stopping_early(self, job: Job) -> Job:
+    def watching(self, job: Job, *, stop_early: bool) -> Job:
+        """Return a job that checks the policy first and, if asked, stops once it would fail."""
         rule = partial(policy_rule, self.policy, self.baseline, self.registry_uri)
-        return replace(job, stop_rule=rule)
+        preflight = partial(check_limits, self.policy)
+        return replace(job, preflight=preflight, stop_rule=rule if stop_early else None)
 
     def decide(self, run: StoredSuite, progress: Progress) -> GateResult:
         if run.status == "stopped":

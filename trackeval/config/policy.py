@@ -58,6 +58,7 @@ class Check(Section):
     level: Literal["block", "warn"] = "block"
     inconclusive: Literal["block", "warn"] | None = None
     method: Literal["paired", "point"] = "paired"
+    _place: str = "The policy"
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -85,6 +86,11 @@ class Check(Section):
         if self.metric in RESOURCES and (not absolute or self.slice or self.per_class):
             raise ValueError(f"{self.metric} takes only min or max, and no slice")
         return self
+
+    @property
+    def place(self) -> str:
+        """Where the check was written, to begin an error with."""
+        return self._place
 
     @property
     def has_margin(self) -> bool:
@@ -175,4 +181,8 @@ class Policy(Section):
 
 
 def read_policy(source: Source) -> ResolvedConfig[Policy]:
-    return resolve_config(to_document(source), Policy)
+    document = to_document(source)
+    policy = resolve_config(document, Policy)
+    for number, check in enumerate(policy.settings.checks):
+        check._place = f"{document.place(('checks', number)).label}: checks[{number}]"
+    return policy

@@ -16,7 +16,7 @@ from trackeval.engine.callbacks import Callback
 from trackeval.errors import TrackevalError, describe_os_error
 from trackeval.predict.card import ModelCard
 from trackeval.registry.stores import MlflowUris
-from trackeval.runs.manifest import SuitePlace, Threshold, TrainingRun
+from trackeval.runs.manifest import Manifest, SuitePlace, Threshold, TrainingRun
 from trackeval.stats.metric import Metric
 from trackeval.tasks import find_task
 from trackeval.tasks.spec import TaskSpec
@@ -70,6 +70,8 @@ class Job:
     """The memory on each machine for samples that are kept from one checkpoint to the next."""
     cache: SampleCache | None = None
     disk: DiskCache | None = field(default_factory=DiskCache.open)
+    preflight: Callable[[Manifest], None] | None = None
+    """With a policy: refuses a run that is about to start, if the policy does not fit it."""
     stop_rule: Callable[[Evaluation, Progress], StopRule | None] | None = None
     """With `--stop-early`: makes the rule for a run that is about to start."""
 

@@ -70,6 +70,8 @@ def evaluate_and_summarize(
     from trackeval.engine.stages import open_writer, stop_rule_for, summarize
 
     trackers.check()
+    if job.preflight:
+        job.preflight(evaluation.manifest)
     rule = stop_rule_for(job, evaluation, earlier, progress)
     with open_writer(evaluation, out, earlier, progress, shuffled=bool(rule)) as writer:
         trackers.start(writer.path, writer.manifest)
@@ -93,6 +95,8 @@ def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]
         turns = [SetTurn(SuitePlace(id="dry", set=name, sets=names)) for name in names]
         for turn in turns or (None,):
             evaluation = open_data(job, model, group, progress, turn)
+            if job.preflight:
+                job.preflight(evaluation.manifest)
             reports.append(_dry_report(evaluation, try_one_batch(evaluation, group)))
         trackers.require_contact()
     report = reports[0] | {"dry_run": True, "trackers": trackers.trackers}

@@ -17,10 +17,9 @@ from trackeval.gating.outcomes import CheckResult, Finding
 from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import OTHER_METRICS, MissingError, Scope, is_of_pairs, scopes_of
 from trackeval.gating.search_check import search_finding
-from trackeval.gating.units import check_scale
 from trackeval.predict.errors import blamed_on
 from trackeval.stats.latency import LATENCIES
-from trackeval.stats.metric import SHARE, Columns, Metric, MetricOnRows, finite
+from trackeval.stats.metric import Columns, Metric, MetricOnRows, finite
 from trackeval.stats.paired import paired_difference
 from trackeval.stats.sampling import INDEPENDENT, Rows
 from trackeval.summary.custom_metrics import check_weighting
@@ -122,7 +121,6 @@ def _search(
 
 
 def _check_usable(check: Check, metric: Metric, candidate: LoadedRun, paired: Pair | None) -> None:
-    check_scale(check, metric.name, metric.bounds)
     sides = {"candidate": candidate.records} | ({"baseline": paired.aligned} if paired else {})
     for side, records in sides.items():
         if not metric.applies_to(records):
@@ -154,7 +152,7 @@ def _test(
         if is_open and has_collapsed(check, metric, old[0], found, among):
             finding.verdict, finding.margin_that_would_pass = "fail", None
             finding.reason = f"it fell from {number(found.baseline)} to 0"
-        finding.is_unbounded = check.method == "paired" and math.isinf(np.ptp(metric.bounds))
+        finding.is_unbounded = check.method == "paired" and math.isinf(metric.width)
         if check.against == "best":
             finding.best = rival.baseline.name
         if check.level == "block" and not check.blocks_if_inconclusive:
@@ -175,7 +173,6 @@ def _of_pair(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
         return Finding(verdict="skipped", reason=_NO_BASELINE)
     if check.metric == BROKEN:
         return _broken(check, rows, paired)
-    check_scale(check, check.metric, SHARE)
     if (value := agreement_of(paired, rows).get(check.metric)) is None:
         return failed(f"the runs' records lack what {check.metric} needs")
     finding = _against_limits(check, value)
@@ -223,8 +220,6 @@ def _without_code(
     name = check.metric
     if check.per_class:
         raise UsageError(f"{name} is a custom metric, which has no value for each class.")
-    if check.has_margin:
-        check_scale(check, name, candidate.manifest.own_metrics[name].bounds)
     if paired is None or not check.has_margin:
         return _alone(check, candidate.summary.metrics.get(name))
     higher, rival = higher_is_better(name, candidate), paired

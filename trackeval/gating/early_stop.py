@@ -14,7 +14,6 @@ from trackeval.gating.margins import ROUNDING
 from trackeval.gating.outcomes import Finding, GateResult, RunReference
 from trackeval.gating.pairing import Pair
 from trackeval.gating.scopes import OTHER_METRICS
-from trackeval.gating.units import check_scale
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.suite import StoredSuite
@@ -128,7 +127,7 @@ def _largest_effects(paired: Pair) -> Floats:
 
 
 def can_follow(metric: Metric) -> bool:
-    return metric.per_sample is not None and math.isfinite(metric.bounds[1] - metric.bounds[0])
+    return metric.per_sample is not None and math.isfinite(metric.width)
 
 
 def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[Watch]:
@@ -146,7 +145,6 @@ def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[W
         if check.level != "block" or not is_whole or check.metric in OTHER_METRICS or needs_code:
             continue
         metric = find_metric(listed.scoring, check.metric, also=OTHER_METRICS)
-        check_scale(check, metric.name, metric.bounds)
         rivals = [each.aligned for each in paired.holders] if paired else []
         metric = listed.scoring.bounded_mean(metric.name, listed.records, rivals) or metric
         for watch in _watches(position, check, metric, paired) if can_follow(metric) else ():

@@ -10,9 +10,9 @@ import numpy as np
 from trackeval.config.policy import Check
 from trackeval.config.yaml import GUESS, flow
 from trackeval.gating.equal_models import ASSUMED_DISAGREEMENT, DRAWS, EqualModels, Trials
+from trackeval.gating.limits import PERCENT, widest_margin, writable_range
 from trackeval.gating.loaded_run import SetName
 from trackeval.gating.margins import round_up
-from trackeval.gating.units import PERCENT, widest_margin, writable_range
 from trackeval.stats.intervals import wilson
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.paired import tango

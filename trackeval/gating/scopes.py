@@ -4,18 +4,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackeval.config.policy import OF_PAIRS, RESOURCES, Check
+from trackeval.config.policy import (
+    AGREEMENT,
+    BROKEN,
+    OF_PAIRS,
+    PROBABILITY_DIFFERENCE,
+    RESOURCES,
+    Check,
+)
 from trackeval.errors import TrackevalError, listing
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.stats.latency import LATENCIES
-from trackeval.stats.metric import Metric
+from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import find_metric
 from trackeval.summary.slices import combinations_of, slice_column, slices_of
 from trackeval.utils.files import natural_key
 
-OTHER_METRICS = (*RESOURCES, *LATENCIES, *OF_PAIRS)
-"""What a check may name besides the task's metrics."""
+OTHER_METRICS = {
+    **{name: Metric.mean(name, higher_is_better=name == "throughput") for name in RESOURCES},
+    **LATENCIES,
+    BROKEN: Metric.mean(BROKEN, higher_is_better=False),
+    **{
+        name: Metric.mean(name, higher_is_better=name == AGREEMENT, bounds=SHARE)
+        for name in (AGREEMENT, PROBABILITY_DIFFERENCE)
+    },
+}
+"""What a check may name besides the task's metrics, for its direction and its bounds."""
 
 
 class MissingError(TrackevalError):
@@ -56,7 +71,7 @@ def is_of_pairs(check: Check, candidate: LoadedRun) -> bool:
 def _metric(check: Check, candidate: LoadedRun, columns: list[str]) -> Metric:
     scoring = candidate.scoring
     if is_of_pairs(check, candidate):
-        return Metric.mean(check.metric, higher_is_better=False)
+        return OTHER_METRICS[check.metric]
     within = scoring.metric_within(check.metric, columns)
     return within or find_metric(scoring, check.metric, also=OTHER_METRICS)
 

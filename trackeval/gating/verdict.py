@@ -9,6 +9,7 @@ from trackeval.gating.checks import SEVERITY, as_result, failed, run_check
 from trackeval.gating.comparison import Levels
 from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
+from trackeval.gating.limits import check_limits
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.new_classes import new_class_floors
 from trackeval.gating.notes import group_notes, selection_notes, tail_notes
@@ -26,6 +27,12 @@ _CANNOT_BLOCK = (
 )
 
 
+def check_policy(policy: Policy, candidate: LoadedSuite) -> None:
+    """Refuse a policy whose limits do not fit the metrics of every set. It needs no baseline."""
+    for run in candidate.runs.values():
+        check_limits(policy, run.manifest, run)
+
+
 def require_absolute_check(policy: Policy, why: str) -> None:
     if not any(not check.needs_baseline and check.level == "block" for check in policy.checks):
         raise UsageError(
@@ -36,6 +43,7 @@ def require_absolute_check(policy: Policy, why: str) -> None:
 
 def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResult:
     """Run the policy's checks and reach a verdict. Those that lack a baseline are skipped."""
+    check_policy(policy, candidate)
     pairs = grouped_pairs(policy, candidate, baselines)
     groupings = {
         name: [paired, *(paired.regrouped if policy.needs_baseline else ())]

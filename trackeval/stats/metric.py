@@ -20,7 +20,6 @@ from trackeval.stats.sums import OfSums
 Columns = Mapping[str, NDArray[Any]]
 Floats = NDArray[np.float64]
 
-
 SHARE = (0.0, 1.0)
 
 
@@ -113,6 +112,11 @@ class Metric:
         """The function of sums, if `from_sums` made this metric."""
         return self.compute if isinstance(self.compute, OfSums) else None
 
+    @property
+    def width(self) -> float:
+        """The most by which two of its values can differ. It is infinite if a bound is."""
+        return self.bounds[1] - self.bounds[0]
+
     def applies_to(self, records: Columns) -> bool:
         return all(name in records for name in self.columns)
 
@@ -120,8 +124,7 @@ class Metric:
         """Return how far one sample can move the metric: by default, its equal share."""
         if self.coarseness is not None:
             return self.coarseness(records)
-        width = self.bounds[1] - self.bounds[0]
-        scale = width if math.isfinite(width) else abs(self(records))
+        scale = self.width if math.isfinite(self.width) else abs(self(records))
         return scale / len(records[self.columns[0]])
 
     def values(self, records: Columns) -> Floats:
@@ -203,6 +206,14 @@ class Exponential(Metric):
             bounds=(math.exp(exponent.bounds[0]), math.inf),
             exponent=exponent,
         )
+
+
+class ErrorRate(Metric):
+    """Errors as a share of a length, such as a text's. Insertions can take it past 1."""
+
+    @classmethod
+    def of(cls, name: str, errors: str, length: str) -> "ErrorRate":
+        return cls(**vars(log_loss(name, errors, length)))
 
 
 def log_loss(name: str, total: str, count: str, scale: float = 1) -> Metric:

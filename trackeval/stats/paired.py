@@ -132,7 +132,7 @@ def _is_same_model(metric: Metric, columns: Sequence[tuple[Floats, Floats]]) -> 
     Two different models never do that, so no unseen sample need be feared. Grades, counts and
     shares do agree by chance, and are no such evidence.
     """
-    is_bounded = math.isfinite(metric.bounds[1] - metric.bounds[0])
+    is_bounded = math.isfinite(metric.width)
     if is_bounded or any(old.dtype.kind not in "iuf" for old, _ in columns):
         return False
     return all(
@@ -145,8 +145,7 @@ def _is_same_model(metric: Metric, columns: Sequence[tuple[Floats, Floats]]) -> 
 
 def _reach(metric: Metric, old: Floats, new: Floats, effect: float) -> float:
     """How far one sample could differ between the runs."""
-    low, high = metric.bounds
-    reach = high - low
+    (low, high), reach = metric.bounds, metric.width
     if not math.isfinite(reach):
         low = low if math.isfinite(low) else min(old.min(), new.min())
         high = high if math.isfinite(high) else max(old.max(), new.max())

@@ -1,6 +1,6 @@
 """How a kind of records is scored and shown, and finding its metrics by name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -204,6 +204,10 @@ class Scoring:
         """Whether higher is better, for the metrics of which the user or a file decides that."""
         return {}
 
+    def undirected(self) -> Collection[str]:
+        """The metrics that have no better direction, such as a length, or none that is known."""
+        return ()
+
     def fit_threshold(
         self, records: Records, rate: str, target: float
     ) -> tuple[float, pa.Table, str | None]:
@@ -238,7 +242,7 @@ def equal_rows(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
     return np.array(list(map(np.array_equal, old, new)), bool)
 
 
-def find_metric(scoring: Scoring, name: str, also: Sequence[str] = ()) -> Metric:
+def find_metric(scoring: Scoring, name: str, also: Collection[str] = ()) -> Metric:
     """Look up a metric that the user named, which may be a reference to their code."""
     if is_code_reference(name):
         return load_metric(name, scoring.metric_of)

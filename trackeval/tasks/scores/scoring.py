@@ -115,12 +115,14 @@ class ScoresScoring(Scoring):
             if metric.name not in guessed or by_name(metric.name) == metric.higher_is_better
         }
 
+    def undirected(self) -> set[str]:
+        return {metric.name for metric in self.metrics()} - self.stated_directions().keys()
+
     def _scores(self, row: dict[str, Any]) -> str:
         one = {name: np.array([value]) for name, value in row.items()}
         return ", ".join(f"{each.name} {each(one):.4g}" for each in self.metrics()[:3])
 
     def _guessed(self, names: Sequence[str]) -> list[Doubt]:
-        stated = self.stated_directions()
         return [
             Doubt(
                 "direction",
@@ -129,5 +131,5 @@ class ScoresScoring(Scoring):
                 f"{metric.name} in the list data.lower_is_better or data.higher_is_better.",
             )
             for metric in self.metrics()
-            if metric.name in names and metric.name not in stated
+            if metric.name in names and metric.name in self.undirected()
         ]

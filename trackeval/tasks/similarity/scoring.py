@@ -25,6 +25,9 @@ class SimilarityScoring(Scoring):
         """Show the mean similarity at each step, since a correlation is known only at the end."""
         return [_MEAN.name]
 
+    def undirected(self) -> list[str]:
+        return [_MEAN.name]
+
     def sample_score(self, records: Columns) -> Floats:
         return -np.abs(_places(records["label"]) - _places(records["prediction"]))
 

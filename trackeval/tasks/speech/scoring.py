@@ -13,13 +13,12 @@ from trackeval.data.normalizers import UNSPACED, NormalizerName, normalizer
 from trackeval.predict.doubts import Doubt
 from trackeval.runs.records import Records
 from trackeval.stats.chance import FEWEST_SAMPLES
-from trackeval.stats.metric import Columns, Floats, Metric, log_loss
+from trackeval.stats.metric import Columns, ErrorRate, Floats, Metric
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.views import Answers, SampleView, Text
 
 KIND = "speech-recognition"
-# Each is a sum over a count, as a loss is.
-METRICS = (log_loss("wer", "word_errors", "words"), log_loss("cer", "char_errors", "chars"))
+METRICS = (ErrorRate.of("wer", "word_errors", "words"), ErrorRate.of("cer", "char_errors", "chars"))
 
 _WORD = regex.compile(rf"(?=[{UNSPACED}])\X|[^\s{UNSPACED}]+")
 _NO_GAP = regex.compile(rf" (?=[{UNSPACED}])|(?<=[{UNSPACED}]) ")

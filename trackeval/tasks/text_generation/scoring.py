@@ -144,6 +144,9 @@ class GenerationScoring(Scoring):
         text = f"Answers cut off at the limit of tokens rose from {before:.1%} to {after:.1%}."
         return [text] if after - before >= _LARGE_RISE else []
 
+    def undirected(self) -> list[str]:
+        return ["output_tokens"]
+
     @cached_property
     def _measures(self) -> Measures:
         return Measures(self.manifest.protocol)
