@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from markdown_it import MarkdownIt
@@ -153,6 +154,9 @@ def test_each_task_shows_what_changed_and_its_samples(task, visit):
         assert [name[-2:] for name in shown(page)] == ["11"]
         page.locator(".commonest.broken .link").first.click()
         assert [name[-1] for name in shown(page)] == ["0", "1", "2"]
+    else:
+        page.locator(".commonest .link").first.click()
+        assert shown(page)
     if known.weakest:
         first = texts(page, "#classes tbody tr:first-child td")
         assert (first[0], first[-1]) == (known.weakest, "worse")
@@ -177,6 +181,44 @@ def test_each_task_shows_what_changed_and_its_samples(task, visit):
     assert shown(own)
     unfold(own)
     assert_whole(own, f"{task}-alone")
+
+
+def changes_and_samples(page):
+    """Each change in the broken samples, with the ids that choosing it shows."""
+    found = {}
+    unfold(page)
+    for link in page.locator(".commonest.broken .link").all():
+        link.click()
+        page.evaluate("document.querySelector('.rest').click()")
+        found[link.inner_text()] = set(page.locator(".sample:not([hidden]) .id").all_inner_texts())
+    return found
+
+
+def records_of_both(task):
+    reports.TASKS[task]()
+    cli("report", *AGAINST, "--out", "report.html")
+    return (pd.read_parquet(f"{name}/records").set_index("id") for name in ("old", "new"))
+
+
+@pytest.mark.slow
+def test_a_language_models_passages_are_sorted_by_how_far_their_loss_rose(visit):
+    old, new = records_of_both("language-modeling")
+    sizes = ["under 1%", "1% to 10%", "10% to 50%", "over 50%"]
+    rises = pd.cut(new.nll / old.nll, [1, 1.01, 1.1, 1.5, np.inf], labels=sizes).dropna()
+    expected = {f"a passage's loss rose by {x}": set(rises.index[rises == x]) for x in set(rises)}
+    assert changes_and_samples(visit("report.html")) == expected != {}
+
+
+@pytest.mark.slow
+def test_similar_pairs_are_sorted_by_their_score_and_the_way_they_moved(visit):
+    old, new = records_of_both("similarity")
+    truth, before, after = new.label.rank(), old.prediction.rank(), new.prediction.rank()
+    thirds, expected = pd.qcut(truth, 3, ["low", "middling", "high"]), {}
+    for name in new.index[(after - truth).abs() > (before - truth).abs()]:
+        way = "more" if after[name] > before[name] else "less"
+        change = f"a pair with a {thirds[name]} score was ranked as {way} similar"
+        expected.setdefault(change, set()).add(name)
+    assert changes_and_samples(visit("report.html")) == expected != {}
 
 
 def test_a_box_lies_where_it_is_on_the_photo_at_any_size(visit):

@@ -194,6 +194,43 @@ def segmentation():
     return Known("sign became wall", "sign", marks, {"image[href^='data:image/jpeg']": 1})
 
 
+OWN_TASK = """
+import torch
+from trackeval import Metric
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.slips = torch.nn.Parameter(torch.zeros(12))
+
+class Task:
+    metrics = [Metric.mean("error", higher_is_better=False)]
+
+    def score(self, model, batch):
+        slips = model.slips[[int(n) for n in batch["id"]]]
+        return {"prediction": PREDICTION, "error": 0.5 + slips}
+"""
+
+
+def custom(prediction="10.5 + slips", change="error rose by 10% to 50%"):
+    """A wrong sample's error is 0.6, and a right one's 0.5."""
+    import torch
+
+    Path("own.py").write_text(OWN_TASK.replace("PREDICTION", prediction))
+    Path("val.csv").write_text("id,text,label\n" + "".join(f"{n},Text {n},10\n" for n in SAMPLES))
+    pipeline = {"task": "own.py:Task", "load": {"architecture": "own.py:Net"}, "track": "none"}
+    for model in MODELS:
+        slips = torch.tensor([0.1 * is_wrong(model, n) for n in SAMPLES])
+        torch.save({"slips": slips}, f"{model}.pt")
+        trackeval.run(pipeline, checkpoint=f"{model}.pt", data="val.csv", out=model)
+    return Known(change, marks={"dd:first-of-type": ["Text 0"]})
+
+
+def grades():
+    _tables("quality", lambda n, wrong: (2 if wrong else 5,), "task=scores")
+    return Known("quality fell from 5 to 2")
+
+
 def _evaluated(task, **known):
     """Where an import cannot show the samples, two tiny models with random weights."""
     from tests.kit.tasks import EXAMPLES
@@ -224,6 +261,9 @@ TASKS = {
     "reranking": lambda: _evaluated("reranking", marks={"dt:first-child": ["Query"]}),
     "speech-recognition": lambda: _evaluated("speech-recognition", counts={"audio": 1}),
     "similarity": lambda: _evaluated("similarity"),
+    "grades": grades,
+    "custom": custom,
+    "custom-classes": lambda: custom("['dog' if x else 'cat' for x in slips]", "cat became dog"),
 }
 
 

@@ -53,29 +53,36 @@ class Breakdown:
 
     @cached_property
     def tallies(self) -> dict[str, Tally]:
-        """The changes in each state's samples. Of large records, only an even spread is read."""
-        records, paired = self.run.records, self.paired
+        """The changes in each state's samples: of their answers, or else of their scores."""
+        tallies = {state: self._tally_answers(rows) for state, rows in self.states.items()}
+        for state, rows in self.states.items():
+            if self.paired and len(rows) and not (tally := tallies[state]).counts:
+                shifts = self.run.scoring.shifts(self.paired.aligned, self.run.records, rows)
+                for row, words in zip(rows.tolist(), shifts, strict=True):
+                    tally.count(row, [words])
+                tally.samples = len(rows)
+        return tallies
+
+    def _tally_answers(self, rows: Rows) -> Tally:
+        """Count how the answers changed. Of large records, only an even spread is read."""
+        records, paired, tally = self.run.records, self.paired, Tally()
+        if not len(rows) or not self.run.scoring.answers(records.select(rows[:1])[0]):
+            return tally
         room = _READ_BYTES if paired else _READ_ALONE
         most = max(50, room * records.rows // max(1, records.table.nbytes))
-        tallies = {state: Tally() for state in self.states}
-        for state, rows in self.states.items():
-            if not len(rows) or not self.run.scoring.answers(records.select(rows[:1])[0]):
-                continue
-            rows = rows[:: -(-len(rows) // most)]
-            earlier = paired.ordered.select(rows) if paired else []
-            for n, row in enumerate(records.select(rows)):
-                before = paired.baseline.scoring.answers(earlier[n]) if paired else None
-                tallies[state].add(int(rows[n]), self.run.scoring.answers(row), before)
-        return tallies
+        rows = rows[:: -(-len(rows) // most)]
+        earlier = paired.ordered.select(rows) if paired else []
+        for n, row in enumerate(records.select(rows)):
+            before = paired.baseline.scoring.answers(earlier[n]) if paired else None
+            tally.add(int(rows[n]), self.run.scoring.answers(row), before)
+        return tally
 
     @cached_property
     def changes(self) -> list[SampleGroup]:
         return [
-            SampleGroup(
-                turn.in_words(bool(self.paired)), count, np.array(tally.rows[turn]), state=state
-            )
+            SampleGroup(words, count, np.array(tally.rows[words]), state=state)
             for state, tally in self.tallies.items()
-            for turn, count in tally.counts.most_common(_MOST_CHANGES)
+            for words, count in tally.counts.most_common(_MOST_CHANGES)
         ]
 
     @cached_property

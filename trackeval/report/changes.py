@@ -11,7 +11,7 @@ from trackeval.summary.views import Answers
 _MOST_WORDS = 6
 
 
-class Turn(NamedTuple):
+class _Turn(NamedTuple):
     """One thing that became another. A side is empty for what was added or lost."""
 
     old: str
@@ -33,19 +33,23 @@ class Turn(NamedTuple):
         return f"{self.old} was {'lost' if has_baseline else 'missed'}"
 
 
-def turns_of(answers: Answers, earlier: Answers | None) -> Iterator[Turn]:
-    """Yield what changed from the `earlier` answer or else the label, by place or by word."""
+def changes_in_words(answers: Answers, earlier: Answers | None) -> list[str]:
+    """Say what changed in one sample from the `earlier` answer, or else from its label."""
+    return [turn.in_words(bool(earlier)) for turn in _turns(answers, earlier)]
+
+
+def _turns(answers: Answers, earlier: Answers | None) -> Iterator[_Turn]:
     old: Any = earlier.got if earlier else answers.expected
     new: Any = answers.got
     if isinstance(new, Mapping):
         for place in {**old, **new}:
             before, after = old.get(place, ""), new.get(place, "")
             if before != after:
-                yield Turn(before, after, None if before and after else place in answers.expected)
+                yield _Turn(before, after, None if before and after else place in answers.expected)
         return
     for kind, start, end, other_start, other_end in SequenceMatcher(None, old, new).get_opcodes():
         if kind != "equal":
-            yield Turn(_quoted(old[start:end]), _quoted(new[other_start:other_end]))
+            yield _Turn(_quoted(old[start:end]), _quoted(new[other_start:other_end]))
 
 
 def _quoted(words: Sequence[str]) -> str:
@@ -57,21 +61,24 @@ def _quoted(words: Sequence[str]) -> str:
 class Tally:
     """The changes in some samples, and the rows in which each change and each class is."""
 
-    counts: Counter[Turn] = field(default_factory=Counter)
-    rows: dict[Turn, list[int]] = field(default_factory=lambda: defaultdict(list))
+    counts: Counter[str] = field(default_factory=Counter)
+    rows: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     classes: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     """The samples in which a class's answer changed. A sample with one answer is its label's."""
     labelled: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     samples: int = 0
 
+    def count(self, row: int, changes: Sequence[str]) -> None:
+        self.counts.update(changes)
+        for change in set(changes):
+            self.rows[change].append(row)
+
     def add(self, row: int, answers: Answers | None, earlier: Answers | None) -> None:
         if answers is None:
             return
         self.samples += 1
-        turns = list(turns_of(answers, earlier))
-        self.counts.update(turns)
-        for turn in set(turns):
-            self.rows[turn].append(row)
+        turns = list(_turns(answers, earlier))
+        self.count(row, [turn.in_words(bool(earlier)) for turn in turns])
         if isinstance(answers.expected, Mapping):
             labels = set(answers.expected.values())
             names = {name for turn in turns for name in (turn.old, turn.new)}

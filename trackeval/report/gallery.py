@@ -10,7 +10,7 @@ import numpy as np
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.report import media
 from trackeval.report.breakdown import Breakdown, SampleGroup
-from trackeval.report.changes import turns_of
+from trackeval.report.changes import changes_in_words
 from trackeval.report.drawings import Answer, Pane, panes_of
 from trackeval.report.marks import with_differences
 from trackeval.report.samples import choose_samples
@@ -136,8 +136,8 @@ def _turns(sides: list[tuple[LoadedRun, dict[str, Any]]]) -> str:
     own, *earlier = (run.scoring.answers(row) for run, row in sides)
     if own is None:
         return ""
-    counts = Counter(turns_of(own, next(iter(earlier), None))).most_common()
-    words = [turn.in_words(bool(earlier)) + f" ({n} times)" * (n > 1) for turn, n in counts]
+    counts = Counter(changes_in_words(own, next(iter(earlier), None))).most_common()
+    words = [change + f" ({n} times)" * (n > 1) for change, n in counts]
     rest = [f"and {len(words) - _MOST_TURNS} more"] if len(words) > _MOST_TURNS else []
     return ", ".join(words[:_MOST_TURNS] + rest)
 

@@ -113,6 +113,11 @@ class Metric:
         return self.compute if isinstance(self.compute, OfSums) else None
 
     @property
+    def sign(self) -> int:
+        """The factor that turns a change of the metric into a gain: 1 or -1."""
+        return 1 if self.higher_is_better else -1
+
+    @property
     def width(self) -> float:
         """The most by which two of its values can differ. It is infinite if a bound is."""
         return self.bounds[1] - self.bounds[0]

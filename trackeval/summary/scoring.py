@@ -14,10 +14,11 @@ from trackeval.runs.manifest import Manifest
 from trackeval.runs.panels import Curve, Panel
 from trackeval.runs.records import Records
 from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.sampling import Rows
 from trackeval.summary.custom_metrics import definitions, load_metric, stored_mean
 from trackeval.summary.features import input_properties
 from trackeval.summary.slices import slices_of
-from trackeval.summary.views import Answers, ClassScores, SampleView, Text
+from trackeval.summary.views import Answers, ClassScores, SampleView, Text, shifts_in_words
 from trackeval.usercode.references import is_code_reference
 
 
@@ -74,8 +75,7 @@ class Scoring:
         """How good each sample is, for fixed and broken; higher is better, and NaN is unknown."""
         if (metric := self.headline) is None:
             return np.full(len(records["id"]), np.nan)
-        values = metric.sample_values(records)
-        return values if metric.higher_is_better else -values
+        return metric.sign * metric.sample_values(records)
 
     def severity(self, records: Columns) -> Floats:
         """How wrong each sample is, for the worst mistakes; 0 for one that is right."""
@@ -103,6 +103,11 @@ class Scoring:
     def answers(self, row: dict[str, Any]) -> Answers | None:
         """What the report counts the commonest changes from. It is called for many samples."""
         return None
+
+    def shifts(self, baseline: Columns, own: Columns, rows: Rows) -> list[str]:
+        """Say how these samples changed. The report counts that if `answers` shows no change."""
+        name, sign = (metric.name, metric.sign) if (metric := self.headline) else ("the score", 1)
+        return shifts_in_words(name, *(sign * self.sample_score(x)[rows] for x in (baseline, own)))
 
     def class_scores(self, records: Columns) -> ClassScores | None:
         """The classes that the report lists beside the baseline's."""

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
+
+_SHIFTS = {0.01: "under 1%", 0.1: "1% to 10%", 0.5: "10% to 50%"}
+_MOST_GRADES = 11
 
 
 class Mark(NamedTuple):
@@ -94,3 +98,21 @@ class ClassScores(NamedTuple):
     def of(cls, rows: Iterable[Mapping[str, Any]], metric: str, unit: str) -> "ClassScores":
         """Take them from the rows of a table, which name their `class`."""
         return cls(metric, unit, {row["class"]: (row[unit], row[metric]) for row in rows})
+
+
+def shifts_in_words(name: str, old: NDArray[Any], new: NDArray[Any]) -> list[str]:
+    """Say how each sample's score moved, coarsely enough for samples to have that in common."""
+    values = np.union1d(old, new)
+    are_grades = len(values) <= _MOST_GRADES and (values == values.round()).all()
+
+    def words(before: float, after: float) -> str:
+        start = f"{name} {'rose' if after > before else 'fell'}"
+        if are_grades:
+            return f"{start} from {before + 0:g} to {after + 0:g}"  # Adding 0 drops a zero's sign.
+        if before == 0:
+            return f"{start} from 0"
+        share = abs(after / before - 1)
+        size = next((text for most, text in _SHIFTS.items() if share <= most), "over 50%")
+        return f"{start} by {size}"
+
+    return list(map(words, old.tolist(), new.tolist()))

@@ -12,7 +12,7 @@ from trackeval.runs.records import Records
 from trackeval.stats.metric import SHARE, Columns, Exponential, Floats, Metric, log_loss
 from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import Scoring
-from trackeval.summary.views import SampleView, Text
+from trackeval.summary.views import SampleView, Text, shifts_in_words
 
 KIND = "language-modeling"
 
@@ -58,6 +58,10 @@ class LanguageScoring(Scoring):
 
     def view(self, row: dict[str, Any]) -> SampleView:
         return replace(super().view(row), expected=Text(""), note=f"{row['tokens']:,} tokens")
+
+    def shifts(self, baseline: Columns, own: Columns, rows: Rows) -> list[str]:
+        """Compare each passage's whole loss, which does not depend on how it is cut into tokens."""
+        return shifts_in_words("a passage's loss", baseline["nll"][rows], own["nll"][rows])
 
     def aligned(self, baseline: Records, manifest: Manifest, own: Records) -> Records:
         """Make the metrics by the token undefined, if the baseline has other tokens."""

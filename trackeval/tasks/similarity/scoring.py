@@ -5,9 +5,11 @@ import numpy as np
 from trackeval.runs.panels import Curve, Panel
 from trackeval.stats.correlation import PEARSON, SPEARMAN, scattered
 from trackeval.stats.metric import Columns, Floats, Metric
+from trackeval.stats.sampling import Rows
 from trackeval.summary.scoring import Scoring
 
 KIND = "similarity"
+_THIRDS = ("low", "middling", "high")
 
 
 class SimilarityScoring(Scoring):
@@ -30,6 +32,15 @@ class SimilarityScoring(Scoring):
 
     def sample_score(self, records: Columns) -> Floats:
         return -np.abs(_places(records["label"]) - _places(records["prediction"]))
+
+    def shifts(self, baseline: Columns, own: Columns, rows: Rows) -> list[str]:
+        """Say in which third of people's scores each pair is, and which way its rank moved."""
+        thirds = (3 * _places(own["label"])).astype(int)
+        has_risen = _places(own["prediction"]) > _places(baseline["prediction"])
+        return [
+            f"a pair with a {_THIRDS[third]} score was ranked as {'more' if up else 'less'} similar"
+            for third, up in zip(thirds[rows], has_risen[rows], strict=True)
+        ]
 
     def panels(self, records: Columns) -> list[Panel]:
         return [*self.curves(records)]
