@@ -197,6 +197,48 @@ def test_baselines_that_are_absent():
     assert "must decide" in cli(*arguments, "--allow-no-baseline", code=2).stderr
 
 
+def test_the_limit_that_is_asked_for_suits_the_task():
+    imported("new", [(1, "a b", "a c")], "id,reference,prediction", "task=speech-recognition")
+    policy = write_policy({"metric": "wer", "max_regression": 0.1})
+    error = cli_json("gate", "new", "--policy", policy, "--allow-no-baseline", code=2)["error"]
+    assert "{metric: wer, max: LIMIT}" in error
+
+
+def test_an_imported_baseline_is_not_offered_to_be_scored_again(project):
+    rows = project.run(out="new").records().to_pylist()
+    rows = [(row["id"], row["label_name"], row["label_name"]) for row in rows]
+    imported("old", rows[1:])
+    policy = write_policy({"metric": "accuracy", "max_regression": 0.1})
+    error = cli_json("gate", "new", "--baseline", "old", "--policy", policy, code=1)["error"]
+    assert "has no weights to score again" in error and "--reevaluate" not in error
+
+    imported("whole", rows)
+    (check,) = gate({"metric": "latency_p50_ms", "max_regression": 1}, baseline="whole").checks
+    assert check["verdict"] == "inconclusive" and "no weights to time" in check["reason"]
+
+
+def test_bounds_stay_within_what_a_metric_can_do_and_decide_as_before():
+    for name, said in (("old", "abb"), ("new", "aab")):
+        imported(name, zip(range(3), "abb", said, strict=True))
+    assert trackeval.compare("old", "new").metrics["f1_macro"]["interval"][0] == -1
+
+    for name, said in (("old", (1, 2, 3, 4)), ("new", (2, 1, 4, 3))):
+        rows = [(n, n, value) for n, value in enumerate(said)]
+        imported(name, rows, "id,label,prediction", "task=regression")
+    # A correlation falls by at most 2, but nothing about these four samples is proven.
+    (check,) = gate({"metric": "pearson", "max_regression": 2.01}).checks
+    assert (check["interval"][0], check["verdict"]) == (-2, "inconclusive")
+
+
+def test_the_interval_of_an_imported_score_keeps_to_its_side_of_0_and_1():
+    rows = [(1, 1, 0, -1), (2, 1, 0, 1), (3, 0.7, 1.5, 3)]
+    found = imported("run", rows, "id,accuracy,wer,reward", "task=scores").intervals
+    student = 4.3027  # For two degrees of freedom; the standard errors are 0.1, 0.5 and 2 / √3.
+    assert found["accuracy"] == pytest.approx([0.9 - 0.1 * student, 1], abs=1e-3)
+    assert found["wer"] == pytest.approx([0, 0.5 + 0.5 * student], abs=1e-3)
+    assert found["reward"][0] == pytest.approx(1 - student * 2 / 3**0.5, abs=1e-3)
+
+
 def test_limited_skipping_and_unfinished_runs_do_not_pass(project):
     limited = project.run("data.limit=6")
     Path("val/red/broken.png").touch()

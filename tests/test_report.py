@@ -1,5 +1,6 @@
 """Reports, in a real browser."""
 
+import json
 import os
 import shlex
 import shutil
@@ -11,7 +12,8 @@ import pytest
 import torch
 from markdown_it import MarkdownIt
 
-from tests.kit import reports
+import trackeval
+from tests.kit import generation, reports
 from tests.kit.project import cli, cli_json, imported, paint, paired_runs, weights, write_policy
 
 HOSTILE = '<img src=x onerror="document.title=1"> | **b** [l](http://x) @team `c`\n# h'
@@ -117,6 +119,8 @@ def test_the_page_tells_the_verdict_and_shows_the_broken_samples(refused, visit)
     assert data.startswith("10 samples of ") and changes.startswith("6 broken, 0 fixed")
     banner = page.locator(".banner").bounding_box()
     assert banner["y"] + banner["height"] < PHONE["height"]
+    assert step == "Look for the cause in the changes and samples below."
+    step = step.replace("below", "of the HTML report")
     cli(*refused, "report.md")
     for text in (Path("report.md").read_text(), cli("gate", *refused[1:-1], code=3).stdout):
         assert all(words in text for words in ("Do not ship this model.", reason, step))
@@ -219,6 +223,32 @@ def test_similar_pairs_are_sorted_by_their_score_and_the_way_they_moved(visit):
         change = f"a pair with a {thirds[name]} score was ranked as {way} similar"
         expected.setdefault(change, set()).add(name)
     assert changes_and_samples(visit("report.html")) == expected != {}
+
+
+@pytest.mark.slow
+def test_a_length_is_neither_better_nor_worse_and_a_hash_is_not_shown(visit):
+    """The new model can only end at once, and has another configuration."""
+    generation.save("old-model")
+    shutil.copytree("old-model", "new-model")
+    for name in ("config.json", "generation_config.json"):
+        settings = json.loads((path := Path("new-model", name)).read_text())
+        path.write_text(json.dumps(settings | {"eos_token_id": list(range(1, 20))}))
+    metrics = "summarize.metrics=[exact_match,output_tokens]"
+    for name in ("old", "new"):
+        generation.evaluate(generation.prompts(), metrics, checkpoint=f"{name}-model", out=name)
+    cli("report", *AGAINST, "--out", "report.html")
+
+    page = visit("report.html")
+    word = page.locator("#metrics tr", has_text="output_tokens").locator(".word")
+    assert word.inner_text().startswith("lower")
+    colour = "each => getComputedStyle(each).color"
+    assert word.evaluate(colour) == page.locator("body").evaluate(colour)
+    assert "Also differs: the checkpoint's configuration or tokenizer" in texts(page, "#metrics p")
+    assert "v1:" not in page.inner_text("#metrics")
+    assert_whole(page, "length")
+    for limit in ({"min": 0.5}, {"max": 99}):
+        verdict = trackeval.gate("new", {"checks": [{"metric": "output_tokens"} | limit]})
+        assert verdict.checks[0]["verdict"] == "pass"
 
 
 def test_a_box_lies_where_it_is_on_the_photo_at_any_size(visit):

@@ -164,6 +164,10 @@ def test_one_verdict_covers_the_sets(suite):
     ).passed
     with pytest.raises(trackeval.TrackevalError, match=r"In the set dim.*not comparable"):
         trackeval.gate(new, policy, baseline="old/clean")
+    with pytest.raises(
+        trackeval.TrackevalError, match=r"set clean: Unknown.*add `set:` to it: dim"
+    ):
+        trackeval.gate(new, {"checks": [{"metric": "chrf", "min": 30}]})
     comparison = trackeval.compare("old", new)
     assert (comparison.broken, comparison.sets["clean"]["broken"]) == (24, 0)
     assert "24 broken" in cli("compare", "old", "new").stdout

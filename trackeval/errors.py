@@ -21,6 +21,10 @@ class OtherClassesError(NotComparableError):
     """The data has classes that the baseline does not know, and cannot be scored without."""
 
 
+class NoWeightsError(NotComparableError):
+    """The baseline was imported or came from an endpoint, so it cannot be scored again."""
+
+
 class ChangedError(TrackevalError):
     """A run cannot be resumed, since it would no longer score the same thing."""
 

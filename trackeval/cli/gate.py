@@ -20,7 +20,7 @@ from trackeval.cli.options import (
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
 from trackeval.commands.open_run import open_any
-from trackeval.errors import NotComparableError, OtherClassesError, TrackevalError
+from trackeval.errors import NotComparableError, NoWeightsError, OtherClassesError, TrackevalError
 from trackeval.runs.suite import StoredSuite
 from trackeval.utils.secrets import redact
 
@@ -77,6 +77,11 @@ def offering_reevaluation(
             raise TrackevalError(
                 f"{error} Import the candidate with the baseline's samples and settings, or score "
                 "the baseline on the candidate's."
+            ) from None
+        if isinstance(error, NoWeightsError):
+            raise TrackevalError(
+                f"{error} The baseline has no weights to score again, so import or run it on the "
+                "candidate's samples and settings, or score the candidate on the baseline's."
             ) from None
         if not manifests[0].pipeline_file and manifests[0].command:
             raise TrackevalError(

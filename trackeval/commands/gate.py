@@ -31,7 +31,7 @@ def gate(
     else:
         require_baseline(policy, allow_no_baseline)
     if not only_pairs(found):
-        require_absolute_check(policy, " ".join(next(iter(found.values())).notes()))
+        require_absolute_check(policy, candidate, " ".join(next(iter(found.values())).notes()))
         found = found if policy.needs_baseline else without_baseline(candidate)
     pairs = grouped_pairs(policy, candidate, found)
     return decide(policy, candidate, {**found, **pairs}), pairs

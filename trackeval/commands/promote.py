@@ -48,7 +48,7 @@ def promote(
         check_vacancy(registry, history, rules, allowed=allow_no_baseline or force)
         decide(rules, candidate, without_baseline(candidate))
         if (vacancy := vacancy_note(registry, history)) and not force:
-            require_absolute_check(rules, vacancy)
+            require_absolute_check(rules, candidate, vacancy)
 
         sources = ModelSources(run, checkpoint, uris, progress)
         registered = register_loadable(registry, sources, stored.runs, history.holder_number)

@@ -30,6 +30,11 @@ from trackeval.utils.numbers import number
 SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "skipped": 3}
 _ALWAYS_THERE = dict.fromkeys(("candidate", "baseline", "difference", "interval"))
 _NO_BASELINE = "no baseline"
+_NOT_TIMED = (
+    "times from different occasions do not compare; with --reevaluate the two models are timed in "
+    "turns on this machine"
+)
+_CANNOT_BE_TIMED = "one of the runs has no weights to time; write `max` in place of the margin"
 
 
 def run_check(
@@ -202,8 +207,10 @@ def _latency(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | 
         return failed("the run was not timed; set evaluate.latency")
     if paired is None:
         finding = _alone(check, measured)
-    elif isinstance(paired.timings, str):
-        finding = Finding(verdict="inconclusive", candidate=measured, reason=paired.timings)
+    elif not isinstance(paired.timings, tuple):
+        can_be_timed = paired.baseline.may_have_weights and candidate.may_have_weights
+        why = paired.timings or (_NOT_TIMED if can_be_timed else _CANNOT_BE_TIMED)
+        finding = Finding(verdict="inconclusive", candidate=measured, reason=why)
     else:
         old, new = ({"ms": times} for times in paired.timings)
         found = paired_difference(LATENCIES[check.metric], old, new)

@@ -15,6 +15,7 @@ from trackeval.gating.outcomes import Change, ComparisonResult, SliceChange
 from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.stats.metric import finite
 from trackeval.stats.paired import Difference, bootstrap_bounds, paired_difference, unbounded
+from trackeval.summary.custom_metrics import stored_mean
 from trackeval.summary.slices import slices_in_ranges
 
 MOVED_SLICES = 10
@@ -36,6 +37,11 @@ class Levels(NamedTuple):
         """Make failing harder for a check on many slices, since one could fail by chance."""
         return Levels(self.passing, 1 - (1 - self.failing) / values)
 
+    def bounds_of(self, found: Difference, higher: bool) -> tuple[float, float]:
+        """Return the lower and the upper bound. The one on the worse side decides a pass."""
+        low, high = self if higher else reversed(self)
+        return found.bounds(low)[0], found.bounds(high)[1]
+
 
 TWO_SIDED_95 = Levels.of(0.975)
 
@@ -52,7 +58,7 @@ def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResul
         metrics=metrics,
         fixed=int((paired.improvements > 0).sum()),
         broken=int((paired.improvements < 0).sum()),
-        slices=moved_slices(paired),
+        slices=_moved_slices(paired),
         differences=paired.differences(),
         doubts=find_doubts(candidate, paired),
         concerns=find_concerns(paired, 0.95, {}),
@@ -110,22 +116,27 @@ def difference_by_name(name: str, paired: Pair) -> Difference | None:
     bounds = bootstrap_bounds(
         draws, after - before, effect * float(unseen), max(old.bias, new.bias), effect
     )
-    return Difference(before, after, records.rows, "bootstrap", bounds, effect)
+    width = stored_mean(name, paired.candidate.manifest.own_metrics[name]).width
+    return Difference(before, after, records.rows, "bootstrap", bounds, effect, width=width)
 
 
 def as_change(found: Difference, levels: Levels, higher: bool) -> Change:
-    low, high = levels if higher else reversed(levels)
-    bounds = (found.bounds(low)[0], found.bounds(high)[1])
+    """Make a difference ready to show, with bounds that stay within what the metric can do."""
     return Change(
         baseline=finite(found.baseline),
         candidate=finite(found.candidate),
         difference=finite(found.value),
-        interval=list(bounds) if math.isfinite(bounds[1] - bounds[0]) else None,
+        interval=shown_interval(*levels.bounds_of(found, higher), found.width),
         higher_is_better=higher,
     )
 
 
-def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[SliceChange]:
+def shown_interval(low: float, high: float, width: float) -> list[float] | None:
+    """Cut a change's bounds to the metric's `width`, or return None if there are none."""
+    return [float(max(low, -width)), float(min(high, width))] if math.isfinite(high - low) else None
+
+
+def _moved_slices(paired: Pair) -> list[SliceChange]:
     """List the slices that changed most against their own noise, which keeps tiny ones out."""
     candidate, change = paired.candidate, paired.improvements
     if (metric := candidate.scoring.headline) is None:
@@ -134,7 +145,7 @@ def moved_slices(paired: Pair, *, only_worse: bool = False) -> list[SliceChange]
         (abs(total) / math.sqrt((change[rows] ** 2).sum()), name, value, rows)
         for name, column in candidate.slice_columns().items()
         for value, rows in slices_in_ranges(candidate.records, column).items()
-        if (total := change[rows].sum()) < 0 or (total > 0 and not only_worse)
+        if (total := change[rows].sum())
     ]
     moved.sort(key=lambda entry: (-entry[0], entry[1], entry[2]))
     slices = []

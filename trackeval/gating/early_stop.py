@@ -13,7 +13,7 @@ from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.margins import ROUNDING
 from trackeval.gating.outcomes import Finding, GateResult, RunReference
 from trackeval.gating.pairing import Pair
-from trackeval.gating.scopes import OTHER_METRICS
+from trackeval.gating.scopes import OTHER_METRICS, naming_the_set
 from trackeval.runs.manifest import Stop
 from trackeval.runs.records import Records
 from trackeval.runs.suite import StoredSuite
@@ -144,7 +144,8 @@ def watches_of(policy: Policy, listed: LoadedRun, paired: Pair | None) -> list[W
         is_whole = is_on_set and not (check.slice or check.per_class)
         if check.level != "block" or not is_whole or check.metric in OTHER_METRICS or needs_code:
             continue
-        metric = find_metric(listed.scoring, check.metric, also=OTHER_METRICS)
+        with naming_the_set(check, listed.manifest):
+            metric = find_metric(listed.scoring, check.metric, also=OTHER_METRICS)
         rivals = [each.aligned for each in paired.holders] if paired else []
         metric = listed.scoring.bounded_mean(metric.name, listed.records, rivals) or metric
         for watch in _watches(position, check, metric, paired) if can_follow(metric) else ():

@@ -52,6 +52,11 @@ class LoadedRun:
     def scoring(self) -> Scoring:
         return scoring_for(self.manifest)
 
+    @property
+    def may_have_weights(self) -> bool:
+        """Whether `--reevaluate` may find a model, as it cannot for an import or an endpoint."""
+        return self.is_registered or bool(self.manifest.model.digest)
+
     def slice_columns(self) -> dict[str, str]:
         """The task's own grouping, and the columns that the run was summarized by."""
         usual = sliceable([self.scoring.group_column]) if self.scoring.group_column else {}

@@ -44,7 +44,7 @@ def against_margin(
         finding.verdict = "inconclusive"
         finding.reason = "too few samples of each class to bound this metric"
         return finding
-    lower, upper = sorted(sign * bound for bound in finding.interval)
+    lower, upper = sorted(sign * bound for bound in levels.bounds_of(found, higher))
     if lower > -margin:
         finding.verdict = "pass"
     elif upper < -margin:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from trackeval.config.policy import NO_GROUP
 from trackeval.data.delimited import header_key
-from trackeval.errors import NotComparableError, listing
+from trackeval.errors import NotComparableError, NoWeightsError, listing
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.outcomes import ChangedSetting, RunReference
 from trackeval.predict.doubts import Doubt
@@ -27,10 +27,6 @@ from trackeval.summary.slice_search import SliceSearch
 from trackeval.summary.slices import sliceable
 
 _MOST_GROUPINGS = 3
-_NOT_TIMED = (
-    "times from different occasions do not compare; with --reevaluate the two models are timed in "
-    "turns on this machine"
-)
 
 
 @dataclass(frozen=True)
@@ -51,8 +47,8 @@ class Pair:
     """Doubts that arose while the baseline and the former holders were looked for."""
     refused: int = 0
     """How many other versions were refused on this data since the baseline was promoted."""
-    timings: tuple[Floats, Floats] | str = _NOT_TIMED
-    """The baseline's and the candidate's milliseconds, taken in turns; or why there are none."""
+    timings: tuple[Floats, Floats] | str | None = None
+    """The baseline's and the candidate's milliseconds, taken in turns; or why that failed."""
     left_out: dict[str, int] | None = None
     """With `compare --shared`, how many samples only the one or the other run has."""
     new_classes: tuple[str, ...] = ()
@@ -214,9 +210,8 @@ def baseline_of(candidate: LoadedSuite, paired: Pair) -> RunReference:
 
 def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
     def refuse(what: str) -> NotComparableError:
-        return NotComparableError(
-            f"{baseline.name} and {candidate.name} are not comparable: {what}."
-        )
+        kind = NotComparableError if baseline.may_have_weights else NoWeightsError
+        return kind(f"{baseline.name} and {candidate.name} are not comparable: {what}.")
 
     before, after = baseline.manifest, candidate.manifest
     # Imported predictions do not say which task made them, only how they are scored.

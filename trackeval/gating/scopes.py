@@ -1,5 +1,7 @@
 """What a check is made on: the whole data, slices of it, or classes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +14,9 @@ from trackeval.config.policy import (
     RESOURCES,
     Check,
 )
-from trackeval.errors import TrackevalError, listing
+from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.gating.loaded_run import LoadedRun
+from trackeval.runs.manifest import Manifest
 from trackeval.stats.latency import LATENCIES
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.sampling import Rows
@@ -66,6 +69,21 @@ def is_of_pairs(check: Check, candidate: LoadedRun) -> bool:
     """Tell whether the check is on a measure of both runs. A run's own metric hides such a name."""
     own = candidate.manifest.own_metrics.keys() | candidate.summary.metrics.keys()
     return check.metric in OF_PAIRS and check.metric not in own
+
+
+@contextmanager
+def naming_the_set(check: Check, manifest: Manifest) -> Iterator[None]:
+    """Say in which of a suite's sets a check is wrong, and how to keep it to the other sets."""
+    try:
+        yield
+    except UsageError as error:
+        if manifest.suite is None:
+            raise
+        text = f"In the set {manifest.set_name}: {error}"
+        others = [name for name in manifest.suite.sets if name != manifest.set_name]
+        if others and not check.set:
+            text += f" If the check is meant for another set, add `set:` to it: {listing(others)}."
+        raise UsageError(text) from None
 
 
 def _metric(check: Check, candidate: LoadedRun, columns: list[str]) -> Metric:

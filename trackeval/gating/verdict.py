@@ -6,9 +6,10 @@ from trackeval.config.policy import NO_GROUP, Check, Policy
 from trackeval.data.delimited import header_key
 from trackeval.errors import UsageError, listing
 from trackeval.gating.checks import SEVERITY, as_result, failed, run_check
-from trackeval.gating.comparison import Levels
+from trackeval.gating.comparison import Levels, higher_is_better
 from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
+from trackeval.gating.leaderboard import ranking_metric
 from trackeval.gating.limits import check_limits
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.new_classes import new_class_floors
@@ -16,6 +17,7 @@ from trackeval.gating.notes import group_notes, selection_notes, tail_notes
 from trackeval.gating.outcomes import CheckResult, GateResult
 from trackeval.gating.pairing import NoBaseline, Pair, Pairs, baseline_of, only_pairs
 from trackeval.gating.precision import precision_doubts
+from trackeval.gating.scopes import naming_the_set
 from trackeval.predict.doubts import Doubt
 from trackeval.runs.sweep_size import sweep_size
 from trackeval.summary.groups import group_column, has_column
@@ -33,12 +35,19 @@ def check_policy(policy: Policy, candidate: LoadedSuite) -> None:
         check_limits(policy, run.manifest, run)
 
 
-def require_absolute_check(policy: Policy, why: str) -> None:
-    if not any(not check.needs_baseline and check.level == "block" for check in policy.checks):
-        raise UsageError(
-            f"{why} With no baseline, a blocking `min` or `max` check must decide, and the "
-            "policy has none. Add one, such as {metric: accuracy, min: 0.8}."
-        )
+def require_absolute_check(policy: Policy, candidate: LoadedSuite, why: str) -> None:
+    """Refuse a policy that could not block without a baseline. `why` says why there is none."""
+    if any(not check.needs_baseline and check.level == "block" for check in policy.checks):
+        return
+    run = candidate.first
+    name = ranking_metric(run)
+    where = f"set: {run.manifest.set_name}, " if candidate.is_suite else ""
+    key = "min" if higher_is_better(name, run) else "max"
+    raise UsageError(
+        f"{why} With no baseline, a blocking `min` or `max` check must decide, and the policy has "
+        f"none. Add one, such as {{metric: {name}, {where}{key}: LIMIT}}, with the worst score "
+        "that you would ship."
+    )
 
 
 def decide(policy: Policy, candidate: LoadedSuite, baselines: Pairs) -> GateResult:
@@ -146,12 +155,9 @@ def _results(
     results = []
     for name in [check.set] if check.set else candidate.runs:
         ways = _ways(check, groupings.get(name, []))
-        try:
-            run, others = candidate.runs[name], policy.checks_on(name)
+        run, others = candidate.runs[name], policy.checks_on(name)
+        with naming_the_set(check, run.manifest):
             each = [run_check(check, levels, run, paired, others) for paired in ways]
-        except UsageError as error:
-            where = f"In the set {name}: " if candidate.is_suite else ""
-            raise UsageError(f"{where}{error}") from None
         results.append(min(reversed(each), key=lambda result: SEVERITY[result.verdict]))
         if candidate.is_suite:
             results[-1].set = name

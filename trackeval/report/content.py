@@ -42,7 +42,8 @@ class Report:
 
     @property
     def opening(self) -> Opening | None:
-        return opening_of(self.verdict) if self.verdict else None
+        """The verdict's first sentences, for the page."""
+        return opening_of(self.verdict, "below") if self.verdict else None
 
     def sides(self) -> dict[str, str]:
         """Which models were compared, and on which data."""
@@ -104,10 +105,10 @@ class ReportPart:
 
     def metrics(self) -> Table:
         if self.comparison:
-            rows = [
-                [name, *_moved(change), wording.judged(change), span(change.interval, signed=True)]
-                for name, change in self.comparison.metrics.items()
-            ]
+            rows, undirected = [], self.run.scoring.undirected()
+            for name, change in self.comparison.metrics.items():
+                word = wording.judged(change, is_undirected=name in undirected)
+                rows.append([name, *_moved(change), word, span(change.interval, signed=True)])
             columns = ["metric", "candidate", *_MOVED, "bounds" if self.verdict else "95% interval"]
             return Table(name="metrics", columns=columns, rows=rows)
         summary = self.run.summary

@@ -28,8 +28,11 @@ class Opening(NamedTuple):
     """The further reasons."""
 
 
-def opening_of(verdict: GateResult) -> Opening:
-    """Put a verdict into plain words. A doubt comes first, since it may cause all else."""
+def opening_of(verdict: GateResult, where: str = "of the HTML report") -> Opening:
+    """Put a verdict into plain words. A doubt comes first, since it may cause all else.
+
+    `where` tells the reader where the changes and samples are.
+    """
     answer, blocking = _ANSWERS[verdict.verdict], wording.blocking_checks(verdict)
     reason, *others = wording.reasons(verdict)
     if verdict.doubts:
@@ -37,7 +40,9 @@ def opening_of(verdict: GateResult) -> Opening:
     if verdict.objections:
         return Opening(answer, reason, "Remove that cause, and try again.", others)
     if blocking:
-        return Opening(answer, _plainly(blocking[0]), _step(blocking[0], not others), others)
+        first, look = blocking[0], f"Look for the cause in the changes and samples {where}."
+        step = look if first.verdict == "fail" else _to_settle(first, not others)
+        return Opening(answer, _plainly(first), step, others)
     if verdict.verdict != "pass":  # A pull request's comment has its doubts further up.
         return Opening(answer, "No check blocks it, but there is a doubt.", _REMEDY, [])
     return Opening(answer, _passed(verdict), "It can be promoted.", [])
@@ -86,9 +91,7 @@ def _named(check: CheckResult) -> str:
     return wording.subject(check.model_copy(update={"slice": {columns: check.value}}))
 
 
-def _step(check: CheckResult, is_only_reason: bool) -> str:
-    if check.verdict == "fail":
-        return "Look for the cause in the HTML report's changes and samples."
+def _to_settle(check: CheckResult, is_only_reason: bool) -> str:
     if check.reason or check.difference is None:
         return "Remove that cause, and try again."
     text = wording.what_would_settle(check)

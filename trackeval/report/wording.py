@@ -14,11 +14,13 @@ from trackeval.gating.outcomes import (
     ComparisonResult,
     GateResult,
 )
+from trackeval.predict.identity import CONFIGURATION
 from trackeval.runs.manifest import Threshold
 from trackeval.runs.summary import Latency
 from trackeval.utils.numbers import number, span
 
 CHECK_COLUMNS = ("result", "check", "candidate", "baseline", "difference", "bounds")
+_DIGEST = re.compile(r"(v\d+:)?[0-9a-f]{16,}")
 _CODE = re.compile(r"`([\w.:=, -]{3,})`")
 
 
@@ -138,7 +140,9 @@ def concerns(verdict: GateResult) -> list[str]:
 
 
 def difference(entry: ChangedSetting) -> str:
-    """One thing that differs between two runs besides their weights."""
+    """Name one thing that differs besides the weights, with its values unless they are hashes."""
+    if any(_DIGEST.fullmatch(str(value)) for value in (entry.baseline, entry.candidate)):
+        return CONFIGURATION if entry.name == "configuration" else entry.name
     old, new = (listing(v) if isinstance(v, list) else v for v in (entry.baseline, entry.candidate))
     return f"{entry.name}: {old} → {new}"
 
@@ -148,19 +152,21 @@ def change_cells(change: Change) -> list[str]:
     return [number(change.difference, signed=True), span(change.interval, signed=True)]
 
 
-def direction(change: Change) -> str:
-    """`better`, `worse` or `same`; empty if one of the values is unknown."""
+def direction(change: Change, *, is_undirected: bool = False) -> str:
+    """Say which way a metric moved, or nothing if one of its values is unknown."""
     if change.difference is None:
         return ""
     if abs(change.difference) < 1e-12:
         return "same"
+    if is_undirected:
+        return "higher" if change.difference > 0 else "lower"
     return "better" if (change.difference > 0) == change.higher_is_better else "worse"
 
 
-def judged(change: Change) -> str:
-    """The direction, and whether the bounds leave it open."""
-    word, (low, high) = direction(change), change.interval or (1, 1)
-    return f"{word}, unproven" if word in ("better", "worse") and low <= 0 <= high else word
+def judged(change: Change, *, is_undirected: bool) -> str:
+    """Say which way a metric moved, and whether the bounds leave that open."""
+    word, (low, high) = direction(change, is_undirected=is_undirected), change.interval or (1, 1)
+    return f"{word}, unproven" if word not in ("", "same") and low <= 0 <= high else word
 
 
 def with_code(sentence: object, plain: Callable[[str], str], code: Callable[[str], str]) -> str:

@@ -39,6 +39,8 @@ class Difference:
     """The design effect: how many of the samples count as one, because they are in groups."""
     error: float = math.nan
     """The standard error of the change."""
+    width: float = math.inf
+    """The most that the metric can change. On few samples, the bounds may reach further."""
 
     @property
     def value(self) -> float:
@@ -77,7 +79,7 @@ def paired_difference(
         unseen = float(np.nanstd(draws[-1]))
     bounds = bootstrap_bounds(draws[-1], after - before, unseen, bias, effect)
     error = float(np.nanstd(draws[-1])) * math.sqrt(effect)
-    return Difference(before, after, samples, "bootstrap", bounds, effect, error)
+    return Difference(before, after, samples, "bootstrap", bounds, effect, error, metric.width)
 
 
 def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling) -> Difference:
@@ -92,7 +94,8 @@ def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling
     else:
         method, bounds = "gaffke", _mean(new - old, _reach(metric, old, new, effect), effect)
     error = float((new - old).std()) * math.sqrt(effect / samples)
-    return Difference(float(old.mean()), float(new.mean()), samples, method, bounds, effect, error)
+    before, after = float(old.mean()), float(new.mean())
+    return Difference(before, after, samples, method, bounds, effect, error, metric.width)
 
 
 @lru_cache(4096)  # Among a thousand classes, many have the same counts.
