@@ -9,8 +9,7 @@ import numpy as np
 
 from trackeval.config.policy import AGREEMENT, BROKEN, RESOURCES, Check
 from trackeval.errors import UsageError
-from trackeval.gating.agreement import agreement_of
-from trackeval.gating.comparison import Levels, difference_by_name, higher_is_better
+from trackeval.gating.comparison import Levels, agreement_of, difference_by_name
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.margins import ROUNDING, against_margin, could_fail, has_collapsed
 from trackeval.gating.outcomes import CheckResult, Finding
@@ -60,6 +59,7 @@ def run_check(
 
 
 def as_result(check: Check, name: str, finding: Finding) -> CheckResult:
+    """Join a check's rule with its finding, and decide whether that blocks."""
     stated = check.model_dump(exclude_defaults=True, exclude={"inconclusive", "method", "level"})
     blocks = {"fail": check.level == "block", "inconclusive": check.blocks_if_inconclusive}
     fields: dict[str, Any] = stated | {"metric": name} | _ALWAYS_THERE | finding.to_dict()
@@ -73,6 +73,7 @@ def failed(reason: str) -> Finding:
 
 
 def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | None) -> Finding:
+    """Answer a check in the way that suits its kind of metric."""
     definition = candidate.manifest.own_metrics.get(check.metric)
     if check.metric in RESOURCES:
         return _against_limits(check, _resource(check.metric, candidate))
@@ -100,12 +101,12 @@ def _find(check: Check, levels: Levels, candidate: LoadedRun, paired: Pair | Non
 
 def _on_known_classes(check: Check, whole: LoadedRun, paired: Pair) -> Check | None:
     """Return the check without the new classes, or None if it is only about them."""
-    scopes_of(check, whole)  # What the whole run lacks fails, as ever.
+    scopes_of(check, whole)  # A class or a slice that the whole run lacks fails the check.
     if isinstance(check.per_class, list):
         named = partial(whole.scoring.class_named, records=whole.records)
         if not (known := [n for n in check.per_class if named(n) not in paired.new_classes]):
             return None
-        check = check.on_classes(known)
+        check = check.model_copy(update={"per_class": known})
     try:
         scopes_of(check, paired.candidate)
     except MissingError:
@@ -142,6 +143,7 @@ def _test(
     candidate: LoadedRun,
     paired: Pair | None,
 ) -> Finding:
+    """Answer a check on one scope, which is one `among` so many."""
     metric, rows = scope.metric, scope.rows
     rival = paired.best(metric, rows) if paired and check.against == "best" else paired
     sides: list[Columns] = [candidate.records, *([rival.aligned] if rival else [])]
@@ -169,6 +171,7 @@ def _test(
 
 
 def _of_pair(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
+    """Check a measure that takes both runs, such as their agreement."""
     if check.has_margin or check.per_class:
         limit = "min" if check.metric == AGREEMENT else "max"
         raise UsageError(
@@ -177,24 +180,23 @@ def _of_pair(check: Check, rows: Rows | None, paired: Pair | None) -> Finding:
     if paired is None:
         return Finding(verdict="skipped", reason=_NO_BASELINE)
     if check.metric == BROKEN:
-        return _broken(check, rows, paired)
-    if (value := agreement_of(paired, rows).get(check.metric)) is None:
+        if not paired.ranks_samples:
+            return failed("no metric gives a sample a score of its own, so none counts as broken")
+        finding = _broken(check, rows, paired)
+    elif (value := agreement_of(paired, rows).get(check.metric)) is None:
         return failed(f"the runs' records lack what {check.metric} needs")
-    finding = _against_limits(check, value)
+    else:
+        finding = _against_limits(check, value)
     finding.samples = paired.candidate.records.rows if rows is None else len(rows)
-    finding.higher_is_better = check.metric == AGREEMENT
+    finding.higher_is_better = OTHER_METRICS[check.metric].higher_is_better
     return finding
 
 
 def _broken(check: Check, rows: Rows | None, paired: Pair) -> Finding:
     """Check the number of samples on which the candidate scores worse than the baseline."""
-    if not paired.ranks_samples:
-        return failed("no metric gives a sample a score of its own, so none counts as broken")
     broken = np.flatnonzero(paired.improvements < 0)
     broken = broken if rows is None else np.intersect1d(broken, rows)
     finding = _against_limits(check, len(broken))
-    finding.samples = paired.candidate.records.rows if rows is None else len(rows)
-    finding.higher_is_better = False
     finding.examples = paired.candidate.records.taken(broken[:5], ["id"])["id"].to_pylist()
     return finding
 
@@ -229,7 +231,7 @@ def _without_code(
         raise UsageError(f"{name} is a custom metric, which has no value for each class.")
     if paired is None or not check.has_margin:
         return _alone(check, candidate.summary.metrics.get(name))
-    higher, rival = higher_is_better(name, candidate), paired
+    higher, rival = candidate.higher_is_better(name), paired
     if check.against == "best":
         scores = [(each.baseline.summary.metrics.get(name), each) for each in paired.holders]
         known = [(value if higher else -value, each) for value, each in scores if value is not None]
@@ -244,6 +246,7 @@ def _without_code(
 
 
 def _alone(check: Check, value: float | None) -> Finding:
+    """Answer a check from the candidate's value alone, which skips a margin."""
     if not check.has_margin:
         return _against_limits(check, value)
     return Finding(verdict="skipped", candidate=value and finite(value), reason=_NO_BASELINE)
@@ -269,7 +272,7 @@ def _resource(name: str, candidate: LoadedRun) -> float | None:
 def _worst_of(each: list[Finding], check: Check) -> Finding:
     def order(finding: Finding) -> tuple[int, float]:
         if check.has_margin:
-            closeness = (finding.difference or 0) * (1 if finding.higher_is_better else -1)
+            closeness = (finding.difference or 0) * finding.sign
         else:
             closeness = (finding.candidate or 0) * (1 if check.max is None else -1)
         return SEVERITY[finding.verdict], closeness

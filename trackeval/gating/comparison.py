@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trackeval.config.policy import AGREEMENT, PROBABILITY_DIFFERENCE
 from trackeval.errors import UsageError
-from trackeval.gating.agreement import agreement_of
 from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
-from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
+from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import Change, ComparisonResult, SliceChange
 from trackeval.gating.pairing import Pair, baseline_of
 from trackeval.stats.metric import finite
 from trackeval.stats.paired import Difference, bootstrap_bounds, paired_difference, unbounded
+from trackeval.stats.sampling import Rows
 from trackeval.summary.custom_metrics import stored_mean
 from trackeval.summary.slices import slices_in_ranges
 
-MOVED_SLICES = 10
+_MOVED_SLICES = 10
 _UNRANKED = "No metric gives a sample a score of its own, so none counts as fixed or broken."
 
 
@@ -47,10 +48,11 @@ TWO_SIDED_95 = Levels.of(0.975)
 
 
 def compare_pair(paired: Pair, levels: Levels = TWO_SIDED_95) -> ComparisonResult:
+    """Compare two runs on every metric that both have, and on their samples and slices."""
     candidate, metrics = paired.candidate, {}
     for name in candidate.summary.metrics | paired.baseline.summary.metrics:
         if found := difference_by_name(name, paired):
-            metrics[name] = as_change(found, levels, higher_is_better(name, candidate))
+            metrics[name] = as_change(found, levels, candidate.higher_is_better(name))
     comparison = ComparisonResult(
         baseline=paired.baseline.describe(),
         candidate=candidate.describe(),
@@ -90,9 +92,15 @@ def compare_suite(candidate: LoadedSuite, pairs: Mapping[SetName, Pair]) -> Comp
     )
 
 
-def higher_is_better(name: str, run: LoadedRun) -> bool:
-    metric = run.scoring.known_metric(name)
-    return metric.higher_is_better if metric else run.summary.higher_is_better[name]
+def agreement_of(paired: Pair, rows: Rows | None = None) -> dict[str, float]:
+    """Measure how far the candidate gives the baseline's answers, as an export should."""
+    scoring, sides = paired.candidate.scoring, (paired.aligned, paired.candidate.records)
+    chosen, found = np.s_[:] if rows is None else rows, {}
+    if (same := scoring.same_answers(*sides)) is not None:
+        found[AGREEMENT] = float(same[chosen].mean())
+    if (differences := scoring.probability_differences(*sides)) is not None:
+        found[PROBABILITY_DIFFERENCE] = float(differences[chosen].max())
+    return found
 
 
 def difference_by_name(name: str, paired: Pair) -> Difference | None:
@@ -149,7 +157,7 @@ def _moved_slices(paired: Pair) -> list[SliceChange]:
     ]
     moved.sort(key=lambda entry: (-entry[0], entry[1], entry[2]))
     slices = []
-    for _, name, value, rows in moved[:MOVED_SLICES]:
+    for _, name, value, rows in moved[:_MOVED_SLICES]:
         old, new = (metric.subset(side, rows) for side in (paired.aligned, candidate.records))
         difference = paired_difference(metric, old, new, paired.sampling.subset(rows))
         found = as_change(difference, TWO_SIDED_95, metric.higher_is_better)

@@ -37,13 +37,14 @@ def _too_small(
     paired: Pair, metric: Metric, name: str, column: str, fallen: list[FallenSlice]
 ) -> Iterator[tuple[float, str]]:
     """Yield the gain and a description of each slice that is too small to judge."""
-    records, sign = paired.candidate.records, 1 if metric.higher_is_better else -1
+    records = paired.candidate.records
     old, new = metric.values(paired.aligned), metric.values(records)
     slices, proven = slices_in_ranges(records, column), [each.slice.where for each in fallen]
     for value, rows in slices.items() if len(slices) > 1 else ():
         if len(rows) < FEWEST_SAMPLES and {name: value} not in proven:
             before, after = old[rows].mean(), new[rows].mean()
-            yield sign * (after - before), _shown(f"{name} = {value}", before, after, len(rows))
+            text = _shown(f"{name} = {value}", before, after, len(rows))
+            yield metric.sign * (after - before), text
 
 
 def _shown(where: str, before: float, after: float, samples: int) -> str:

@@ -127,6 +127,7 @@ def _largest_effects(paired: Pair) -> Floats:
 
 
 def can_follow(metric: Metric) -> bool:
+    """Tell whether early stopping can follow a metric, which takes a mean with bounds."""
     return metric.per_sample is not None and math.isfinite(metric.width)
 
 
@@ -162,12 +163,12 @@ def _watches(position: int, check: Check, metric: Metric, paired: Pair | None) -
     if paired is None or not metric.applies_to(paired.aligned):
         return []
     rival = paired.best(metric) if check.against == "best" else paired
-    sign = 1 if metric.higher_is_better else -1
-    return [Watch(position, check, metric, sign, -check.margin(metric(rival.aligned)), rival)]
+    limit = -check.margin(metric(rival.aligned))
+    return [Watch(position, check, metric, metric.sign, limit, rival)]
 
 
 def stopped_verdict(policy: Policy, stored: StoredSuite) -> GateResult:
-    """The verdict on a run or a suite that this policy has stopped."""
+    """Give the verdict on a run or a suite that this policy has stopped."""
     run = next(run for run in stored.runs if run.manifest.stopped)
     stop = run.manifest.stopped
     assert stop is not None

@@ -26,7 +26,7 @@ class FallenSlice(NamedTuple):
 
 
 def strict_confidence(paired: Pair, confidence: float) -> float:
-    """The confidence for each slice at which the whole search has the given one (Bonferroni)."""
+    """Share the search's error rate among its slices (Bonferroni), and return their confidence."""
     return 1 - (1 - confidence) / max(1, paired.search.count)
 
 
@@ -41,7 +41,7 @@ def find_fallen(
     `margin` gets a slice's columns and the baseline's value. A slice is left out if the ones before
     it explain most of its fall.
     """
-    strict, sign = strict_confidence(paired, confidence), 1 if metric.higher_is_better else -1
+    strict, sign = strict_confidence(paired, confidence), metric.sign
     sides, is_mean = (paired.aligned, paired.candidate.records), metric.per_sample is not None
     gains = paired.improvements
     if is_mean:

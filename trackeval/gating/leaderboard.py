@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from trackeval.errors import NotComparableError
-from trackeval.gating.comparison import Levels, as_change, difference_by_name, higher_is_better
+from trackeval.gating.comparison import Levels, as_change, difference_by_name
 from trackeval.gating.loaded_run import LoadedRun
 from trackeval.gating.outcomes import Change
 from trackeval.gating.pairing import pair
@@ -48,8 +48,8 @@ def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[
     if not runs:
         return None, []
     latest = LoadedRun.of(max(runs, key=lambda run: run.manifest.created), "rank")
-    name = ranking_metric(latest)
-    higher = higher_is_better(name, latest)
+    name = latest.leading_metric
+    higher = latest.higher_is_better(name)
     values = {run.id: _value(name, run, latest) for run in runs}
     scores = {
         key: -value if higher else value for key, value in values.items() if value is not None
@@ -69,14 +69,6 @@ def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[
             | {"tied_with_best": rank == 1 or (high >= 0 if higher else low <= 0)}
         )
     return name, places + [{"id": run.id} | _APART for run in runs if run.id not in scores]
-
-
-def ranking_metric(run: LoadedRun) -> str:
-    """Choose the metric to rank by: the first that needs no code of the user's, if any."""
-    known = filter(
-        None, [*map(run.scoring.known_metric, run.summary.metrics), run.scoring.headline]
-    )
-    return next((metric.name for metric in known), next(iter(run.summary.metrics)))
 
 
 def _value(name: str, run: StoredRun, latest: LoadedRun) -> float | None:

@@ -57,8 +57,18 @@ class LoadedRun:
         """Whether `--reevaluate` may find a model, as it cannot for an import or an endpoint."""
         return self.is_registered or bool(self.manifest.model.digest)
 
+    @property
+    def leading_metric(self) -> str:
+        """The name of the metric to rank by: the first that needs no code of the user's, if any."""
+        known = [*map(self.scoring.known_metric, self.summary.metrics), self.scoring.headline]
+        return next((metric.name for metric in known if metric), next(iter(self.summary.metrics)))
+
+    def higher_is_better(self, name: str) -> bool:
+        metric = self.scoring.known_metric(name)
+        return metric.higher_is_better if metric else self.summary.higher_is_better[name]
+
     def slice_columns(self) -> dict[str, str]:
-        """The task's own grouping, and the columns that the run was summarized by."""
+        """Map the names of the run's slices, the task's own grouping first, to their columns."""
         usual = sliceable([self.scoring.group_column]) if self.scoring.group_column else {}
         return usual | {name: slice_column(name, self.records) for name in self.summary.slices}
 

@@ -25,8 +25,7 @@ def against_margin(
     finding = Finding(
         **as_change(found, levels, higher).to_dict(), samples=found.samples, method=found.method
     )
-    sign = 1 if higher else -1
-    gain = sign * found.value
+    sign, gain = finding.sign, finding.sign * found.value
     if not math.isfinite(gain):
         finding.verdict, finding.reason = "fail", "the metric is undefined on these samples"
         return finding
@@ -67,8 +66,8 @@ def could_fail(
     levels: Levels,
     sampling: Sampling,
 ) -> bool:
-    """Whether these samples would prove the failure of a candidate that is as bad as can be."""
-    margin, sign = check.margin(found.baseline), 1 if metric.higher_is_better else -1
+    """Tell whether these samples would prove the failure of the worst possible candidate."""
+    margin, sign = check.margin(found.baseline), metric.sign
     worst = float(np.clip(metric.bounds[0 if sign > 0 else 1], -_FAR, _FAR))
     if check.method == "point" or not math.isfinite(found.value):
         return True

@@ -28,8 +28,8 @@ def pair_on_known_classes(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
     except NotComparableError:
         if baseline.manifest.kind != candidate.manifest.kind:
             raise
-        added = added_classes(baseline.manifest.classes, candidate)
-        if (part := known_part(baseline, candidate)) is None:
+        added = _added_classes(baseline.manifest.classes, candidate)
+        if (part := _known_part(baseline, candidate)) is None:
             _refuse_unknown_classes(baseline, candidate)
             raise
     try:
@@ -45,15 +45,15 @@ def pair_on_known_classes(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
     return replace(paired, new_classes=tuple(added), remarks=(note,))
 
 
-def added_classes(known: Sequence[str], candidate: LoadedRun) -> list[str]:
+def _added_classes(known: Sequence[str], candidate: LoadedRun) -> list[str]:
     """Return the classes beyond the `known`. A candidate that lacks any of those adds none."""
     own = candidate.manifest.classes
     return _beyond(own, known) if known and not _beyond(known, own) else []
 
 
-def known_part(baseline: LoadedRun, candidate: LoadedRun) -> LoadedRun | None:
+def _known_part(baseline: LoadedRun, candidate: LoadedRun) -> LoadedRun | None:
     """Return the candidate without the classes that it adds, if its task can leave any out."""
-    added = added_classes(baseline.manifest.classes, candidate)
+    added = _added_classes(baseline.manifest.classes, candidate)
     found = added and candidate.scoring.without_classes(candidate.records, added, baseline.records)
     if not found or not len(found[1]):
         return None
@@ -65,7 +65,7 @@ def known_part(baseline: LoadedRun, candidate: LoadedRun) -> LoadedRun | None:
 
 def labels_to_ignore(known: Sequence[str], candidate: LoadedRun) -> list[str]:
     """Return the `data.ignore` with which a model of these classes reads the candidate's data."""
-    added = added_classes(known, candidate)
+    added = _added_classes(known, candidate)
     return candidate.scoring.labels_to_ignore(candidate.records, added) if added else []
 
 

@@ -9,6 +9,7 @@ from trackeval.stats.serial import Blocks
 
 
 def selection_notes(candidates: int, swept: int, refused: int) -> list[str]:
+    """Say for how many candidates the bounds allow, and whether more were tried."""
     notes = []
     if candidates > 1:
         counted = refused and candidates == swept + refused
@@ -20,6 +21,7 @@ def selection_notes(candidates: int, swept: int, refused: int) -> list[str]:
 
 
 def group_notes(paired: Pair, *regrouped: Pair) -> list[str]:
+    """Say which samples count as groups, and which columns were taken for groups unasked."""
     notes, records, sampling = [], paired.candidate.records, paired.sampling
     if sampling.count and paired.group_name:
         notes.append(f"The samples count as {sampling.count:,} groups, by {paired.group_name}.")

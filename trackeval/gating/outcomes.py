@@ -35,6 +35,11 @@ class Change(JsonModel):
     interval: list[float] | None = None
     higher_is_better: bool = True
 
+    @property
+    def sign(self) -> int:
+        """The factor that turns the difference into a gain: 1 or -1."""
+        return 1 if self.higher_is_better else -1
+
 
 class SliceChange(Change):
     """The headline metric's change within one slice."""

@@ -131,8 +131,8 @@ class Pair:
         """Return the pair with the best holder on these rows. The present holder wins a tie."""
 
         def score(each: Pair) -> float:
-            value = metric(each.aligned if rows is None else metric.subset(each.aligned, rows))
-            return value if metric.higher_is_better else -value
+            records = each.aligned if rows is None else metric.subset(each.aligned, rows)
+            return metric.sign * metric(records)
 
         usable = [each for each in self.holders if metric.applies_to(each.aligned)]
         return max(usable, key=score) if self.earlier else self
@@ -166,7 +166,7 @@ class Pair:
             return np.nan_to_num(score(self.candidate.records) - score(self.aligned))
 
     def differences(self) -> list[ChangedSetting]:
-        """What differs besides the weights."""
+        """List what differs between the runs besides the weights."""
         old, new = (dict(_circumstances(side.manifest)) for side in (self.baseline, self.candidate))
         return [
             ChangedSetting(name=name, baseline=old.get(name), candidate=new.get(name))
@@ -193,10 +193,12 @@ Pairs = Mapping[SetName, Pair | NoBaseline]
 
 
 def without_baseline(candidate: LoadedSuite, why: str = "", *objections: str) -> Pairs:
+    """Mark each of the candidate's sets as having no baseline."""
     return dict.fromkeys(candidate.runs, NoBaseline(why, objections))
 
 
 def only_pairs(pairs: Pairs) -> dict[SetName, Pair]:
+    """Keep the sets that have a baseline."""
     return {name: paired for name, paired in pairs.items() if isinstance(paired, Pair)}
 
 
@@ -209,6 +211,8 @@ def baseline_of(candidate: LoadedSuite, paired: Pair) -> RunReference:
 
 
 def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
+    """Line two runs up by sample id, or raise `NotComparableError` with the reason."""
+
     def refuse(what: str) -> NotComparableError:
         kind = NotComparableError if baseline.may_have_weights else NoWeightsError
         return kind(f"{baseline.name} and {candidate.name} are not comparable: {what}.")

@@ -12,7 +12,7 @@ _ROUNDING = 0.01
 """The relative change in a metric that is put down to rounding in half precision."""
 
 
-def precision_of(run: LoadedRun) -> str | None:
+def _precision_of(run: LoadedRun) -> str | None:
     """Return the precision that the run used, or None if trackeval did not run the model."""
     how = run.manifest.evaluate
     return how.precision if how and not run.manifest.model.recipe.is_users else None
@@ -20,8 +20,8 @@ def precision_of(run: LoadedRun) -> str | None:
 
 def may_be_understated(paired: Pair) -> bool:
     """Tell whether the baseline ran in a half precision that the candidate did not use."""
-    old = precision_of(paired.baseline)
-    return old not in (None, "fp32", precision_of(paired.candidate)) and not _is_one_model(paired)
+    old = _precision_of(paired.baseline)
+    return old not in (None, "fp32", _precision_of(paired.candidate)) and not _is_one_model(paired)
 
 
 def precision_doubts(paired: Pair, checks: Sequence[CheckResult]) -> list[Doubt]:
@@ -29,7 +29,7 @@ def precision_doubts(paired: Pair, checks: Sequence[CheckResult]) -> list[Doubt]
     passed = [c for c in checks if c.verdict == "pass" and c.level == "block" and not c.searched]
     doubts = []
     for pair in (paired, *paired.earlier):
-        old, new = precision_of(pair.baseline), precision_of(pair.candidate) or "fp32"
+        old, new = _precision_of(pair.baseline), _precision_of(pair.candidate) or "fp32"
         if old in (None, new):
             continue
         # A version that is served in that precision has production's scores, however low.
@@ -67,5 +67,5 @@ def _could_turn(check: CheckResult, paired: Pair) -> bool:
 def _is_close(found: Finding, tolerated: float) -> bool:
     if found.baseline is None or found.difference is None:
         return False
-    gains = [x if found.higher_is_better else -x for x in found.interval or [found.difference]]
+    gains = [found.sign * x for x in found.interval or [found.difference]]
     return min(gains) + tolerated < _ROUNDING * abs(found.baseline)

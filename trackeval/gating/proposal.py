@@ -17,7 +17,7 @@ from trackeval.stats.intervals import wilson
 from trackeval.stats.metric import SHARE, Metric
 from trackeval.stats.paired import tango
 
-BEST_MARGINS = 1.5
+_BEST_MARGINS = 1.5
 """The margin against the best holder, as a multiple: the best of many was partly lucky."""
 # How often an equal model may be refused by each kind of check, over all the sets together.
 # One that the floor refuses is mostly refused by the margin too.
@@ -63,6 +63,7 @@ class Proposal:
 
 
 def propose(sets: Mapping[SetName, EqualModels]) -> Proposal:
+    """Propose checks for each set, such that an equally good model mostly passes them all."""
     proposal = Proposal()
     for name, models in sets.items():
         if trials := models.overall():
@@ -109,7 +110,7 @@ def _add_checks(
     proposal.add(comment, name, metric=metric.name, max_regression=margin)
     proposal.require(trials.needed < margin)
     comment = "Small losses add up over promotions; this holds a model to the best earlier holder."
-    best = min(round_up(BEST_MARGINS * margin), most)
+    best = min(round_up(_BEST_MARGINS * margin), most)
     proposal.add(comment, name, metric=metric.name, max_regression=best, against="best")
     proposal.catches.append({"set": name, "metric": metric.name, "margin": margin})
 
@@ -133,7 +134,7 @@ def _add_floor(
     unseen = models.deviation * math.sqrt((1 - measured / models.total) / measured)
     gap = math.hypot(np.quantile(-trials.gains, 1 - _BY_FLOOR / sets), _SAMPLING_ERRORS * unseen)
     gap = max(gap, _LEAST_GAP * (1 if metric.bounds == SHARE else abs(value)))
-    sign = 1 if metric.higher_is_better else -1
+    sign = metric.sign
     step = 0.01 if metric.bounds == SHARE else 10.0 ** (math.floor(math.log10(gap or 1)) - 1)
     limit = sign * math.floor((sign * value - gap) / step) * step
     limit = float(f"{np.clip(limit, *writable_range(metric)):.10g}")

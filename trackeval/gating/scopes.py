@@ -51,6 +51,7 @@ class Scope(NamedTuple):
 
 
 def scopes_of(check: Check, candidate: LoadedRun) -> list[Scope]:
+    """List the parts of the data that a check is made on: one, or each slice or class."""
     records, named = candidate.records, check.named_slice
     columns = [slice_column(name, records) for name in (*check.each_column, *named)]
     if check.per_class:

@@ -35,7 +35,7 @@ def compare_recipes(
         usable = [each for each in known if all(map(each.applies_to, sides))]
         if not usable:
             raise UsageError(f"{run.name}: its metrics need their code, so add one that is a mean.")
-        changes = {each.name: recipe_change(each, old, new, sampling) for each in usable}
+        changes = {each.name: _recipe_change(each, old, new, sampling) for each in usable}
         verdicts.add(changes[usable[0].name].verdict)
         metrics |= {f"{name}/{key}" if first.is_suite else key: c for key, c in changes.items()}
         doubts[name] = [doubt for each in pairs for doubt in find_doubts(run, each)]
@@ -66,7 +66,7 @@ def paired_seeds(suites: Sequence[LoadedSuite], name: str | None, run: LoadedRun
     return [pair(each.runs[name], run) for each in suites]
 
 
-def recipe_change(
+def _recipe_change(
     metric: Metric, old: Sequence[Columns], new: Sequence[Columns], sampling: Sampling
 ) -> RecipeChange:
     """Compare one metric by Welch's interval over the seeds, widened by the sampling error."""
@@ -78,7 +78,7 @@ def recipe_change(
     variance = float(seeds.sum()) + _sampling_variance(metric, old, new, sampling)
     uncertain = seeds**2 @ [1 / (len(side) - 1) for side in (before, after)]
     half = float(stdtrit(variance**2 / uncertain if uncertain else 1e9, 0.975)) * variance**0.5
-    gain = difference if metric.higher_is_better else -difference
+    gain = metric.sign * difference
     return RecipeChange(
         verdict="better" if gain > half else "worse" if -gain > half else "inconclusive",
         baseline=finite(before.mean()),

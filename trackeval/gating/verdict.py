@@ -6,10 +6,9 @@ from trackeval.config.policy import NO_GROUP, Check, Policy
 from trackeval.data.delimited import header_key
 from trackeval.errors import UsageError, listing
 from trackeval.gating.checks import SEVERITY, as_result, failed, run_check
-from trackeval.gating.comparison import Levels, higher_is_better
+from trackeval.gating.comparison import Levels
 from trackeval.gating.concerns import find_concerns
 from trackeval.gating.doubts import find_doubts
-from trackeval.gating.leaderboard import ranking_metric
 from trackeval.gating.limits import check_limits
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite, SetName
 from trackeval.gating.new_classes import new_class_floors
@@ -40,9 +39,9 @@ def require_absolute_check(policy: Policy, candidate: LoadedSuite, why: str) -> 
     if any(not check.needs_baseline and check.level == "block" for check in policy.checks):
         return
     run = candidate.first
-    name = ranking_metric(run)
+    name = run.leading_metric
     where = f"set: {run.manifest.set_name}, " if candidate.is_suite else ""
-    key = "min" if higher_is_better(name, run) else "max"
+    key = "min" if run.higher_is_better(name) else "max"
     raise UsageError(
         f"{why} With no baseline, a blocking `min` or `max` check must decide, and the policy has "
         f"none. Add one, such as {{metric: {name}, {where}{key}: LIMIT}}, with the worst score "

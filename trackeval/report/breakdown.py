@@ -168,8 +168,7 @@ def _change(before: float | None, after: float | None, higher_is_better: bool = 
 def _worst_first(groups: Sequence[SampleGroup]) -> list[SampleGroup]:
     def order(group: SampleGroup) -> tuple[float, float, int]:
         change = group.change or Change()
-        sign = 1 if change.higher_is_better else -1
-        value = math.inf if change.candidate is None else sign * change.candidate
-        return round(sign * (change.difference or 0), 12), value, -group.size
+        value = math.inf if change.candidate is None else change.sign * change.candidate
+        return round(change.sign * (change.difference or 0), 12), value, -group.size
 
     return sorted(groups, key=order)

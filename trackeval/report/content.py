@@ -46,7 +46,7 @@ class Report:
         return opening_of(self.verdict, "below") if self.verdict else None
 
     def sides(self) -> dict[str, str]:
-        """Which models were compared, and on which data."""
+        """Name the models that were compared, and the data."""
         sides = {"Candidate": _model(self.suite.first, self.suite.reference.reference)}
         if paired := self._first:
             sides["Baseline"] = _model(paired.baseline, baseline_of(self.suite, paired).reference)
@@ -67,7 +67,7 @@ class Report:
         return notes + self.verdict.notes if self.verdict else notes
 
     def overview(self) -> Table:
-        """Each set's verdict and first metric, the gravest first."""
+        """Make a suite's table of each set's verdict and first metric, the gravest first."""
         tables = [part.metrics() for part in self.parts]
         columns = max((table.columns for table in tables), key=len)[:5]
         rows = []

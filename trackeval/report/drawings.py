@@ -51,7 +51,7 @@ class Answer(NamedTuple):
     note: str
 
     def shapes(self) -> list[tuple[Shape, str]]:
-        """What the model found, and what it missed, each with its tone."""
+        """List what the model found and what it missed, each with its tone."""
         missed = [(shape, "missed") for shape in self.expected.shapes if shape.fault]
         return missed + [(shape, "wrong" if shape.fault else "right") for shape in self.got.shapes]
 

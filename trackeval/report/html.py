@@ -23,6 +23,7 @@ _TABLE_BYTES = 100_000  # What a further set's tables and plots take from that.
 
 
 def render_html(report: Report) -> str:
+    """Render a report, with as many samples as fit into the page's size."""
     script, numbers = asset("report.js"), count()
     macros: Any = template("samples.html").module
     room = max(_SAMPLE_BYTES // len(report.parts) - _TABLE_BYTES, _TABLE_BYTES // 5)
@@ -62,4 +63,5 @@ def _environment() -> jinja2.Environment:
 
 
 def asset(name: str) -> str:
+    """Read one of the templates, the style sheet or the script."""
     return resources.files("trackeval.report").joinpath("page", name).read_text(encoding="utf-8")

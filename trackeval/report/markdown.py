@@ -15,6 +15,7 @@ _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
 
 
 def render_markdown(report: Report) -> str:
+    """Render a report as Markdown that fits into one comment on GitHub."""
     verdict = report.verdict
     blocks = verdict_blocks(verdict, report.title) if verdict else [f"## {escape(report.title)}"]
     blocks.append("\n".join(f"- {name}: {escape(text)}" for name, text in report.sides().items()))
@@ -40,6 +41,7 @@ def render_markdown(report: Report) -> str:
 
 
 def verdict_blocks(verdict: GateResult, title: str) -> list[str]:
+    """Write a verdict's heading, its reasons and the next step, as paragraphs."""
     heading = f"## {_MARKS[verdict.verdict]} {verdict.verdict.upper()} · {escape(title)}"
     opening = opening_of(verdict)
     return [

@@ -23,7 +23,7 @@ from trackeval.summary.scoring import Scoring
 from trackeval.summary.views import Drawing
 from trackeval.utils.secrets import expand_known
 
-THUMBNAIL_SIDE, _DRAWN_SIDE = 128, 360
+_THUMBNAIL_SIDE, _DRAWN_SIDE = 128, 360
 _SHOWN_IMAGES = 12
 _LONGEST_CLIP = 1_500_000  # Bytes.
 _AUDIO = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg", b"ID3": "mpeg", b"\xff": "mpeg"}
@@ -72,7 +72,7 @@ def thumbnail(scoring: Scoring, row: dict[str, Any]) -> bytes | None:
     """Return a small JPEG of the sample with the model's answer on it, for the trackers."""
     view = scoring.view(row)
     if not (isinstance(view.got, Drawing) and isinstance(view.expected, Drawing)):
-        image = photo(scoring.manifest, row, THUMBNAIL_SIDE)
+        image = photo(scoring.manifest, row, _THUMBNAIL_SIDE)
         return jpeg(image) if image else None
     width, height = view.got.size
     blank = [max(1, round(_DRAWN_SIDE * each / max(width, height))) for each in (width, height)]
@@ -102,7 +102,7 @@ def preview(folder: Path, name: str) -> bytes | None:
     """Return a small JPEG of one of a run's own images, if it is there and readable."""
     with suppress(OSError, UnreadableSampleError):
         image = decode((folder / MEDIA / Path(name).name).read_bytes(), 3, False, Counter())
-        image.thumbnail((3 * THUMBNAIL_SIDE,) * 2)
+        image.thumbnail((3 * _THUMBNAIL_SIDE,) * 2)
         return jpeg(image)
     return None
 
@@ -118,4 +118,5 @@ def png_address(image: Image.Image) -> str:
 
 
 def address(kind: str, content: bytes) -> str:
+    """Make a `data:` address, by which a page holds a file."""
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,12 +1,11 @@
 """Runs, comparisons and verdicts as Jupyter shows them: HTML with no script and no style sheet."""
 
-import base64
 from collections.abc import Mapping
 from typing import Any
 
 from trackeval.gating.outcomes import ComparisonResult, GateResult
 from trackeval.report.html import template
-from trackeval.report.media import preview
+from trackeval.report.media import address, preview
 from trackeval.runs.run import StoredRun
 
 _MISTAKES = 12
@@ -15,8 +14,8 @@ _MISTAKES = 12
 def show_run(run: StoredRun) -> str:
     mistakes = run.summary.mistakes[:_MISTAKES]
     images = (each.get("thumbnail") and preview(run.path, each["thumbnail"]) for each in mistakes)
-    encoded = [image and base64.b64encode(image).decode() for image in images]
-    return str(_macros().run(run, list(zip(mistakes, encoded, strict=True))))
+    addresses = [image and address("image/jpeg", image) for image in images]
+    return str(_macros().run(run, list(zip(mistakes, addresses, strict=True))))
 
 
 def show_comparison(comparison: Mapping[str, Any]) -> str:

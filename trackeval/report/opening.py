@@ -1,6 +1,5 @@
 """What a verdict begins with, in the page, the terminal and a pull request's comment alike."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from trackeval.gating.outcomes import CheckResult, GateResult
@@ -49,16 +48,12 @@ def opening_of(verdict: GateResult, where: str = "of the HTML report") -> Openin
 
 
 def _passed(verdict: GateResult) -> str:
-    counts, total = Counter(check.verdict for check in verdict.checks), len(verdict.checks)
-    if counts["pass"] == total:
+    counts, total = wording.outcomes(verdict), len(verdict.checks)
+    if counts.get("passed") == total:
         text = f"It passed {'the one check' if total == 1 else f'all {total} checks'} of the policy"
     else:
-        rest = {
-            "skipped": counts["skipped"],
-            "only warned": counts["fail"] + counts["inconclusive"],
-        }
-        others = ", ".join(f"{count} {word}" for word, count in rest.items() if count)
-        text = f"It passed {counts['pass']} of the policy's {total} checks ({others})"
+        others = ", ".join(f"{n} {word}" for word, n in counts.items() if word != "passed")
+        text = f"It passed {counts.get('passed', 0)} of the policy's {total} checks ({others})"
     if not verdict.baseline:
         return f"{text}, with no baseline to compare it with."
     whole = (c for c in verdict.checks if c.difference is not None and not (c.slice or c.value))

@@ -6,28 +6,27 @@ from typing import Any
 from trackeval.gating.outcomes import Change, CheckResult
 from trackeval.runs.panels import Curve, Limits, Matrix
 
-MATRIX_SIDE = 12
+_MATRIX_SIDE = 12
 
 
 def interval_plot(change: Change) -> dict[str, Any] | None:
     """Place zero, the difference, its bounds and the margin on a line, in percent of its width."""
     if change.difference is None:
         return None
-    sign = 1 if change.higher_is_better else -1
     low, high = change.interval or (change.difference,) * 2
     points = {"zero": 0, "value": change.difference, "low": low, "high": high}
     if isinstance(change, CheckResult):
-        points["margin"] = -sign * change.tolerated + 0.0
+        points["margin"] = -change.sign * change.tolerated + 0.0
     start, stop = min(points.values()), max(points.values())
     placed = {
         name: round(12 + 76 * (value - start) / (stop - start), 2) if stop > start else 50
         for name, value in points.items()
     }
-    return placed | {"limit": points.get("margin"), "worse_is_left": sign > 0}
+    return placed | {"limit": points.get("margin"), "worse_is_left": change.higher_is_better}
 
 
 def curve_frame(curve: Curve, other: Curve | None) -> Limits:
-    """The limits that take in both curves."""
+    """Find the limits that take in both curves."""
     x, y = zip(curve.limits, (other or curve).limits, strict=True)
     across, up = ((min(one[0], two[0]), max(one[1], two[1])) for one, two in (x, y))
     return across, up
@@ -46,14 +45,14 @@ def curve_plot(curve: Curve, frame: Limits) -> dict[str, Any]:
 
 
 def matrix_plot(matrix: Matrix) -> dict[str, Any]:
-    """The whole matrix or, of a large one, the names in the most frequent disagreements."""
+    """Lay out a matrix. Of a large one, keep the names in the commonest disagreements."""
     counts = {(row, column): count for row, column, count in matrix.cells}
     totals = Counter[int]()
     for (row, _), count in counts.items():
         totals[row] += count
     ranked = sorted(counts, key=lambda cell: (cell[0] == cell[1], -counts[cell]))
     present = list(dict.fromkeys(index for cell in ranked for index in cell))
-    shown = present[:MATRIX_SIDE] if len(present) > MATRIX_SIDE else sorted(present)
+    shown = present[:_MATRIX_SIDE] if len(present) > _MATRIX_SIDE else sorted(present)
     rows = [
         [
             (count := counts.get((a, b), 0), round((count / max(totals[a], 1)) ** 0.5, 2))

@@ -13,6 +13,7 @@ _SLOWER = {"fixed": 4}
 
 
 def describe_sample(scoring: Scoring, row: dict[str, Any]) -> dict[str, Any]:
+    """Describe a sample for a table: its id, its text, and what was expected and answered."""
     text = {"text": str(row["text"])[:_TEXT_CHARACTERS]} if row.get("text") is not None else {}
     return {"id": row["id"], **text, **scoring.describe(row)}
 

@@ -25,6 +25,7 @@ _CODE = re.compile(r"`([\w.:=, -]{3,})`")
 
 
 def subject(check: CheckResult) -> str:
+    """Name what a check is about: its set, its metric, and its classes or slices."""
     where, text = check.slice, check.metric
     worst = f" (worst: {check.value})" if check.value is not None else ""
     if check.per_class:
@@ -43,6 +44,7 @@ def subject(check: CheckResult) -> str:
 
 
 def rule(check: CheckResult) -> str:
+    """State a check's rule, with the holder that it was compared with, if that was chosen."""
     return f"{check.rule} ({check.best})" if check.best else check.rule
 
 
@@ -52,6 +54,7 @@ def result_word(check: CheckResult) -> str:
 
 
 def measured(check: CheckResult) -> str:
+    """Format the value that a check measured."""
     is_count = check.metric == BROKEN and check.candidate is not None
     if check.searched and check.verdict == "pass":
         return "none proven worse"
@@ -59,6 +62,7 @@ def measured(check: CheckResult) -> str:
 
 
 def check_row(check: CheckResult) -> list[str]:
+    """Make a check's cells under `CHECK_COLUMNS`."""
     relative = check.difference is not None
     return [
         result_word(check),
@@ -112,6 +116,7 @@ def what_would_settle(check: CheckResult) -> str:
 
 
 def margin_needed(check: CheckResult, start: str) -> str:
+    """Offer the margin with which an inconclusive check would pass, or nothing."""
     if not (margin := check.margin_that_would_pass):
         return ""
     key = "max_regression" if check.margin is None else "max_relative_regression"
@@ -123,18 +128,23 @@ def blocking_checks(verdict: GateResult) -> list[CheckResult]:
     return sorted((c for c in verdict.checks if c.blocking), key=lambda c: c.verdict != "fail")
 
 
-def reasons(verdict: GateResult) -> list[str]:
-    """What the verdict rests on: the doubts, and then the deciding reason."""
-    blocking, counts = blocking_checks(verdict), Counter(c.verdict for c in verdict.checks)
+def outcomes(verdict: GateResult) -> dict[str, int]:
+    """Count what became of the checks of a verdict in which none blocks."""
+    counts = Counter(check.verdict for check in verdict.checks)
     warned = counts["fail"] + counts["inconclusive"]
     kinds = {"passed": counts["pass"], "skipped": counts["skipped"], "only warned": warned}
-    fine = "Checks: " + ", ".join(f"{count} {word}" for word, count in kinds.items() if count) + "."
-    doubts = map(str, verdict.doubts)
+    return {word: count for word, count in kinds.items() if count}
+
+
+def reasons(verdict: GateResult) -> list[str]:
+    """List what the verdict rests on: the doubts, the objections and the blocking checks."""
+    fine = "Checks: " + ", ".join(f"{n} {word}" for word, n in outcomes(verdict).items()) + "."
+    doubts, blocking = map(str, verdict.doubts), blocking_checks(verdict)
     return [*doubts, *verdict.objections, *map(explanation, blocking)] or [fine]
 
 
 def concerns(verdict: GateResult) -> list[str]:
-    """What a reader should know though it does not block."""
+    """List what a reader should know, though it does not block."""
     open_ones = [c for c in verdict.checks if c.verdict in ("fail", "inconclusive")]
     return verdict.concerns + [explanation(check) for check in open_ones if not check.blocking]
 
@@ -148,7 +158,7 @@ def difference(entry: ChangedSetting) -> str:
 
 
 def change_cells(change: Change) -> list[str]:
-    """The difference and its interval."""
+    """Format a difference and its interval."""
     return [number(change.difference, signed=True), span(change.interval, signed=True)]
 
 

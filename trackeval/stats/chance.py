@@ -12,13 +12,13 @@ FEWEST_SAMPLES = 30
 
 
 def chance_accuracy(label: NDArray[np.int64], prediction: NDArray[np.int64], size: int) -> float:
-    """The accuracy of the same predictions, dealt to the samples at random."""
+    """Compute the accuracy of the same predictions, dealt to the samples at random."""
     labelled, predicted = (np.bincount(each, minlength=size) for each in (label, prediction))
     return float((labelled / len(label)) @ (predicted / len(label)))
 
 
 def near_chance(right: NDArray[np.bool_], chance: float, remedy: str) -> list[Doubt]:
-    """Doubt an accuracy only if there are samples enough to rule out a decent model."""
+    """Doubt an accuracy near chance, if there are samples enough to rule out a decent model."""
     samples, accuracy = len(right), float(right.mean())
     noise = 2 * math.sqrt(chance * (1 - chance) / samples) + 1 / samples
     near = accuracy <= chance + max(noise, 0.05 * min(chance, 1 - chance))

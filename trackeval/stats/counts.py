@@ -19,6 +19,7 @@ RATES: dict[str, Callable[[_Sums], Any]] = {
 
 
 def of_counts(name: str, finish: Callable[[_Sums], float]) -> Metric:
+    """Make a metric from 0 to 1 that is a function of the summed counts."""
     return Metric.from_sums(name, COUNTS, finish, higher_is_better=True, bounds=SHARE)
 
 
@@ -39,6 +40,7 @@ def rate_of_each(rate: str, records: Columns, names: Sequence[str]) -> dict[str,
 
 
 def class_rows(records: Columns, names: Sequence[str]) -> list[dict[str, Any]]:
+    """Make a table's row of counts and rates for each class that is labelled or predicted."""
     sums = {name: records[name].sum(0, np.float64) for name in COUNTS}
     rates = {name: rate(sums).tolist() for name, rate in RATES.items()}
     return [

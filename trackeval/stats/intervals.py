@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trackeval.stats.metric import Columns, Floats, Metric, MetricOnRows, Prepared
+from trackeval.stats.metric import SHARE, Columns, Floats, Metric, MetricOnRows, Prepared
 from trackeval.stats.sampling import INDEPENDENT, Rows, Sampling, Spread
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -20,7 +20,7 @@ DRAWS = 200  # Enough for a standard error; the interval does not use the draws'
 def interval(
     metric: Metric, records: Columns, value: float, sampling: Sampling = INDEPENDENT
 ) -> list[float] | None:
-    """Wilson's interval for a share of samples, Student's for a mean, else a bootstrap."""
+    """Give a metric's interval: Wilson's for a share, Student's for a mean, else a bootstrap's."""
     rows = len(records[metric.columns[0]])
     if not math.isfinite(value):
         return None
@@ -46,10 +46,10 @@ def interval(
         return None
     # An image holds many pixels or boxes, so it tells more than one yes or no.
     counts_parts = bool(metric.of_sums) or isinstance(metric.compute, Prepared)
-    if counts_parts and half and metric.bounds == (0, 1):
+    if counts_parts and half and metric.bounds == SHARE:
         half = max(half, metric.resolution(records))
     low, high = value - half, value + half
-    if metric.bounds == (0, 1) and (half == 0 or not (metric.per_sample or counts_parts)):
+    if metric.bounds == SHARE and (half == 0 or not (metric.per_sample or counts_parts)):
         # Resampling finds too little spread in small classes, and none in a perfect score.
         least = wilson(value, samples)
         low, high = min(low, least[0]), max(high, least[1])
@@ -65,10 +65,12 @@ def _range_of(metric: Metric, values: Floats) -> tuple[float, float]:
 
 
 def is_binary(metric: Metric, values: Floats) -> bool:
-    return metric.bounds == (0, 1) and bool(((values == 0) | (values == 1)).all())
+    """Tell whether a metric is a share of samples that are each right or wrong."""
+    return metric.bounds == SHARE and bool(((values == 0) | (values == 1)).all())
 
 
 def wilson(share: float, samples: float) -> list[float]:
+    """Give Wilson's score interval for a share of so many samples."""
     shrink = _Z**2 / samples
     centre = (share + shrink / 2) / (1 + shrink)
     half = _Z * math.sqrt(share * (1 - share) / samples + shrink / samples / 4) / (1 + shrink)

@@ -100,7 +100,7 @@ def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling
 
 @lru_cache(4096)  # Among a thousand classes, many have the same counts.
 def tango(gained: float, lost: float, samples: float, confidence: float) -> Bounds:
-    """Tango's score interval (1998) for a difference of paired proportions."""
+    """Bound a difference of paired proportions, by Tango's score interval (1998)."""
 
     def score(supposed: float) -> float:
         linear = (2 * samples - gained + lost) * supposed - gained - lost
@@ -120,6 +120,7 @@ def tango(gained: float, lost: float, samples: float, confidence: float) -> Boun
 
 
 def unbounded(_confidence: float) -> Bounds:
+    """Stand for the `bounds` of a difference that has none."""
     return -math.inf, math.inf
 
 
@@ -147,7 +148,7 @@ def _is_same_model(metric: Metric, columns: Sequence[tuple[Floats, Floats]]) -> 
 
 
 def _reach(metric: Metric, old: Floats, new: Floats, effect: float) -> float:
-    """How far one sample could differ between the runs."""
+    """Estimate how far one sample could differ between the runs."""
     (low, high), reach = metric.bounds, metric.width
     if not math.isfinite(reach):
         low = low if math.isfinite(low) else min(old.min(), new.min())

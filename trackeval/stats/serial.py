@@ -20,7 +20,7 @@ class Blocks(Sampling):
     """Groups of neighbours. Unlike a video, a block is no unit that could go wrong as a whole."""
 
     def paired_effect(self, change: Spread, runs: Sequence[Spread]) -> float:
-        """The measured effect, widened as Student's t is for the number of blocks."""
+        """Measure the design effect, widened as Student's t is for the number of blocks."""
         from scipy.special import ndtri, stdtrit
 
         count = len(self.sizes)

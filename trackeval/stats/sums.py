@@ -43,7 +43,7 @@ class OfSums:
             return float(self.finish({name: np.float64(each) for name, each in sums.items()}))
 
     def each(self, records: _Arrays) -> NDArray[np.float64]:
-        """The value for each sample alone."""
+        """Compute the metric for each sample alone."""
         rows = zip(*(records[name] for name in self.columns), strict=True)
         return np.array([self.value(dict(zip(self.columns, row, strict=True))) for row in rows])
 

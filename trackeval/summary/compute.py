@@ -1,19 +1,17 @@
 """From records to the numbers in `summary.json`."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trackeval.predict.errors import blamed_on
 from trackeval.runs.records import Records
 from trackeval.runs.summary import Scores, Summary
 from trackeval.stats.intervals import interval
 from trackeval.stats.metric import Columns, Metric, MetricOnRows, finite
 from trackeval.stats.sampling import Sampling
 from trackeval.stats.serial import blocks
-from trackeval.summary.custom_metrics import bootstrap_draws
+from trackeval.summary.custom_metrics import blamed_on_metric, bootstrap_draws
 from trackeval.summary.groups import sampling_of
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.slices import MAX_SLICE_VALUES, slice_column, slices_in_ranges
@@ -25,6 +23,7 @@ _MOST_RESAMPLED_SLICES = 1000
 def summarize_records(
     records: Records, scoring: Scoring, metrics: Sequence[Metric], slices: Sequence[str]
 ) -> Summary:
+    """Compute a run's metrics with their intervals, on the whole data and on each slice."""
     places = scoring.places(records)
     neighbours = None if places is None else blocks(places, scoring.sample_score(records))
     sampling = sampling_of(records, scoring.manifest.data.group, blocks=neighbours)
@@ -39,7 +38,7 @@ def summarize_records(
         summary.groups = sampling.count
     for metric in metrics:
         if metric.name in scoring.manifest.own_metrics and not metric.per_sample:
-            with _blamed(metric):
+            with blamed_on_metric(metric):
                 summary.draws = summary.draws | {metric.name: bootstrap_draws(metric, records)}
     for name in slices:
         groups = slices_in_ranges(records, slice_column(name, records))
@@ -84,13 +83,9 @@ def _scores(
 ) -> Scores:
     scores = Scores(samples=samples, metrics={}, intervals={})
     for metric in metrics:
-        with _blamed(metric):
+        with blamed_on_metric(metric):
             value = metric(records)
             scores.metrics[metric.name] = finite(value)
             if metric in with_intervals and (bounds := interval(metric, records, value, sampling)):
                 scores.intervals[metric.name] = bounds
     return scores
-
-
-def _blamed(metric: Metric) -> AbstractContextManager[None]:
-    return blamed_on(f"The metric {metric.name}", f"It sees the columns {list(metric.columns)}.")

@@ -11,11 +11,13 @@ import re
 import warnings
 import zlib
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from trackeval.config.policy import RESOURCES
 from trackeval.errors import TrackevalError, UsageError, listing
 from trackeval.predict.errors import blamed_on
 from trackeval.runs.manifest import MetricDefinition
@@ -27,21 +29,12 @@ from trackeval.stats.metric import Columns, Floats, Metric, finite
 from trackeval.usercode.digest import code_digest
 from trackeval.usercode.importing import load_object
 
-RESERVED = {
-    "samples",
-    "data",
-    "run",
-    "status",
-    "format",
-    "entries",
-    "throughput",
-    "parameters",
-    "model_size_mb",
-    *LATENCIES,
-}
+RESERVED = {"samples", "data", "run", "status", "format", "entries", *RESOURCES, *LATENCIES}
+"""The names that trackers and policies use for other things, which no metric may take."""
 
 
 def load_metric(reference: str, of_function: Callable[[Any], Metric | None]) -> Metric:
+    """Import a custom metric. `of_function` makes one of a plain function, if the task can."""
     if inspect.isfunction(metric := load_object(reference)):
         metric = of_function(metric) or metric
     if not isinstance(metric, Metric):
@@ -50,7 +43,7 @@ def load_metric(reference: str, of_function: Callable[[Any], Metric | None]) -> 
 
 
 def definitions(metrics: Sequence[Metric], builtin: Collection[str]) -> dict[str, MetricDefinition]:
-    """What `run.json` keeps of each metric."""
+    """Check the custom metrics' names, and return what `run.json` keeps of each."""
     names = [metric.name for metric in metrics]
     for name in names:
         taken = name in RESERVED or name in builtin or names.count(name) > 1
@@ -76,6 +69,7 @@ def _code(metric: Metric) -> str:
 
 
 def stored_mean(name: str, definition: MetricDefinition) -> Metric:
+    """Make a custom mean from its stored definition, which needs none of its code."""
     low, high = definition.bounds
     bounds = (-math.inf if low is None else low, math.inf if high is None else high)
     better = definition.higher_is_better
@@ -133,8 +127,13 @@ def check_weighting(metric: Metric, records: Columns) -> None:
         )
 
 
+def blamed_on_metric(metric: Metric) -> AbstractContextManager[None]:
+    """Turn an exception in a metric's code into an error that names the metric."""
+    return blamed_on(f"The metric {metric.name}", f"It sees the columns {list(metric.columns)}.")
+
+
 def _checked_values(metric: Metric, records: Records) -> Floats:
-    with blamed_on(f"The metric {metric.name}", f"It sees the columns {list(metric.columns)}."):
+    with blamed_on_metric(metric):
         values = metric.values({name: records[name] for name in metric.columns})
     if values.shape != (records.rows,):
         raise TrackevalError(

@@ -40,7 +40,7 @@ class Feature:
 
 
 def by_value(name: str, column: pa.Array, fewest: int) -> Feature:
-    """A cell for each value that at least `fewest` samples have, the commonest first."""
+    """Sort samples into a cell for each value that `fewest` or more have, the commonest first."""
     encoded = column.cast(pa.string()).dictionary_encode()
     codes = _array(encoded.indices)
     counts = np.bincount(codes)
@@ -51,7 +51,7 @@ def by_value(name: str, column: pa.Array, fewest: int) -> Feature:
 
 
 def by_range(name: str, values: Floats, count: int) -> Feature:
-    """Up to `count` cells of about as many samples each. Equal numbers share a cell."""
+    """Sort samples into up to `count` ranges of about equal size. Equal numbers share one."""
     known = np.sort(values[np.isfinite(values)])
     starts = np.unique(known[np.arange(count) * len(known) // count])
     ends = known[np.append(np.searchsorted(known, starts[1:]), len(known)) - 1]

@@ -28,6 +28,7 @@ _CLEAR_Z, _SOME_Z, _NOTABLE_EFFECT = 3.0, 1.5, 1.1
 
 
 def group_column(name: str, columns: Iterable[str]) -> str:
+    """Find the column of the records that a `group` names, or refuse the name."""
     return "id" if name == ID_PREFIX else slice_column(name, columns, "group by")
 
 
@@ -86,11 +87,12 @@ def likely_groups(
 
 
 def has_usual_name(name: str) -> bool:
+    """Tell whether a column is named as groups usually are, such as `patient_id`."""
     return bool(_USUAL_NAME.fullmatch(name))
 
 
 def presumed_group(records: Records, scores: Floats) -> str | None:
-    """The likeliest group of a single run: by a column's name, or else by the samples' scores."""
+    """Guess a single run's group: by a column's name, or else by the samples' scores."""
     named = [name for name, _ in _repeating_columns(records) if has_usual_name(name)]
     copies = sampling_of(records, None)
     return next(iter(named or likely_groups(records, np.nan_to_num(scores), copies)), None)

@@ -16,7 +16,7 @@ from trackeval.stats.metric import Floats
 from trackeval.stats.sampling import Rows
 from trackeval.summary.features import Feature, as_numbers, by_range, by_value
 
-FEWEST_ROWS = 10
+_FEWEST_ROWS = 10
 _FINE_CELLS, _WIDTHS = 50, (1, 2, 3, 5, 8, 14, 25)
 _COARSE_CELLS, _MOST_PAIRED_VALUES, _MOST_PAIRED_COLUMNS = 4, 30, 40
 
@@ -70,7 +70,7 @@ class SliceSearch:
         self._families: list[tuple[_Family, Floats]] = []
         paired = []
         for name, column in columns.items():
-            values, numbers = by_value(name, column, FEWEST_ROWS), None
+            values, numbers = by_value(name, column, _FEWEST_ROWS), None
             self._add((values,), np.arange(len(values.labels)))
             if name != as_values and (numbers := as_numbers(column)) is not None:
                 self._add_ranges(by_range(name, numbers, _FINE_CELLS))
@@ -114,7 +114,7 @@ class SliceSearch:
     def _add(self, features: tuple[Feature, ...], first: Rows, last: Rows | None = None) -> None:
         family = _Family(features, first, first if last is None else last)
         (sizes,) = family.sums(np.s_[:], None)
-        kept = (sizes >= FEWEST_ROWS) & (sizes < len(features[0].cells))
+        kept = (sizes >= _FEWEST_ROWS) & (sizes < len(features[0].cells))
         if kept.any():
             self._families.append((_Family(features, first[kept], family.last[kept]), sizes[kept]))
 

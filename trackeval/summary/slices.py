@@ -26,6 +26,7 @@ def sliceable(columns: Iterable[str]) -> dict[str, str]:
 
 
 def slice_column(name: str, columns: Iterable[str], purpose: str = "slice on") -> str:
+    """Find the column of the records that the user's name stands for, or refuse the name."""
     known = sliceable(columns)
     if name in known or name in known.values():
         return known.get(name, name)

@@ -13,14 +13,14 @@ from trackeval.predict.decoding import as_png
 from trackeval.predict.doubts import Doubt
 from trackeval.runs.panels import Panel, Table
 from trackeval.runs.records import Records
-from trackeval.stats.metric import SHARE, Columns, Floats, Metric, finite
+from trackeval.stats.counts import COUNTS, of_counts
+from trackeval.stats.metric import Columns, Floats, Metric, finite
 from trackeval.summary.scoring import Scoring
 from trackeval.summary.views import Answers, ClassScores, Drawing, SampleView
 from trackeval.tasks.segmentation.doubts import class_order
 from trackeval.tasks.segmentation.masks import VOID, Mask
 
 KIND = "segmentation"
-_COUNTS = ("hits", "labelled", "predicted")
 _PREVIEW_SIDE = 120
 _MOST_EXAMINED = 500
 _Sums = Mapping[str, Any]
@@ -41,7 +41,7 @@ def mask_columns(truths: Sequence[Mask], found: Sequence[Mask], classes: int) ->
 def counted_columns(counts: Any, truths: Sequence[Mask], found: Sequence[Mask]) -> dict[str, Any]:
     """Make record columns of the `counts`, by image and class, and of the masks' previews."""
     previews = {"true_mask": list(map(preview, truths)), "mask": list(map(preview, found))}
-    return dict(zip(_COUNTS, counts, strict=True)) | previews
+    return dict(zip(COUNTS, counts, strict=True)) | previews
 
 
 def preview(mask: Mask) -> bytes:
@@ -74,15 +74,11 @@ def _one(name: str, index: int, sums: _Sums) -> float:
     return float(np.atleast_1d(_OF_CLASSES[name](sums))[index])
 
 
-def _metric(name: str, finish: Callable[[_Sums], float]) -> Metric:
-    return Metric.from_sums(name, _COUNTS, finish, higher_is_better=True, bounds=SHARE)
-
-
 METRICS = (
-    _metric("miou", partial(_mean, "iou")),
-    _metric("pixel_accuracy", lambda sums: sums["hits"].sum() / sums["labelled"].sum()),
-    _metric("mean_accuracy", partial(_mean, "recall")),
-    _metric("dice", partial(_mean, "dice")),
+    of_counts("miou", partial(_mean, "iou")),
+    of_counts("pixel_accuracy", lambda sums: sums["hits"].sum() / sums["labelled"].sum()),
+    of_counts("mean_accuracy", partial(_mean, "recall")),
+    of_counts("dice", partial(_mean, "dice")),
 )
 
 
@@ -102,10 +98,10 @@ class SegmentationScoring(Scoring):
         if (key := _ALIASES.get(name, name)) not in _OF_CLASSES:
             raise UsageError(f"per_class takes iou, dice, recall or precision, and not {name}.")
         present = np.flatnonzero(records["labelled"].sum(0)).tolist()
-        return {self.manifest.classes[n]: _metric(name, partial(_one, key, n)) for n in present}
+        return {self.manifest.classes[n]: of_counts(name, partial(_one, key, n)) for n in present}
 
     def describe(self, row: dict[str, Any]) -> dict[str, str]:
-        sums, names = {name: np.array(row[name]) for name in _COUNTS}, self.manifest.classes
+        sums, names = {name: np.array(row[name]) for name in COUNTS}, self.manifest.classes
         largest = [
             n for n in np.argsort(-sums["labelled"], kind="stable")[:4] if sums["labelled"][n]
         ]
@@ -119,7 +115,7 @@ class SegmentationScoring(Scoring):
         truth, said = _classes_in(row["true_mask"]), _classes_in(row["mask"])
         size = (truth.shape[1], truth.shape[0])
         with np.errstate(all="ignore"):
-            note = f"mIoU {_mean('iou', {name: np.array(row[name]) for name in _COUNTS}):.2f}"
+            note = f"mIoU {_mean('iou', {name: np.array(row[name]) for name in COUNTS}):.2f}"
         return SampleView(Drawing(size, pixels=truth), Drawing(size, pixels=said), note=note)
 
     def answers(self, row: dict[str, Any]) -> Answers:
@@ -154,7 +150,7 @@ class SegmentationScoring(Scoring):
         return [Table.of("per_class", weakest, "Classes, the weakest first")]
 
     def _per_class(self, records: Columns) -> list[dict[str, Any]]:
-        sums = {name: records[name].sum(0) for name in _COUNTS}
+        sums = {name: records[name].sum(0) for name in COUNTS}
         with np.errstate(all="ignore"):
             values = {name: of_classes(sums) for name, of_classes in _OF_CLASSES.items()}
         return [
