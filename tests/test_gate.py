@@ -218,9 +218,11 @@ def test_an_imported_baseline_is_not_offered_to_be_scored_again(project):
 
 
 def test_bounds_stay_within_what_a_metric_can_do_and_decide_as_before():
-    for name, said in (("old", "abb"), ("new", "aab")):
-        imported(name, zip(range(3), "abb", said, strict=True))
-    assert trackeval.compare("old", "new").metrics["f1_macro"]["interval"][0] == -1
+    for name, said in (("good", "a,b"), ("bad", "b")):
+        rows = [(1, "a,b", said), (2, "a", "a")]
+        imported(name, rows, "id,labels,prediction", "task=multi-label")
+    low, high = trackeval.compare("good", "bad").metrics["f1_micro"]["interval"]
+    assert low == -1 < 0 < high <= 1
 
     for name, said in (("old", (1, 2, 3, 4)), ("new", (2, 1, 4, 3))):
         rows = [(n, n, value) for n, value in enumerate(said)]

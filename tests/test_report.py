@@ -161,6 +161,7 @@ def test_each_task_shows_what_changed_and_its_samples(task, visit):
     else:
         page.locator(".commonest .link").first.click()
         assert shown(page)
+        page.locator("#counts button:enabled").first.click()
     if known.weakest:
         first = texts(page, "#classes tbody tr:first-child td")
         assert (first[0], first[-1]) == (known.weakest, "worse")
