@@ -228,7 +228,7 @@ def custom(prediction="10.5 + slips", change="error rose by 10% to 50%"):
 
 def grades():
     _tables("quality", lambda n, wrong: (2 if wrong else 5,), "task=scores")
-    return Known("quality fell from 5 to 2")
+    return Known("quality fell from 5 to 2", marks={"dt": ["Before", "After"]})
 
 
 def _evaluated(task, **known):

@@ -80,7 +80,9 @@ def _render(console: Console, result: dict[str, Any]) -> None:
             "" if place["step"] is None else place["step"],
             number(place["value"]),
             "" if place["rank"] == 1 else number(place["difference"], signed=True),
-            "" if place["rank"] == 1 else span(place["interval"], signed=True),
+            ""
+            if place["rank"] == 1
+            else span(place.get("cut_interval", place["interval"]), signed=True),
             *(number(place.get("sets", {}).get(name)) for name in others),
         )
         for place in result["leaderboard"]

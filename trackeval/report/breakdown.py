@@ -139,7 +139,8 @@ class Breakdown:
             is_unnamed = name not in named
             if is_class or (is_unnamed and (name == "label" or not self.paired)):
                 continue
-            if is_unnamed and len(records.column(column).unique()) > _FEW_VALUES:
+            most = min(_FEW_VALUES, records.rows - 1)  # A value for each sample makes no slices.
+            if is_unnamed and len(records.column(column).unique()) > most:
                 continue
             slices = slices_in_ranges(records, column)
             if len(slices) > 1:

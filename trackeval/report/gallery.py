@@ -152,7 +152,7 @@ def _lines(view: SampleView, earlier: SampleView | None) -> list[Line]:
             expected, got = with_differences(expected, got, loosely=True)
         lines = [Line("Expected", expected, "", marks[0]), Line("Answer", got, view.note, marks[1])]
         return [line for line in lines if line.text.text or line.caption == "Answer"]
-    is_repeat = old == expected and bool(view.marks_words or expected.spans)
+    is_repeat = old == expected and bool(expected.text and (view.marks_words or expected.spans))
     if view.marks_words:
         old, got = with_differences(old, got)
     first = [Line("Expected", expected)] if expected.text and not is_repeat else []
