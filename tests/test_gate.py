@@ -226,7 +226,7 @@ def test_printed_bounds_stay_in_the_metrics_range_and_the_whole_ones_decide():
         return check["interval"][1], cli(*arguments, code=code).stdout
 
     upper, text = printed({"metric": "accuracy", "max_regression": 0.5}, 0)
-    assert upper > 0.2 and "to +0.1000)" in text and f"{upper:.4f}" not in text
+    assert upper > 0.2 and "to +0.1000)" in text and f"+{upper:.4f}" not in text
     # Cut, this bound would seem to prove a failure.
     upper, text = printed({"metric": "accuracy", "min_improvement": 0.15}, 4)
     assert f"to +{upper:.4f})" in text

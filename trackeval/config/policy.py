@@ -129,6 +129,9 @@ class Check(Section):
         default = "warn" if is_of_many else "block"
         return self.level == "block" and (self.inconclusive or default) == "block"
 
+    def on_classes(self, names: list[str]) -> Self:
+        return self.model_copy(update={"per_class": names})
+
     def rule(self) -> str:
         limits = {"at least": self.min, "at most": self.max}
         limits |= {"worse by at most": self.max_regression, "better by": self.min_improvement}

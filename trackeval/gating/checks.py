@@ -106,7 +106,7 @@ def _on_known_classes(check: Check, whole: LoadedRun, paired: Pair) -> Check | N
         named = partial(whole.scoring.class_named, records=whole.records)
         if not (known := [n for n in check.per_class if named(n) not in paired.new_classes]):
             return None
-        check = check.model_copy(update={"per_class": known})
+        check = check.on_classes(known)
     try:
         scopes_of(check, paired.candidate)
     except MissingError:
