@@ -1,6 +1,6 @@
 """The private writers, caches and pollers, to shrink their limits or to inject a fault."""
 
-from trackeval.commands.sweep import targets
+from trackeval.engine.sweep import targets
 from trackeval.runs import journal, records
 from trackeval.runs.journal import JournalReader
 from trackeval.runs.stored import StoredRecords

@@ -20,7 +20,6 @@ from trackeval.commands.gate import gate
 from trackeval.commands.promote import promote
 from trackeval.commands.register import register
 from trackeval.commands.run import run_pipeline
-from trackeval.commands.stop_early import policy_rule
 from trackeval.config.policy import Policy
 from trackeval.config.reader import ResolvedConfig
 from trackeval.engine.job import Job
@@ -34,6 +33,7 @@ from trackeval.gating.pairing import Pair
 from trackeval.predict.doubts import Doubt
 from trackeval.promotion.baseline import Baselines
 from trackeval.promotion.reevaluate import Reevaluation, tasks_of
+from trackeval.promotion.stop_early import policy_rule
 from trackeval.promotion.vacancy import check_vacancy
 from trackeval.registry.history import read_history
 from trackeval.registry.stores import MlflowUris, check_usable, open_registry

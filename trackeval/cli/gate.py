@@ -1,9 +1,5 @@
 """`trackeval gate`."""
 
-import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import typer
 
 from trackeval.cli.options import (
@@ -20,9 +16,6 @@ from trackeval.cli.options import (
 from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.terminal import session
 from trackeval.commands.open_run import open_any
-from trackeval.errors import NotComparableError, NoWeightsError, OtherClassesError, TrackevalError
-from trackeval.runs.suite import StoredSuite
-from trackeval.utils.secrets import redact
 
 
 def gate(
@@ -50,7 +43,7 @@ def gate(
         again = Reevaluation.of(reevaluate, run, overrides or [], same_recipe)
         baselines = Baselines(progress, registry_uri, again)
         words = ["gate", candidate, "--baseline", str(baseline), "--policy", str(policy)]
-        with offering_reevaluation(run, words, registry_uri):
+        with gating.offering_reevaluation(run, words, registry_uri):
             verdict, _ = gating.gate(
                 LoadedSuite.of(run, "compare or gate"),
                 rules,
@@ -60,40 +53,3 @@ def gate(
             )
         terminal.result(verdict.to_dict(), lambda console: render_verdict(console, verdict))
         raise typer.Exit(verdict.exit_code)
-
-
-@contextmanager
-def offering_reevaluation(
-    run: StoredSuite, command: list[str], registry_uri: str | None
-) -> Iterator[None]:
-    try:
-        yield
-    except OtherClassesError:
-        raise
-    except NotComparableError as error:
-        words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
-        manifests = [each.manifest for each in run.runs]
-        if not manifests[0].model.digest:
-            raise TrackevalError(
-                f"{error} Import the candidate with the baseline's samples and settings, or score "
-                "the baseline on the candidate's."
-            ) from None
-        if isinstance(error, NoWeightsError):
-            raise TrackevalError(
-                f"{error} The baseline has no weights to score again, so import or run it on the "
-                "candidate's samples and settings, or score the candidate on the baseline's."
-            ) from None
-        if not manifests[0].pipeline_file and manifests[0].command:
-            raise TrackevalError(
-                f"{error} To score the baseline's weights on the candidate's data, repeat the "
-                "candidate's `run` with --policy, --baseline and --reevaluate."
-            ) from None
-        words += ["--reevaluate", manifests[0].pipeline_file or "PIPELINE"]
-        for manifest in manifests:
-            key = f"sets.{manifest.set_name}." if manifest.suite else "data."
-            sources = (word for word in manifest.command if word.startswith("data.source="))
-            words += [key + word.removeprefix("data.") for word in sources]
-        again = redact(shlex.join(words), registry_uri or "")
-        raise TrackevalError(
-            f"{error} To score the baseline's weights on the candidate's data: {again}"
-        ) from None

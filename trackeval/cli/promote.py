@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from trackeval.cli.gate import offering_reevaluation
 from trackeval.cli.options import (
     JsonFlag,
     MovedCheckpoint,
@@ -50,6 +49,7 @@ def promote(
     with session(as_json) as terminal:
         from trackeval.cli.render_decisions import render_promotion
         from trackeval.commands import promote as promoting
+        from trackeval.commands.gate import offering_reevaluation
         from trackeval.config.policy import read_policy
         from trackeval.promotion.baseline import Baselines
         from trackeval.promotion.reevaluate import Reevaluation

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from trackeval.commands.open_run import panels_of
+from trackeval.engine.panels import panels_of
 from trackeval.predict.documents import ResolvedSetting
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite

@@ -11,11 +11,11 @@ from trackeval.cli.progress import ConsoleProgress
 from trackeval.cli.render import line, render_stored
 from trackeval.cli.terminal import Terminal, session
 from trackeval.distributed.torchrun import worker_rank
-from trackeval.errors import TrackevalError, UsageError, listing
-from trackeval.runs.suite import StoredSuite
+from trackeval.errors import UsageError, listing
 
 if TYPE_CHECKING:
-    from trackeval.commands.run_and_gate import PlannedGate
+    from trackeval.commands.run_and_gate import GateOptions
+    from trackeval.engine.job import Job
 
 
 def run(
@@ -58,7 +58,6 @@ def run(
 ) -> None:
     """Evaluate a checkpoint, stream it to the trackers and leave a run folder."""
     with session(as_json, worker_rank()) as terminal:
-        from trackeval.commands import run as running
         from trackeval.config.reader import split_arguments
         from trackeval.engine.job import Job
         from trackeval.engine.pipeline_file import read_pipeline, refuse_bare_keys
@@ -67,50 +66,59 @@ def run(
         files, overrides = split_arguments(arguments or [])
         if len(files) > 1:
             raise UsageError(f"Expected one pipeline file, but got {listing(files)}.")
-        config = read_pipeline(next(iter(files), None), overrides, checkpoint=checkpoint, data=data)
-        progress, as_worker = ConsoleProgress(terminal.err), worker_rank() is not None
-        job = Job(config, out, registry_uri, resume=resume, as_worker=as_worker)
-        planned = None
         if same_recipe and not reevaluate:
             raise UsageError("Unexpected '--same-recipe': it applies only with --reevaluate.")
-        if policy:
-            from trackeval.commands.run_and_gate import plan_gate
-            from trackeval.promotion.reevaluate import Reevaluation
-
-            # The overrides are the candidate's, so none is stated of the baseline's recipe.
-            file = Path(files[0]) if files else None
-            again = Reevaluation(file, overrides, same_recipe, data=data) if reevaluate else None
-            planned = plan_gate(job, policy, baseline, again, allow_no_baseline=allow_no_baseline)
-            job = planned.watching(job, stop_early=stop_early)
-        elif baseline or allow_no_baseline or stop_early or reevaluate:
+        if not policy and (baseline or allow_no_baseline or stop_early or reevaluate):
             raise UsageError(
                 "--baseline, --allow-no-baseline, --reevaluate and --stop-early need a --policy."
             )
+        file, gate = next(iter(files), None), None
+        config = read_pipeline(file, overrides, checkpoint=checkpoint, data=data)
+        job = Job(config, out, registry_uri, resume=resume, as_worker=worker_rank() is not None)
+        if policy:
+            from trackeval.commands.run_and_gate import GateOptions
+            from trackeval.promotion.reevaluate import Reevaluation
+
+            # The overrides are the candidate's, so none is stated of the baseline's recipe.
+            again = Reevaluation(Path(file) if file else None, overrides, same_recipe, data=data)
+            gate = GateOptions(
+                policy, baseline, allow_no_baseline, stop_early, again if reevaluate else None
+            )
         if dry_run:
-            report = running.check_pipeline(job, progress)
-            for warning in report["warnings"]:
-                terminal.say("warning", warning)
-            checked = ", ".join(["settings", "weights", "one batch", *report["trackers"]])
-            terminal.result(report, lambda console: line(console, "in order", checked))
-            return
-        done = running.run_pipeline(job, progress)
-        if done and planned:
-            _gate(terminal, done, planned)
-        elif done:
-            terminal.result(done.to_dict(), lambda out: render_stored(out, done, warnings=False))
+            _check(terminal, job, gate)
+        elif gate:
+            _run_and_gate(terminal, job, gate)
+        else:
+            _run(terminal, job)
 
 
-def _gate(terminal: Terminal, done: StoredSuite, planned: "PlannedGate") -> None:
-    from trackeval.cli.gate import offering_reevaluation
+def _check(terminal: Terminal, job: "Job", gate: "GateOptions | None") -> None:
+    from trackeval.commands.run import check_pipeline
+    from trackeval.commands.run_and_gate import plan_gate
+
+    job = plan_gate(job, gate).job if gate else job
+    if not (report := check_pipeline(job, ConsoleProgress(terminal.err))):
+        return  # Under torchrun, only the first rank has it.
+    for warning in report["warnings"]:
+        terminal.say("warning", warning)
+    checked = ", ".join(["settings", "weights", "one batch", *report["trackers"]])
+    terminal.result(report, lambda console: line(console, "in order", checked))
+
+
+def _run(terminal: Terminal, job: "Job") -> None:
+    from trackeval.commands.run import run_pipeline
+
+    if done := run_pipeline(job, ConsoleProgress(terminal.err)):
+        terminal.result(done.to_dict(), lambda out: render_stored(out, done, warnings=False))
+
+
+def _run_and_gate(terminal: Terminal, job: "Job", gate: "GateOptions") -> None:
     from trackeval.cli.render_decisions import render_verdict
+    from trackeval.commands.run_and_gate import run_and_gate
 
-    words = ["gate", done.reference, "--baseline", str(planned.baseline), "--policy", planned.file]
-    try:
-        with offering_reevaluation(done, words, planned.registry_uri):
-            verdict = planned.decide(done, ConsoleProgress(terminal.err))
-    except TrackevalError:
-        terminal.say("note", f"The evaluation is saved as {done.reference}.")
-        raise
+    if not (found := run_and_gate(job, gate, ConsoleProgress(terminal.err))):
+        return
+    done, verdict = found
 
     def render(console: Console) -> None:
         render_stored(console, done, warnings=False)

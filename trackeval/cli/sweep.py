@@ -43,7 +43,7 @@ def sweep(
 ) -> None:
     """Evaluate many checkpoints, skip those that are done, and rank them."""
     with session(as_json, worker_rank()) as terminal:
-        from trackeval.commands.sweep.command import run_sweep
+        from trackeval.commands.sweep import run_sweep
         from trackeval.config.reader import split_arguments
         from trackeval.engine.pipeline_file import read_pipeline, refuse_bare_keys
 

@@ -113,6 +113,8 @@ def session(as_json: bool, rank: int | None = None) -> Iterator[Terminal]:
         with redirect_stdout(terminal.err.file), redirect_stderr(terminal.err.file):
             yield terminal
     except TrackevalError as error:
+        for note in getattr(error, "__notes__", ()):
+            terminal.say("note", note)
         shared = not isinstance(error, ProcessError)
         raise terminal.fail(str(error), error.exit_code, shared=shared) from None
     except KeyboardInterrupt:

@@ -1,10 +1,19 @@
 """`gate` and `compare`: a candidate against its baseline."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from trackeval.commands.open_run import open_any
 from trackeval.config.policy import Policy
-from trackeval.errors import UsageError
+from trackeval.errors import (
+    NotComparableError,
+    NoWeightsError,
+    OtherClassesError,
+    TrackevalError,
+    UsageError,
+)
 from trackeval.gating.comparison import compare_pair, compare_suite
 from trackeval.gating.loaded_run import LoadedSuite, SetName
 from trackeval.gating.outcomes import ComparisonResult, GateResult
@@ -13,6 +22,7 @@ from trackeval.gating.shared import pair_shared
 from trackeval.gating.verdict import check_policy, decide, grouped_pairs, require_absolute_check
 from trackeval.promotion.baseline import Baselines
 from trackeval.runs.suite import StoredSuite
+from trackeval.utils.secrets import redact
 
 
 def gate(
@@ -61,3 +71,41 @@ def compare(
         if loaded.is_suite
         else compare_pair(next(iter(pairs.values())))
     )
+
+
+@contextmanager
+def offering_reevaluation(
+    run: StoredSuite, command: list[str], registry_uri: str | None
+) -> Iterator[None]:
+    """Add to the error of a baseline that is not comparable how `command` could go on."""
+    try:
+        yield
+    except OtherClassesError:
+        raise
+    except NotComparableError as error:
+        words = ["trackeval", *command, *(["--registry-uri", registry_uri] if registry_uri else [])]
+        manifests = [each.manifest for each in run.runs]
+        if not manifests[0].model.digest:
+            raise TrackevalError(
+                f"{error} Import the candidate with the baseline's samples and settings, or score "
+                "the baseline on the candidate's."
+            ) from None
+        if isinstance(error, NoWeightsError):
+            raise TrackevalError(
+                f"{error} The baseline has no weights to score again, so import or run it on the "
+                "candidate's samples and settings, or score the candidate on the baseline's."
+            ) from None
+        if not manifests[0].pipeline_file and manifests[0].command:
+            raise TrackevalError(
+                f"{error} To score the baseline's weights on the candidate's data, repeat the "
+                "candidate's `run` with --policy, --baseline and --reevaluate."
+            ) from None
+        words += ["--reevaluate", manifests[0].pipeline_file or "PIPELINE"]
+        for manifest in manifests:
+            key = f"sets.{manifest.set_name}." if manifest.suite else "data."
+            sources = (word for word in manifest.command if word.startswith("data.source="))
+            words += [key + word.removeprefix("data.") for word in sources]
+        again = redact(shlex.join(words), registry_uri or "")
+        raise TrackevalError(
+            f"{error} To score the baseline's weights on the candidate's data: {again}"
+        ) from None

@@ -1,34 +1,25 @@
 """`trackeval.load`: the evaluated predictor, from a model version or a run folder."""
 
-from pathlib import Path
-
 from trackeval.errors import TrackevalError
-from trackeval.predict.card import CARD, VersionCard
-from trackeval.predict.digests import file_sha256
+from trackeval.predict.card import VersionCard
 from trackeval.predict.errors import NotServableError
 from trackeval.predict.served import Served
-from trackeval.promotion.model_files import ModelSources
-from trackeval.promotion.package import write_package
+from trackeval.promotion.model_folder import folder_of_run, folder_of_version
 from trackeval.promotion.register import one_model
 from trackeval.promotion.stored_model import CodeNotAllowedError, load_stored
 from trackeval.registry import references
-from trackeval.registry.results import open_result
-from trackeval.registry.stores import MlflowUris, open_registry
-from trackeval.registry.versions import download_version, resolve
+from trackeval.registry.stores import MlflowUris
 from trackeval.runs.listing import open_named
-from trackeval.runs.run import StoredRun
-from trackeval.tasks.servable import interface_of
-from trackeval.utils.cache import cached
 from trackeval.utils.progress import Progress
 
 
 def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bool) -> Served:
     try:
         if references.is_reference(reference):
-            folder = _of_version(reference, uris, progress)
+            folder = folder_of_version(reference, uris, progress)
         else:
             run = one_model(open_named(reference), "load")
-            folder = _of_run(run, uris, progress)
+            folder = folder_of_run(run, uris, progress)
         card = VersionCard.find(folder)
         assert card
         return load_stored(card, allow_code=allow_code)
@@ -38,35 +29,3 @@ def load(reference: str, uris: MlflowUris, progress: Progress, *, allow_code: bo
         ) from None
     except NotServableError as error:
         raise TrackevalError(f"{reference} cannot be loaded: {error}.") from None
-
-
-def _of_version(text: str, uris: MlflowUris, progress: Progress) -> Path:
-    reference = references.parse(text)
-    with open_registry(reference, uris) as registry:
-        version = resolve(registry, reference)
-        folder = download_version(registry, version, progress)
-        if (folder / CARD).is_file():
-            if version.contents and version.contents.card not in (None, file_sha256(folder / CARD)):
-                raise NotServableError(f"its {CARD} was changed in the registry")
-            return folder
-        if not (results := [each for each in version.results if each.verified]):
-            raise NotServableError(
-                "another tool logged it, and it has no results that tell its preprocessing; "
-                "evaluate it and register them"
-            )
-        run = open_result(registry, version, results[-1], progress)
-    return _of_run(run, uris, progress)
-
-
-def _of_run(run: StoredRun, uris: MlflowUris, progress: Progress) -> Path:
-    """Pack a run's model into the cache as a version is packed, and return the folder."""
-    if run.manifest.threshold and run.manifest.threshold.value is None:
-        raise NotServableError("the run ended before its threshold was fitted")
-    interface_of(run.task, run.manifest.model, may_lack_code=True)
-    files = ModelSources(run, None, uris, progress).gather()
-
-    def pack(folder: Path) -> None:
-        folder.rmdir()
-        write_package(folder, run.manifest, files, for_mlflow=False)
-
-    return cached(run.id, [run.task, files.card.to_dict()], pack, progress)

@@ -3,84 +3,83 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from trackeval.commands.gate import gate, require_baseline
-from trackeval.commands.stop_early import policy_rule
+from trackeval.commands.gate import gate, offering_reevaluation, require_baseline
+from trackeval.commands.run import run_pipeline
 from trackeval.config.policy import Policy, read_policy
 from trackeval.engine.job import Job
-from trackeval.errors import UsageError
+from trackeval.errors import TrackevalError, UsageError
 from trackeval.gating.early_stop import stopped_verdict
 from trackeval.gating.limits import check_limits
 from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.outcomes import GateResult
-from trackeval.promotion.baseline import Baselines
+from trackeval.promotion.baseline import Baselines, pin_baseline
 from trackeval.promotion.reevaluate import Reevaluation, tasks_of
-from trackeval.registry import references
-from trackeval.registry.stores import open_registry
-from trackeval.registry.versions import resolve
-from trackeval.runs.listing import find_folder
-from trackeval.runs.suite import StoredSuite, open_folder
+from trackeval.promotion.stop_early import policy_rule
+from trackeval.runs.suite import StoredSuite
 from trackeval.utils.progress import Progress
 
 
 @dataclass(frozen=True)
-class PlannedGate:
-    """The gate that follows a run."""
+class GateOptions:
+    """What the command line says of the gate that follows a run."""
 
-    file: str
+    policy: Path
+    baseline: str | None
+    allow_no_baseline: bool
+    stop_early: bool
+    reevaluation: Reevaluation | None
+
+
+class PlannedGate(NamedTuple):
+    """A job that knows of its policy, and what the gate needs once the job has run."""
+
+    job: Job
     policy: Policy
     baseline: str | None
     registry_uri: str | None
-    allow_no_baseline: bool
-    reevaluation: Reevaluation | None = None
 
-    def watching(self, job: Job, *, stop_early: bool) -> Job:
-        """Return a job that checks the policy first and, if asked, stops once it would fail."""
-        rule = partial(policy_rule, self.policy, self.baseline, self.registry_uri)
-        preflight = partial(check_limits, self.policy)
-        return replace(job, preflight=preflight, stop_rule=rule if stop_early else None)
 
-    def decide(self, run: StoredSuite, progress: Progress) -> GateResult:
+def run_and_gate(
+    job: Job, options: GateOptions, progress: Progress
+) -> tuple[StoredSuite, GateResult] | None:
+    """Return the run and its verdict, or None under torchrun on any rank but the first."""
+    job, policy, baseline, uri = plan_gate(job, options)
+    if not (run := run_pipeline(job, progress)):
+        return None
+    again = options.reevaluation and replace(options.reevaluation, tasks=tasks_of(run))
+    words = ["gate", run.reference, "--baseline", str(baseline), "--policy", str(options.policy)]
+    try:
         if run.status == "stopped":
-            return stopped_verdict(self.policy, run)
-        again = self.reevaluation and replace(self.reevaluation, tasks=tasks_of(run))
-        return gate(
-            LoadedSuite.of(run, "compare or gate"),
-            self.policy,
-            self.baseline,
-            Baselines(progress, self.registry_uri, again),
-            allow_no_baseline=self.allow_no_baseline,
-        )[0]
+            return run, stopped_verdict(policy, run)
+        with offering_reevaluation(run, words, uri):
+            verdict, _ = gate(
+                LoadedSuite.of(run, "compare or gate"),
+                policy,
+                baseline,
+                Baselines(progress, uri, again),
+                allow_no_baseline=options.allow_no_baseline,
+            )
+    except TrackevalError as error:
+        error.add_note(f"The evaluation is saved as {run.reference}.")
+        raise
+    return run, verdict
 
 
-def plan_gate(
-    job: Job,
-    file: Path,
-    baseline: str | None,
-    reevaluation: Reevaluation | None = None,
-    *,
-    allow_no_baseline: bool,
-) -> PlannedGate:
-    """Read the policy and find the baseline, so that mistakes show before the evaluation."""
-    policy, uri = read_policy(file).settings, job.registry_uri
-    if reevaluation and job.as_worker:
+def plan_gate(job: Job, options: GateOptions) -> PlannedGate:
+    """Find the policy, the baseline and its store, so that mistakes show before the evaluation."""
+    policy, baseline, uri = read_policy(options.policy).settings, options.baseline, job.registry_uri
+    if options.reevaluation and job.as_worker:
         raise UsageError(
             "Under torchrun the other processes have ended before the baseline could be scored. "
             "Run without --policy, and then `trackeval gate` with --reevaluate PIPELINE."
         )
     if baseline is None:
-        require_baseline(policy, allow_no_baseline)
-    elif references.is_reference(baseline):
-        reference = references.parse(baseline)
-        uri = job.uris.registry_uri() if reference.registry == "mlflow" else uri
-        with open_registry(reference, job.uris) as registry:
-            if not allow_no_baseline or registry.find(reference):
-                version = resolve(registry, reference)
-                # The pipeline may register this very run, which would then be the latest.
-                baseline = baseline if reference.alias else str(version.reference)
-    elif (folder := find_folder(baseline)).exists() or not allow_no_baseline:
-        open_folder(folder).require_finished("compare with")
-        baseline = str(folder)  # Or `latest` would come to mean this very run.
-    elif baseline == "latest":
-        baseline = None
-    return PlannedGate(str(file), policy, baseline, uri, allow_no_baseline, reevaluation)
+        require_baseline(policy, options.allow_no_baseline)
+    else:
+        uri = job.uris.registry_uri() if baseline.startswith("models:") else uri
+        baseline = pin_baseline(baseline, job.uris, may_be_absent=options.allow_no_baseline)
+    rule = partial(policy_rule, policy, baseline, uri) if options.stop_early else None
+    job = replace(job, preflight=partial(check_limits, policy), stop_rule=rule)
+    return PlannedGate(job, policy, baseline, uri)

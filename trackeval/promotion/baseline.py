@@ -34,7 +34,7 @@ from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.registry.versions import holdings, resolve, staged_holder
 from trackeval.runs.listing import find_folder, open_named
 from trackeval.runs.run import StoredRun
-from trackeval.runs.suite import StoredSuite
+from trackeval.runs.suite import StoredSuite, open_folder
 from trackeval.utils.progress import Progress, log
 
 _NO_HOLDERS = "The baseline is not an alias, so `against: best` has no earlier holder to add."
@@ -223,6 +223,21 @@ class Baselines:
                 note = f"The baseline was scored on this data before, in the run {run.id}."
                 return run, replace(paired, remarks=(*paired.remarks, note))
         return None
+
+
+def pin_baseline(baseline: str, uris: MlflowUris, *, may_be_absent: bool) -> str | None:
+    """Check a baseline before a run, and name it so that `latest` cannot come to mean that run."""
+    if references.is_reference(baseline):
+        reference = references.parse(baseline)
+        with open_registry(reference, uris) as registry:
+            if may_be_absent and not registry.find(reference):
+                return baseline
+            version = resolve(registry, reference)
+        return baseline if reference.alias else str(version.reference)
+    if may_be_absent and not find_folder(baseline).exists():
+        return None if baseline == "latest" else baseline
+    open_folder(folder := find_folder(baseline)).require_finished("compare with")
+    return str(folder)
 
 
 def _with_changes(

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.init.measure import measure
 from trackeval.commands.init.policy import save_proposal
 from trackeval.commands.init.schemas import FOLDER, modeline, write_schemas
 from trackeval.config.pipeline import Pipeline
@@ -13,6 +12,7 @@ from trackeval.config.yaml import GUESS, flow
 from trackeval.distributed.group import ProcessGroup
 from trackeval.engine.evaluation import Evaluation
 from trackeval.engine.job import Job
+from trackeval.engine.measure import measure
 from trackeval.engine.stages import load, open_data
 from trackeval.errors import TrackevalError
 from trackeval.gating.equal_models import EqualModels

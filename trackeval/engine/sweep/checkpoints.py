@@ -3,28 +3,27 @@
 import gc
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from trackeval.commands.open_run import store_panels
-from trackeval.commands.run import register_after_run, registration_target
-from trackeval.commands.sweep.racing import Pilot
-from trackeval.commands.sweep.state import SweepState
-from trackeval.commands.sweep.targets import Target
 from trackeval.config.reader import anchored
 from trackeval.distributed.group import ProcessGroup
 from trackeval.engine.evaluation import Evaluation
 from trackeval.engine.job import Job, SetTurn
 from trackeval.engine.loop import evaluate
 from trackeval.engine.manifest import checkpoint_name
+from trackeval.engine.panels import store_panels
 from trackeval.engine.resume import changes_since, present_digest
 from trackeval.engine.run import evaluate_and_summarize
 from trackeval.engine.stages import load, open_data, open_writer
 from trackeval.engine.suite import run_suite
+from trackeval.engine.sweep.racing import Pilot
+from trackeval.engine.sweep.state import SweepState
+from trackeval.engine.sweep.targets import Target
 from trackeval.errors import ChangedError, ProcessError, TrackevalError, brief
-from trackeval.registry import references
 from trackeval.registry.results import result_key
 from trackeval.runs.manifest import DATA, SuitePlace
 from trackeval.runs.run import StoredRun, runs_in
@@ -45,6 +44,8 @@ class CheckpointScorer:
     trackers: TrackingSession
     state: SweepState
     progress: Progress
+    register: Callable[[StoredSuite, Target], None]
+    """Gives a finished run to the registry, if its checkpoint has a place there."""
     digests: dict[str, str] = field(default_factory=dict)
     """The present data digest, for each fingerprint of the data."""
     _first: bool = True
@@ -111,9 +112,8 @@ class CheckpointScorer:
             return
         done, reused = found
         self.state.scored(name, done, reused=reused)
-        listed = references.parse(target.reference) if target.results is not None else None
-        if done.finished and (model := listed or registration_target(self.job)):
-            register_after_run(done, model, self.job.uris, self.progress)
+        if done.finished:
+            self.register(done, target)
             self.state.scored(name, done, reused=reused)
 
     def _score_run(self, target: Target) -> tuple[StoredSuite, bool] | None:

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from trackeval.commands.sweep.state import SweepState
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
+from trackeval.engine.sweep.state import SweepState
 from trackeval.runs.manifest import Manifest, ModelInfo
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import open_folder

@@ -28,6 +28,11 @@ class Target:
     """For a version that was listed from a registry: the keys of the results that it has."""
 
     @property
+    def version(self) -> references.Reference | None:
+        """The version that is to get the results, if it was listed from a registry."""
+        return None if self.results is None else references.parse(self.reference)
+
+    @property
     def is_gone(self) -> bool:
         return not ADDRESS.match(self.reference) and not Path(self.reference).exists()
 

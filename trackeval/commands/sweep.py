@@ -1,4 +1,4 @@
-"""Running a sweep, and putting its result together from what it has left on disk."""
+"""`sweep`: many checkpoints with one start-up, and their leaderboard."""
 
 import re
 from contextlib import ExitStack
@@ -6,11 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trackeval.commands.run import registration_target
-from trackeval.commands.sweep.curve import SweepCurve, training_step
-from trackeval.commands.sweep.racing import BestSoFar
-from trackeval.commands.sweep.state import SweepState, read_sweep_state
-from trackeval.commands.sweep.targets import Target, Watcher, expand
+from trackeval.commands.run import register_after_run, registration_target
 from trackeval.config.pipeline import Pipeline
 from trackeval.config.reader import ResolvedConfig
 from trackeval.distributed.group import ProcessGroup
@@ -18,8 +14,12 @@ from trackeval.distributed.torchrun import worker_rank
 from trackeval.engine.job import Job
 from trackeval.engine.run import run_job
 from trackeval.engine.suite import check_sources
-from trackeval.gating.leaderboard import leaderboard
-from trackeval.runs.suite import open_folder
+from trackeval.engine.sweep.curve import SweepCurve
+from trackeval.engine.sweep.racing import BestSoFar
+from trackeval.engine.sweep.result import read_result
+from trackeval.engine.sweep.state import SweepState
+from trackeval.engine.sweep.targets import Target, Watcher, expand
+from trackeval.runs.suite import StoredSuite
 from trackeval.tracking.session import tracking
 from trackeval.utils.files import home
 from trackeval.utils.progress import Progress
@@ -48,7 +48,7 @@ def run_sweep(
     except KeyboardInterrupt:
         if not watch:
             raise
-    return None if rank else _result(folder, watch)
+    return None if rank else read_result(folder, watched=watch)
 
 
 def _sweep(
@@ -62,18 +62,23 @@ def _sweep(
     """Score the checkpoints, saving each result in the state file under `job.out` at once."""
     config, folder = job.config, job.out
     assert folder is not None
-    registration_target(job)
+    registration = registration_target(job)
     check_sources(job)
     targets = [] if watch else expand(arguments, job.uris)
+
+    def register(done: StoredSuite, target: Target) -> None:
+        if model := target.version or registration:
+            register_after_run(done, model, job.uris, progress)
+
     with tracking(config, progress) as trackers, ExitStack() as stack:
-        from trackeval.commands.sweep.checkpoints import CheckpointScorer  # The first torch.
+        from trackeval.engine.sweep.checkpoints import CheckpointScorer  # The first torch.
 
         trackers.check()
         state = stack.enter_context(SweepState(folder, continued=watch, planned=len(targets)))
         # An uploader follows one run at a time, and a watched curve never ends.
         curve_trackers = stack.enter_context(tracking(config, progress)) if watch else trackers
         curve = stack.enter_context(SweepCurve(folder, config, curve_trackers))
-        scorer = CheckpointScorer(job, group, trackers, state, progress)
+        scorer = CheckpointScorer(job, group, trackers, state, progress, register)
         if stop_early:
             targets = targets if config.sets else scorer.most_promising_first(targets)
             job.stop_rule = BestSoFar(state)
@@ -86,28 +91,3 @@ def _sweep(
                 scorer.score(target)
                 curve.extend(state)
         curve.extend(state)
-
-
-def _result(folder: Path, watched: bool) -> dict[str, Any]:
-    state = read_sweep_state(folder)
-    runs, shown = [open_folder(folder / name) for name in state["runs"]], []
-    for run, entry in zip(runs, state["runs"].values(), strict=True):
-        run.version = entry["registered"]
-        known = {name: entry[name] for name in ("checkpoint", "reused")}
-        shown.append(run.to_dict() | known | {"step": training_step(run.first)})
-    # A trainer deletes its worse checkpoints, sometimes while they are being read.
-    failed = [e for e in state["failed"] if not (watched and Target(e["checkpoint"]).is_gone)]
-    metric, places = leaderboard(runs)
-    by_id = {each["id"]: each for each in shown}
-    board = [
-        {name: by_id[place["id"]][name] for name in ("checkpoint", "step", "path", "status")}
-        | place
-        for place in places
-    ]
-    return {
-        "path": str(folder),
-        "runs": shown,
-        "failed": failed,
-        "metric": metric,
-        "leaderboard": board,
-    }

@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trackeval.commands.stop_early import as_run
-from trackeval.commands.sweep.state import SweepState
 from trackeval.config.policy import Check
-from trackeval.engine.stopping import StopRule, warn_not_stopping
+from trackeval.engine.stopping import StopRule, as_run, warn_not_stopping
+from trackeval.engine.sweep.state import SweepState
 from trackeval.errors import NotComparableError
 from trackeval.gating.early_stop import ALPHA, EarlyStop, Watch, can_follow
 from trackeval.gating.loaded_run import LoadedRun
@@ -70,7 +69,7 @@ class BestSoFar:
         ranked = sorted((s for s in scores if s[0] is not None), key=lambda s: -sign * (s[0] or 0))
         for _, best in ranked:
             with progress.phase("listing the samples"), suppress(NotComparableError):
-                rival = pair(LoadedRun.of(best, "rank"), as_run(evaluation, evaluation.listed))
+                rival = pair(LoadedRun.of(best, "compare with"), as_run(evaluation))
                 check = Check(metric=metric.name, max_regression=0, method="point")
                 # Any of the others may be the one that the true best is held against.
                 alpha = ALPHA / max(1, self.state.size - 1)

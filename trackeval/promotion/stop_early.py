@@ -2,33 +2,20 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trackeval.config.policy import Policy
-from trackeval.engine.stopping import StopRule, warn_not_stopping
+from trackeval.engine.stopping import StopRule, as_run, warn_not_stopping
 from trackeval.errors import NotComparableError, brief
 from trackeval.gating.early_stop import ALPHA, EarlyStop, watches_of
-from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
+from trackeval.gating.loaded_run import LoadedSuite
 from trackeval.gating.pairing import only_pairs, pair
 from trackeval.promotion.baseline import Baselines
-from trackeval.runs.records import Records, data_digest
-from trackeval.runs.summary import Summary
 from trackeval.summary.groups import has_column
 from trackeval.utils.progress import Progress
 
 if TYPE_CHECKING:
     from trackeval.engine.evaluation import Evaluation
-
-
-def as_run(evaluation: Evaluation, listed: Records) -> LoadedRun:
-    """Describe the coming run by its samples, without results, so that it can be paired."""
-    data = evaluation.manifest.data
-    data = data.model_copy(update={"digest": data_digest(listed, data.context)})
-    manifest = evaluation.manifest.model_copy(update={"data": data})
-    directions = {metric.name: metric.higher_is_better for metric in evaluation.metrics}
-    summary = Summary(higher_is_better=directions)
-    return LoadedRun("this run", manifest, summary, listed, Path()).masked()
 
 
 def policy_rule(
@@ -41,7 +28,7 @@ def policy_rule(
     """Make the stop rule for a policy. Warn and return None if the run cannot stop early."""
     name, place = evaluation.manifest.set_name, evaluation.manifest.suite
     with progress.phase("listing the samples"):
-        listed, paired = as_run(evaluation, evaluation.listed), None
+        listed, paired = as_run(evaluation), None
     if baseline and any(check.has_margin for check in policy.checks_on(name)):
         try:
             # Samples are followed by their place, so the baseline must have every one.

@@ -1,1 +1,0 @@
-"""`sweep`: many checkpoints with one start-up, and their leaderboard."""
