@@ -10,7 +10,7 @@ from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.predict.digests import json_digest
 from trackeval.predict.documents import ResolvedSetting
-from trackeval.predict.recipe import HANDLING, Recipe
+from trackeval.predict.recipe import Recipe
 from trackeval.recipes.job_model import JobModel
 from trackeval.runs.configuration import configuration_digest
 from trackeval.runs.manifest import DataIdentity, Execution, Manifest, ModelInfo, Threshold
@@ -122,7 +122,7 @@ def _describe_model(
         files=model.hashes,
         other_files=None if model.is_live else model.other_hashes,
         parameters=model.parameters,
-        **{name: getattr(recipe, name) for name in HANDLING if name in recipe.model_fields_set},
+        **recipe.handling(),
     )
     if model.precision != "fp32":
         info.precision = model.precision

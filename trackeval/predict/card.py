@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr
 from .digests import file_sha256
 from .documents import JsonModel
 from .errors import TrackevalError
-from .recipe import HANDLING, Recipe, TensorInput
+from .recipe import Handling, Recipe
 from .text_files import read_json
 
 CARD = "trackeval.json"  # Beside the weights of a registered version.
@@ -38,7 +38,7 @@ class UserCode(JsonModel):
         return self.files[file][:12] if file in self.files else None
 
 
-class ModelCard(JsonModel):
+class ModelCard(Handling):
     """What is needed to load the same model again: a version's `trackeval.json` holds one."""
 
     digest: str | None = None
@@ -57,20 +57,6 @@ class ModelCard(JsonModel):
 
     They hold its metrics too, so only the recipe's digest of `predict` counts in the identity.
     """
-    tensors: dict[str, TensorInput] = {}
-    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
-    image_size: list[int] | None = None
-    """One image's height and width, if images are not resized. The input example has this size."""
-    raw_texts: bool = False
-    """True if texts kept the white space around them, as a table's cells do not."""
-    one_at_a_time: bool = False
-    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
-    batches_images: bool = False
-    """True if a detector or a segmenter may be given several images of one shape at once."""
-    hides_scores: bool = False
-    """True if the model returns only its own loss and accuracy."""
-    limits: dict[str, Any] = {}
-    """Where a generated text ends, by the evaluated set's protocol, unless a request says."""
     precision: Annotated[str, Field(pattern="^(fp32|bf16|fp16)$")] = "fp32"
     """The precision that it was evaluated in and is served in. 0.1.0 served all in fp32."""
     example_answer: dict[str, Any] | None = None
@@ -94,7 +80,7 @@ class ModelCard(JsonModel):
 
     def whole_recipe(self) -> Recipe:
         """Return the recipe as a predictor needs it, with the fields that are stored beside it."""
-        return self.recipe.changed(**{name: getattr(self, name) for name in HANDLING})
+        return self.recipe.changed(**self.handling())
 
 
 class Serving(JsonModel):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from .digests import json_digest
 from .documents import JsonModel, ResolvedSetting
@@ -15,16 +15,6 @@ USERS = "predictor:"
 """The prefix of a recipe's architecture that names the function in `load.predictor`."""
 ENDPOINT = "endpoint:"
 """The prefix of a recipe's architecture that names a model which only a server has."""
-HANDLING = (
-    "tensors",
-    "image_size",
-    "raw_texts",
-    "one_at_a_time",
-    "batches_images",
-    "hides_scores",
-    "limits",
-)
-"""The fields that say how samples reach the model. A card stores them beside its recipe."""
 
 
 class TensorInput(JsonModel):
@@ -44,7 +34,33 @@ class ServedTask(JsonModel):
     """The type of each column that it returns, by name."""
 
 
-class Recipe(JsonModel):
+class Handling(JsonModel):
+    """How samples reach the model, which is no part of its identity.
+
+    A recipe has these fields, and a card stores them beside the rest of the recipe.
+    """
+
+    tensors: dict[str, TensorInput] = {}
+    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
+    image_size: list[int] | None = None
+    """One image's height and width, if images are not resized. The input example has this size."""
+    raw_texts: bool = False
+    """True if texts keep the white space around them, as a table's cells do not."""
+    one_at_a_time: bool = False
+    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
+    batches_images: bool = False
+    """True if a detector or a segmenter may be given several images of one shape at once."""
+    hides_scores: bool = False
+    """True if the model returns only its own loss and accuracy."""
+    limits: dict[str, Any] = {}
+    """Where a text ends, and a clip's language, by the set's protocol, unless a request says."""
+
+    def handling(self) -> dict[str, Any]:
+        """Return those of these fields that are set."""
+        return {n: getattr(self, n) for n in Handling.model_fields if n in self.model_fields_set}
+
+
+class Recipe(Handling):
     """All that decides a model's answers besides its weights.
 
     It is settled before the first sample is scored, and a predictor only ever reads it.
@@ -72,25 +88,14 @@ class Recipe(JsonModel):
     generate: dict[str, Any] | None = None
     """For a model that generates text: the settings that differ from greedy decoding."""
 
-    # The fields below are no part of the model's identity, and are not written with the rest.
-    tensors: dict[str, TensorInput] = Field(default={}, exclude=True)
-    """A sample's arrays, if the data set prepared them. A lone one is named `input`."""
-    image_size: list[int] | None = Field(default=None, exclude=True)
-    """One image's height and width, if images are not resized. The input example has this size."""
-    raw_texts: bool = Field(default=False, exclude=True)
-    """True if texts keep the white space around them, as a table's cells do not."""
-    one_at_a_time: bool = Field(default=False, exclude=True)
-    """True if a sample's outputs depend on its padding or its neighbours in a batch."""
-    batches_images: bool = Field(default=False, exclude=True)
-    """True if a detector or a segmenter may be given several images of one shape at once."""
-    hides_scores: bool = Field(default=False, exclude=True)
-    """True if the model returns only its own loss and accuracy."""
-    limits: dict[str, Any] = Field(default={}, exclude=True)
-    """Where a text ends, and a clip's language, by the set's protocol, unless a request says."""
     guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)
     """What was worked out, and from what, to show and to store with the run."""
     remarks: tuple[Remark, ...] = Field(default=(), exclude=True)
     """The warnings and doubts that came up while the recipe was worked out."""
+
+    @model_serializer(mode="wrap")
+    def _without_handling(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {n: value for n, value in serialize(self).items() if n not in Handling.model_fields}
 
     @property
     def is_users(self) -> bool:
