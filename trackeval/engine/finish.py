@@ -1,12 +1,11 @@
 """From a run's records to its finished folder. It needs no model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
-from trackeval.predict.doubts import Doubt, Remark
 from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.report.media import thumbnail
@@ -19,7 +18,6 @@ from trackeval.runs.summary import Summary
 from trackeval.runs.writer import MAX_IMAGES, RunWriter
 from trackeval.stats.metric import Metric
 from trackeval.summary.compute import summarize_records
-from trackeval.summary.custom_metrics import with_values
 from trackeval.summary.scoring import Scoring
 from trackeval.tasks import scoring_for
 from trackeval.utils.files import replacing, write_text
@@ -55,33 +53,6 @@ def finish_run(
     write_panels(writer.path, report.parts[0].panels)
     write_text(writer.path / REPORT, render_html(report))
     writer.finish(status, summary)
-
-
-def fit_threshold(
-    writer: RunWriter,
-    custom: Sequence[Metric],
-    args: Mapping[str, Any],
-    position: Mapping[str, Any],
-) -> list[Remark]:
-    """Fit the threshold if the run asks for that, and put it into the recipe and the records.
-
-    `args` are the architecture's arguments as they were used, which the recipe's digest covers.
-    """
-    threshold, model = writer.manifest.threshold, writer.manifest.model
-    if not (threshold and threshold.in_sample and threshold.target):
-        return []
-    ((rate, target),) = threshold.target.items()
-    scoring = scoring_for(writer.manifest)
-    value, table, miss = scoring.fit_threshold(writer.stored_records(), rate, target)
-    writer.replace_records(with_values(table, custom), position)
-    threshold.value, model.recipe = value, model.recipe.changed(threshold=value)
-    model.recipe_digest = model.recipe.changed(args=args).digest()
-    fitted = (
-        f"The threshold, {value:.6g}, was fitted for {rate} {target:g} on these very samples, so "
-        "their scores at it are optimistic."
-    )
-    remedy = "Choose a rate that the model can reach, or give evaluate.threshold as a number."
-    return [fitted, Doubt("threshold", f"{miss} {remedy}")] if miss else [fitted]
 
 
 def _keep_worst_mistakes(

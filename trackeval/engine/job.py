@@ -51,6 +51,8 @@ class SetTurn:
     place: SuitePlace
     threshold: Threshold | None = None
     """A threshold that was fitted on an earlier set."""
+    classes: list[str] | None = None
+    """The classes that an earlier set's labels gave the model. This set may lack some of them."""
 
 
 @dataclass

@@ -40,7 +40,7 @@ def describe_run(
     device = ResolvedSetting(
         "device", f"{how}, {layout}" if layout.processes > 1 else how, "evaluate"
     )
-    model = _describe_model(config, placed.loaded, recipe)
+    model = _describe_model(config, placed.loaded, placed.file_hashes(), recipe)
     manifest = Manifest(
         name=stored["name"],
         task=stored["task"].rpartition(":")[2],
@@ -91,7 +91,7 @@ def _refuse_unused_settings(
 
 
 def _describe_model(
-    config: ResolvedConfig[Pipeline], model: LoadedModel, recipe: Recipe
+    config: ResolvedConfig[Pipeline], model: LoadedModel, hashes: dict[str, str], recipe: Recipe
 ) -> ModelInfo:
     written = config.stored()["load"]
     for name, *_ in secret_arguments(model.args | written["args"]):
@@ -102,7 +102,7 @@ def _describe_model(
         )
     reference = written["checkpoint"]
     stored = recipe.to_dict() | {"args": model.args | written["args"]}
-    if configuration := _configuration(model):
+    if configuration := _configuration(model, hashes):
         stored["configuration"] = configuration
     as_written = ENV_REFERENCE.search(reference) and model.source == config.settings.load.checkpoint
     info = ModelInfo(
@@ -119,7 +119,7 @@ def _describe_model(
         path=None
         if model.is_live or recipe.is_endpoint
         else config.mask(str(model.checkpoint.path)),
-        files=model.hashes,
+        files=hashes,
         other_files=None if model.is_live else model.other_hashes,
         parameters=model.parameters,
         **recipe.handling(),
@@ -141,11 +141,11 @@ def _describe_model(
     return info
 
 
-def _configuration(model: LoadedModel) -> str | None:
+def _configuration(model: LoadedModel, hashes: dict[str, str]) -> str | None:
     checkpoint = model.checkpoint
     if model.needs_its_files:
-        return json_digest(sorted(model.hashes.values()))
-    return configuration_digest(checkpoint.root, model.hashes, checkpoint.format)
+        return json_digest(sorted(hashes.values()))
+    return configuration_digest(checkpoint.root, hashes, checkpoint.format)
 
 
 def _command(config: ResolvedConfig[Pipeline], checkpoint: str) -> list[str]:

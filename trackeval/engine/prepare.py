@@ -57,13 +57,11 @@ def prepare(job: Job, model: JobModel, set_name: str | None = None) -> Evaluatio
 def prepare_set(job: Job, model: JobModel, turn: SetTurn) -> Evaluation:
     """Prepare one set of a suite, with its own predictor around the shared model."""
     job, model.runtime.fast = job.for_set(turn), None
+    model = model.with_classes(turn.classes) if turn.classes else model
     evaluation = prepare(job, model, turn.place.set)
     evaluation.manifest.suite = turn.place
     if turn.threshold:
         evaluation.manifest.threshold = turn.threshold.model_copy(update={"in_sample": False})
-    # A later set may lack some of the classes that were taken from this one's labels.
-    if model.checkpoint.classes is None and not getattr(job.config.settings.data, "classes", None):
-        model.checkpoint.classes = evaluation.predictor.recipe.classes
     return evaluation
 
 

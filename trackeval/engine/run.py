@@ -14,10 +14,9 @@ from trackeval.config.suite import in_running_order
 from trackeval.distributed.group import ProcessGroup, Result
 from trackeval.distributed.launcher import Work, launch
 from trackeval.distributed.start import choose_layout
-from trackeval.engine.job import Job, SetTurn
-from trackeval.engine.suite import check_sources, run_suite
+from trackeval.engine.job import Job
+from trackeval.engine.suite import check_sources, open_in_turn, run_suite
 from trackeval.predict.doubts import doubts_among, texts_of
-from trackeval.runs.manifest import SuitePlace
 from trackeval.runs.run import StoredRun
 from trackeval.runs.suite import StoredSuite
 from trackeval.runs.writer import check_vacant
@@ -91,10 +90,9 @@ def dry_run(job: Job, group: ProcessGroup, progress: Progress) -> dict[str, Any]
         from trackeval.engine.loop import try_one_batch
         from trackeval.engine.stages import load, open_data
 
-        model, names, reports = load(job, group, progress), in_running_order(job.config), []
-        turns = [SetTurn(SuitePlace(id="dry", set=name, sets=names)) for name in names]
-        for turn in turns or (None,):
-            evaluation = open_data(job, model, group, progress, turn)
+        open_set = partial(open_data, job, load(job, group, progress), group, progress)
+        names, reports = in_running_order(job.config), []
+        for evaluation in open_in_turn(job, open_set) if names else [open_set()]:
             if job.preflight:
                 job.preflight(evaluation.manifest)
             reports.append(_dry_report(evaluation, try_one_batch(evaluation, group)))

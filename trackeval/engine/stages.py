@@ -21,7 +21,7 @@ from trackeval.distributed.fsdp import FsdpJoin
 from trackeval.distributed.group import ProcessGroup
 from trackeval.distributed.sharing import broadcast_buffers
 from trackeval.engine.evaluation import Evaluation
-from trackeval.engine.finish import finish_run, fit_threshold
+from trackeval.engine.finish import finish_run
 from trackeval.engine.job import Job, SetTurn
 from trackeval.engine.latency import hardware, time_in_turns
 from trackeval.engine.loop import EVALUATE, TRY_ONE_BATCH, evaluate, try_one_batch
@@ -30,6 +30,7 @@ from trackeval.engine.prepare import prepare, prepare_set
 from trackeval.engine.preserve_state import device_of, sharded_modules
 from trackeval.engine.resume import check_samples_unchanged, check_settings_unchanged, identity_of
 from trackeval.engine.stopping import StopRule, warn_not_stopping
+from trackeval.engine.threshold import fit_threshold
 from trackeval.engine.totals import RunningTotals
 from trackeval.errors import listing
 from trackeval.loading.checkpoint import LoadedModel
@@ -185,8 +186,7 @@ def summarize(
             ids = Records(masked(evaluation.listed.table)).column("id")
             ordered = writer.stored_records().in_order_of(ids)
             writer.replace_records(ordered, totals.to_dict())
-        args = evaluation.predictor.recipe.args
-        facts.add_remarks(fit_threshold(writer, evaluation.custom_metrics, args, totals.to_dict()))
+        facts.add_remarks(fit_threshold(evaluation, writer, totals.to_dict()))
         evaluation.data.write_files(writer.path)
         record_answer(evaluation.model, writer.manifest)
         finish_run(writer, status, evaluation.metrics, pipeline.summarize.slices, facts)

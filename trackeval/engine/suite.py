@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,15 @@ def check_sources(job: Job) -> None:
             raise TrackevalError(f"{source}: no such folder or file. Check sets.{name}.source.")
 
 
+def open_in_turn(job: Job, open_set: Callable[[SetTurn], Evaluation]) -> Iterator[Evaluation]:
+    """Open each set as `run_suite` would, to look at it without a run folder."""
+    names, classes = in_running_order(job.config), None
+    for name in names:
+        evaluation = open_set(SetTurn(SuitePlace(id="unrun", set=name, sets=names), None, classes))
+        classes = classes or _classes_from_labels(evaluation)
+        yield evaluation
+
+
 def run_suite(
     job: Job,
     open_set: Callable[[SetTurn], Evaluation],
@@ -44,7 +53,7 @@ def run_suite(
 
     A set that has finished is only checked, and one that is stopped early ends the suite.
     """
-    config, threshold = job.config, None
+    config, threshold, classes = job.config, None, None
     name, out = config.stored()["name"], job.out
     if out is None and job.may_resume:
         earlier = [s for s in suites_in(RUNS) if s.manifest.name == name]
@@ -53,7 +62,10 @@ def run_suite(
         for each in in_running_order(config):
             progress.heading(each, "set")
             place = SuitePlace(id=suite.id, set=each, sets=suite.manifest.sets)
-            run = evaluate_set(open_set(SetTurn(place, threshold)), suite.path / each)
+            evaluation = open_set(SetTurn(place, threshold, classes))
+            classes = classes or _classes_from_labels(evaluation)
+            run = evaluate_set(evaluation, suite.path / each)
+            del evaluation  # The next set needs the memory of this one's data.
             if not run.finished:
                 break
             if each == fitting_set(config) and run.manifest.threshold:
@@ -62,6 +74,13 @@ def run_suite(
             write_suite_report(done := read_suite(suite.path))
             _warn_of_unknown_metrics(job, done)
     return read_suite(suite.path)
+
+
+def _classes_from_labels(evaluation: Evaluation) -> list[str] | None:
+    """Return the recipe's classes, if neither the checkpoint nor the pipeline has named any."""
+    stated = getattr(evaluation.config.settings.data, "classes", None)
+    is_named = stated or evaluation.model.checkpoint.classes is not None
+    return None if is_named else evaluation.predictor.recipe.classes
 
 
 def _warn_of_unknown_metrics(job: Job, suite: StoredSuite) -> None:

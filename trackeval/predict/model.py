@@ -34,7 +34,9 @@ class Model:
     runtime: Runtime
     user_task: Any = field(default=None, kw_only=True)
     """The object of a custom task whose `predict` is served."""
-    _tokenizers: dict[object, Tokenizer] = field(default_factory=dict, init=False)
+    _tokenizers: dict[tuple[Tower | None, int | None], Tokenizer] = field(
+        default_factory=dict, init=False
+    )
 
     @property
     def name(self) -> str:

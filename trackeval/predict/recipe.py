@@ -63,7 +63,7 @@ class Handling(JsonModel):
 class Recipe(Handling):
     """All that decides a model's answers besides its weights.
 
-    It is settled before the first sample is scored, and a predictor only ever reads it.
+    It is settled before the first sample is scored, and never changes afterwards.
     """
 
     model_config = ConfigDict(frozen=True)

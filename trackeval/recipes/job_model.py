@@ -1,8 +1,9 @@
 """How a job runs its model: in which processes, on which fast path, and with which caches."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -21,8 +22,6 @@ from trackeval.predict.digests import file_sha256
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.model import Model
 from trackeval.predict.runtime import Runtime
-from trackeval.predict.tokenizers import Tokenizer
-from trackeval.predict.towers import Tower
 from trackeval.predict.user import UserFunction
 from trackeval.runs.provenance import cores
 from trackeval.runs.summary import FastPathUse
@@ -124,6 +123,12 @@ class JobModel(Model):
         """Whether the user's own function runs it, as `load.predictor` has it."""
         return isinstance(self.module, UserFunction)
 
+    def with_classes(self, classes: list[str]) -> "JobModel":
+        """Return the same model, as if its checkpoint named these classes."""
+        named = copy.copy(self)  # It shares the tokenizers that have been read.
+        named.loaded = replace(self.loaded, checkpoint=replace(self.checkpoint, classes=classes))
+        return named
+
     def keep_task_code(self, code: UserCode, files: Mapping[str, bytes]) -> None:
         """Have a custom task's files stored with the run, for a version to carry."""
         self.loaded.task_code = code
@@ -134,10 +139,10 @@ class JobModel(Model):
         inner = (each.inner for each in self._tokenizers.values())
         return list({each.name_or_path: each for each in inner}.values())
 
-    def _read_tokenizer(self, max_length: int | None, tower: Tower | None) -> Tokenizer:
-        """Read the tokenizer. One beside a lone weights file is hashed with the checkpoint."""
-        found = super()._read_tokenizer(max_length, tower)
-        if not tower and self.path and self.path.is_file():
-            files = tokenizer_files(self.path.parent)
-            self.loaded.hashes |= {each.name: file_sha256(each) for each in files}
-        return found
+    def file_hashes(self) -> dict[str, str]:
+        """Hash the model's files. A tokenizer beside a lone weights file counts if it was read."""
+        is_read = any(tower is None for tower, _ in self._tokenizers)
+        if not (is_read and self.path and self.path.is_file()):
+            return self.loaded.hashes
+        beside = tokenizer_files(self.path.parent)
+        return self.loaded.hashes | {each.name: file_sha256(each) for each in beside}

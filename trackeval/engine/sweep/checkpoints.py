@@ -12,20 +12,20 @@ from pathlib import Path
 from trackeval.config.reader import anchored
 from trackeval.distributed.group import ProcessGroup
 from trackeval.engine.evaluation import Evaluation
-from trackeval.engine.job import Job, SetTurn
+from trackeval.engine.job import Job
 from trackeval.engine.loop import evaluate
 from trackeval.engine.manifest import checkpoint_name
 from trackeval.engine.panels import store_panels
 from trackeval.engine.resume import changes_since, present_digest
 from trackeval.engine.run import evaluate_and_summarize
 from trackeval.engine.stages import load, open_data, open_writer
-from trackeval.engine.suite import run_suite
+from trackeval.engine.suite import open_in_turn, run_suite
 from trackeval.engine.sweep.racing import Pilot
 from trackeval.engine.sweep.state import SweepState
 from trackeval.engine.sweep.targets import Target
 from trackeval.errors import ChangedError, ProcessError, TrackevalError, brief
 from trackeval.registry.results import result_key
-from trackeval.runs.manifest import DATA, SuitePlace
+from trackeval.runs.manifest import DATA
 from trackeval.runs.run import StoredRun, runs_in
 from trackeval.runs.suite import StoredSuite, suites_in
 from trackeval.runs.writer import is_vacant
@@ -139,9 +139,8 @@ class CheckpointScorer:
         """Score a suite, resuming an earlier one of this checkpoint if nothing has changed."""
         model = load(self.job, self.group, self.progress, target.reference)
         open_set = partial(open_data, self.job, model, self.group, self.progress)
-        names = list(self.job.config.sets)
-        turns = (SetTurn(SuitePlace(id="listed", set=name, sets=names)) for name in names)
-        if target.results and all(self._has_results(target, open_set(turn)) for turn in turns):
+        sets = open_in_turn(self.job, open_set)
+        if target.results and all(self._has_results(target, each) for each in sets):
             return None
 
         def evaluate_set(evaluation: Evaluation, out: Path) -> StoredRun:
