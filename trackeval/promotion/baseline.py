@@ -1,6 +1,6 @@
 """Finding a candidate's baseline, and pairing the two on each set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -137,7 +137,7 @@ class Baselines:
         candidate: LoadedSuite,
         policy: Policy,
     ) -> Pairs:
-        """Add the alias's past to the pairs: the number of refused tries, and former holders."""
+        """Add what the policy needs of the alias's past: refused tries, and former holders."""
         again = self.reevaluation and self.reevaluation.for_former_holders()
 
         def pair_with(name: SetName, checks: list[Check], version: Version) -> Pair:
@@ -151,9 +151,9 @@ class Baselines:
 
         pairs = dict(found)
         for name, paired in only_pairs(found).items():
-            pairs[name] = paired = replace(
-                paired, refused=count_refused(history, candidate.runs[name])
-            )
+            if policy.candidates == "auto":
+                refused = count_refused(history, candidate.runs[name])
+                pairs[name] = paired = replace(paired, refused=refused)
             if checks := _against_best(policy.checks_on(name)):
                 with_version = partial(pair_with, name, checks)
                 pairs[name] = with_former_holders(paired, name, checks, history, with_version)
@@ -184,27 +184,25 @@ class Baselines:
             try:
                 stored[name] = LoadedRun.of(source.stored(run), "compare with")
                 paired = self.pairing(stored[name], run)
-                if self.reevaluation and may_be_understated(paired):
-                    raise NotComparableError("The baseline was scored in another precision.")
-                found[name] = paired
-            except NotComparableError as error:
-                checks = policy.checks_on(name) if policy and candidate.is_suite else None
-                if checks is not None and not any(check.needs_baseline for check in checks):
+                if not (self.reevaluation and may_be_understated(paired)):
+                    found[name] = paired
                     continue
-                if kept := self._kept(source, run):
-                    scored.append(kept[0])
-                    found[name] = kept[1]
-                elif self.reevaluation is None or isinstance(error, OtherClassesError):
-                    where = f"In the set {name}: " if candidate.is_suite else ""
-                    raise type(error)(f"{where}{error}") from None
-                else:
-                    lacking.append(name)
+                refusal = None  # It is comparable, but is to be scored in another precision.
+            except NotComparableError as error:
+                refusal = error
+            checks = policy.checks_on(name) if policy and candidate.is_suite else None
+            if checks is not None and not any(check.needs_baseline for check in checks):
+                continue
+            if kept := self._kept(source, run):
+                scored.append(kept[0])
+                found[name] = kept[1]
+            elif refusal and (not self.reevaluation or isinstance(refusal, OtherClassesError)):
+                where = f"In the set {name}: " if candidate.is_suite else ""
+                raise type(refusal)(f"{where}{refusal}")
+            else:
+                lacking.append(name)
         if lacking and source.again:
-            again, precision = source.again, candidate.first.manifest.model.precision
-            if precision == "fp32" or any(
-                x.manifest.model.precision != "fp32" for x in stored.values()
-            ):
-                again = again.in_precision(precision)
+            again = _in_fair_precision(source.again, candidate.first, stored.values())
             fresh = source.score(again, {n: candidate.runs[n] for n in lacking})
             for name in lacking:
                 scored.append(own := most_alike(candidate.runs[name], fresh))
@@ -238,6 +236,15 @@ def pin_baseline(baseline: str, uris: MlflowUris, *, may_be_absent: bool) -> str
         return None if baseline == "latest" else baseline
     open_folder(folder := find_folder(baseline)).require_finished("compare with")
     return str(folder)
+
+
+def _in_fair_precision(
+    again: Reevaluation, candidate: LoadedRun, results: Iterable[LoadedRun]
+) -> Reevaluation:
+    """Score a baseline in the candidate's precision, unless that would lower its own."""
+    precision = candidate.manifest.model.precision
+    was_half = any(each.manifest.model.precision != "fp32" for each in results)
+    return again.in_precision(precision) if precision == "fp32" or was_half else again
 
 
 def _with_changes(
