@@ -42,7 +42,9 @@ def run(
     from trackeval.engine.job import Job
     from trackeval.engine.pipeline_file import read_pipeline
 
-    config = read_pipeline(pipeline, overrides, checkpoint=checkpoint, data=data)
+    config = read_pipeline(
+        pipeline, overrides, checkpoint=checkpoint, data=data, registry_uri=registry_uri
+    )
     return _public(run_pipeline(Job(config, Path(out) if out else None, registry_uri), Progress()))
 
 

@@ -136,7 +136,12 @@ class CheckpointJob:
                 check_vacancy(registry, history, policy, allowed=self.inputs.allow_no_baseline)
 
     def _job(self, candidate: Candidate, folder: Path) -> Job:
-        config = read_pipeline(self.inputs.pipeline, self.overrides, checkpoint=candidate.source)
+        config = read_pipeline(
+            self.inputs.pipeline,
+            self.overrides,
+            checkpoint=candidate.source,
+            registry_uri=self.registry_uri,
+        )
         job = Job(config, folder / "run", self.registry_uri)
         job.preflight = partial(check_limits, self.policy.settings)
         if self.inputs.stop_early and proposed_base():

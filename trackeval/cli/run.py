@@ -73,7 +73,9 @@ def run(
                 "--baseline, --allow-no-baseline, --reevaluate and --stop-early need a --policy."
             )
         file, gate = next(iter(files), None), None
-        config = read_pipeline(file, overrides, checkpoint=checkpoint, data=data)
+        config = read_pipeline(
+            file, overrides, checkpoint=checkpoint, data=data, registry_uri=registry_uri
+        )
         job = Job(config, out, registry_uri, resume=resume, as_worker=worker_rank() is not None)
         if policy:
             from trackeval.commands.run_and_gate import GateOptions

@@ -51,7 +51,7 @@ def sweep(
         names, overrides = split_arguments(arguments)
         if not names:
             raise UsageError("Name the checkpoints, as in: trackeval sweep PIPELINE 'epoch_*.pt'.")
-        config = read_pipeline(pipeline, overrides, checkpoint=names[0])
+        config = read_pipeline(pipeline, overrides, checkpoint=names[0], registry_uri=registry_uri)
         result = run_sweep(
             config,
             names,

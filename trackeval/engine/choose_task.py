@@ -1,16 +1,22 @@
 """The task of a pipeline that names none, from what its checkpoint says of itself."""
 
+import copy
 from contextlib import suppress
 from pathlib import Path
 
 from trackeval.config.documents import Document, Key
-from trackeval.config.reader import ADDRESS
+from trackeval.config.pipeline import Track
+from trackeval.config.reader import ADDRESS, resolve_config
 from trackeval.errors import TrackevalError
 from trackeval.loading.sources.hub import download_descriptions
 from trackeval.predict.building.names import ADAPTER_CONFIG
 from trackeval.predict.card import CARD
+from trackeval.predict.documents import Section
 from trackeval.predict.text_files import read_json
+from trackeval.registry import references
+from trackeval.registry.stores import MlflowUris, open_registry
 from trackeval.tasks import TASKS
+from trackeval.tasks.servable import served_task
 from trackeval.tasks.spec import TaskHints
 from trackeval.utils.secrets import expand_known
 
@@ -23,12 +29,18 @@ _ADAPTER_HEADS = {
 }
 
 
-def choose_task(document: Document, replaced: str) -> str | None:
+class _Tracking(Section):
+    track: Track = Track()
+
+
+def choose_task(document: Document, replaced: str, registry_uri: str | None) -> str | None:
     """Recognise the task from the checkpoint, or else from the one that it `replaced`."""
     source = written_path(document, ("data", "source"))
     named = TaskHints(_text(document, ("load", "architecture")), source=source)
     for checkpoint in dict.fromkeys([written_path(document, ("load", "checkpoint")), replaced]):
         with suppress(TrackevalError, OSError):  # Loading the checkpoint will say what is wrong.
+            if task := _of_version(checkpoint, document, registry_uri):
+                return task
             folder = _folder(checkpoint)
             if folder and (folder / CARD).is_file():
                 if (task := str(read_json(folder / CARD).get("task"))) in TASKS:
@@ -47,6 +59,18 @@ def written_path(document: Document, key: Key) -> str:
 def _text(document: Document, key: Key) -> str:
     section = document.tree.get(str(key[0]))
     return str(section.get(key[1]) or "") if isinstance(section, dict) else ""
+
+
+def _of_version(checkpoint: str, document: Document, registry_uri: str | None) -> str | None:
+    """Ask a registry for a version's task. A whole model, as a sweep takes it, has its latest's."""
+    if not references.is_reference(checkpoint) or references.is_logged_model(checkpoint):
+        return None
+    track = Document({"track": copy.deepcopy(document.tree.get("track", {}))}, document.places)
+    mlflow = resolve_config(track, _Tracking).settings.track.mlflow
+    named = references.parse(checkpoint)
+    with open_registry(named, MlflowUris(registry_uri, mlflow.uri if mlflow else None)) as registry:
+        version = registry.find(named if named.names_a_version else named.at("latest"))
+        return served_task(version) if version else None
 
 
 def _folder(checkpoint: str) -> Path | None:

@@ -43,10 +43,12 @@ def read_pipeline(
     checkpoint: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
     default_tasks: Mapping[str | None, str] | None = None,
+    registry_uri: str | None = None,
 ) -> ResolvedConfig[Pipeline]:
     """Read and check a pipeline with its overrides.
 
     `default_tasks` are an earlier run's, by its sets' names, and apply where no task is written.
+    Without those, a checkpoint that is a version is looked up in `registry_uri` for its task.
     """
     file = None if source is None or isinstance(source, Mapping) else os.fspath(source)
     document = to_document(source)
@@ -71,7 +73,7 @@ def read_pipeline(
         log.warning("--data takes the place of the pipeline's sets, so this is one ordinary run.")
         sets = {}
     if "task" not in document.tree:
-        _choose_tasks(document, sets, default_tasks or {}, replaced)
+        _choose_tasks(document, sets, default_tasks or {}, replaced, registry_uri)
     configs = {name: _resolve(own, name) for name, own in set_documents(document, sets).items()}
     config = next(iter(configs.values())) if configs else _resolve(document, None)
     _check_fitting(config, list(sets))
@@ -90,7 +92,7 @@ def read_pipeline(
 
 
 def _choose_tasks(
-    document: Document, sets: Sets, known: Mapping[str | None, str], replaced: str
+    document: Document, sets: Sets, known: Mapping[str | None, str], replaced: str, uri: str | None
 ) -> None:
     """Fill in a missing `task`, from each set's earlier run or else from the checkpoint."""
     for name in sets.keys() & known.keys():
@@ -98,7 +100,7 @@ def _choose_tasks(
     if sets and all("task" in keys for keys in sets.values()):
         return
     is_agreed = len(set(known.values())) == 1
-    if task := next(iter(known.values())) if is_agreed else choose_task(document, replaced):
+    if task := next(iter(known.values())) if is_agreed else choose_task(document, replaced, uri):
         document.tree["task"] = task
 
 

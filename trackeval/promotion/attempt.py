@@ -27,6 +27,7 @@ from trackeval.report.content import Report
 from trackeval.report.html import render_html
 from trackeval.runs.run import StoredRun
 from trackeval.tasks import TASKS
+from trackeval.tasks.servable import served_task
 from trackeval.utils.cache import scratch
 from trackeval.utils.files import write_text
 from trackeval.utils.progress import Progress
@@ -164,8 +165,7 @@ def _other_task(version: Version, task: str) -> str | None:
     contents = version.contents
     if not contents or not version.was_packed_to_load or task not in TASKS:
         return None
-    own = (each for each in version.results if each.model.recipe_digest == contents.recipe_digest)
-    served = next((each.task for each in own if each.verified and each.task in TASKS), task)
+    served = served_task(version) or task
     return None if TASKS[served].predictor_path == TASKS[task].predictor_path else served
 
 

@@ -220,6 +220,7 @@ class Reevaluation:
             checkpoint=checkpoint,
             data=self.data,
             default_tasks=self.tasks,
+            registry_uri=self.registry_uri,
         )
         if self.ignored:
             config = _with_data(config, self._ignoring)

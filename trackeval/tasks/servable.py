@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trackeval.predict.card import ModelCard
 from trackeval.predict.errors import NotServableError
 from trackeval.predict.interface import Interface
+from trackeval.registry.base import Version
 from trackeval.runs.run import StoredRun
 from trackeval.tasks import TASKS, task_that_serves
 
@@ -44,6 +45,15 @@ def served_run(runs: Sequence[StoredRun]) -> StoredRun:
         return generates, why_not_servable(run.task, run.manifest.model) is None
 
     return max(runs, key=rank)
+
+
+def served_task(version: Version) -> str | None:
+    """Tell a version's task by its results: those of its own recipe, or else its latest."""
+    results = [each for each in version.results if each.verified and each.task in TASKS]
+    if not (contents := version.contents):
+        return results[-1].task if results else None
+    own = (each for each in results if each.model.recipe_digest == contents.recipe_digest)
+    return next((each.task for each in own), None)
 
 
 def why_not_servable(task: str, card: ModelCard) -> str | None:
