@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trackeval.config.documents import Document
-from trackeval.config.reader import apply_overrides, resolve_config
+from trackeval.config.reader import document_of, resolve_config
 from trackeval.engine.from_records import SummarySettings, write_derived
 from trackeval.engine.suite import write_suite_report
 from trackeval.errors import UsageError
@@ -33,5 +32,4 @@ def _read_settings(overrides: Sequence[str]) -> SummarySettings:
             "`summarize` takes only summarize.metrics, summarize.slices, data.group and "
             f"data.positive, not {others[0]}."
         )
-    apply_overrides(document := Document(), overrides)
-    return resolve_config(document, SummarySettings).settings
+    return resolve_config(document_of(overrides), SummarySettings).settings

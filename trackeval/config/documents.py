@@ -37,6 +37,11 @@ class Document:
             key = key[:-1]
         return self.places.get(key, Place("the command line", Path.cwd()))
 
+    def text(self, key: Key) -> str:
+        """Return a section's value as it was written, or an empty text."""
+        section = self.tree.get(str(key[0]))
+        return str(section.get(key[1]) or "") if isinstance(section, dict) else ""
+
     def set(self, key: Key, value: Any, place: Place) -> None:
         if len(key) > MAX_DEPTH:
             raise UsageError(f"{place.label:.80}: nested deeper than {MAX_DEPTH} levels.")

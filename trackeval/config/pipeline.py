@@ -309,6 +309,12 @@ class Track(Section):
         return value | (trackers or {"mlflow": {}})
 
 
+class TrackOnly(Section):
+    """A pipeline's `track`, for reading it without the rest."""
+
+    track: Track = Track()
+
+
 class Register(Section):
     model: NonEmpty
 

@@ -101,10 +101,13 @@ def anchored(reference: str) -> str:
 
 def to_document(source: Source | None) -> Document:
     if source is None or isinstance(source, Mapping):
-        document = Document()
-        apply_overrides(document, source or {})
-        return document
+        return document_of(source or {})
     return read_document(Path(source))
+
+
+def document_of(overrides: Overrides) -> Document:
+    apply_overrides(document := Document(), overrides)
+    return document
 
 
 def apply_overrides(document: Document, overrides: Overrides) -> None:

@@ -64,11 +64,11 @@ class ProcessGroup:
         return self.rank % self.layout.per_replica == 0
 
     def lead(self, command: Callable[[], Result]) -> Result:
-        """In rank 0: run the command. If it fails, so do the others."""
+        """Run the command in rank 0. If it fails, so do the others."""
         return command()
 
     def follow(self, join: Callable[[str, Any], None]) -> None:
-        """In the others: call `join` for each stage that rank 0 enters, until its command ends."""
+        """Call `join` in another rank for each stage that rank 0 enters, until its command ends."""
 
     @contextmanager
     def stage(self, name: str, argument: Any = None) -> Iterator[None]:

@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from trackeval.config.documents import Document, Key
-from trackeval.config.pipeline import Track
+from trackeval.config.pipeline import TrackOnly
 from trackeval.config.reader import ADDRESS, resolve_config
 from trackeval.errors import TrackevalError
 from trackeval.loading.sources.hub import download_descriptions
 from trackeval.predict.building.names import ADAPTER_CONFIG
 from trackeval.predict.card import CARD
-from trackeval.predict.documents import Section
 from trackeval.predict.text_files import read_json
 from trackeval.registry import references
 from trackeval.registry.stores import MlflowUris, open_registry
@@ -29,14 +28,10 @@ _ADAPTER_HEADS = {
 }
 
 
-class _Tracking(Section):
-    track: Track = Track()
-
-
 def choose_task(document: Document, replaced: str, registry_uri: str | None) -> str | None:
     """Recognise the task from the checkpoint, or else from the one that it `replaced`."""
     source = written_path(document, ("data", "source"))
-    named = TaskHints(_text(document, ("load", "architecture")), source=source)
+    named = TaskHints(document.text(("load", "architecture")), source=source)
     for checkpoint in dict.fromkeys([written_path(document, ("load", "checkpoint")), replaced]):
         with suppress(TrackevalError, OSError):  # Loading the checkpoint will say what is wrong.
             if task := _of_version(checkpoint, document, registry_uri):
@@ -52,13 +47,8 @@ def choose_task(document: Document, replaced: str, registry_uri: str | None) -> 
 
 def written_path(document: Document, key: Key) -> str:
     """Return a key's path or address as it will be resolved, or an empty text."""
-    text = expand_known(_text(document, key))
+    text = expand_known(document.text(key))
     return text if not text or ADDRESS.match(text) else str(document.place(key).base / text)
-
-
-def _text(document: Document, key: Key) -> str:
-    section = document.tree.get(str(key[0]))
-    return str(section.get(key[1]) or "") if isinstance(section, dict) else ""
 
 
 def _of_version(checkpoint: str, document: Document, registry_uri: str | None) -> str | None:
@@ -66,7 +56,7 @@ def _of_version(checkpoint: str, document: Document, registry_uri: str | None) -
     if not references.is_reference(checkpoint) or references.is_logged_model(checkpoint):
         return None
     track = Document({"track": copy.deepcopy(document.tree.get("track", {}))}, document.places)
-    mlflow = resolve_config(track, _Tracking).settings.track.mlflow
+    mlflow = resolve_config(track, TrackOnly).settings.track.mlflow
     named = references.parse(checkpoint)
     with open_registry(named, MlflowUris(registry_uri, mlflow.uri if mlflow else None)) as registry:
         version = registry.find(named if named.names_a_version else named.at("latest"))

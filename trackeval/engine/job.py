@@ -75,7 +75,7 @@ class Job:
     preflight: Callable[[Manifest], None] | None = None
     """With a policy: refuses a run that is about to start, if the policy does not fit it."""
     stop_rule: Callable[[Evaluation, Progress], StopRule | None] | None = None
-    """With `--stop-early`: makes the rule for a run that is about to start."""
+    """Makes the rule of `--stop-early` for a run that is about to start."""
 
     @property
     def task(self) -> TaskSpec[Any]:

@@ -1,4 +1,4 @@
-"""Reading a pipeline, whose `data` takes the keys of its own task."""
+"""Reading a pipeline and its overrides, and checking `data` against the keys of its task."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""What must be unchanged for a run to be resumed, and finding the run to resume."""
+"""Finding the run to resume, and checking that nothing which decides its result has changed."""
 
 from collections.abc import Sequence
 from pathlib import Path

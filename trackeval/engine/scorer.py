@@ -1,4 +1,4 @@
-"""From one batch to its records: the predictor, custom metrics, callbacks, and short memory."""
+"""Scoring one batch into records, in pieces if memory is short, and calling the callbacks."""
 
 import copy
 import math

@@ -1,4 +1,4 @@
-"""Sums and counts so far. Running values divide them, so they are never means of means."""
+"""An evaluation's sums and counts so far, from which its running metrics are computed."""
 
 import math
 from collections import Counter
@@ -24,7 +24,7 @@ class RunningTotals:
     samples: int = 0
     seconds: float = 0
     sums: dict[str, Any] = field(default_factory=dict)
-    """By metric: the sum of a mean's values, or those of the columns that it is made from."""
+    """Each metric's sum of values, or the sums of the columns that it is made from."""
     skipped: list[dict[str, str]] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     fast_path: FastPathUse = field(default_factory=FastPathUse)

@@ -82,7 +82,7 @@ class LoadedModel:
     other_hashes: dict[str, str] = field(default_factory=dict)
     """The same for its other files."""
     program: str | None = None
-    """For a checkpoint that holds its own code, a digest of its files."""
+    """A digest of the checkpoint's files, if it holds its own code."""
     needs_its_files: bool = False
     """Whether the files hold more that decides its answers than the weights and the recipe."""
     source: str = ""
@@ -97,13 +97,13 @@ class LoadedModel:
     may_upload_code: bool = True
     doubts: list[Doubt] = field(default_factory=list)
     parameters: int | None = 0
-    """None for a model that the user's own function runs."""
+    """How many it has, which is unknown if the user's own function runs it."""
     precision: str = "fp32"
     """The precision that it is to be run in."""
     is_narrow: bool = False
     """Whether its weights are in half precision."""
     bytes_held: list[int] | None = None
-    """For a split model, the bytes of weights in each process."""
+    """The bytes of weights in each process, if the model is split."""
 
     @property
     def is_live(self) -> bool:

@@ -27,7 +27,7 @@ _ANCHORS = {
     "ssd300": ("module_list.0.bias", 4),
     "ssdlite": ("module_list.0.1.bias", 6),
 }
-"""For each one-stage detector, a tensor with a value for each class and anchor, and the anchors."""
+"""The tensor that shows a one-stage detector's number of classes, and its anchors for each."""
 _COCO_KEYPOINTS = 17
 _WITHOUT_EPSILON = re.compile(r"torchvision:(\w+rcnn|retinanet)_resnet50_fpn")
 

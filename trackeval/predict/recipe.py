@@ -71,7 +71,7 @@ class Recipe(Handling):
     architecture: str | None = None
     args: dict[str, Any] = {}
     program: str | None = None
-    """For a checkpoint that holds its own code, a digest of its files."""
+    """A digest of the checkpoint's files, if it holds its own code."""
     configuration: str | None = None
     """A digest of the checkpoint's configuration and tokenizer, or of a whole pickled module."""
     classes: list[str] | None = None
@@ -86,7 +86,7 @@ class Recipe(Handling):
     """The layer of `torch.nn` that a regressor's library applies to the model's output."""
     served_task: ServedTask | None = None
     generate: dict[str, Any] | None = None
-    """For a model that generates text: the settings that differ from greedy decoding."""
+    """The settings that differ from greedy decoding, if the model generates text."""
 
     guesses: tuple[ResolvedSetting, ...] = Field(default=(), exclude=True)
     """What was worked out, and from what, to show and to store with the run."""

@@ -16,7 +16,7 @@ from .framing import Framing
 
 
 class ImageSteps(Protocol):
-    """`prepare` runs in loader threads on one image, `finish` on the device on a batch."""
+    """Makes a model's pixels: `prepare` for one image in a thread, and `finish` for a batch."""
 
     @property
     def channels(self) -> int: ...

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trackeval.config.documents import Document
 from trackeval.config.pipeline import DataOptions, Generate, Load, Pipeline, Track
-from trackeval.config.reader import ResolvedConfig, apply_overrides, to_document
+from trackeval.config.reader import ResolvedConfig, document_of
 from trackeval.config.suite import with_sets
 from trackeval.data.class_lists import given_classes
 from trackeval.engine.job import Job
@@ -237,7 +236,7 @@ class Reevaluation:
         load, data, stated = config.settings.load, config.settings.data, _recipe_keys(self.stated)
         unsaid = {key for key in _RECIPE_KEYS["load"] if key not in stated}
         bare = Load(**load.model_dump(exclude_unset=True, exclude=unsaid))
-        given = _document(self.stated).tree.get("data", {})
+        given = document_of(self.stated).tree.get("data", {})
         said = {key: getattr(data, key) for key in given}
         if isinstance(given.get("preprocess"), dict):
             said["preprocess"] = said["preprocess"].model_dump(include=set(given["preprocess"]))
@@ -250,13 +249,8 @@ def tasks_of(candidate: StoredSuite) -> dict[SetName, str]:
     return {run.manifest.set_name: run.task for run in evaluated if run.task in TASKS}
 
 
-def _document(overrides: Sequence[str]) -> Document:
-    apply_overrides(document := to_document(None), overrides)
-    return document
-
-
 def _recipe_keys(overrides: Sequence[str]) -> set[str]:
-    tree = _document(overrides).tree
+    tree = document_of(overrides).tree
     return {k for part, keys in _RECIPE_KEYS.items() for k in keys if k in (tree.get(part) or ())}
 
 

@@ -1,4 +1,4 @@
-"""The proof that a language model is causal."""
+"""Checking that a language model is causal, without which its likelihoods mean nothing."""
 
 import torch
 from torch import Tensor

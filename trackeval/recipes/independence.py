@@ -1,4 +1,4 @@
-"""Whether a sample's outputs depend on that sample alone."""
+"""Checking that a sample's outputs depend on that sample alone, so that it may share a batch."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -47,7 +47,7 @@ class JobRuntime(Runtime):
     group: ProcessGroup = field(default_factory=ProcessGroup)
     decoding: Decoding = field(default_factory=Decoding)
     join: FsdpJoin | None = None
-    """For a model that is sharded over all the processes."""
+    """Keeps the processes in step, if the model is sharded over all of them."""
     fast: FasterCalls | None = None
 
     @property

@@ -35,7 +35,7 @@ class ModelInfo(ModelCard):
     bytes: int | None = None
     parameters: int | None = None
     bytes_held: list[int] | None = None
-    """For a split model, the bytes of weights in each process."""
+    """The bytes of weights in each process, if the model is split."""
     training_run: TrainingRun | None = None
 
 
@@ -44,7 +44,7 @@ class DataIdentity(JsonModel):
 
     source: str
     digest: str | None = None
-    """Known once the last sample has been scored."""
+    """A digest of the samples, which is known once the last one has been scored."""
     context: str | None = None
     """A digest of whatever else the samples' results depend on, such as a corpus."""
     group: str | None = None

@@ -40,7 +40,7 @@ def provenance() -> dict[str, Any]:
 
 
 def github_job() -> dict[str, Any]:
-    """In GitHub Actions, a `github` entry with the commit, the pull request and the job's link."""
+    """Describe the GitHub job, if this is one: its commit, its pull request and its link."""
     repository, run = os.environ.get("GITHUB_REPOSITORY"), os.environ.get("GITHUB_RUN_ID")
     if os.environ.get("GITHUB_ACTIONS") != "true" or not repository or not run:
         return {}

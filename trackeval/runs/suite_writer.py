@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from trackeval.errors import ChangedError, TrackevalError, listing
+from trackeval.errors import ChangedError, listing
 from trackeval.runs.listing import remember
 from trackeval.runs.manifest import SuiteManifest
 from trackeval.runs.migrations import FORMAT
 from trackeval.runs.run import LOCK
 from trackeval.runs.suite import SUITE, StoredSuite, read_suite
-from trackeval.runs.writer import HANDOVER_SECONDS, check_vacant, is_vacant, new_id
+from trackeval.runs.writer import HANDOVER_SECONDS, check_vacant, is_vacant, new_id, take_lock
 from trackeval.utils.files import home, write_json
 
 
@@ -26,13 +24,7 @@ def open_suite(
     if not (resume and (path / SUITE).is_file()):
         check_vacant(path)
     path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK, thread_local=False)
-    try:
-        lock.acquire(HANDOVER_SECONDS if resume else 0)
-    except Timeout:
-        raise TrackevalError(
-            f"{path}: another command is writing here. Wait for it, or choose another --out."
-        ) from None
+    lock = take_lock(path, HANDOVER_SECONDS if resume else 0, "another command is writing here")
     try:
         if is_vacant(path):
             new = SuiteManifest(

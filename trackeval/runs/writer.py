@@ -37,6 +37,7 @@ MAX_IMAGES = 100
 SCRATCH = ".resume"
 _POSITION = "position.json"
 _IMAGE_FIELDS = {"pictures", "pictures_dropped"}
+_BUSY = "another command is writing a run here"
 HANDOVER_SECONDS = 10  # A killed run's loader workers hold its lock for a moment longer.
 
 
@@ -59,6 +60,16 @@ def check_vacant(out: Path | None) -> None:
             f"{out} already exists and is not empty; a run is never overwritten. "
             "Choose another --out, or add --resume to resume an unfinished run."
         )
+
+
+def take_lock(folder: Path, seconds: float, busy: str) -> FileLock:
+    """Become a folder's one writer. `busy` says who has it, if it is not free in time."""
+    lock = FileLock(folder / LOCK, thread_local=False)
+    try:
+        lock.acquire(seconds)
+    except Timeout:
+        raise TrackevalError(f"{folder}: {busy}. Wait for it, or choose another --out.") from None
+    return lock
 
 
 class RunWriter:
@@ -86,12 +97,11 @@ class RunWriter:
         """What only a resumed run needs. It is removed once the run has finished."""
         self.originals = Originals()
         self._mask, self._writing, self._journaled = mask, False, 0
-        self._lock = FileLock(self.path / LOCK, thread_local=False)
 
     def __enter__(self) -> Self:
         check_vacant(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
-        self._take_lock(0)
+        self._lock = take_lock(self.path, 0, _BUSY)
         try:
             check_vacant(self.path)
             self._begin("start", {})
@@ -190,15 +200,6 @@ class RunWriter:
                 self._journal.close()
             self._lock.release()
 
-    def _take_lock(self, seconds: float) -> None:
-        try:
-            self._lock.acquire(seconds)
-        except Timeout:
-            raise TrackevalError(
-                f"{self.path}: another command is writing a run here. Wait for it, or choose "
-                "another --out."
-            ) from None
-
     def _begin(self, event: str, parts: dict[str, str]) -> None:
         write_json(self.path / MANIFEST, self.manifest.to_dict())
         self._records = RecordWriter(self.path, parts, self._save_position)
@@ -226,7 +227,7 @@ class ResumingWriter(RunWriter):
         self.records: Records | None = None
 
     def __enter__(self) -> Self:
-        self._take_lock(HANDOVER_SECONDS)
+        self._lock = take_lock(self.path, HANDOVER_SECONDS, _BUSY)
         try:
             self._attempt = self.manifest
             self.manifest = masked_document(StoredRun(self.path).manifest)

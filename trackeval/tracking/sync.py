@@ -3,11 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from trackeval.config.documents import Document, Key
-from trackeval.config.pipeline import MlflowSettings, Track
-from trackeval.config.reader import apply_overrides, resolve_config
+from trackeval.config.documents import Key
+from trackeval.config.pipeline import MlflowSettings, Track, TrackOnly
+from trackeval.config.reader import document_of, resolve_config
 from trackeval.errors import TrackevalError, UsageError
-from trackeval.predict.documents import Section
 from trackeval.runs.masking import refuse_unmasked
 from trackeval.runs.run import StoredRun
 from trackeval.runs.sync_state import SyncState, latest_sync_states, read_sync_states
@@ -15,10 +14,6 @@ from trackeval.tracking.base import Labels
 from trackeval.tracking.delivery import Delivery, labels_for
 from trackeval.tracking.destinations import Destination, destinations, remembered, states_in_store
 from trackeval.utils.progress import log
-
-
-class _Settings(Section):
-    track: Track = Track()
 
 
 def sync(run: StoredRun, overrides: Sequence[str] = ()) -> None:
@@ -31,9 +26,8 @@ def sync(run: StoredRun, overrides: Sequence[str] = ()) -> None:
     if others := [text for text in overrides if not text.startswith(("track.", "track="))]:
         raise UsageError(f"`sync` takes only track.… keys, not {others[0].partition('=')[0]}.")
     states, latest = read_sync_states(run.path), latest_sync_states(run.path)
-    document = Document()
-    apply_overrides(document, overrides)
-    config = resolve_config(document, _Settings)
+    document = document_of(overrides)
+    config = resolve_config(document, TrackOnly)
     written, track = document.tree.get("track", {}), config.settings.track
     names_trackers = not isinstance(written, dict) or written.keys() & {"mlflow", "wandb"}
     if names_trackers or (not latest and os.environ.get("MLFLOW_TRACKING_URI")):

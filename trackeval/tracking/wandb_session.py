@@ -33,13 +33,13 @@ def require_login() -> None:
         )
 
 
-def start_run(run_id: str, finish_seconds: float = _FINISH_SECONDS, **options: Any) -> Any:
+def start_run(run_id: str, **options: Any) -> Any:
     """Create or resume a run beside any that the process has open, leaving `wandb.run` alone."""
     settings = wandb.Settings(
         console="off",
         silent=True,
         init_timeout=REQUEST_SECONDS,
-        finish_timeout=finish_seconds,
+        finish_timeout=_FINISH_SECONDS,
         finish_timeout_raises=True,
         disable_git=True,
         save_code=False,

@@ -32,7 +32,7 @@ def code_digest(value: Any, without: Collection[str] = ()) -> str:
 class _Walk:
     def __init__(self, ignored: set[str]) -> None:
         self.ignored = ignored
-        """Also the names that the code changes as it runs, such as counters and caches."""
+        """The names that do not count. Those of counters and caches are added as they are found."""
         self._seen: dict[int, Any] = {}
 
     def describe(self, value: Any, depth: int = _MAX_DEPTH) -> Any:
@@ -143,7 +143,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _compiled(code: CodeType) -> list[Any]:
-    """For code that has no source, as in the interpreter."""
+    """Describe code by its bytecode, where it has no source, as in the interpreter."""
     constants = [_compiled(c) if isinstance(c, CodeType) else c for c in code.co_consts]
     return [code.co_code, code.co_names, constants]
 

@@ -16,7 +16,7 @@ from trackeval.utils.credentials import (
 from trackeval.utils.secrets import is_secret_name
 
 ALLOWED = "pragma: allowlist secret"
-"""In a comment, it exempts its line. Other scanners know the same words."""
+"""The comment that exempts its line from the scan. Other scanners know the same words."""
 
 _PASSWORD = re.compile(
     r"(?:^|_)(?:\w*password|passwd|passphrase|pwd|(?:db|database|smtp|mail|ftp|sql|admin)_?pass)$"

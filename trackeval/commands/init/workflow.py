@@ -40,15 +40,16 @@ class Workflow:
         return self.root / ".github/workflows" / f"{name}.yml"
 
     def write(self) -> dict[str, Any]:
-        tree = read_document(self.pipeline).tree  # As written: the environment may be CI's alone.
+        document = read_document(self.pipeline)  # As written: the environment may be CI's alone.
+        tree = document.tree
         if not (policy := self.pipeline.with_name("policy.yaml")).is_file():
             log.warning(f"The workflow names {policy}, which does not exist. Write that policy.")
         if not self.action:
             log.warning(f"Replace {PLACEHOLDER} in the workflow with your copy of trackeval.")
-        self._check_data(_text_at(tree, "data", "source"))
-        checkpoint = _text_at(tree, "load", "checkpoint")
+        self._check_data(document.text(("data", "source")))
+        checkpoint = document.text(("load", "checkpoint"))
         stored = self._registered_model(checkpoint)
-        known = self.champion or self._known_alias(_text_at(tree, "register", "model"), stored)
+        known = self.champion or self._known_alias(document.text(("register", "model")), stored)
         champion = known or self._guessed_alias(tree)
         inputs = {
             "pipeline": self.pipeline.relative_to(self.root).as_posix(),
@@ -183,11 +184,6 @@ def _with_schedule(text: str, model: Reference | None) -> str:
     return text.replace(
         "  workflow_dispatch:", '  schedule:\n    - cron: "17 */6 * * *"\n  workflow_dispatch:'
     )
-
-
-def _text_at(tree: dict[str, Any], section: str, key: str) -> str:
-    found = tree.get(section)
-    return str(found.get(key) or "") if isinstance(found, dict) else ""
 
 
 def _store_of(variable: str) -> str:

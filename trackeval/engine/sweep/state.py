@@ -4,15 +4,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 from trackeval.errors import TrackevalError
 from trackeval.predict.text_files import read_json
 from trackeval.runs.manifest import DATA
 from trackeval.runs.migrations import FORMAT
-from trackeval.runs.run import LOCK, MANIFEST, SUMMARY, StoredRun
+from trackeval.runs.run import MANIFEST, SUMMARY, StoredRun
 from trackeval.runs.suite import SUITE, StoredSuite, open_folder, stored_in
 from trackeval.runs.sweep_size import SWEEP_STATE, write_sweep_size
+from trackeval.runs.writer import take_lock
 from trackeval.utils.files import write_json
 
 
@@ -25,18 +24,12 @@ class SweepState:
         self.runs: dict[str, dict[str, Any]] = {}
         """The scores by run folder, so that an overwritten checkpoint keeps each of its own."""
         self._failures: dict[str, dict[str, Any]] = {}
-        self._lock = FileLock(folder / LOCK, thread_local=False)
 
     def __enter__(self) -> Self:
         if (self.folder / MANIFEST).exists() or (self.folder / SUITE).exists():
             raise TrackevalError(f"{self.folder}: is a run, not a sweep. Choose another --out.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(2)
-        except Timeout:
-            raise TrackevalError(
-                f"{self.folder}: another sweep is at work here. Wait, or choose another --out."
-            ) from None
+        self._lock = take_lock(self.folder, 2, "another sweep is at work here")
         earlier = read_sweep_state(self.folder)["runs"] if self._continued else {}
         for name, entry in earlier.items():
             if any((self.folder / name / each).is_file() for each in (SUMMARY, SUITE)):

@@ -25,7 +25,7 @@ class Target:
 
     reference: str
     results: frozenset[str] | None = None
-    """For a version that was listed from a registry: the keys of the results that it has."""
+    """The keys of the results that it has, if it is a version that was listed from a registry."""
 
     @property
     def version(self) -> references.Reference | None:

@@ -1,4 +1,4 @@
-"""Folders of torch.distributed.checkpoint. Torch's own reader is unsafe, so it is not used."""
+"""Reading torch.distributed.checkpoint's folders, without torch's own reader, which is unsafe."""
 
 import re
 from functools import cache

@@ -59,7 +59,7 @@ def read_checkpoint(path: Path, reading: Reading) -> Checkpoint:
 
 
 def as_evaluated(path: Path, card: ModelCard | None) -> Path:
-    """Of a Megatron folder, take the iteration that the run took, not what is the latest now."""
+    """Find the iteration of a Megatron folder that a run evaluated, not the latest."""
     names = {name.partition("/")[0] for name in (card.files if card else ())}
     inside = [path / name for name in names if markers.MEGATRON_ITERATION.fullmatch(name)]
     return inside[0] if inside and inside[0].is_dir() else path

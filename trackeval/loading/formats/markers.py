@@ -10,7 +10,7 @@ from trackeval.predict.text_files import read_text
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pt")
 FSDP_MODEL = "pytorch_model_fsdp_0"
-"""In a folder of accelerate's `save_state`, the model's shards."""
+"""The folder in which accelerate's `save_state` keeps the model's shards."""
 INDEX = "*.safetensors.index.json"
 MEGATRON_LATEST = "latest_checkpointed_iteration.txt"
 MEGATRON_ITERATION = re.compile(r"iter_(\d{7,})|release")
