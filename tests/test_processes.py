@@ -353,6 +353,19 @@ def test_torchrun_restarts_and_resumes_into_one_tracker_run(sqlite_uri):
     assert backend.succeeded(remote) and backend.finals(remote)["samples"] == 200
 
 
+@pytest.mark.slow
+def test_a_dry_run_under_torchrun_ends_well_in_every_process():
+    noise_project(samples=9)
+    command = torchrun("--standalone", "--nproc-per-node", 2)
+    command += ["run", "noise.yaml", "--dry-run", "--json"]
+
+    with started(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}) as process:
+        printed, errors = process.communicate(timeout=240)
+
+    assert process.returncode == 0, errors
+    assert json.loads(printed)["samples"] == 9
+
+
 @pytest.fixture
 def machines():
     """Two network namespaces, joined by a cable."""

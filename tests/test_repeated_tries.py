@@ -54,6 +54,14 @@ def test_each_refused_version_counts_once_until_a_promotion(team, project, gate,
     assert gate(second)["candidates"] == 2  # Only the try since that promotion.
 
 
+def test_a_stated_number_of_candidates_is_not_put_down_to_refusals(team, project, gate, poor):
+    write_policy(*CHECKS, candidates=2)
+    team.promote(team.evaluate(1))
+    assert not team.promote(project.run(checkpoint=poor(1)), code=None)["promoted"]
+
+    assert "The bounds allow for the choice among 2 candidates." in gate(team.evaluate(2))["notes"]
+
+
 def test_a_try_that_the_sweep_or_the_job_has_counted_is_not_added(
     team, project, gate, poor, monkeypatch
 ):

@@ -109,3 +109,21 @@ def test_the_load_check_fails_if_the_version_does_not_give_the_runs_answers(back
     refused = cli("promote", run.path, "--to", champion, "--policy", policy, code=3)
 
     assert "but the run has 'w13 w13" in " ".join(refused.output.split())
+
+
+@pytest.mark.slow
+@only("mlflow-sqlite", "wandb")
+def test_a_version_is_evaluated_for_its_own_task_where_none_is_given(backend, monkeypatch):
+    """The same files in a folder would be taken for `language-modeling`."""
+    evaluated(f"register.model={backend.model}")
+    given = ("--checkpoint", backend.version(0), "--data", "val.jsonl", "--dry-run")
+    ways = [["track=none"]]
+    if backend.tracker == "mlflow":
+        monkeypatch.delenv("MLFLOW_REGISTRY_URI")
+        ways = [["track=none", "--registry-uri", backend.uri], backend.track]
+
+    for way in ways:
+        assert cli_json("run", *given, *way)["task"] == "text-generation"
+    assert (
+        cli_json("run", *given, *ways[0], "task=language-modeling")["task"] == "language-modeling"
+    )

@@ -286,6 +286,22 @@ def test_a_sweep_of_suites_is_ranked_by_the_first_set_and_not_repeated(suite):
     assert "zero~2" in cli(*arguments).stdout
 
 
+def test_classes_from_the_first_sets_labels_reach_the_next_and_stay_a_guess(suite):
+    """`dim` has no blue. The second sweep opens `clean` twice, since its data has changed."""
+    suite.save({name: each.flip(0) for name, each in weights().items()}, "sorted.pt")
+    arguments = ("sweep", "suite.yaml", "sorted.pt", "data.classes=null", "--out", "sweep")
+    assert run("data.classes=null", "--checkpoint", "sorted.pt", "--dry-run")["dry_run"]
+    cli(*arguments)
+    paint(Path("val/red/new.png"), "red")
+
+    (again,) = cli_json(*arguments)["runs"]
+
+    clean, dim = again["sets"].values()
+    assert clean["classes"] == dim["classes"] == ["blue", "green", "red"]
+    assert (clean["metrics"]["accuracy"], dim["metrics"]["accuracy"]) == (10 / 11, 1)
+    assert [each["guessed"] for each in clean["guesses"] if each["name"] == "classes"] == [True]
+
+
 def test_a_suite_is_stopped_in_the_set_that_fails(suite):
     third = "sets.third.source=val"
     run(third, "--out", "old")
