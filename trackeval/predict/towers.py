@@ -7,10 +7,14 @@ from typing import Any
 
 from torch import nn
 
-from .building.names import TOWER_FOLDERS
 from .tokenizers import Tokenizer, live_tokenizer
 
-_TOWER_NAMES = (*TOWER_FOLDERS, ("query_model", "context_model"))
+_TOWER_NAMES = (
+    ("query_encoder", "passage_encoder"),
+    ("question_encoder", "ctx_encoder"),
+    ("query_model", "passage_model"),
+    ("query_model", "context_model"),
+)
 
 
 @dataclass(eq=False)
