@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peft
 import pytest
 import torch
 
 import trackeval
+from tests.kit import generation, unity_catalog
 from tests.kit import transformers as tiny
-from tests.kit import unity_catalog
 from tests.kit.backends import Mlflow, only
 from tests.kit.project import cli, cli_json, empty_machine, imported, whole_module
 from tests.kit.team import PROMOTED, Team
@@ -170,6 +171,17 @@ def test_unity_catalog_takes_promotions_beyond_its_limit_of_tags(
     monkeypatch.chdir(project.root)
     with mlflow_set_to(mlflow_server, "databricks-uc") as mlflow:
         assert served_label(mlflow, f"models:/{name}@champion") == "green"
+
+
+def test_an_adapters_version_in_unity_catalog_holds_its_base(workspace):
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=2)
+    adapted = peft.get_peft_model(generation.save("base"), config)
+    adapted.save_pretrained("adapter", save_embedding_layers=False)
+    run = generation.evaluate(["w1"], "load.base=base", checkpoint="adapter")
+    said = cli("register", run.path, "--model", "models:/a.b.c").stderr
+
+    assert Path("base/model.safetensors").read_bytes() in workspace.files.values()
+    assert list(workspace.models) == ["a.b.c"] and "holds its base too" in said
 
 
 def test_a_workspace_alone_is_enough_and_its_rules_are_named(
