@@ -48,13 +48,20 @@ class Runtime:
     def call(self, model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Any:
         """Run a forward pass. Half precision is autocast, so the weights stay as they are."""
         half = HALF.get(self.precision)
-        if half and self.is_narrow:  # Autocast does not convert the inputs of every layer.
-            inputs = tuple(_converted(each, half) for each in inputs)
-            named = {name: _converted(each, half) for name, each in named.items()}
+        inputs, named = tuple(map(self.narrowed, inputs)), self.all_narrowed(named)
         autocast = torch.autocast(self.device.type, half, enabled=half is not None)
         exact = cuda.exact_kernels() if self.device.type == "cuda" else nullcontext()
         with torch.no_grad(), autocast, exact:
             return model(*inputs, **named)
+
+    def narrowed(self, value: Any) -> Any:
+        """Give an input the type of narrow weights, since autocast does not for every layer."""
+        is_float = isinstance(value, Tensor) and value.is_floating_point()
+        half = HALF.get(self.precision)
+        return value.to(half) if half and is_float and self.is_narrow else value
+
+    def all_narrowed(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.narrowed(each) for name, each in named.items()}
 
     def call_each(
         self, model: Any, work: Callable[[Any, Any], Any], pieces: Sequence[Any]
@@ -109,10 +116,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
     )
-
-
-def _converted(value: Any, dtype: torch.dtype) -> Any:
-    return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 def _is_ragged(column: Any) -> bool:

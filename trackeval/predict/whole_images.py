@@ -1,6 +1,6 @@
 """Preparing an image for a detector or a segmenter, which see all of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ from .recipe import Recipe
 from .torch_internals import pytree
 from .transforms import Transform
 
-_VALUES_AT_ONCE = {"cpu": 3 << 20}  # More no longer fit the caches, and are no faster.
+_VALUES_AT_ONCE = {"cpu": 1 << 20}  # More no longer fit a core's caches, and are no faster.
 _VALUES_ON_ACCELERATORS = 3 << 24
+_VALUES_SIDE_BY_SIDE = 1 << 22  # A larger image on each core would take too much memory.
 
 
 class Extent(NamedTuple):
@@ -52,7 +53,6 @@ class WholeImages(NamedTuple):
 class WholeImagePredictor(Predictor):
     """The base of detectors and segmenters. It batches only images of one shape, unpadded."""
 
-    has_fast_path = False
     resizes_itself = False
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
@@ -90,11 +90,20 @@ class WholeImagePredictor(Predictor):
         calls = [(group, self._joined([prepared[n].inputs for n in group])) for group in groups]
         return WholeImages(prepared, calls)
 
-    def outputs_of(self, batch: WholeImages, call: Callable[[dict[str, Any]], Any]) -> list[Any]:
+    def call(self, module: Any, inputs: dict[str, Any]) -> Any:
+        """Give one call's inputs to the model, or to a copy of it, in the way that it takes."""
+        return module(**self.runtime.all_narrowed(inputs))
+
+    def outputs_of(self, batch: WholeImages) -> list[Any]:
         """Make the batch's calls, and return each image's output as that of a batch of one."""
+        module, calls = self.model.module, [inputs for _, inputs in batch.calls]
+        largest = max(inputs["pixel_values"].numel() for inputs in calls)
+        if self.recipe.batches_images and largest <= _VALUES_SIDE_BY_SIDE:
+            found = self.runtime.call_each(module, self.call, calls)
+        else:
+            found = [self.runtime.call(self.call, module, inputs) for inputs in calls]
         outputs: dict[int, Any] = {}
-        for places, inputs in batch.calls:
-            output = call(inputs)
+        for (places, _), output in zip(batch.calls, found, strict=True):
             is_listed = (
                 isinstance(output, list | tuple) and output and isinstance(output[0], Mapping)
             )

@@ -43,7 +43,7 @@ class Detector(WholeImagePredictor):
             self._set_sizes(transform)
 
     def forward(self, batch: WholeImages) -> Outputs:
-        outputs = self.outputs_of(batch, self._call)
+        outputs = self.outputs_of(batch)
         results = list(map(self._result, outputs, batch.images))
         notes = _unscored(
             [x[0] if isinstance(x, list | tuple) else x for x in outputs], self.column
@@ -62,6 +62,11 @@ class Detector(WholeImagePredictor):
         # A NaN drops its detection, but shows here.
         return as_columns(images) | {"peak": [x.abs().max() for x in columns.get("logits", [])]}
 
+    def call(self, module: Any, inputs: dict[str, Any]) -> Any:
+        if self._is_transformers:
+            return super().call(module, inputs)
+        return module(list(inputs["pixel_values"]))
+
     def _set_sizes(self, transform: Any) -> None:
         """Pass `size` and `max_size` on to a torchvision detector, which resizes images itself."""
         changes = {n: value for n, value in self.recipe.preprocess.items() if value and n != "exif"}
@@ -75,11 +80,6 @@ class Detector(WholeImagePredictor):
             transform.min_size = (changes["size"],)
         if "max_size" in changes:
             transform.max_size = changes["max_size"]
-
-    def _call(self, inputs: dict[str, Any]) -> Any:
-        if self._is_transformers:
-            return self.runtime.call(self.model.module, **inputs)
-        return self.runtime.call(self.model.module, list(inputs["pixel_values"]))
 
     def _result(self, output: Any, image: WholeImage) -> dict[str, Tensor]:
         """Return what is copied to the host of one image's output."""

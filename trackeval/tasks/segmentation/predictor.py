@@ -51,7 +51,7 @@ class Segmenter(WholeImagePredictor):
         return super().preprocess(given)
 
     def forward(self, batch: WholeImages) -> Outputs:
-        outputs, masks, peaks = self.outputs_of(batch, self.call), [], []
+        outputs, masks, peaks = self.outputs_of(batch), [], []
         segment = self._by_queries if self.has_queries else self._by_pixels
         for image, output in zip(batch.images, outputs, strict=True):
             (height, width), frame = image.size, image.frame
@@ -66,10 +66,10 @@ class Segmenter(WholeImagePredictor):
         masks = [mask.numpy() for mask in columns["mask"]]
         return {**columns, "mask": masks, "labels": [self.recipe.classes] * len(masks)}
 
-    def call(self, inputs: dict[str, Any]) -> Any:
+    def call(self, module: Any, inputs: dict[str, Any]) -> Any:
         if self.has_queries:
-            return self.runtime.call(self.model.module, **inputs)
-        return self.runtime.call(self.model.module, inputs["pixel_values"])
+            return super().call(module, inputs)
+        return module(self.runtime.narrowed(inputs["pixel_values"]))
 
     def scores(self, found: Any) -> Tensor:
         """Return each class's scores in the model's output for one image."""

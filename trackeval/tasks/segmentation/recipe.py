@@ -8,6 +8,7 @@ from trackeval.data.class_lists import given_classes
 from trackeval.data.schema import DataSchema
 from trackeval.errors import TrackevalError
 from trackeval.predict.documents import ResolvedSetting
+from trackeval.predict.predictor import Notes
 from trackeval.predict.recipe import Recipe
 from trackeval.predict.user import Answer, entry
 from trackeval.recipes.draft import first_draft, with_stated_outputs
@@ -42,7 +43,8 @@ def _tried(model: JobModel, recipe: Recipe, schema: DataSchema) -> tuple[Recipe,
             return recipe, config.num_labels
 
         def forward() -> Tensor:
-            return draft.scores(draft.call(model.runtime.move(example.inputs)))
+            (output,) = draft.outputs_of(draft.collate([example], Notes()))
+            return draft.scores(output)
 
         scores = forward()
         if len(scores) == 1 and not recipe.outputs and 0 <= scores.min() <= scores.max() <= 1:
