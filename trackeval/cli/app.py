@@ -10,7 +10,7 @@ import typer
 
 from trackeval._version import __version__
 from trackeval.cli.terminal import INTERRUPTED, Terminal
-from trackeval.utils.startup import collect_rarely, keep_freed_memory
+from trackeval.utils.startup import collect_rarely, keep_freed_memory, spin_briefly
 from trackeval.utils.streams import safe_stream
 
 app = typer.Typer(
@@ -67,6 +67,7 @@ def main() -> None:
     sys.stdout, sys.stderr = safe_stream(sys.stdout), safe_stream(sys.stderr)
     collect_rarely()
     keep_freed_memory()
+    spin_briefly()
     try:
         app(prog_name="trackeval")
     except KeyboardInterrupt:  # Before a command has begun.

@@ -6,7 +6,7 @@ Batches are cut first and dealt in turn, so the steps are the same for any numbe
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +40,8 @@ def evaluate(
 ) -> RunningTotals:
     """Stage 2: score what the writer's run still lacks. Only rank 0 has a writer and a rule."""
     data, runtime = evaluation.data, evaluation.model.runtime
-    with group.stage(EVALUATE):
+    layers = runtime.fast.faster_layers(evaluation.model.module) if runtime.fast else nullcontext()
+    with group.stage(EVALUATE), layers:
         totals, batch_size, data.shuffled = group.broadcast(lambda: _starting_point(writer))
         recorder = _Recorder(evaluation, totals, writer, progress, stop_rule)
         first_pass = data.first_pass(batch_size, writer.scratch if writer else None)

@@ -97,7 +97,7 @@ def open_data(
             assert_same_files(group, "data", evaluation.data.files)
         if runtime.join:
             group.on_all(lambda: _rehearse(evaluation))
-    if not is_live and evaluation.predictor.has_fast_path:
+    if not is_live:
         runtime.fast = _fast_path(job, evaluation)
     progress.decided(evaluation.manifest.guesses)
     return evaluation
@@ -274,9 +274,8 @@ def _fast_path(job: Job, evaluation: Evaluation) -> FastPath | None:
     if runtime.group.mesh is not None or not (settings.optimize or settings.compile):
         return None
     inputs = (info.model_inputs or info.samples or _STREAM) / runtime.group.layout.replicas
-    return FastPath(
-        runtime.device, runtime.precision, inputs, settings.optimize, settings.compile, job.disk
-    )
+    choices = settings.optimize, settings.compile, job.disk, evaluation.predictor.has_fast_path
+    return FastPath(runtime.device, runtime.precision, inputs, *choices)
 
 
 def _add_latency(evaluation: Evaluation, facts: Summary) -> None:

@@ -24,6 +24,11 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    """Compute `linear` with oneDNN, from ordinary tensors. torch's own compiler calls this too."""
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
 def buffer_slots(module: nn.Module) -> dict[str, Tensor | None]:
     """Return the module's own table of buffers, which also has those that are None."""
     return module._buffers

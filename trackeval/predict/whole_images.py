@@ -53,6 +53,7 @@ class WholeImages(NamedTuple):
 class WholeImagePredictor(Predictor):
     """The base of detectors and segmenters. It batches only images of one shape, unpadded."""
 
+    has_fast_path = False
     resizes_itself = False
 
     def __init__(self, model: Model, recipe: Recipe) -> None:

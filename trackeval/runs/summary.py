@@ -22,6 +22,8 @@ class FastPathUse(JsonModel):
     checked: int = 0
     difference: float = 0
     refused: list[str] = []
+    onednn_layers: int = 0
+    """How many linear layers ran on oneDNN, and not on torch's default library."""
 
 
 class Latency(JsonModel):

@@ -1,6 +1,7 @@
 """Choosing a faster backend for a model, and checking it against the plain one on real samples."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from torch import nn
 
 from trackeval.engine.optimize.calls import Call, UnsuitedError, tensors_by_sample
 from trackeval.engine.optimize.first_token import reads_first_token
+from trackeval.engine.optimize.linear_layers import on_onednn
 from trackeval.engine.optimize.micro_batches import (
     MOST_WORKERS,
     Lanes,
@@ -64,11 +66,24 @@ class FastPath:
     optimize: bool = True
     compile: bool = False
     disk: DiskCache | None = None
+    has_backends: bool = True
+    """False if the model's inputs have too many shapes for an export or micro-batches to pay."""
     use: FastPathUse = field(default_factory=lambda: FastPathUse(used=""))
     _backends: dict[nn.Module, Backend | None] = field(default_factory=dict)
     _lanes: dict[nn.Module, Lanes | None] = field(default_factory=dict)
 
+    @contextmanager
+    def faster_layers(self, model: object) -> Iterator[None]:
+        """Give the model's linear layers the fastest kernel of this CPU during the block."""
+        if not (self._is_for_cpu and not self.compile and isinstance(model, nn.Module)):
+            yield
+            return
+        with on_onednn(model) as self.use.onednn_layers:
+            yield
+
     def call(self, model: nn.Module, *inputs: Any, **named: Any) -> Any:
+        if not self.has_backends:
+            return model(*inputs, **named)
         call = Call(inputs, named)
         if model not in self._backends:
             suits = call.is_by_sample() and self._may_pay(model, call) and self._is_plain(model)
@@ -90,10 +105,9 @@ class FastPath:
     ) -> list[Any] | None:
         """Give whole pieces to copies of the model as it is. None if that would not pay."""
         if model not in self._lanes:
-            suits = self.optimize and (self.device.type, self.precision) == ("cpu", "fp32")
             is_large = sum(each.numel() for each in model.parameters()) >= _LEAST_PER_SAMPLE
             self._lanes[model] = (
-                Lanes(model) if suits and is_large and self._is_plain(model) else None
+                Lanes(model) if self._is_for_cpu and is_large and self._is_plain(model) else None
             )
         if not (lanes := self._lanes[model]) or min(len(pieces), torch.get_num_threads()) < 2:
             return None
@@ -105,6 +119,10 @@ class FastPath:
             return None
         self.use.used = _WHOLE
         return found
+
+    @property
+    def _is_for_cpu(self) -> bool:
+        return self.optimize and (self.device.type, self.precision) == ("cpu", "fp32")
 
     def _may_pay(self, model: nn.Module, call: Call) -> bool:
         """Tell, from a cheap upper bound on the work, whether a faster backend could pay."""
@@ -153,7 +171,7 @@ class FastPath:
         if self.device.type == "cuda" and arranged is not _same:
             yield "channels last", partial(Backend, run=lambda c: c.mapped(arranged).on(model))
         everything = work.total * self.samples
-        if (self.device.type, self.precision) != ("cpu", "fp32") or work.total < _LEAST_PER_SAMPLE:
+        if not self._is_for_cpu or work.total < _LEAST_PER_SAMPLE:
             return
         piece = partial(_piece, work, sample)
         worth = cores * (WORTH_EXPORT + _EXPORT_PER_WEIGHT * work.weights)
@@ -184,6 +202,7 @@ def merge_uses(uses: list[FastPathUse | None]) -> FastPathUse:
         checked=sum(use.checked for use in tried),
         difference=max((use.difference for use in tried), default=0),
         refused=list(dict.fromkeys(reason for use in tried for reason in use.refused)),
+        onednn_layers=max((use.onednn_layers for use in uses if use), default=0),
     )
 
 

@@ -59,6 +59,8 @@ class TopDownEstimator(WholeImagePredictor):
     An input is an image with its objects' corners and their classes.
     """
 
+    has_fast_path = True  # Its crops have one size.
+
     def input_of(self, request: Request) -> Any:
         return super().input_of(request), request.get("boxes"), request.get("labels")
 

@@ -1,0 +1,75 @@
+"""Running a model's linear layers on oneDNN, where torch's default library is slow.
+
+torch multiplies fp32 matrices with Intel's MKL, which on AMD's processors with AVX-512 runs at half
+the speed of oneDNN. Both come with torch, and both compute in fp32 from the weights as they are.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trackeval.predict.runtime import TOLERANCE
+from trackeval.predict.torch_internals import onednn_linear
+
+LEAST_WEIGHTS = 1 << 16
+"""A smaller layer gains less than the call costs."""
+
+
+def is_mkl_slow() -> bool:
+    name = str(torch.cpu.get_capabilities().get("cpu_name"))
+    return name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+@contextmanager
+def on_onednn(model: nn.Module) -> Iterator[int]:
+    """Run the large linear layers on oneDNN during the block, and give their number."""
+    layers = list(filter(_suits, model.modules())) if is_mkl_slow() else []
+    layers = layers if layers and _agrees(layers[0]) else []
+    for layer in layers:
+        layer.forward = MethodType(_forward, layer)
+    try:
+        yield len(layers)
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
+def _suits(layer: Any) -> bool:
+    """Whether this is exactly torch's linear layer or GPT-2's, with a large plain fp32 matrix."""
+    kind = type(layer)
+    is_gpt2s = (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D")
+    if not (kind is nn.Linear or is_gpt2s) or "forward" in vars(layer):
+        return False
+    weight = layer.weight
+    is_plain = type(weight) is nn.Parameter and weight.layout == torch.strided
+    return is_plain and weight.dtype == torch.float32 and weight.numel() >= LEAST_WEIGHTS
+
+
+def _agrees(layer: Any) -> bool:
+    """Whether this build of torch has the kernel, and it gives what the layer itself gives."""
+    rows = _matrix(layer).detach()[:8].contiguous()
+    try:
+        with torch.no_grad():
+            found, wanted = _forward(layer, rows), type(layer).forward(layer, rows)
+    except (AttributeError, RuntimeError):
+        return False
+    return bool((found - wanted).abs().max() <= TOLERANCE["fp32"] * wanted.abs().max())
+
+
+def _matrix(layer: Any) -> Tensor:
+    """Return the weights with a row for each output. GPT-2's layer has a column for each."""
+    matrix: Tensor = layer.weight if type(layer) is nn.Linear else layer.weight.t()
+    return matrix
+
+
+def _forward(layer: Any, input: Tensor) -> Any:
+    """Compute the layer. An export, a gradient or an unusual input is left to torch."""
+    is_usual = type(input) is Tensor and input.dtype == torch.float32 and not input.is_nested
+    is_followed = torch.is_grad_enabled() or torch.jit.is_tracing()
+    if is_followed or torch.is_autocast_enabled("cpu") or not is_usual or input.is_sparse:
+        return type(layer).forward(layer, input)
+    return onednn_linear(input, _matrix(layer), layer.bias)
