@@ -71,7 +71,7 @@ def _is_built_in(name: str) -> bool:
     """Tell whether transformers has the class, ignoring FSDP's prefix and the case."""
     import transformers
 
-    return name.removeprefix("FSDP").lower() in map(str.lower, dir(transformers))
+    return name.removeprefix("FSDP").lower() in map(str.lower, transformers.__all__)
 
 
 def is_users_code(architecture: str) -> bool:

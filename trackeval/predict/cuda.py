@@ -1,7 +1,7 @@
 """Copies that overlap a GPU's work, and kernels that give the same result each time."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -13,11 +13,6 @@ from torch import Tensor
 def can_pin(value: Any) -> bool:
     ordinary = type(value) is Tensor and value.is_cpu and value.layout == torch.strided
     return ordinary and value.is_contiguous()
-
-
-def stack_pinned(samples: Sequence[Tensor]) -> Tensor:
-    batch = torch.empty(len(samples), *samples[0].shape, dtype=samples[0].dtype, pin_memory=True)
-    return torch.stack(list(samples), out=batch)
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -80,11 +81,17 @@ class Runtime:
         return value.to(self.device) if hasattr(value, "to") else value
 
     def stack(self, samples: Sequence[Tensor]) -> Tensor:
-        if self.device.type == "cuda" and all(each.is_cpu for each in samples):
-            return cuda.upload(cuda.stack_pinned(samples), self.device)
-        if self.device.type == "cuda":
-            samples = [self.move(each) for each in samples]
-        return torch.stack(list(samples)).to(self.device)
+        """Make a batch on the device of tensors that have one shape and one type."""
+        if not all(each.is_cpu for each in samples):
+            return torch.stack([self.move(each) for each in samples])
+        shape, is_cuda = (len(samples), *samples[0].shape), self.device.type == "cuda"
+        batch = torch.empty(shape, dtype=samples[0].dtype, pin_memory=is_cuda)
+        if all(type(each) is Tensor and each.dtype == torch.uint8 for each in samples):
+            # torch would wake all its threads for each image, which takes ten times as long.
+            np.stack([each.numpy() for each in samples], out=batch.numpy())
+        else:
+            torch.stack(list(samples), out=batch)
+        return cuda.upload(batch, self.device) if is_cuda else batch.to(self.device)
 
     def fetch(self, columns: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
         """Start copying the tensors to the host. The function that is returned waits for them."""

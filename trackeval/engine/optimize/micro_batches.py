@@ -14,6 +14,7 @@ from torch import nn
 
 from trackeval.engine.optimize.calls import Call, concatenated
 from trackeval.engine.optimize.first_token import cut_last_block
+from trackeval.predict.torch_internals import pytree
 
 Runner = Callable[[Call], Any]
 
@@ -59,7 +60,7 @@ class Lanes:
     def run(self, work: Callable[[Any, Any], Any], pieces: Sequence[Any]) -> list[Any]:
         cores = torch.get_num_threads()
         count = min(cores, MOST_WORKERS, len(pieces))
-        self._idle += [_sharing_weights(self._model) for _ in range(count - len(self._idle))]
+        self._idle += [_in_channels_last(self._model) for _ in range(count - len(self._idle))]
 
         def run_one(piece: Any) -> Any:
             torch.get_num_threads()  # A thread's first call would overwrite its own setting.
@@ -67,7 +68,8 @@ class Lanes:
             model = self._idle.pop()
             try:
                 with torch.no_grad():
-                    return work(model, piece)
+                    found = work(model, piece)
+                return pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, found)
             finally:
                 self._idle.append(model)
 
@@ -83,6 +85,15 @@ def _sharing_weights(model: nn.Module) -> nn.Module:
     """Copy a model's modules but share its weights, since a module may keep state in a pass."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     return copy.deepcopy(model, shared)
+
+
+def _in_channels_last(model: nn.Module) -> nn.Module:
+    """Copy a model so that its convolutions get their inputs in the layout that is fastest."""
+    copied = _sharing_weights(model)
+    for layer in copied.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_pre_hook(lambda _, inputs: tuple(map(to_channels_last, inputs)))
+    return copied
 
 
 def replica(model: nn.Module, *, channels_last: bool, first_token: bool) -> Runner:
