@@ -199,7 +199,7 @@ def test_three_spellings_of_voc_are_one_data_set(shared):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["checkpoint", "live"])
-def test_a_torchvision_detector_scores_as_its_own_outputs_do(kind):
+def test_a_torchvision_detector_scores_as_its_own_outputs_do(kind, eager):
     from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn as build
     from torchvision.transforms.functional import to_tensor
 
@@ -238,6 +238,7 @@ def test_a_torchvision_detector_scores_as_its_own_outputs_do(kind):
         overrides = [f"load.architecture=torchvision:{build.__name__}", "track=none"]
         overrides.append("load.args={num_classes: 3, box_detections_per_img: 20}")
         run = trackeval.run(None, overrides, checkpoint="model.pt", data=save("truth.json", truth))
+        assert run.to_dict()["fast_path"]["used"] == "lanes, whole samples"
     assert 0 < run.metrics["map"] < 1
     assert twelve(run) == pytest.approx(by_pycocotools(truth, results), abs=1e-6)
 

@@ -34,7 +34,8 @@ def fast_path(run):
 
 def test_little_work_is_not_worth_it():
     noise_project(samples=40)
-    assert fast_path(noise()) == {"used": "plain", "checked": 0, "difference": 0, "refused": []}
+    unused = {"used": "plain", "checked": 0, "difference": 0, "refused": [], "onednn_layers": 0}
+    assert fast_path(noise()) == unused
 
 
 def test_convolutions_go_to_onnx_runtime_unless_it_is_switched_off(eager):

@@ -68,6 +68,13 @@ def test_a_buffer_that_is_none_has_a_slot_that_can_be_filled():
     assert [name for name, _ in module.named_buffers()] == ["cache"]
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+def test_onednn_computes_a_linear_layer_from_tensors_of_any_strides():
+    rows, weight, bias = torch.randn(4, 9, 6)[:, 1:3], torch.randn(6, 5).t(), torch.randn(5)
+    torch.testing.assert_close(internals.onednn_linear(rows, weight, bias), rows @ weight.T + bias)
+    torch.testing.assert_close(internals.onednn_linear(rows, weight, None), rows @ weight.T)
+
+
 def test_a_compiled_module_gives_up_its_original():
     layer = nn.Linear(1, 1)
     assert internals.before_compiling(torch.compile(layer, backend="eager")) is layer

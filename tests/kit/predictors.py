@@ -5,7 +5,7 @@ from trackeval.data.cache import SampleCache
 from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.pixels import PixelDecoder
-from trackeval.engine.optimize import fast_path
+from trackeval.engine.optimize import fast_path, linear_layers
 from trackeval.loading.placement import choose_device, choose_precision
 from trackeval.predict import encoder, torch_internals
 from trackeval.predict.cuda import _exact_switches, exact_kernels
@@ -43,6 +43,7 @@ __all__ = [
     "fast_path",
     "gpu_jpeg",
     "is_out_of_memory",
+    "linear_layers",
     "pixels",
     "read_image",
     "torch_internals",
