@@ -31,7 +31,7 @@ def scored(kind, *overrides, **config):
     Path("text.txt").write_text(text)
     keys = ["track=none", "evaluate.device=cpu", *overrides]
     run = trackeval.run(None, keys, checkpoint="model", data="text.txt")
-    tokens = tiny.tokenizer()(text, return_tensors="pt").input_ids[:, :-1]  # Without [SEP].
+    tokens = tiny.tokenizer()(text, return_tensors="pt", add_special_tokens=False).input_ids
     with torch.no_grad():
         expected = float(model(tokens, labels=tokens).loss)
     return run.metrics["loss"], expected, run.to_dict()["fast_path"]["onednn_layers"]
