@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,11 @@ _LIBRARIES = {
     "PIL": "pillow",
     "numpy": "numpy",
 }
+_version = cache(metadata.version)  # An imported library stays the same.
 
 
 def provenance() -> dict[str, Any]:
-    used = {
-        name: metadata.version(name) for module, name in _LIBRARIES.items() if module in sys.modules
-    }
+    used = {name: _version(name) for module, name in _LIBRARIES.items() if module in sys.modules}
     commit = ask_git("rev-parse", "HEAD", timeout=_GIT_SECONDS)
     edits = commit and ask_git(
         "status", "--porcelain", "--untracked-files=no", timeout=_GIT_SECONDS

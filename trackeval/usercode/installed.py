@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trackeval.predict.errors import is_library_file
 
-# Known without `packages_distributions`, which takes a second.
+# Known without a search of every distribution.
 _USUAL = {"torch", "numpy"}
 
 
@@ -32,11 +32,29 @@ def is_installed(file: Path) -> bool:
 def requirements(packages: set[str]) -> list[str]:
     """Pin the installed distributions of these packages. Absent ones must be optional."""
     names, others = packages & _USUAL, packages - _USUAL - {"trackeval"}
-    known = metadata.packages_distributions() if others else {}
+    known = _distributions_of(others) if others else {}
     for package in others:  # A distribution that lists no files is known by its name alone.
         named = (each.name for each in metadata.distributions(name=package))
         names.update(known.get(package) or named)
     return sorted(f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)
+
+
+def _distributions_of(packages: set[str]) -> dict[str, list[str]]:
+    """Name the distributions of each package. `packages_distributions` would take a second."""
+    known: dict[str, list[str]] = {}
+    for each in metadata.distributions():
+        declared = (each.read_text("top_level.txt") or "").split()
+        for package in packages.intersection(declared or _recorded_packages(each, packages)):
+            known.setdefault(package, []).append(each.name)
+    return known
+
+
+def _recorded_packages(distribution: metadata.Distribution, wanted: set[str]) -> set[str]:
+    record = distribution.read_text("RECORD") or ""
+    if not any(package in record for package in wanted):
+        return set()
+    sources = (row[0] for row in csv.reader(record.splitlines()) if row and row[0].endswith(".py"))
+    return {source.partition("/")[0].removesuffix(".py") for source in sources}
 
 
 @lru_cache(maxsize=64)
