@@ -1,7 +1,7 @@
 """The samples of one run as the page shows them, within its share of the page's size."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from trackeval.summary.views import Drawing, SampleView, Text
 _MOST, _MOST_DRAWN = 240, 60  # A run's own report, which every run pays for, has 2 in 5 of that.
 _PHOTO_SIDE, _DRAWN_SIDE, _TINY = 256, 640, 64
 _MOST_TURNS = 4
+_READ_TOGETHER = 20  # Each reading decodes whole parts, and a record with masks can be large.
 
 
 class Line(NamedTuple):
@@ -61,8 +62,9 @@ class Gallery:
         """The cards are `drawn`, `long` or `short`."""
         chosen, cards, whole = self._choose(), {}, room
         tags = self._tags([row for _, row in chosen])
-        for (state, row), own in zip(chosen, tags, strict=True):
-            card = self._card(state, row, with_audio=room > whole / 4)
+        samples = self._samples([row for _, row in chosen])
+        for (state, row), own, sides in zip(chosen, tags, samples, strict=True):
+            card = self._card(state, sides, with_audio=room > whole / 4)
             card.tags = own
             if (size := len((text := render(card)).encode(errors="replace"))) <= room:
                 room -= size
@@ -97,10 +99,19 @@ class Gallery:
                     tags[place].append(f"{table}-{number}")
         return tags
 
-    def _card(self, state: str, place: int, with_audio: bool) -> Card:
+    def _samples(self, places: list[int]) -> Iterator[list[tuple[LoadedRun, dict[str, Any]]]]:
+        """Yield each place's record in the run, and in the baseline if there is one."""
         run, paired = self._found.run, self._found.paired
-        sides = [(run, run.records.select([place])[0])]
-        sides += [(paired.baseline, paired.ordered.select([place])[0])] if paired else []
+        sides = [(run, run.records), *([(paired.baseline, paired.ordered)] if paired else [])]
+        for start in range(0, len(places), _READ_TOGETHER):
+            some = places[start : start + _READ_TOGETHER]
+            read = [[(side, row) for row in records.select(some)] for side, records in sides]
+            yield from map(list, zip(*read, strict=True))
+
+    def _card(
+        self, state: str, sides: list[tuple[LoadedRun, dict[str, Any]]], with_audio: bool
+    ) -> Card:
+        run, paired = self._found.run, self._found.paired
         view, *earlier = (side.scoring.view(row) for side, row in sides)
         card = Card(sides[0][1]["id"], state)
         card.lines = [Line(name.capitalize(), Text(text)) for name, text in view.inputs.items()]
