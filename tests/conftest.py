@@ -5,6 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
+from trackeval.utils.startup import collect_rarely, keep_freed_memory
+
 _INHERITED = ("MLFLOW_", "WANDB_", "AWS_", "GITHUB_", "TRACKEVAL_SAMPLE_CACHE")
 for _name in [n for n in os.environ if n.startswith(_INHERITED)]:
     del os.environ[_name]
@@ -20,8 +22,9 @@ os.environ.update(
 )
 if _data := os.environ.get("TRACKEVAL_TEST_DATA"):
     os.environ["TRACKEVAL_TEST_DATA"] = str(Path(_data).resolve())
-# As the command line does: a million objects of libraries would be searched again and again.
-gc.set_threshold(50_000, 20, 20)
+# As the command line does.
+collect_rarely()
+keep_freed_memory()
 # Where Python is told to write no bytecode, each new process would compile the package.
 compileall.compile_dir(Path(__file__).parents[1] / "trackeval", quiet=2)
 
@@ -59,6 +62,13 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _libraries_frozen():
+    """Or each full collection would search their millions of objects, for most of a second."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -75,10 +85,16 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    """A killed process loses nothing by it, and no test cuts the power."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture(autouse=True)
 def _warm_processes(request, monkeypatch):
     if not request.node.get_closest_marker("cold_processes"):
-        for module in ("tracking.delivery", "promotion.load_check"):
-            monkeypatch.setattr(f"trackeval.{module}.subprocess", warm.SUBPROCESS)
+        for module in warm.STARTERS:
+            monkeypatch.setattr(f"{module}.subprocess", warm.SUBPROCESS)
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 import trackeval
 from tests.kit.backends import each_service
-from tests.kit.project import cli, cli_json, modules_imported_by, spawn, weights, write_policy
+from tests.kit.project import cli, cli_json, modules_imported_by, start, weights, write_policy
 from tests.kit.servers import FaultyProxy
 from tests.kit.storage import Progress, cache
 
@@ -127,7 +127,7 @@ def test_what_a_killed_register_leaves_goes_with_clean_or_the_next_attempt(proje
             killed.wait()
 
     proxy.fault = hold
-    process = spawn(*command)
+    process = start(*command)
     try:
         assert uploading.wait(300)
         assert cli_json("clean", "--yes")["leftovers"] == []  # It is still in use.

@@ -8,7 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 from tests.kit.backends import only
-from tests.kit.project import cli, cli_json, journal_steps, spawn
+from tests.kit.project import cli, cli_json, journal_steps, start
 from trackeval import TrackevalError
 
 
@@ -48,7 +48,7 @@ def test_the_embedded_store_holds_every_step_and_the_results(project):
 def test_four_runs_at_once_on_a_new_embedded_store(project):
     runs = [project.run() for _ in range(4)]
     track = "track={mlflow: {}, timeout: 200}"
-    processes = [spawn("sync", run.path, track, "--json") for run in runs]
+    processes = [start("sync", run.path, track, "--json") for run in runs]
     shown = [json.loads(process.communicate()[0]) for process in processes]
 
     assert [run["trackers"]["mlflow"]["synced"] for run in shown] == [True] * 4

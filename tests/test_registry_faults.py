@@ -11,7 +11,7 @@ import pytest
 
 from tests.kit.backends import cheapest, only, remote_only
 from tests.kit.parsers import parse
-from tests.kit.project import cli, cli_json, empty_machine, spawn
+from tests.kit.project import cli, cli_json, empty_machine, start
 from tests.kit.registries import Grounds, MlflowUris, moves, open_registry, read_history
 from tests.kit.team import OUTSIDE, PROMOTED
 from trackeval import TrackevalError
@@ -160,7 +160,9 @@ def test_a_promotion_that_another_overtakes_leaves_the_alias_alone(team, backend
     slow, fast, check_version = team.evaluate(2), team.evaluate(3), attempt.check_version
 
     def overtaken(*arguments, **options):
-        assert spawn("promote", fast.path, "--to", team.alias, "--policy", team.policy).wait() == 0
+        other = start("promote", fast.path, "--to", team.alias, "--policy", team.policy)
+        errors = other.communicate()[1]
+        assert other.returncode == 0, errors
         return check_version(*arguments, **options)
 
     monkeypatch.setattr(attempt, "check_version", overtaken)

@@ -12,7 +12,7 @@ import pytest
 
 import trackeval
 from tests.kit.backends import HOSTED, each_service, only, remote_only
-from tests.kit.project import cli, cli_json, journal_steps, spawn
+from tests.kit.project import cli, cli_json, journal_steps, start
 from tests.kit.servers import wait_until
 
 pytestmark = pytest.mark.slow
@@ -49,7 +49,7 @@ def held_run(project, backend, *overrides):
         run_id = run_id and run_id[backend.tracker]["run_id"]
         return run_id and len(backend.history(run_id, "eval/running_loss")) == 2
 
-    process = spawn(
+    process = start(
         "run", project.pipeline, "--out", "out", SMALL_STEPS, HELD, *backend.track, *overrides
     )
     try:
@@ -162,7 +162,7 @@ def test_synced_is_claimed_only_after_reading_back(project, backend):
         swallowed.append(r) or 200 if "running_loss" in r and r.startswith("POST") else None
     )
     project.run(SMALL_STEPS, out="out")
-    process = spawn("sync", "out", "track.timeout=8", *backend.track)
+    process = start("sync", "out", "track.timeout=8", *backend.track)
 
     process.communicate()
     assert swallowed and process.returncode == 1
@@ -176,10 +176,10 @@ def test_synced_is_claimed_only_after_reading_back(project, backend):
 def test_an_interrupted_sync_resumes_where_it_stopped(project, backend):
     project.run(SMALL_STEPS, out="out")
     # A long journal, so that it takes several requests.
-    start, step, *_, end = Path("out/journal.jsonl").read_text().splitlines()
+    first, step, *_, end = Path("out/journal.jsonl").read_text().splitlines()
     steps = [json.dumps(json.loads(step) | {"step": number}) for number in range(600)]
-    Path("out/journal.jsonl").write_text("\n".join([start, *steps, end, ""]))
-    process = spawn("sync", "out", *backend.track)
+    Path("out/journal.jsonl").write_text("\n".join([first, *steps, end, ""]))
+    process = start("sync", "out", *backend.track)
     count = itertools.count()
 
     def interrupt(request):

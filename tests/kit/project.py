@@ -16,6 +16,7 @@ from PIL.PngImagePlugin import PngInfo
 from typer.testing import CliRunner
 
 import trackeval
+from tests.kit import warm
 from trackeval.cli.app import app
 
 PROGRAM = typer.main.get_command(app)
@@ -161,8 +162,13 @@ def cli_json(*arguments, code=0):
     return json.loads(cli(*arguments, "--json", code=code).stdout)
 
 
+def start(*arguments):
+    """Start a command as a process of its own, which need not import the libraries."""
+    return warm.start([sys.executable, "-m", "trackeval", *arguments])
+
+
 def spawn(*arguments, **options):
-    """Start a command as a process of its own."""
+    """Start a command in a new Python, as a user does."""
     command = [sys.executable, "-m", "trackeval", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **(pipes | options))

@@ -1,71 +1,122 @@
-"""Uploaders and load checks, forked from a process that has done their imports, which take seconds.
+"""Python processes that are forked from one that has done their imports, which take seconds.
 
-They run the same code. Commands that a test starts as processes start theirs in the usual way.
+They run the same code as new ones, with their own arguments, folder, variables and streams. What a
+library reads only when it is imported, such as the Hub's address, needs a really new process.
 """
 
-import multiprocessing
+import atexit
+import contextlib
 import os
-import runpy
+import pickle
+import select
+import shutil
+import signal
+import socket
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "tests.kit.preloaded"])
-_OWNER = os.getpid()
+STARTERS = ("trackeval.tracking.delivery", "trackeval.promotion.load_check")
+"""The modules whose `subprocess` is replaced by `SUBPROCESS`."""
+_ADDRESS = "TRACKEVAL_TEST_FORK_SERVER"
+_ENVIRONMENT = dict(os.environ)  # As it is before any test changes it.
 
 
-def _serve(orders, answers, environment):
-    from trackeval.tracking import uploader
+def _address():
+    """Return the socket of the fork server, which starts at the first call."""
+    if _ADDRESS not in _ENVIRONMENT:
+        folder = tempfile.mkdtemp(dir="/tmp")  # A socket's path must be short.
+        _ENVIRONMENT[_ADDRESS] = f"{folder}/socket"
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(_ENVIRONMENT[_ADDRESS])
+            listener.listen()
+            server = subprocess.Popen(
+                [sys.executable, "-m", "tests.kit.fork_server", str(listener.fileno())],
+                cwd=Path(__file__).parents[2],
+                env=_ENVIRONMENT,
+                stdin=subprocess.PIPE,  # It ends when this closes.
+                stdout=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+            )
+        atexit.register(shutil.rmtree, folder)
+        atexit.register(server.stdin.close)
+    return _ENVIRONMENT[_ADDRESS]
 
-    os.setsid()
-    os.environ.clear()
-    os.environ.update(environment)
-    for number, file in enumerate(
-        (orders.fileno(), answers.fileno(), os.open(os.devnull, os.O_RDWR))
-    ):
-        os.dup2(file, number)
-    sys.stdin = os.fdopen(0)
-    uploader.main()
-    os._exit(0)
 
+class Process:
+    """As much of `subprocess.Popen` as is needed, for a command of Python with `-m` or `-c`."""
 
-class _Forked:
-    def __init__(self, env):
-        (orders, ours), (theirs, answers) = _CONTEXT.Pipe(False), _CONTEXT.Pipe(False)
-        self.stdin = os.fdopen(os.dup(ours.fileno()), "wb")
-        self.stdout = os.fdopen(os.dup(theirs.fileno()), "rb")
-        self._process = _CONTEXT.Process(target=_serve, args=(orders, answers, env))
-        self._process.start()
-        self.kill, self.wait = self._process.kill, self._process.join
-        for end in (orders, ours, theirs, answers):
-            end.close()
+    def __init__(self, command, *, cwd=".", env=None, text=False, **streams):
+        self.returncode, theirs = None, []
+        for name, ours, mode in (("stdin", 1, "wb"), ("stdout", 0, "rb"), ("stderr", 0, "rb")):
+            if streams.get(name) == subprocess.PIPE:
+                ends = os.pipe()
+                setattr(self, name, os.fdopen(ends[ours], mode[0] if text else mode))
+                theirs.append(ends[1 - ours])
+            else:
+                setattr(self, name, None)
+                theirs.append(os.open(os.devnull, os.O_RDWR))
+        self._server = socket.socket(socket.AF_UNIX)
+        self._server.connect(_address())
+        socket.send_fds(self._server, [b"."], theirs)
+        for file in theirs:
+            os.close(file)
+        order = list(map(str, command[1:])), Path(cwd).absolute(), dict(env or os.environ)
+        self._server.sendall(pickle.dumps(order))
+        self.pid = self._receive()
+
+    def _receive(self):
+        number = self._server.recv(4, socket.MSG_WAITALL)
+        assert number, "the fork server has died"
+        return int.from_bytes(number, signed=True)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            if not select.select([self._server], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired(str(self.pid), timeout)
+            self.returncode = self._receive()
+            self._server.close()
+        return self.returncode
 
     def poll(self):
-        return self._process.exitcode
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def communicate(self, timeout=None):
+        with self.stdout, self.stderr, ThreadPoolExecutor() as pool:
+            outputs = [pool.submit(stream.read) for stream in (self.stdout, self.stderr)]
+            try:
+                self.wait(timeout)
+            finally:
+                self.kill()
+            return tuple(each.result() for each in outputs)
 
 
-def _popen(command, **options):
-    return (
-        _Forked(options["env"]) if os.getpid() == _OWNER else subprocess.Popen(command, **options)
-    )
+def start(command, *, cwd=".", env=None):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return Process(command, cwd=cwd, env=env, text=True, **pipes)
 
 
-def _run_module(command, folder, environment):
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
-    sys.argv = command[2:]
-    runpy.run_module(command[2], run_name="__main__")
+def run(command, *, cwd=".", env=None, check=False, timeout=None, **_):
+    """Like `subprocess.run`, with the output always captured as text."""
+    process = start(command, cwd=cwd, env=env)
+    stdout, stderr = process.communicate(timeout)
+    assert not (check and process.returncode), stdout + stderr
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 
-def _run(command, *, cwd, env, **options):
-    if os.getpid() != _OWNER:
-        return subprocess.run(command, cwd=cwd, env=env, **options)
-    process = _CONTEXT.Process(target=_run_module, args=(command, cwd, env))
-    process.start()
-    process.join()
-    return subprocess.CompletedProcess(command, process.exitcode, "", "")
-
-
-SUBPROCESS = SimpleNamespace(**(vars(subprocess) | {"Popen": _popen, "run": _run}))
+SUBPROCESS = SimpleNamespace(**(vars(subprocess) | {"Popen": Process, "run": run}))
