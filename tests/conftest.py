@@ -91,10 +91,9 @@ def _no_waiting_for_the_disk(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _warm_processes(request, monkeypatch):
-    if not request.node.get_closest_marker("cold_processes"):
-        for module in warm.STARTERS:
-            monkeypatch.setattr(f"{module}.subprocess", warm.SUBPROCESS)
+def _warm_processes(monkeypatch):
+    for module in warm.STARTERS:
+        monkeypatch.setattr(f"{module}.subprocess", warm.SUBPROCESS)
 
 
 @pytest.fixture(autouse=True)

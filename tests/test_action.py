@@ -38,8 +38,8 @@ def runner(project, api, tmp_path_factory):
 
 
 @pytest.fixture
-def inputs(mlflow_server, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+def inputs(sqlite_uri, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri)
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "")
     champion = f"models:/m{uuid.uuid4().hex[:8]}@champion"
     return {"pipeline": "colours.yaml", "policy": "policy.yaml", "champion": champion}
@@ -53,10 +53,11 @@ def blind_to(*colours, scale=2.0):
 
 @pytest.mark.slow
 def test_a_model_is_promoted_a_worse_one_refused_and_a_better_one_promoted(
-    project, runner, api, inputs, mlflow_server
+    project, runner, api, inputs, mlflow_server, monkeypatch
 ):
     from mlflow import MlflowClient
 
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
     inputs |= {"changed": "checkpoints/*.pt"}
     client, name = MlflowClient(mlflow_server, mlflow_server), inputs["champion"][8:-9]
     project.save(blind_to(2), "checkpoints/first.pt")
@@ -279,7 +280,7 @@ def test_many_long_reports_fit_one_comment_and_the_failure_comes_first():
 
 @pytest.mark.slow
 def test_a_pull_request_is_stopped_early_and_a_vanished_champion_is_an_error(
-    project, runner, api, inputs, mlflow_server
+    project, runner, api, inputs, sqlite_uri
 ):
     from mlflow import MlflowClient
 
@@ -296,7 +297,7 @@ def test_a_pull_request_is_stopped_early_and_a_vanished_champion_is_an_error(
     assert cli_json("show", stopped.outputs["run-folder"])["samples"] < 50
     assert "stopped early" in api.ours()[0]
 
-    MlflowClient(mlflow_server, mlflow_server).delete_model_version(inputs["champion"][8:-9], "1")
+    MlflowClient(sqlite_uri, sqlite_uri).delete_model_version(inputs["champion"][8:-9], "1")
     assert runner.pull_request(main, **inputs).outputs["verdict"] == "error"
     assert "was deleted" in api.ours()[0]
 

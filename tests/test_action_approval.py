@@ -31,7 +31,7 @@ def given(backend, monkeypatch):
     return files | {"champion": backend.alias("champion")}
 
 
-@backends.only("mlflow-server")
+@backends.only("mlflow-sqlite")
 def test_only_the_weights_that_passed_are_promoted(project, runner, backend, given):  # noqa: F811
     given |= {"changed": "checkpoints/*.pt", "overrides": f"register.model={backend.model}"}
     before = commit()
@@ -58,7 +58,7 @@ def test_only_the_weights_that_passed_are_promoted(project, runner, backend, giv
     assert json.loads(Path(second.outputs["run-folder"], "sweep.json").read_text())["size"] == 2
 
 
-@backends.only("mlflow-server")
+@backends.only("mlflow-sqlite")
 def test_a_version_that_arrives_after_the_verdict_waits(project, runner, backend, given):  # noqa: F811
     def upload(name, state):
         Path(name).mkdir()

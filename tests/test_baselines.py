@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.kit.backends import can_delete, cheapest, only, remote_only
+from tests.kit.backends import can_delete, cheapest, only
 from tests.kit.project import cli, cli_json, paint, weights, write_policy
 from tests.kit.registries import is_slip
 from tests.kit.team import CHECKS
@@ -32,7 +32,7 @@ def test_a_slip_of_the_fingers(one, other, slip):
 
 
 @pytest.mark.slow
-@remote_only
+@only("mlflow-sqlite", "wandb")
 def test_a_misspelt_model_or_alias_is_refused_before_anything_is_registered(team, backend):
     team.promote(team.evaluate(1))
     bad = team.evaluate(0)

@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 import trackeval
-from tests.kit.backends import each_service
+from tests.kit.backends import each_adapter
 from tests.kit.project import cli, cli_json, modules_imported_by, start, weights, write_policy
 from tests.kit.servers import FaultyProxy
 from tests.kit.storage import Progress, cache
@@ -51,7 +51,7 @@ def test_an_override_without_its_section_suggests_the_whole_key(project):
 
 
 @pytest.mark.slow
-@each_service
+@each_adapter
 def test_a_models_history_has_every_version_and_its_trend(project, backend):
     policy = write_policy({"metric": "accuracy", "min": 0.8})
     for scale, code in ((2.0, 0), (-2.0, 3)):

@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics as sk
 
 import trackeval
-from tests.kit.backends import each_service
+from tests.kit.backends import each_adapter
 from tests.kit.project import cli, cli_json, imported, journal_steps
 
 
@@ -56,7 +56,7 @@ def test_bad_predictions_are_named_and_leave_no_run(text, message):
 
 
 @pytest.mark.slow
-@each_service
+@each_adapter
 def test_an_import_can_be_synced_and_attached_but_makes_no_version(project, backend):
     run = imported("run", [(1, "a", "a"), (2, "b", "a")])
     remote = cli_json("sync", "run", *backend.track)["trackers"][backend.tracker]
@@ -72,7 +72,7 @@ def test_an_import_can_be_synced_and_attached_but_makes_no_version(project, back
 
 
 @pytest.mark.slow
-@each_service
+@each_adapter
 def test_an_import_is_promoted_unverified_with_the_weights_that_are_named(team, backend):
     runs = [imported(f"run{n}", [(k, k % 2, k % 2) for k in range(100)]) for n in range(2)]
     for number in range(2):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import trackeval
-from tests.kit.project import journal_steps, manifest_of, spawn, weights
+from tests.kit.project import journal_steps, manifest_of, start, weights
 from tests.kit.servers import wait_until
 from trackeval import TrackevalError
 
@@ -102,16 +102,8 @@ def test_a_gpu_is_chosen_and_agrees_with_the_cpu(project):
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_is_readable_and_interrupted(project, stop):
-    process = spawn(
-        *(
-            "run",
-            project.pipeline,
-            "--out",
-            "out",
-            "load.args.hold_after=3",
-            "evaluate.batch_size=2",
-        ),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    process = start(
+        "run", project.pipeline, "--out", "out", "load.args.hold_after=3", "evaluate.batch_size=2"
     )
     try:
         wait_until(lambda: len(journal_steps("out")) == 2)

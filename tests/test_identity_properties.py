@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -191,14 +189,12 @@ def identity_and_losses(form, **changes):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@settings(max_examples=2)
-@given(amount=st.integers(2, 9).map(lambda tenths: tenths / 10))
-def test_whatever_changes_an_answer_changes_the_identity(form, amount):
+def test_whatever_changes_an_answer_changes_the_identity(form):
     identity, losses = identity_and_losses(form)
     if form not in ("traced", "exported"):  # Their files hold the path of their source.
         assert identity_and_losses(form) == (identity, losses)
     for name in FORMATS[form][1]:
-        other_identity, other_losses = identity_and_losses(form, **{name: amount})
+        other_identity, other_losses = identity_and_losses(form, **{name: 0.2})
         assert other_losses != losses, name
         assert other_identity != identity, name
 

@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 
 import trackeval
 from tests.kit import transformers as tiny
+from tests.kit import warm
 from tests.kit.backends import only
 from tests.kit.masking import mask, secrets_in_file
 from tests.kit.processes import corpus_project
@@ -336,8 +337,11 @@ def secret_from(chance):
 
 
 @pytest.mark.slow
-@only("mlflow-server", "wandb")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [("mlflow-server", 0), *(("wandb", n) for n in range(5))],
+    indirect=["backend"],
+)
 def test_planted_secrets_are_in_nothing_that_is_stored_or_sent(backend, seed, monkeypatch):
     """The user meets each refusal in turn, follows its remedy, and promotes the model."""
     chance, sent, said = random.Random(f"{backend.tracker}{seed}"), [], []
@@ -423,7 +427,7 @@ def _stored_by_the_release(tmp_path_factory):
         write_table(IN_DATA[0], SECRET)
         environment = {"PYTHONPATH": str(code), "TRACKEVAL_CACHE": tempfile.mkdtemp(dir=code)}
         command = [sys.executable, "-c", WITH_THE_RELEASE, code, INTERRUPTED, *TABLE]
-        subprocess.run(command, env=os.environ | environment, check=True)
+        warm.run(command, env=os.environ | environment, check=True)
     assert all(SECRET in everything_in(folder / name) for name in ("code", "data", "cut"))
     return folder
 

@@ -4,13 +4,13 @@ import compileall
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import trackeval
+from tests.kit import warm
 from tests.kit.backends import cheapest, only
 from tests.kit.project import (
     NET,
@@ -25,7 +25,7 @@ from tests.kit.project import (
 from tests.kit.team import CHECKS
 
 pytestmark = pytest.mark.slow
-on_mlflow = only("mlflow-server")
+on_mlflow = only("mlflow-sqlite")
 READING = "import pathlib\nFILE = pathlib.Path(__file__).with_name('scale.txt')\n"
 SCALED = NET.replace("return self.head(", "return SCALE * self.head(")
 SCALED_IF_A_FILE_IS_THERE = READING + "SCALE = 3 if FILE.exists() else 1\n" + SCALED
@@ -56,7 +56,7 @@ def test_a_promotion_says_what_it_could_try(team, monkeypatch):
     assert checked == {"result": "reproduced", "reason": "", "samples": 0}  # By its input example.
 
 
-@only("mlflow-sqlite")
+@on_mlflow
 def test_a_version_that_was_loaded_where_it_is_stored_is_still_checked(team, backend):
     run = team.evaluate(1)
     cli("register", run.path, "--model", backend.model)
@@ -66,7 +66,7 @@ def test_a_version_that_was_loaded_where_it_is_stored_is_still_checked(team, bac
     assert team.promote(run)["load_check"]["result"] == "reproduced"
 
 
-@only("mlflow-sqlite")
+@on_mlflow
 def test_without_samples_the_input_example_shows_another_answer(team):
     Path("net.py").write_text(SCALED_IF_A_FILE_IS_THERE)
     Path("scale.txt").touch()
@@ -76,7 +76,7 @@ def test_without_samples_the_input_example_shows_another_answer(team):
     assert team.holder is None
 
 
-@only("mlflow-sqlite")
+@on_mlflow
 @pytest.mark.parametrize(
     ("fault", "told"),
     [
@@ -95,10 +95,9 @@ def test_a_fault_in_the_code_that_a_version_carries_keeps_the_alias(team, fault,
     run = team.evaluate(1)
     promote = ("promote", run.path, "--to", team.alias, "--policy", team.policy, "--json")
 
-    done = subprocess.run(
+    done = warm.run(
         [sys.executable, "-m", "trackeval", *promote],
         env=os.environ | {"PYTHONPATH": str(faulty.parent.absolute())},
-        capture_output=True,
     )
 
     assert done.returncode == 3, done.stderr
@@ -128,7 +127,6 @@ def test_a_version_that_was_tampered_with_does_not_get_the_alias(team, backend, 
 
 
 @on_mlflow
-@pytest.mark.cold_processes
 def test_a_model_that_depends_on_what_was_not_stored_does_not_get_the_alias(team):
     Path("scale.txt").write_text("3")
     Path("net.py").write_text(SCALED_IF_A_FILE_IS_THERE)

@@ -13,6 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 import trackeval
+from tests.kit import warm
 from tests.kit.config import (
     TOP_LEVEL_KEYS,
     Check,
@@ -287,7 +288,7 @@ def test_the_tutorial_leads_to_a_served_classifier_and_chat_model(monkeypatch, c
     Path("digit_net.py").write_text(net)
     Path("chat-policy.yaml").write_text(*blocks("tutorial.md", "yaml"))
     # In a process of its own, since none that has run autograd can be forked for training.
-    subprocess.run([sys.executable, "-c", train + write_chats + CHAT_MODEL], check=True)
+    warm.run([sys.executable, "-c", train + write_chats + CHAT_MODEL], check=True)
     git("init", "-q")
     for words in commands("tutorial.md"):
         words = ["tiny" if word.startswith("hf://") else word for word in words]

@@ -19,7 +19,7 @@ from tests.kit.project import cli, cli_json, empty_machine, imported, whole_modu
 from tests.kit.team import PROMOTED, Team
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
-on_mlflow = only("mlflow-server")
+on_mlflow = only("mlflow-sqlite")
 
 
 @contextmanager
@@ -230,7 +230,7 @@ def test_another_tools_version_is_doubted_only_in_place_of_one_that_we_packed(
     assert "may not take the requests" in team.promote(theirs, code=4)["doubts"][0]["text"]
 
 
-@only("mlflow-sqlite")
+@on_mlflow
 def test_an_alias_that_took_over_from_a_stage_can_go_back_to_it(team, backend):
     cli("register", team.evaluate(1).path, "--model", backend.model)
     backend.client.transition_model_version_stage(backend.name, "1", "Production")

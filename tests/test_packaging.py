@@ -48,7 +48,7 @@ def installation(tmp_path):
 
 def test_the_wheel_installs_and_its_demo_tells_the_story_in_its_own_store(installation):
     installation.pip("wheel", ROOT)
-    installation.pip("install", "--no-compile", "--ignore-installed", *Path().glob("*.whl"))
+    installation.pip("install", "--ignore-installed", *Path().glob("*.whl"))
     assert installation.files() == files_in(ROOT)
     assert (installation.packages / "trackeval/py.typed").is_file()
     assert list(installation.packages.glob("trackeval_cli-*.dist-info/licenses/LICENSE"))

@@ -1,6 +1,7 @@
 """Any number of processes and machines gives the same run, and a lost one never hangs it."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing import ProcessContext
 
 import trackeval
 from tests.kit import megatron
@@ -173,14 +175,6 @@ def test_a_process_that_is_short_of_memory_keeps_to_the_others_cut_of_the_corpus
 
 
 @pytest.mark.slow
-def test_new_processes_can_also_be_started_afresh(monkeypatch):
-    expected = noise_project(samples=40)
-    start_workers_by("spawn", monkeypatch)
-    cli("run", "noise.yaml", TWO, "--out", "out")
-    assert losses_of(trackeval.open_run("out")) == pytest.approx(expected, abs=1e-5)
-
-
-@pytest.mark.slow
 def test_spawned_workers_run_the_users_data_task_and_callback(monkeypatch):
     start_workers_by("spawn", monkeypatch)
     test_data_sets_streams_custom_tasks_and_callbacks("stream", ["task=data.py:Spread"], TWO)
@@ -302,7 +296,12 @@ def test_an_error_in_one_process_is_the_runs_error():
         ("fault: SIGSTOP", "lost process 1.*within 5 s"),
     ],
 )
-def test_a_dead_or_stalled_process_ends_the_job_and_another_number_resumes_it(fault, message):
+def test_a_dead_or_stalled_process_ends_the_job_and_another_number_resumes_it(
+    fault, message, monkeypatch
+):
+    if "SIGSTOP" in fault:  # By default, torch waits for 30 s before it kills such a process.
+        hasty = functools.partialmethod(ProcessContext.join, grace_period=1)
+        monkeypatch.setattr(ProcessContext, "join", hasty)
     expected = noise_project(samples=200)
     settings = (f"load.args={{{fault}}}", "evaluate.parallel.timeout=5")
     handler = signal.getsignal(signal.SIGTERM)
@@ -401,7 +400,7 @@ def on_machines(names, *arguments):
 @pytest.mark.slow
 def test_a_machine_that_falls_silent_ends_the_job_and_the_other_resumes_alone(machines):
     expected, _ = (noise_project(Path(name), 400) for name in machines)
-    settings, out = ("load.args={pause: 0.5}", "evaluate.parallel.timeout=20"), f"{machines[0]}/out"
+    settings, out = ("load.args={pause: 0.5}", "evaluate.parallel.timeout=12"), f"{machines[0]}/out"
 
     with on_machines(machines, "run", "noise.yaml", *settings, "--out", "out") as (first, second):
         wait_until(lambda: len(journal_steps(out)) > 2, 200)

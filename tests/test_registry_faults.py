@@ -25,7 +25,7 @@ on_mlflow = only("mlflow-server")
     [
         ("wandb", "force"),
         ("wandb", "reevaluate"),
-        ("mlflow-server", "the same run"),
+        ("mlflow-sqlite", "the same run"),
         ("wandb", "a fresh result"),
     ],
     indirect=["backend"],
@@ -263,9 +263,9 @@ def kill_after(patch, kind, writes):
 # all tags or an alias in MLflow, and their order is not the adapter's.
 @pytest.mark.parametrize(
     ("backend", "kills"),
-    [("wandb", range(1, 8)), ("mlflow-server", (1, 2, 6))],
+    [("wandb", range(1, 8)), ("mlflow-sqlite", (1, 2, 6))],
     indirect=["backend"],
-    ids=["wandb", "mlflow-server"],
+    ids=["wandb", "mlflow-sqlite"],
 )
 def test_a_kill_after_any_write_is_completed_by_repeating(team, backend, kills, monkeypatch):
     team.promote(team.evaluate(1))

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import trackeval
+from tests.kit import warm
 from tests.kit.backends import Mlflow
 from tests.kit.project import cli_json, journal_steps, manifest_of, write_policy
 
@@ -59,9 +60,9 @@ def released_runs(tmp_path_factory):
     given = json.dumps({name: [*words, SMALL_STEPS] for name, words in PIPELINES.items()})
     command, environment = (
         [sys.executable, "-c", WITH_THE_RELEASE, code, given],
-        {"PYTHONPATH": code},
+        {"PYTHONPATH": str(code)},
     )
-    subprocess.run(command, cwd=project, env=os.environ | environment, check=True)
+    warm.run(command, cwd=project, env=os.environ | environment, check=True)
     return project
 
 
@@ -117,16 +118,16 @@ def without_additions(now, then):
 
 @pytest.mark.parametrize("name", ["folders", "text"])
 def test_a_champion_that_the_release_promoted_becomes_one_that_loads(
-    released_runs, name, mlflow_server, monkeypatch
+    released_runs, name, sqlite_uri, monkeypatch
 ):
     monkeypatch.chdir(released_runs)
-    monkeypatch.setenv("MLFLOW_REGISTRY_URI", mlflow_server)
-    backend = Mlflow(mlflow_server)
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", sqlite_uri)
+    backend = Mlflow(sqlite_uri)
     alias, run = backend.alias("champion"), trackeval.open_run(f"{name}-whole")
     policy = write_policy({"metric": "loss", "max": 99}, {"metric": "loss", "max_regression": 0})
     promote = ("promote", f"{name}-whole", "--to", alias, "--policy", policy)
     environment = os.environ | {"PYTHONPATH": str(released_runs.parent)}
-    subprocess.run([sys.executable, "-m", "trackeval", *promote], env=environment, check=True)
+    warm.run([sys.executable, "-m", "trackeval", *promote], env=environment, check=True)
     assert not Path(backend.download(0), "MLmodel").exists()
     assert cli_json("show", alias)["metrics"] == run.metrics
 

@@ -80,7 +80,7 @@ def test_a_model_that_sees_its_padding_is_found_out_and_served_alike(evaluate):
 
 
 @pytest.mark.slow
-@only("mlflow-server")
+@only("mlflow-sqlite")
 def test_a_version_of_an_adapter_stands_alone(evaluate, backend):
     run = evaluate("lora-adapter", "adapter", "dev.csv", *TEXT, "load.base=base")
     base = evaluate("lora-adapter", "base", "dev.csv", *TEXT)

@@ -23,7 +23,7 @@ from tests.kit.project import PIPELINES, cli_json, empty_machine, whole_module, 
 from trackeval import TrackevalError
 
 pytestmark = pytest.mark.slow
-on_mlflow = only("mlflow-server")
+on_mlflow = only("mlflow-sqlite")
 
 TWO_FILES = {
     "net.py": """
@@ -106,7 +106,7 @@ def test_a_nemo_is_served_as_evaluated(shared, backend):
     assert_answers_as_recorded(answers, run)
 
 
-@on_mlflow
+@only("mlflow-server")
 def test_the_users_two_files_travel_as_evaluated_and_are_served_over_http(two_files, backend):
     run = two_files.run()
     Path("colour_blocks.py").write_text("activation = None  # Edited after the evaluation.\n")

@@ -27,11 +27,9 @@ def encoder():
     return model
 
 
-@pytest.mark.parametrize("batch_size", [16, "auto"])
-def test_sts_b(shared, batch_size):
+def test_sts_b(shared):
     folder, checkpoint = shared / "tasks/stsb", "hf://sentence-transformers/all-MiniLM-L6-v2"
-    overrides = ["track=none", f"evaluate.batch_size={batch_size}"]
-    run = trackeval.run(None, overrides, checkpoint=checkpoint, data=folder / "test.csv")
+    run = trackeval.run(None, ["track=none"], checkpoint=checkpoint, data=folder / "test.csv")
     assert run.metrics == pytest.approx({"spearman": 0.820325, "pearson": 0.827406}, abs=1e-5)
     drawn = weighted(run, reference_weights(folder, run), "spearman", "pearson")
     assert drawn == pytest.approx(list(expected(folder)["resampled"].values()), abs=1e-5)

@@ -211,7 +211,7 @@ def test_only_the_sets_that_the_baseline_lacks_are_evaluated_again(suite):
 
 
 @pytest.mark.slow
-@only("mlflow-server", "wandb")
+@only("mlflow-sqlite", "wandb")
 def test_one_version_and_one_move_of_the_alias(suite, backend):
     alias, policy = backend.alias("champion"), write_policy(FLOOR, NO_WORSE)
     promote = ("--to", alias, "--policy", policy)

@@ -19,8 +19,9 @@ from sklearn.metrics import accuracy_score, log_loss
 from sklearn.pipeline import make_pipeline
 
 import trackeval
+from tests.kit import warm
 from tests.kit.backends import only
-from tests.kit.project import PIPELINES, cli, cli_json, spawn, write_policy, wrong_usage
+from tests.kit.project import PIPELINES, cli, cli_json, start, write_policy, wrong_usage
 from tests.kit.tasks import EXAMPLES
 from trackeval import TrackevalError
 
@@ -355,7 +356,6 @@ def draw_shapes(split, count):
 
 @only("mlflow-sqlite")
 @pytest.mark.slow
-@pytest.mark.cold_processes
 @pytest.mark.skipif(not find_spec("ultralytics"), reason="needs Ultralytics")
 def test_a_yolo_model_goes_from_best_pt_to_a_served_champion(backend, monkeypatch, tmp_path):
     """Ultralytics changes torch and Pillow when it is imported, so it stays in other processes."""
@@ -369,14 +369,14 @@ def test_a_yolo_model_goes_from_best_pt_to_a_served_champion(backend, monkeypatc
     monkeypatch.setenv("YOLO_AUTOINSTALL", "false")
     draw_shapes("train", 32)
     draw_shapes("val", 12)
-    subprocess.run([sys.executable, "-c", TRAIN, tmp_path], check=True)
+    warm.run([sys.executable, "-c", TRAIN, tmp_path], check=True)
     truth = COCO("val.json")
     reference = COCOeval(truth, truth.loadRes("found.json"), "bbox")
     for step in (reference.evaluate, reference.accumulate, reference.summarize):
         step()
 
     data = ("--data", "val.json", "data.images=images/val", "track=none", "--out", "run")
-    process = spawn(
+    process = start(
         "run", PIPELINES / "yolo.yaml", "--checkpoint", "trained/weights/best.pt", *data
     )
     errors = process.communicate()[1]

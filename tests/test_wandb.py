@@ -114,7 +114,7 @@ def test_both_trackers_at_once_and_no_secret_anywhere(project, backend, wandb_se
     arguments += ["track.tags={a: ${env:CI_TOKEN}}", "load.args={hold_after: 0}"]
 
     backend.proxy.fault = lambda request: 500
-    printed += cli("run", *arguments, "track.timeout=8", "--out", "down").output
+    printed += cli("run", *arguments, "track.timeout=3", "--out", "down").output
     backend.proxy.fault = sent.append
     printed += cli("run", *arguments, f"register.model={backend.model}", "--out", "up").output
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

@@ -215,7 +215,7 @@ remote_only = pytest.mark.parametrize("backend", ["mlflow-server", "wandb"], ind
 
 
 def only(*kinds):
-    """Each delivery to MLflow starts a process that imports it, which takes seconds."""
+    """A promotion takes 1 s on W&B's stand-in, 2 s in SQLite and 6 s through MLflow's server."""
     return pytest.mark.parametrize("backend", kinds, indirect=True)
 
 
@@ -226,3 +226,5 @@ can_delete = only("mlflow-sqlite")
 HOSTED = pytest.param("wandb-hosted", marks=pytest.mark.hosted)
 # The test server keeps its data in SQLite, so a direct store would show nothing more.
 each_service = only("mlflow-server", "wandb", HOSTED)
+each_adapter = only("mlflow-sqlite", "wandb", HOSTED)
+"""For what differs between the registries, but asks no more of a server than the contract does."""

@@ -8,13 +8,13 @@ import atexit
 import contextlib
 import os
 import pickle
-import select
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,6 +46,12 @@ def _address():
     return _ENVIRONMENT[_ADDRESS]
 
 
+def _receive(server):
+    number = server.recv(4, socket.MSG_WAITALL)
+    assert number, "the fork server has died"
+    return int.from_bytes(number, signed=True)
+
+
 class Process:
     """As much of `subprocess.Popen` as is needed, for a command of Python with `-m` or `-c`."""
 
@@ -59,31 +65,29 @@ class Process:
             else:
                 setattr(self, name, None)
                 theirs.append(os.open(os.devnull, os.O_RDWR))
-        self._server = socket.socket(socket.AF_UNIX)
-        self._server.connect(_address())
-        socket.send_fds(self._server, [b"."], theirs)
+        server = socket.socket(socket.AF_UNIX)
+        server.connect(_address())
+        socket.send_fds(server, [b"."], theirs)
         for file in theirs:
             os.close(file)
         order = list(map(str, command[1:])), Path(cwd).absolute(), dict(env or os.environ)
-        self._server.sendall(pickle.dumps(order))
-        self.pid = self._receive()
+        server.sendall(pickle.dumps(order))
+        self.pid = _receive(server)
+        self._watcher = threading.Thread(target=self._watch, args=[server], daemon=True)
+        self._watcher.start()
 
-    def _receive(self):
-        number = self._server.recv(4, socket.MSG_WAITALL)
-        assert number, "the fork server has died"
-        return int.from_bytes(number, signed=True)
+    def _watch(self, server):
+        with server:
+            self.returncode = _receive(server)
 
     def wait(self, timeout=None):
+        self._watcher.join(timeout)
         if self.returncode is None:
-            if not select.select([self._server], [], [], timeout)[0]:
-                raise subprocess.TimeoutExpired(str(self.pid), timeout)
-            self.returncode = self._receive()
-            self._server.close()
+            raise subprocess.TimeoutExpired(str(self.pid), timeout)
         return self.returncode
 
     def poll(self):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return self.wait(0)
+        return self.returncode
 
     def send_signal(self, number):
         if self.poll() is None:
