@@ -233,6 +233,7 @@ def _load_checkpoint(
             lazy=split,
             digest=hashes,
             precision=partial(choose_precision, settings.precision, device, copies),
+            device=torch.device("cpu") if split else device,
         )
         model.source, model.training_run = located.source, located.training_run
         model.base, model.may_upload_code = located.base, pipeline.load.upload_code
@@ -265,7 +266,15 @@ def _borrow_model(
 def _runtime(job: Job, model: LoadedModel, device: torch.device, group: ProcessGroup) -> JobRuntime:
     settings = job.config.settings.evaluate
     decoding = Decoding(job.cache, device if settings.gpu_decode else None, job.disk)
-    return JobRuntime(device, model.precision, job.disk, group, decoding, is_narrow=model.is_narrow)
+    return JobRuntime(
+        device,
+        model.precision,
+        job.disk,
+        group,
+        decoding,
+        is_narrow=model.is_narrow,
+        autocasts=model.autocasts,
+    )
 
 
 def _fast_path(job: Job, evaluation: Evaluation) -> FastPath | None:

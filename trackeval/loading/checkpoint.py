@@ -102,6 +102,7 @@ class LoadedModel:
     """The precision that it is to be run in."""
     is_narrow: bool = False
     """Whether its weights are in half precision."""
+    autocasts: bool = True
     bytes_held: list[int] | None = None
     """The bytes of weights in each process, if the model is split."""
 

@@ -10,7 +10,6 @@ from trackeval.loading.formats.detect import as_evaluated, read_checkpoint
 from trackeval.predict.building.lightning import as_data
 from trackeval.predict.building.model import SavedModel
 from trackeval.predict.card import ModelCard
-from trackeval.predict.weights.lazy_tensor import read, read_all
 from trackeval.predict.weights.packed import unpacked
 from trackeval.predict.weights.single_file import Reading
 from trackeval.predict.weights.state_dicts import StateDict, choose_weights
@@ -20,9 +19,8 @@ _PART_BYTES = 2 << 30
 
 
 def read_merged(path: Path, card: ModelCard) -> SavedModel:
-    """Read the weights that the card names, with all their values."""
-    weights, state = _read_lazily(path, card)
-    return SavedModel(path, read_all(weights), state)
+    """Merge the shards of the weights that the card names. Their values stay on disk."""
+    return SavedModel(path, *_read_lazily(path, card))
 
 
 def write_converted(path: Path, card: ModelCard, folder: Path) -> None:
@@ -30,7 +28,7 @@ def write_converted(path: Path, card: ModelCard, folder: Path) -> None:
     weights, state = _read_lazily(path, card)
     folder.mkdir()
     for number, part in enumerate(_in_parts(weights), 1):
-        values = {name: unpacked(name, read(tensor)) for name, tensor in part.items()}
+        values = {name: unpacked(name, tensor) for name, tensor in part.items()}
         content = {"weights": values, "trainer_state": _without_objects(as_data(state))}
         torch.save(content, folder / f"{number:05d}.pt")
 
@@ -59,6 +57,4 @@ def _without_objects(value: Any) -> Any:
         return {name: _without_objects(item) for name, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_without_objects, value))
-    if isinstance(value, torch.Tensor):
-        return read(value)
     return None if isinstance(value, StandIn | type) else value

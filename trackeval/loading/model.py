@@ -17,6 +17,7 @@ from trackeval.loading.draft import architecture_doubts, draft_recipe, is_users_
 from trackeval.loading.formats.detect import as_evaluated, read_checkpoint
 from trackeval.loading.formats.registered import apply_recipe
 from trackeval.loading.formats.trainers import class_names
+from trackeval.loading.placement import fitting_on
 from trackeval.loading.user_predictor import load_with_function
 from trackeval.predict.building import architectures
 from trackeval.predict.building.half import stored_precision
@@ -27,6 +28,7 @@ from trackeval.predict.documents import ResolvedSetting
 from trackeval.predict.errors import blamed_on
 from trackeval.predict.identity import is_documentation
 from trackeval.predict.recipe import ENDPOINT, Recipe
+from trackeval.predict.runtime import CPU
 from trackeval.predict.snapshot import Snapshot, named_in
 from trackeval.predict.weights.exported import Exported
 from trackeval.predict.weights.lazy_tensor import read_all
@@ -56,11 +58,13 @@ def load_model(
     lazy: bool = False,
     digest: bool = True,
     precision: Callable[[Weights], str] = lambda _: "fp32",
+    device: torch.device = CPU,
 ) -> LoadedModel:
     """Read a checkpoint and build its model.
 
     `head` names the task's `AutoModel…` class, and `card` is an earlier run's recipe to follow.
-    `precision` chooses what the weights are run in, once their type and size are known.
+    `precision` chooses what the weights are run in, once their type and size are known. For a
+    `device` other than the CPU they are left on disk, and then sent there one at a time.
 
     A `lazy` model's parameters are on the meta device, for `distributed.parallel` to fill. Without
     `digest`, nothing is hashed or checked against a checksum, and the model's digest is empty.
@@ -69,13 +73,14 @@ def load_model(
     was_users = recorded and recorded.recipe.is_users and not settings.architecture
     if settings.predictor or was_users:
         return load_with_function(path, settings, card, stored if was_users else None)
+    load = partial(_load, path, head, card, lazy, digest, precision, device)
     if stored:
         code, snapshot = stored
         settings = settings.model_copy(update={"architecture": code.architecture})
         with snapshot.building():
             source = (code.architecture or "").rpartition(":")[0]
             module = partial(snapshot.module, source) if source else None
-            loaded = _load(path, settings, head, card, module, lazy, digest, precision)
+            loaded = load(settings, module)
         loaded.user_code, loaded.code_files = code, snapshot.files
         return loaded
     named = settings.architecture
@@ -84,7 +89,7 @@ def load_model(
         if settings.allow_pickle:
             search_also(Path.cwd())  # For the modules that a pickle names.
         module = partial(load_module, reference) if reference else None
-        loaded = _load(path, settings, head, card, module, lazy, digest, precision)
+        loaded = load(settings, module)
     pickled = loaded.module.modules() if loaded.architecture.startswith("saved:") else ()
     loaded.user_code, loaded.code_files = collect(
         reference,
@@ -104,21 +109,23 @@ def _allowed_code(path: Path, settings: Load) -> tuple[UserCode, Snapshot] | Non
 
 def _load(
     path: Path,
-    settings: Load,
     head: str | None,
     card: ModelCard | None,
-    code: Callable[[], ModuleType] | None,
     lazy: bool,
     digest: bool,
     precision: Callable[[Weights], str],
+    device: torch.device,
+    settings: Load,
+    code: Callable[[], ModuleType] | None,
 ) -> LoadedModel:
     before = _stamps(path.rglob("*") if path.is_dir() else [path])
     named = settings.architecture
     reading = Reading(
         settings.allow_pickle,
         code() if code and settings.allow_pickle else None,
-        lazy,
+        lazy or device != CPU,
         verify=digest,
+        device=device,
     )
     checkpoint = read_checkpoint(as_evaluated(path, card), reading)
     checkpoint = apply_recipe(checkpoint, card) if card else checkpoint
@@ -126,7 +133,7 @@ def _load(
     wanted = checkpoint.weights if settings.weights == "auto" else settings.weights
     key, weights, setting = choose_weights(checkpoint.tree, wanted, checkpoint.path)
     checkpoint.tree = None  # Frees the optimizer's state.
-    weights = weights if lazy or isinstance(weights, nn.Module) else read_all(weights)
+    weights = weights if reading.lazy or isinstance(weights, nn.Module) else read_all(weights)
     resolved = [
         ResolvedSetting("format", checkpoint.format, "its content"),
         *checkpoint.settings,
@@ -147,7 +154,8 @@ def _load(
             recipe, shown = draft_recipe(checkpoint, saved, settings)
             loaded.settings += shown
             loaded.doubts = architecture_doubts(checkpoint, settings)
-        _build(loaded, saved, recipe, head, lazy)
+        with fitting_on(device):
+            _build(loaded, saved, recipe, head, lazy, device)
         if hashing:
             hashing.result()
     if isinstance(weights, torch.jit.ScriptModule | Exported):
@@ -230,11 +238,18 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:
 
 
 def _build(
-    loaded: LoadedModel, saved: SavedModel, recipe: Recipe, head: str | None, lazy: bool
+    loaded: LoadedModel,
+    saved: SavedModel,
+    recipe: Recipe,
+    head: str | None,
+    lazy: bool,
+    device: torch.device,
 ) -> None:
     """Build the model. If a library's usual number of classes does not fit, use the weights'."""
     loaded.architecture, loaded.args = str(recipe.architecture), dict(recipe.args)
-    build = partial(build_model, saved, auto_class=head, lazy=lazy, precision=loaded.precision)
+    build = partial(
+        build_model, saved, auto_class=head, lazy=lazy, precision=loaded.precision, device=device
+    )
     try:
         built = build(recipe)
     except MismatchError as error:
@@ -247,5 +262,5 @@ def _build(
         built = build(recipe.model_copy(update={"args": loaded.args}))
     loaded.module, loaded.preprocess = built.module, built.preprocess
     loaded.settings += built.settings
-    loaded.is_narrow = built.is_narrow
+    loaded.is_narrow, loaded.autocasts = built.is_narrow, built.autocasts
     loaded.needs_its_files = built.used_trainer_state

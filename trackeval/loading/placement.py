@@ -1,6 +1,7 @@
 """Choosing a device and a precision, and putting a model on the device."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,7 @@ from trackeval.config.pipeline import Evaluate
 from trackeval.errors import TrackevalError, UsageError
 from trackeval.loading.checkpoint import LoadedModel
 from trackeval.predict.building.half import stored_precision
+from trackeval.predict.building.model import runs_only_on_cpu
 from trackeval.predict.runtime import is_out_of_memory
 from trackeval.predict.user import UserFunction
 from trackeval.predict.weights.onnx import OnnxModel
@@ -59,16 +61,27 @@ def place_model(model: LoadedModel, settings: Evaluate, device: torch.device) ->
                 "evaluate.precision and evaluate.device."
             )
         return torch.device("cpu")
-    try:
+    if runs_only_on_cpu(model.module):
+        if settings.device not in ("auto", "cpu"):
+            raise UsageError("torch runs quantized layers on the CPU. Remove evaluate.device.")
+        return torch.device("cpu")
+    with fitting_on(device):
         model.module.to(device)
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
+    return device
+
+
+@contextmanager
+def fitting_on(device: torch.device) -> Iterator[None]:
+    """Enclose the loading of weights, and say what to do if the device has no room for them."""
+    try:
+        yield
+    except (RuntimeError, TrackevalError) as error:
+        if not is_out_of_memory(error.__cause__ or error):
             raise
         raise TrackevalError(
             f"The weights do not fit the memory of {device}. Split the model with "
             "evaluate.parallel.tensor or evaluate.parallel.pipeline."
         ) from None
-    return device
 
 
 def choose_device(device: str, local_rank: int, processes: int) -> torch.device:

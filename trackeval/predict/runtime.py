@@ -16,6 +16,7 @@ from .errors import TrackevalError
 TOLERANCE = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 5e-3}
 """The largest difference that is accepted, as a share of the largest output."""
 
+CPU = torch.device("cpu")
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _OUT_OF_MEMORY = (
     "out of memory",
@@ -35,6 +36,8 @@ class Runtime:
     """Where prepared inputs are kept between runs."""
     is_narrow: bool = field(default=False, kw_only=True)
     """Whether the weights themselves are in half precision, and not only the arithmetic."""
+    autocasts: bool = field(default=True, kw_only=True)
+    """False for a model that chooses the type of each operation itself."""
 
     @property
     def is_whole(self) -> bool:
@@ -50,7 +53,7 @@ class Runtime:
         """Run a forward pass. Half precision is autocast, so the weights stay as they are."""
         half = HALF.get(self.precision)
         inputs, named = tuple(map(self.narrowed, inputs)), self.all_narrowed(named)
-        autocast = torch.autocast(self.device.type, half, enabled=half is not None)
+        autocast = torch.autocast(self.device.type, half, enabled=bool(half) and self.autocasts)
         exact = cuda.exact_kernels() if self.device.type == "cuda" else nullcontext()
         with torch.no_grad(), autocast, exact:
             return model(*inputs, **named)

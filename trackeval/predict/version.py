@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .building.lightning import as_data, trainer_state
-from .building.model import SavedModel, build_model
+from .building.model import SavedModel, build_model, runs_only_on_cpu
 from .building.names import ADAPTER_FILES, ADAPTER_GROUP
 from .card import TASK_CODE, VersionCard
 from .errors import NotServableError, TrackevalError, listing
@@ -19,11 +19,10 @@ from .interface import Interface
 from .model import Model
 from .predictor import Predictor
 from .recipe import Recipe
-from .runtime import Runtime
+from .runtime import CPU, Runtime
 from .served import Served
 from .snapshot import Snapshot
 from .user import UserFunction
-from .weights.onnx import OnnxModel
 from .weights.packed import state_entries
 from .weights.single_file import Reading, file_kind, read_file
 from .weights.state_dicts import choose_weights
@@ -66,21 +65,26 @@ def load_version(
             function = UserFunction(
                 code.load(named), card.checkpoint, _arguments(recipe.args, None)
             )
-        model = Model(function, card.checkpoint, Runtime(torch.device("cpu")))
+        model = Model(function, card.checkpoint, Runtime(CPU))
         return Served(make_predictor(model, recipe), interface)
+    device = _best_device()
     with code.building() if code else nullcontext():
         own_module = code.module(named.rpartition(":")[0]) if code and named else None
-        saved = read(card, Reading(allow_pickle, own_module))
+        saved = read(card, Reading(allow_pickle, own_module, lazy=device != CPU, device=device))
         if code and named and not card.is_whole_module:
             saved.own_architecture = code.load(named)
         args = _arguments(recipe.args, saved.trainer_state.get("hyper_parameters"))
-        built = build_model(saved, recipe.changed(args=args), auto_class, precision=card.precision)
-    module = built.module
-    on_gpu = torch.cuda.is_available() and not isinstance(module, OnnxModel)
-    device = torch.device("cuda" if on_gpu else "cpu")
-    runtime = Runtime(device, card.precision, is_narrow=built.is_narrow)
-    model = Model(module.to(runtime.device), card.checkpoint, runtime, user_task=_task(card))
+        built = build_model(
+            saved, recipe.changed(args=args), auto_class, precision=card.precision, device=device
+        )
+    device = CPU if runs_only_on_cpu(built.module) else device
+    runtime = Runtime(device, card.precision, is_narrow=built.is_narrow, autocasts=built.autocasts)
+    model = Model(built.module.to(device), card.checkpoint, runtime, user_task=_task(card))
     return Served(make_predictor(model, recipe), interface)
+
+
+def _best_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else CPU
 
 
 def _joined(trees: dict[str, Any]) -> dict[str, Any]:

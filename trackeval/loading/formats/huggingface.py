@@ -31,7 +31,7 @@ def read_folder(folder: Path, reading: Reading) -> Checkpoint | None:
     files = weight_files(folder, config.get("transformers_weights"))
     tree = read_shards(files, Reading(lazy=reading.lazy, verify=reading.verify))
     if has_adapter:
-        file, adapter = _read_adapter(folder)
+        file, adapter = _read_adapter(folder, reading)
         files, tree = [*files, file], tree | adapter
     files += sorted(
         path
@@ -90,13 +90,13 @@ def _describe_timm(checkpoint: Checkpoint, config: dict[str, Any]) -> None:
         checkpoint.args.setdefault("global_pool", pool)
 
 
-def _read_adapter(folder: Path) -> tuple[Path, StateDict]:
+def _read_adapter(folder: Path, reading: Reading) -> tuple[Path, StateDict]:
     if not (found := [folder / name for name in ADAPTER_FILES if (folder / name).is_file()]):
         raise TrackevalError(
             f"{folder}: has an {ADAPTER_CONFIG} but no {ADAPTER_FILES[0]}. Copy it there; if the "
             f"adapter was merged into the model, remove {ADAPTER_CONFIG}."
         )
-    weights = read_file(found[0], Reading())
+    weights = read_file(found[0], Reading(lazy=reading.lazy))
     return found[0], {f"{ADAPTER_GROUP}.{name}": tensor for name, tensor in weights.items()}
 
 

@@ -1,4 +1,4 @@
-"""Giving a model weights that are stored in half precision, without widening or copying them."""
+"""Keeping weights that are stored in half precision in that type."""
 
 from collections import Counter
 
@@ -16,24 +16,6 @@ def stored_precision(weights: Weights) -> str:
     for tensor in filter(torch.is_floating_point, tensors_of(weights).values()):
         values[names.get(tensor.dtype, "fp32")] += tensor.numel()
     return values.most_common(1)[0][0]
-
-
-def adopt(module: nn.Module, weights: StateDict, half: torch.dtype) -> bool:
-    """Put the weights themselves in the place of a model's empty parameters.
-
-    Each parameter stays the same object, so ties hold. Returns whether all of them were filled.
-    """
-    try:
-        for name, own in module.state_dict(keep_vars=True).items():
-            if isinstance(own, nn.Parameter) and own.is_meta and name in weights:
-                stored = weights[name]
-                values = stored if stored.dtype == half else stored.to(own.dtype)
-                torch.utils.swap_tensors(own, nn.Parameter(values, own.requires_grad))  # type: ignore[no-untyped-call]
-    except RuntimeError:  # The model has kept a view of that parameter.
-        return False
-    attributes = (each for part in module.modules() for each in vars(part).values())
-    held = (*module.parameters(), *module.buffers(), *attributes)
-    return not any(isinstance(each, Tensor) and each.is_meta for each in held)
 
 
 def narrow(module: nn.Module, weights: StateDict, half: torch.dtype) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -34,20 +34,35 @@ _TASKS = {
 """The tasks for a model, by the end of its class's name."""
 
 
+class Target(NamedTuple):
+    """The type and the device that a model's weights get. A `lazy` model's are not read."""
+
+    dtype: torch.dtype
+    device: torch.device
+    lazy: bool
+
+
+class _Unread:
+    """A tensor that transformers reads when its turn comes, as it does safetensors' slices."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return read(self._tensor)[index]
+
+
 def build_transformer(
-    folder: Path,
-    weights: StateDict,
-    head: str | None,
-    args: dict[str, Any],
-    lazy: bool,
-    dtype: torch.dtype = torch.float32,
+    folder: Path, weights: StateDict, head: str | None, args: dict[str, Any], target: Target
 ) -> nn.Module:
     """Build the model with the `AutoModel…` class named `head`, from exactly these weights."""
-    adapter = under(weights, ADAPTER_GROUP)
+    (dtype, device, lazy), adapter = target, under(weights, ADAPTER_GROUP)
     if adapter and lazy:
         raise UsageError(f"{folder}: a model with an adapter cannot be split. Merge it first.")
     weights = {name: t for name, t in weights.items() if not name.startswith(ADAPTER_GROUP)}
-    given = {name: _placeholder(t, dtype) for name, t in weights.items()} if lazy else weights
+    given: dict[str, Any] = {
+        n: _placeholder(t, dtype) if lazy else _Unread(t) for n, t in weights.items()
+    }
     with quiet_transformers() as transformers, blamed_on(f"Building the model in {folder}"):
         config = _config(folder, args)
         if (outputs := adapters.output_count(adapter)) and outputs != config.num_labels:
@@ -64,6 +79,8 @@ def build_transformer(
             config=config,
             state_dict=dict(given),
             dtype=dtype,
+            device_map=None if device.type == "cpu" else {"": device},
+            use_kernels=False,  # They would be downloaded from the Hub.
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are reported below, in our words.
         )
@@ -94,6 +111,7 @@ def build_transformer(
     if lazy:
         stored = {given[name].data_ptr(): tensor for name, tensor in weights.items()}
         _link(model, stored, report["missing_keys"])
+    adapter = {name: read(tensor).to(device) for name, tensor in adapter.items()}
     return adapters.apply_adapter(model, folder, adapter) if adapter else model
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import blamed_on
+from ..weights.lazy_tensor import read
 from ..weights.state_dicts import StateDict
 from ..weights.unpickle import StandIn, plain
 
@@ -19,16 +20,17 @@ def trainer_state(tree: Any) -> dict[str, Any]:
     return {name: value for name, value in tree.items() if name not in _LARGE_STATE}
 
 
-def run_load_hook(
-    state: Mapping[str, Any], model: nn.Module, weights: StateDict
-) -> StateDict | None:
-    """Call the model's own `on_load_checkpoint`, and return the weights as it leaves them."""
+def has_load_hook(state: Mapping[str, Any], model: nn.Module) -> bool:
+    """Tell whether Lightning would call an `on_load_checkpoint` that the user wrote."""
     hook = getattr(type(model), "on_load_checkpoint", None)
-    if not state or hook is None or "lightning" in hook.__module__.split(".")[0]:
-        return None
+    return bool(state and hook and "lightning" not in hook.__module__.split(".")[0])
+
+
+def run_load_hook(state: Mapping[str, Any], model: Any, weights: StateDict) -> StateDict:
+    """Call the model's own `on_load_checkpoint`, and return the weights as it leaves them."""
     content = as_data(state) | {"state_dict": dict(weights)}
     with blamed_on(f"{type(model).__name__}.on_load_checkpoint"):
-        hook(model, content)
+        model.on_load_checkpoint(content)
     return dict(content["state_dict"])
 
 
@@ -40,4 +42,6 @@ def as_data(value: Any) -> Any:
         value = plain(value)
     if isinstance(value, Mapping):
         return {key: as_data(item) for key, item in value.items()}
+    if isinstance(value, Tensor):
+        return read(value)
     return type(value)(map(as_data, value)) if type(value) in (list, tuple) else value

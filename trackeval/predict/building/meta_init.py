@@ -1,4 +1,4 @@
-"""Models whose parameters hold no values, each knowing the stored tensor that would fill it."""
+"""Building a model whose parameters hold no values, and filling them from stored tensors."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..errors import TrackevalError
 from ..weights.lazy_tensor import read
@@ -18,14 +19,43 @@ _STORED = "_trackeval_stored"
 @contextmanager
 def without_values() -> Iterator[None]:
     """Put new parameters on the meta device. Buffers, which a file may lack, are still computed."""
+    replaced = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
 
-    def emptied(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+    def emptied(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
         real = type(parameter) is nn.Parameter and not parameter.is_meta
-        return _like(parameter) if real else None
+        return replaced.setdefault(parameter, _like(parameter)) if real else None  # type: ignore[no-untyped-call]
 
     register: Any = nn.modules.module.register_module_parameter_registration_hook
     with register(emptied), warnings.catch_warnings(action="ignore"):
         yield
+    if replaced:  # It would never get the weights.
+        raise TrackevalError("The model keeps a parameter outside its modules, such as in a list.")
+
+
+def adopt(
+    module: nn.Module, weights: dict[str, Tensor], half: torch.dtype | None, device: torch.device
+) -> dict[str, Tensor] | None:
+    """Read the weights, one at a time, into the place of a model's empty parameters on `device`.
+
+    Each parameter stays the same object, so ties hold. Returns the values that they got, or None
+    if the model has another empty tensor, or a view of a parameter.
+    """
+    state = module.state_dict(keep_vars=True).items()
+    empty = {n: p for n, p in state if isinstance(p, nn.Parameter) and p.is_meta and n in weights}
+    attributes = (each for part in module.modules() for each in vars(part).values())
+    held = (*module.parameters(), *module.buffers(), *attributes)
+    if {each for each in held if isinstance(each, Tensor) and each.is_meta} - {*empty.values()}:
+        return None
+    for name, own in empty.items():
+        if own.is_meta:
+            dtype = half if weights[name].dtype == half else own.dtype
+            values = nn.Parameter(read(weights[name]).to(device, dtype), False)
+            try:
+                torch.utils.swap_tensors(own, values)  # type: ignore[no-untyped-call]
+            except RuntimeError:
+                return None
+    module.to(device)
+    return {name: own.detach() for name, own in empty.items()}
 
 
 class ZeroInit(TorchFunctionMode):

@@ -1,5 +1,6 @@
 """From weights and a recipe to a module in eval mode. Evaluation and serving both come here."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,14 +13,18 @@ from torch import nn
 from ..documents import ResolvedSetting
 from ..errors import TrackevalError, UsageError, blamed_on
 from ..recipe import Recipe
-from ..runtime import HALF
+from ..runtime import CPU, HALF
+from ..weights.lazy_tensor import read, read_all
+from ..weights.onnx import OnnxModel
 from ..weights.packed import Packed, unpacked
 from ..weights.state_dicts import StateDict, Weights, fit_names, is_quantized, mismatch, untied
 from . import architectures, encoders, huggingface, meta_init
-from .half import adopt, narrow, stored_precision
-from .lightning import run_load_hook
+from .half import narrow, stored_precision
+from .lightning import has_load_hook, run_load_hook
 from .megatron.building import as_dual_encoder
 from .megatron.models import Biencoder
+
+_QUANTIZED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized\.(?!reference)")
 
 
 @dataclass
@@ -46,6 +51,7 @@ class BuiltModel:
     used_trainer_state: bool = False
     is_narrow: bool = False
     """Whether its weights are in half precision."""
+    autocasts: bool = True
 
 
 class MismatchError(TrackevalError):
@@ -62,26 +68,30 @@ def build_model(
     *,
     lazy: bool = False,
     precision: str = "fp32",
+    device: torch.device = CPU,
 ) -> BuiltModel:
     """Build the recipe's architecture with its arguments, and give it exactly these weights.
 
     `auto_class` names the task's `AutoModel…` class of transformers. A `lazy` model's parameters
     stay on the meta device, for the processes of a split model to fill. Weights that are stored in
-    `precision` keep their type, and others become fp32.
+    `precision` keep their type, and others become fp32. Those that are still on disk go to `device`
+    one at a time, where the model allows that; the caller moves the rest.
     """
     path, weights = saved.path, saved.weights
     half = HALF.get(precision) if stored_precision(weights) == precision else None
-    dtype = half or torch.float32
     if isinstance(weights, nn.Module):
         built = BuiltModel(weights if half else weights.float())
     elif not str(recipe.architecture).startswith("transformers:"):
-        built = _build_and_fill(saved, weights, recipe, lazy, half)
-    elif auto_class == "AutoModel":
-        built = BuiltModel(encoders.build(path, weights, recipe.args, lazy, dtype))
+        built = _build_and_fill(saved, weights, recipe, lazy, half, device)
     else:
+        target = huggingface.Target(half or torch.float32, device, lazy)
         built = BuiltModel(
-            huggingface.build_transformer(path, weights, auto_class, recipe.args, lazy, dtype)
+            encoders.build(path, weights, recipe.args, target)
+            if auto_class == "AutoModel"
+            else huggingface.build_transformer(path, weights, auto_class, recipe.args, target)
         )
+        # transformers keeps in fp32 the layers that overflow, as T5's do. Autocast would undo that.
+        built.autocasts = not half or all(p.dtype == half for p in built.module.parameters())
     if isinstance(built.module, Biencoder):
         if auto_class not in ("AutoModel", None):
             raise UsageError(f"{path}: is a biencoder. Set `task` to retrieval.")
@@ -92,17 +102,32 @@ def build_model(
     return built
 
 
+def runs_only_on_cpu(module: nn.Module) -> bool:
+    """Tell whether this is an ONNX model, or has layers that torch has quantized."""
+    kinds = (type(each).__module__ for each in module.modules())
+    return isinstance(module, OnnxModel) or any(_QUANTIZED.match(kind) for kind in kinds)
+
+
 def _build_and_fill(
-    saved: SavedModel, weights: StateDict, recipe: Recipe, lazy: bool, half: torch.dtype | None
+    saved: SavedModel,
+    weights: StateDict,
+    recipe: Recipe,
+    lazy: bool,
+    half: torch.dtype | None,
+    device: torch.device,
 ) -> BuiltModel:
     architecture = str(recipe.architecture)
     # Our own networks have nothing but parameters, so they take the weights without a copy.
     is_ours = architecture.startswith("megatron:")
-    adopted = half and not (lazy or is_ours) and _with_weights_adopted(saved, weights, recipe, half)
-    built = adopted or BuiltModel(*_untrained(saved, recipe, lazy or is_ours))
+    may_adopt = (half or device.type != "cpu") and not (lazy or is_ours)
+    adopted = _with_weights_adopted(saved, weights, recipe, half, device) if may_adopt else None
+    built, placed = adopted or (BuiltModel(*_untrained(saved, recipe, lazy or is_ours)), {})
     module = built.module
-    if (changed := run_load_hook(saved.trainer_state, module, weights)) is not None:
-        weights, built.used_trainer_state = changed, True
+    if not (adopted or lazy or is_ours):
+        weights = read_all(weights)
+    if has_load_hook(saved.trainer_state, module):
+        weights = run_load_hook(saved.trainer_state, module, weights)
+        built.used_trainer_state = True
     fitted, prefixes = fit_names(weights, module)
     if names := untied(fitted, module):
         raise TrackevalError(
@@ -127,37 +152,49 @@ def _build_and_fill(
         elif lazy:
             meta_init.link(module.float(), fitted, half)
         elif is_ours:
-            kept = {name: t if t.dtype == half else t.float() for name, t in fitted.items()}
+            types = {name: half if t.dtype == half else torch.float32 for name, t in fitted.items()}
+            kept = {name: read(t).to(device, types[name]) for name, t in fitted.items()}
             module.load_state_dict(kept, assign=True)
-        elif is_quantized(fitted) or any(isinstance(each, Packed) for each in fitted.values()):
-            state = module.float().state_dict()  # It has the versions that torch asks for.
-            state.update({name: unpacked(name, tensor) for name, tensor in fitted.items()})
-            module.load_state_dict(state, strict=False)
-        else:  # `mismatch` was the strict check; unlike torch's, it knows about tied weights.
-            # MNASNet, too, asks for the versions that only its own state dict has.
-            state = (module if adopted else module.float()).state_dict()
-            state.clear()
-            state.update(fitted)
-            module.load_state_dict(state, strict=False)
+        else:
+            _load(module if adopted else module.float(), fitted | placed)
         if half and not lazy:
             narrow(module, fitted, half)
     return built
 
 
-def _with_weights_adopted(
-    saved: SavedModel, weights: StateDict, recipe: Recipe, half: torch.dtype
-) -> BuiltModel | None:
-    """Build the model with no parameters in fp32, which would take twice the weights' memory.
+def _load(module: nn.Module, weights: StateDict) -> None:
+    """Load weights that `mismatch` has checked. Unlike torch's strict check, it knows of ties."""
+    state = module.state_dict()  # It has the versions that MNASNet and quantized layers ask for.
+    if not (is_quantized(weights) or any(isinstance(each, Packed) for each in weights.values())):
+        state.clear()
+    state.update({name: unpacked(name, tensor) for name, tensor in weights.items()})
+    module.load_state_dict(state, strict=False)
 
-    It is then loaded as any other, which copies each parameter onto itself and runs its hooks.
+
+def _with_weights_adopted(
+    saved: SavedModel,
+    weights: StateDict,
+    recipe: Recipe,
+    half: torch.dtype | None,
+    device: torch.device,
+) -> tuple[BuiltModel, StateDict] | None:
+    """Build the model with no parameters of its own in host memory, and give it the weights.
+
+    Returns it with those that are now in place. It is then loaded as any other, which copies each
+    parameter onto itself and runs its hooks.
     """
-    if saved.trainer_state or is_quantized(weights):  # Those may be changed as they are loaded.
+    if is_quantized(weights):
         return None
     built = BuiltModel(*_untrained(saved, recipe, lazy=True))
-    fitted, _ = fit_names(weights, built.module)
-    return (
-        built if not mismatch(fitted, built.module) and adopt(built.module, fitted, half) else None
-    )
+    module = built.module if half else built.module.float()
+    fitted, _ = fit_names(weights, module)
+    if has_load_hook(saved.trainer_state, module):
+        return None
+    if mismatch(fitted, module):  # Another number of classes is reported without any values.
+        return (built, {}) if _other_output_count(fitted, module) else None
+    with blamed_on(f"Loading {saved.path} into {recipe.architecture}"):
+        placed = meta_init.adopt(module, fitted, half, device)
+    return None if placed is None else (built, placed)
 
 
 def _loads_former_names(module: nn.Module, weights: StateDict) -> bool:

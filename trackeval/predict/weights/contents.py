@@ -7,6 +7,7 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -37,7 +38,7 @@ _SAFETENSORS_TYPES = {
 
 
 def list_torch(span: Span, *, verify: bool) -> Any:
-    """Read what `torch.save` wrote. Its older format and repacked archives are read whole."""
+    """Read what `torch.save` wrote. What cannot be read in place is read whole."""
     with span.open() as file, warnings.catch_warnings(action="ignore"):
         refuse_lfs_pointer(Path(span.name), head := file.peek(64))
         try:
@@ -46,7 +47,8 @@ def list_torch(span: Span, *, verify: bool) -> Any:
                     if verify:
                         check_sums(archive)
                     if _lies_in_place(archive):
-                        return _LazyUnpickler(span, file, archive).load()
+                        with suppress(_NotPlainError):
+                            return _LazyUnpickler(span, file, archive).load()
             file.seek(0)
             return load_inert(file)
         except TrackevalError:
@@ -86,6 +88,10 @@ def _lies_in_place(archive: zipfile.ZipFile) -> bool:
     )
 
 
+class _NotPlainError(Exception):
+    """A tensor is more than its stored values: it is quantized, negated or conjugated."""
+
+
 @dataclass(frozen=True)
 class _Storage:
     span: Span
@@ -102,6 +108,8 @@ class _LazyUnpickler(InertUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and name.endswith("Storage"):
             return torch.serialization.StorageType(name).dtype  # type: ignore[no-untyped-call]
+        if name == "_rebuild_qtensor":
+            raise _NotPlainError
         found = super().find_class(module, name)
         if module != "torch._utils" or not name.startswith("_rebuild_tensor"):
             return found
@@ -125,6 +133,6 @@ def _view(
 ) -> Tensor:
     """Rebuild a tensor lazily from the arguments of torch's `_rebuild_tensor…` functions."""
     if any(isinstance(each, dict) and any(each.values()) for each in rest[2:]):
-        raise ValueError("a tensor was saved as a negated or conjugated view")
+        raise _NotPlainError
     dtype = next((each for each in rest if isinstance(each, torch.dtype)), storage.dtype)
     return stored_at(storage.span, dtype, shape, strides, offset)

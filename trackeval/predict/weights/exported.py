@@ -78,7 +78,7 @@ class Exported(nn.Module):
         return pytree.tree_map(lambda *parts: torch.cat(parts)[: len(inputs)], *outputs)
 
 
-def read_exported(path: Path, *, trusted: bool) -> nn.Module:
+def read_exported(path: Path, device: torch.device, *, trusted: bool) -> nn.Module:
     with blamed_on(f"Loading {path}"), warnings.catch_warnings(action="ignore"):
         try:
             program = torch.export.load(
@@ -94,6 +94,10 @@ def read_exported(path: Path, *, trusted: bool) -> nn.Module:
                 given = _arguments(node, program.graph_module)
                 if (given.get("training") or given.get("train")) and given.get("p") != 0:
                     raise _in_training_mode(path, f"it has {node.target} switched to training")
+        if device.type != "cpu":
+            from torch.export.passes import move_to_device_pass
+
+            program = move_to_device_pass(program, device)
         return Exported(program, path)
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import TrackevalError
-from ..torch_internals import MarkedTensor, script_attributes
+from ..torch_internals import MarkedTensor, pytree, script_attributes
 from .lazy_tensor import read
 from .unpickle import StandIn
 
@@ -42,13 +42,14 @@ def is_packed_name(name: str) -> bool:
 
 
 def unpacked(name: str, tensor: Tensor) -> Any:
-    """Return an entry as `load_state_dict` takes it, and refuse one that holds an object."""
+    """Read an entry as `load_state_dict` takes it, and refuse one that holds an object."""
     if isinstance(tensor, Packed) and any(isinstance(x, StandIn) for x in _leaves(tensor.value)):
         raise TrackevalError(
             f"The weights' {name} holds an object, and no class that a checkpoint names is ever "
             "built. Save it as tensors, numbers and texts."
         )
-    return tensor.value if isinstance(tensor, Packed) else tensor
+    entry = tensor.value if isinstance(tensor, Packed) else tensor
+    return pytree.tree_map_only(Tensor, read, entry)
 
 
 def packed_tensors(weights: nn.Module | Mapping[str, Tensor]) -> list[Tensor]:

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 
 from ..errors import TrackevalError, blamed_on
+from ..runtime import CPU
 from ..text_files import check_expansion, refuse_lfs_pointer
 from .contents import ZIP, check_sums, list_safetensors, list_torch
 from .exported import read_exported
@@ -33,6 +34,8 @@ class Reading:
     """Leave the tensors on disk, as `LazyTensor`. The readers of shards always do."""
     verify: bool = True
     """Read whole files to check their checksums."""
+    device: torch.device = CPU
+    """Where a program is loaded. Its constants could not be moved later."""
 
 
 def file_kind(path: Path) -> str | None:
@@ -71,11 +74,11 @@ def read_file(path: Path, reading: Reading) -> Any:
             raise damaged(path, error) from None
     members = _members(path, reading.verify) if kind == "zip" else set()
     if "models/model.json" in members:
-        return read_exported(path, trusted=reading.allow_pickle)
+        return read_exported(path, reading.device, trusted=reading.allow_pickle)
     if "constants.pkl" in members:
         _require_opt_in(path, "a TorchScript program", reading.allow_pickle)
         with blamed_on(f"Loading {path}"), warnings.catch_warnings(action="ignore"):
-            return torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+            return torch.jit.load(path, map_location=reading.device)  # type: ignore[no-untyped-call]
     tree = _read_inert(path, lazy=reading.lazy and kind == "zip")
     if is_module(tree) or (isinstance(tree, dict) and _only_modules(tree)):
         _require_opt_in(path, "a whole pickled module", reading.allow_pickle)
