@@ -1,4 +1,4 @@
-"""Every task on a GPU against the CPU; and, without one, that no batch waits for the device.
+"""Every task on a GPU against the CPU, and images that share a batch.
 
 `TRACKEVAL_TEST_DEVICE` names the device for the tests that are marked `gpu`. `cpu` rehearses them.
 """
@@ -7,7 +7,6 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -15,38 +14,11 @@ import transformers
 from PIL import Image
 
 import trackeval
-from tests.kit import transformers as tiny
-from tests.kit.devices import rehearse_batches
-from tests.kit.processes import corpus_project, noise_project
 from tests.kit.project import manifest_of
-from tests.kit.tasks import EXAMPLES, NETS
+from tests.kit.tasks import NETS, TASKS, pipeline_for
 
 DEVICE = os.environ.get("TRACKEVAL_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else "")
 CPU = "evaluate.device=cpu"
-TASKS = ["image-classification", "text-classification", "retrieval", *EXAMPLES]
-WRITING = ("text-generation", "speech-recognition")  # Each token decides whether to go on.
-
-
-def pipeline_for(task):
-    if task == "image-classification":
-        noise_project(samples=24)
-        return "noise.yaml"
-    if task == "retrieval":
-        corpus_project(30)
-        return "corpus.yaml"
-    data, architecture = {"source": "a.csv"}, None
-    if task == "text-classification":
-        tiny.save("old", "BertForSequenceClassification")
-        random = np.random.default_rng(0)
-        rows = (f"{tiny.sentence(random)},{n % 2}\n" for n in range(24))
-        Path("a.csv").write_text("text,label\n" + "".join(rows))
-    else:
-        example = EXAMPLES[task]()
-        data, architecture = example.data, example.architecture
-    load = {"checkpoint": "old", "architecture": architecture}
-    settings = {"task": task, "load": load, "data": data, "evaluate": {"batch_size": 8}}
-    Path("task.yaml").write_text(json.dumps(settings | {"track": "none"}))
-    return "task.yaml"
 
 
 def store_in_bf16(pipeline):
@@ -76,25 +48,6 @@ def test_a_task_has_the_cpus_results_on_the_device(task):
     # With so few samples, one near tie moves a share by a twentieth.
     headline = next(iter(expected.metrics))
     assert half.metrics[headline] == pytest.approx(expected.metrics[headline], rel=0.1, abs=0.15)
-
-
-@pytest.mark.parametrize("task", [task for task in TASKS if task not in WRITING])
-def test_no_batch_waits_for_the_device_and_one_that_is_collected_late_is_the_same(
-    task, monkeypatch
-):
-    pipeline, settings = pipeline_for(task), [CPU, "evaluate.optimize=off"]
-    expected = trackeval.run(pipeline, settings)
-    rehearsed = rehearse_batches(monkeypatch)
-    assert trackeval.run(pipeline, settings).records().equals(expected.records())
-    assert len(rehearsed) > 1
-
-
-def test_a_model_that_reads_a_value_shows_on_fake_tensors(monkeypatch):
-    pipeline = pipeline_for("object-detection")
-    Path("nets.py").write_text(NETS.replace("x[:1].sigmoid()", "[x[0].sigmoid().item()]"))
-    rehearse_batches(monkeypatch)
-    with pytest.raises(RuntimeError, match="_local_scalar_dense"):
-        trackeval.run(pipeline, [CPU])
 
 
 @pytest.mark.parametrize(

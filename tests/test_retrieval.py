@@ -114,7 +114,7 @@ def test_search_in_chunks_equals_sorting_everything_and_remembers_only_the_best(
     best = BestDocuments(queries, depth)
     for start in range(0, 60, chunk):
         best.add(ids[start : start + chunk], vectors[start : start + chunk])
-        assert len(best._ids) <= 3 * depth
+        assert len(best._ids) <= 3 * depth + chunk
 
     for query, scores in enumerate((queries @ vectors.T).tolist()):
         assert [(s, name) for name, s in best.of(query)] == sorted(

@@ -13,6 +13,7 @@ from PIL import Image
 
 from tests.kit import speech
 from tests.kit import transformers as tiny
+from tests.kit.processes import corpus_project, noise_project
 
 SAMPLES = 24
 MODELS = ("old", "new")
@@ -29,12 +30,13 @@ class Detector(torch.nn.Linear):
 
     def forward(self, images):
         found = [super(Detector, self).forward(image[:, 0, 0] - 0.5) for image in images]
-        box, labels = torch.tensor([[4.0, 4, 20, 20]]), torch.tensor([1])
+        one = torch.ones(1, device=images[0].device)
+        box, labels = torch.stack([4 * one, 4 * one, 20 * one, 20 * one], 1), one.long()
         return [{"boxes": box + 8 * x, "labels": labels, "scores": x[:1].sigmoid()} for x in found]
 
 class Masker(Detector):
     def forward(self, images):
-        found, places = super().forward(images), torch.arange(32)
+        found, places = super().forward(images), torch.arange(32, device=images[0].device)
         for each in found:
             x, y, right, bottom = each["boxes"][0]
             rows, columns = (places >= y) & (places < bottom), (places >= x) & (places < right)
@@ -211,3 +213,27 @@ EXAMPLES = {
     "reranking": reranking,
     "speech-recognition": speech_recognition,
 }
+TASKS = ["image-classification", "text-classification", "retrieval", *EXAMPLES]
+
+
+def pipeline_for(task):
+    """Write a small project for the task, and name its pipeline."""
+    if task == "image-classification":
+        noise_project(samples=24)
+        return "noise.yaml"
+    if task == "retrieval":
+        corpus_project(30)
+        return "corpus.yaml"
+    data, architecture = {"source": "a.csv"}, None
+    if task == "text-classification":
+        tiny.save("old", "BertForSequenceClassification")
+        random = np.random.default_rng(0)
+        rows = (f"{tiny.sentence(random)},{n % 2}\n" for n in range(24))
+        Path("a.csv").write_text("text,label\n" + "".join(rows))
+    else:
+        example = EXAMPLES[task]()
+        data, architecture = example.data, example.architecture
+    load = {"checkpoint": "old", "architecture": architecture}
+    settings = {"task": task, "load": load, "data": data, "evaluate": {"batch_size": 8}}
+    Path("task.yaml").write_text(json.dumps(settings | {"track": "none"}))
+    return "task.yaml"

@@ -11,15 +11,14 @@ from torch import Tensor
 
 
 def can_pin(value: Any) -> bool:
-    ordinary = type(value) is Tensor and value.is_cpu and value.layout == torch.strided
-    return ordinary and value.is_contiguous()
+    return type(value) is Tensor and value.is_cpu and value.layout == torch.strided
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy on a stream of its own, while the device still works on the batch before."""
     computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
     with torch.cuda.stream(copying):
-        moved = tensor.pin_memory().to(device, non_blocking=True)
+        moved = tensor.contiguous().pin_memory().to(device, non_blocking=True)
     computing.wait_stream(copying)
     moved.record_stream(computing)
     return moved
@@ -63,6 +62,13 @@ class _ExactKernels:
 
 
 exact_kernels = _ExactKernels()
+
+
+@contextmanager
+def running_on(device: torch.device) -> Iterator[None]:
+    """Use exact kernels, and make this the GPU that a model means by plain `cuda`."""
+    with torch.cuda.device(-1 if device.index is None else device.index), exact_kernels():
+        yield
 
 
 @contextmanager

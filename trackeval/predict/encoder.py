@@ -13,6 +13,7 @@ from .model import Model
 from .passages import Passage
 from .predictor import Notes, Outputs, Predictor, Request
 from .recipe import Recipe
+from .runtime import Runtime
 from .tokenizers import Text
 from .towers import DualEncoder, Tower, live_towers
 
@@ -93,9 +94,9 @@ class Encoder(Predictor):
         return groups
 
     def forward(self, batch: list[_Group]) -> Outputs:
-        order = torch.tensor([row for group in batch for row in group.rows])
-        vectors = torch.cat(list(map(self.encode, batch)))[order.argsort()]
-        return _embeddings(vectors, self._encoding.similarity)
+        order = [row for group in batch for row in group.rows]
+        pieces = list(map(self.encode, batch))
+        return _embeddings(self.runtime, pieces, order, self._encoding.similarity)
 
     def encode(self, group: _Group) -> Tensor:
         """Return the group's vectors before they are normalised."""
@@ -107,8 +108,7 @@ class Encoder(Predictor):
             mask = tokens["attention_mask"].bool()
             mask[:, : group.unpooled] = False
             pooled = _pool(output.last_hidden_state.float(), mask, self._encoding.pooling)
-        with torch.no_grad():
-            vectors: Tensor = group.tower.head(pooled)
+        vectors: Tensor = Runtime(self.runtime.device).call(group.tower.head, pooled)  # In fp32.
         return vectors
 
     def _text_of(self, given: str | Passage) -> Text:
@@ -166,11 +166,14 @@ class LiveEncoder(Predictor):
                         "The model's `encode` must return one vector for each of its texts."
                     )
                 order += rows
-        vectors = torch.cat(pieces)[torch.tensor(order).argsort()]
-        return _embeddings(vectors, self.recipe.preprocess["similarity"])
+        return _embeddings(self.runtime, pieces, order, self.recipe.preprocess["similarity"])
 
 
-def _embeddings(vectors: Tensor, similarity: str) -> Outputs:
+def _embeddings(
+    runtime: Runtime, pieces: list[Tensor], rows: list[int], similarity: str
+) -> Outputs:
+    """Join the pieces' vectors, which are those of `rows`, in the batch's order."""
+    vectors = torch.cat(pieces)[runtime.move(torch.tensor(rows).argsort())]
     if similarity == "cosine":
         vectors = torch.nn.functional.normalize(vectors, dim=1)
     return Outputs({"embedding": vectors})
@@ -182,7 +185,7 @@ def _pool(hidden: Tensor, mask: Tensor, pooling: str) -> Tensor:
     if pooling == "max":
         return hidden.masked_fill(~mask[..., None], -torch.inf).amax(1)
     position = mask.int().argmax(1) if pooling == "cls" else mask.cumsum(1).argmax(1)
-    return hidden[torch.arange(len(hidden)), position]
+    return hidden[torch.arange(len(hidden), device=hidden.device), position]
 
 
 def towers_of(loaded: Model) -> DualEncoder:

@@ -54,7 +54,7 @@ class Runtime:
         half = HALF.get(self.precision)
         inputs, named = tuple(map(self.narrowed, inputs)), self.all_narrowed(named)
         autocast = torch.autocast(self.device.type, half, enabled=bool(half) and self.autocasts)
-        exact = cuda.exact_kernels() if self.device.type == "cuda" else nullcontext()
+        exact = cuda.running_on(self.device) if self.device.type == "cuda" else nullcontext()
         with torch.no_grad(), autocast, exact:
             return model(*inputs, **named)
 

@@ -91,13 +91,13 @@ class CorpusPass:
             flat = [name for part in ids for name in part]
             if credentials_in("\n".join(flat)):
                 self._file = None  # Such ids are never stored, so a resumed run embeds them again.
-            self.best.add(flat, torch.cat(vectors).to(self._device))
+            self.best.add(flat, torch.cat(vectors))
             self._parts, self._documents = self._parts + len(ids), self._documents + len(flat)
             self.notes, self._waiting = sum(notes, self.notes), []
 
     def _save(self) -> None:
         if self._file:
-            state = (self._parts, self._documents, dict(self.notes), vars(self.best))
+            state = (self._parts, self._documents, dict(self.notes), self.best.state())
             with replacing(self._file) as temporary, temporary.open("wb") as file:
                 torch.save(state, file)
         self._due = time.monotonic() + PART_SECONDS

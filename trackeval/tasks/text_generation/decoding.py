@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from ...predict.errors import TrackevalError
+from ...predict.finite import Finite
 from ...predict.quiet import quiet_transformers
 from ...predict.runtime import Runtime
-from .steering import SAMPLING, Ending, Finite, Sampler
+from .steering import SAMPLING, Ending, EnoughEnded, Sampler
 
 FOLLOWED = (
     *("bos_token_id", "eos_token_id", "decoder_start_token_id", "forced_bos_token_id"),
@@ -88,9 +89,15 @@ class Decoder:
         while True:
             steering: list[Any] = [finite]
             if settings.get("do_sample"):
-                steering.append(Sampler(settings, [prompts[row] for row in rows], start))
+                steering.append(
+                    Sampler(settings, [prompts[row] for row in rows], start, self._runtime)
+                )
             enough = max(1, len(rows) * _FINISHED_SHARE) if is_plain else math.inf
-            ending = Ending(lambda answer: self.is_over(answer, stops), start, enough)
+            ending = (
+                Ending(lambda answer: self.is_over(answer, stops), start, enough)
+                if stops
+                else EnoughEnded(self._runtime.move(torch.tensor(self.ends)), enough)
+            )
             left = {**settings, "max_new_tokens": most - done}
             tokens = self._call(tokens, mask, left, steering, [ending], **cache)
             finite.require(self._runtime.precision)
@@ -100,7 +107,7 @@ class Decoder:
                 going += [] if self.is_over(answer, stops) else [place]
             if not (is_plain and going and done < most):
                 return [self._trimmed(answer, stops) for answer in answers]
-            kept, rows = torch.tensor(going, device=tokens.device), [rows[n] for n in going]
+            kept, rows = self._runtime.move(torch.tensor(going)), [rows[n] for n in going]
             mask = torch.nn.functional.pad(mask, (0, tokens.shape[1] - mask.shape[1]), value=1)
             tokens, mask = tokens[kept], mask[kept]
             cache[self._cache_name].batch_select_indices(kept)

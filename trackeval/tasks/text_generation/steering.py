@@ -8,36 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...predict.errors import TrackevalError
+from ...predict.runtime import CPU, Runtime
 
 SAMPLING = ("do_sample", "seed", "temperature", "top_k", "top_p", "min_p", "typical_p")
 TOP_K = 50  # transformers' default.
 _CANDIDATES = 20
 
 
-class Finite:
-    """Notices NaN, of which `argmax` would make an ordinary token."""
-
-    def __init__(self) -> None:
-        self._seen: Tensor | bool = False
-
-    def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
-        self._seen = ~scores.amax().isfinite() | self._seen
-        return scores
-
-    def require(self, precision: str) -> None:
-        if self._seen:
-            remedy = "Check the weights" if precision == "fp32" else "Try evaluate.precision=fp32"
-            raise TrackevalError(
-                f"The model's logits are not finite (NaN or infinity) in {precision}. {remedy}."
-            )
-
-
 class Sampler:
     """Draws each token by the seed, the prompt and the token's place, and not by the batch."""
 
     def __init__(
-        self, settings: Mapping[str, Any], prompts: Sequence[Sequence[int]], start: int
+        self,
+        settings: Mapping[str, Any],
+        prompts: Sequence[Sequence[int]],
+        start: int,
+        runtime: Runtime,
     ) -> None:
         """`start` is where the answers begin in the rows of tokens."""
         import transformers
@@ -45,6 +31,7 @@ class Sampler:
         seed = settings.get("seed", 0)
         self._keys = [hashlib.sha256(f"{seed} {each}".encode()).digest() for each in prompts]
         self._start = start
+        self._runtime = Runtime(CPU) if runtime.device.type == "mps" else runtime  # For float64.
         warpers = (
             (transformers.TemperatureLogitsWarper, float(settings.get("temperature", 1)), 1),
             (transformers.TopKLogitsWarper, settings.get("top_k", TOP_K), 0),
@@ -59,14 +46,25 @@ class Sampler:
             scores = warper(tokens, scores)
         place = (tokens.shape[1] - self._start).to_bytes(4)
         drawn = [int.from_bytes(hashlib.sha256(key + place).digest()[:6]) + 1 for key in self._keys]
-        cumulative = scores.cpu().double().softmax(-1).cumsum(-1)
+        cumulative = scores.to(self._runtime.device).double().softmax(-1).cumsum(-1)
         shares = torch.tensor(drawn, dtype=torch.float64)[:, None] / (1 << 48)
-        chosen = torch.searchsorted(cumulative, shares * cumulative[:, -1:])
+        chosen = torch.searchsorted(cumulative, self._runtime.move(shares) * cumulative[:, -1:])
         return _only(scores, chosen.clamp_max(scores.shape[1] - 1))
 
 
+class EnoughEnded:
+    """Ends all rows once `enough` have an end token, and reads nothing back from the device."""
+
+    def __init__(self, ends: Tensor, enough: float) -> None:
+        self._ends, self._enough = ends, enough
+
+    def __call__(self, tokens: Tensor, scores: Any, **_: Any) -> Tensor:
+        over = (tokens[:, -1:] == self._ends).any(1)
+        return over | (over.sum() >= self._enough)
+
+
 class Ending:
-    """Ends the rows whose answers are over, and all of them once `enough` are."""
+    """Ends the rows whose answers are over by their text, and all of them once `enough` are."""
 
     def __init__(self, is_over: Callable[[list[int]], bool], start: int, enough: float) -> None:
         self._is_over, self._start, self._enough = is_over, start, enough

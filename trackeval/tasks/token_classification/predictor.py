@@ -128,7 +128,9 @@ class Tagger(Predictor):
                 "A tagger must return scores of the shape [sentences, tokens, tags], alone or as "
                 "`logits`. Check the model and `task`."
             )
-        return [each[w.places] for each, w in zip(logits.float(), windows, strict=True)]
+        places = [row * logits.shape[1] + n for row, w in enumerate(windows) for n in w.places]
+        chosen = logits.flatten(0, 1)[self.runtime.move(torch.tensor(places))].float()
+        return list(torch.split(chosen, [len(w.places) for w in windows]))
 
 
 class UserTagger(UserPredictor):
