@@ -11,10 +11,13 @@ import torch
 import transformers
 
 import trackeval
+from tests.kit import generation
 from tests.kit import transformers as tiny
 from tests.kit.backends import only
 from tests.kit.predictors import choose_precision
+from tests.kit.processes import losses_of
 from tests.kit.project import cli_json, manifest_of, paint, weights
+from tests.kit.tasks import pipeline_for
 
 BF16 = "evaluate.precision=bf16"
 # It has a tie, a norm that gets the input itself, and statistics. `view` keeps a parameter's view.
@@ -99,6 +102,46 @@ def test_the_users_model_keeps_its_stored_type_and_its_ties(project, view):
 
     project.run("evaluate.precision=fp16", "evaluate.device=cpu")
     assert Path("types").read_text() == "torch.float32"
+
+
+def test_a_parameter_that_the_model_also_keeps_in_a_list_gets_its_weights(project):
+    Path("net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.listed = [torch.nn.Parameter(torch.zeros(3))]\n"
+        "        self.scale = self.listed[0]\n"
+        "    def forward(self, images):\n"
+        "        return images.mean((2, 3)) * self.listed[0]\n"
+    )
+    project.save({"scale": torch.full((3,), 2.0).bfloat16()})
+    (row,) = (each for each in project.run(BF16).records().to_pylist() if each["id"] == "red/0.png")
+    assert row["loss"] == pytest.approx(math.log(1 + 2 * math.exp(-2)), rel=1e-6)
+
+
+def test_layers_that_transformers_keeps_in_fp32_do_not_overflow_in_fp16():
+    sizes = {"d_ff": 8, "num_decoder_layers": 2, "decoder_start_token_id": 2}
+    model = generation.save(kind="T5ForConditionalGeneration", **sizes)
+    for name, weight in model.named_parameters():
+        weight.data *= 3e4 if ".wo." in name else 100 if ".wi." in name else 1
+        weight.data.clamp_(-6e4, 6e4)
+    model.half().save_pretrained("model")
+    own, texts = type(model).from_pretrained("model", dtype=torch.float16), generation.prompts()
+    run = generation.evaluate(texts, "evaluate.precision=fp16")
+    assert generation.column(run) == [generation.own_answer(own, text) for text in texts]
+
+
+@pytest.mark.slow
+def test_a_pipeline_of_half_precision_weights_has_the_losses_of_one_process():
+    pipeline = pipeline_for("text-classification")
+    model = tiny.save("old", "BertForSequenceClassification", num_hidden_layers=2)
+    model.bfloat16().save_pretrained("old")
+    whole, stages = (
+        trackeval.run(pipeline, [BF16, "evaluate.device=cpu", f"evaluate.parallel.pipeline={n}"])
+        for n in (1, 2)
+    )
+    assert losses_of(stages) == pytest.approx(losses_of(whole), abs=0.03)
 
 
 def test_a_live_model_is_recorded_in_the_type_that_it_has():

@@ -9,9 +9,11 @@ import peft
 import pytest
 import safetensors.torch
 import torch
+import torchvision
 import transformers
 
 import trackeval
+from benchmarks import conformance
 from tests.kit import devices
 from tests.kit import transformers as tiny
 from tests.kit.backends import only
@@ -53,6 +55,29 @@ def waits_in(on_gpu, pipeline, *settings):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_task_has_the_cpus_records_and_only_a_library_waits(on_gpu, task):
     assert waits_in(on_gpu, pipeline_for(task)) <= {"transformers"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("task", "family"),
+    [
+        ("object-detection", "yolos"),
+        *(("instance-segmentation", n) for n in ("detr", "mask2former")),
+    ],
+)
+def test_transformers_boxes_and_masks_wait_only_in_its_own_code(on_gpu, task, family):
+    torch.manual_seed(0)
+    next(conformance.TASKS[task][1](family))  # Saves a tiny model, and data for it.
+    settings = [f"task={task}", "load.checkpoint=model", "data.source=val.json", "track=none"]
+    assert waits_in(on_gpu, None, *settings) <= {"transformers"}
+
+
+def test_a_torchvision_detector_waits_only_in_its_own_code(on_gpu):
+    pipeline, name = pipeline_for("object-detection"), "fasterrcnn_mobilenet_v3_large_320_fpn"
+    model = torchvision.models.get_model(name, weights_backbone=None, num_classes=2)
+    torch.save(model.state_dict(), "old")
+    settings = [f"load.architecture=torchvision:{name}", "data.preprocess.size=64", "data.limit=2"]
+    assert waits_in(on_gpu, pipeline, *settings) == {"torchvision"}
 
 
 def test_a_model_that_reads_a_value_is_seen_to_wait(on_gpu):

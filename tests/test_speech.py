@@ -15,6 +15,7 @@ import transformers
 from scipy.signal import resample_poly
 
 import trackeval
+from benchmarks.families.speech import recognizer
 from tests.kit.project import cli, cli_json, write_policy
 from tests.kit.speech import RATE, noise, save_ctc, write_clips
 
@@ -366,3 +367,14 @@ def test_whisper_hears_all_of_forty_seconds(shared):
 
     (text,) = texts_of(run(f"hf://{WHISPER}", listed(long=encoded(samples)))).values()
     assert text.lower().count("thought me so silly") == 2 and text.lower().endswith("silly.")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_nan_is_not_decoded_as_words():
+    torch.manual_seed(0)
+    next(recognizer("moonshine"))  # Saves a tiny model, and clips for it.
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("model")
+    next(model.parameters()).data.fill_(torch.nan)
+    model.save_pretrained("model")
+    with pytest.raises(trackeval.TrackevalError, match="not finite"):
+        run("model", "val.csv", "task=speech-recognition", "evaluate.generate.max_new_tokens=4")

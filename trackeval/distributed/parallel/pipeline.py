@@ -31,11 +31,12 @@ def keep_stage(network: Network, mesh: DeviceMesh, device: torch.device) -> Call
         cuts.blocks, nn.Sequential(*kept) if is_sequential else nn.ModuleList(kept)
     )
     entry = tuple(f"{name}." for name in (*cuts.entry, *cuts.entry_weights))
-    for name, _ in list(module.named_parameters(remove_duplicate=False)):
+    for name, own in list(module.named_parameters(remove_duplicate=False)):
         home = 0 if f"{name}.".startswith(entry) else count - 1
         if home != index and not name.startswith(f"{cuts.blocks}."):
             # The modules stay, for the code that looks at their sizes and types.
-            meta_init.replace(module, name, nn.Parameter(torch.empty(0, device=device), False))
+            empty = torch.empty(0, dtype=own.dtype, device=device)
+            meta_init.replace(module, name, nn.Parameter(empty, False))
     return _Pipeline(_Stage(network, index == 0, index == count - 1), mesh, device)
 
 
@@ -51,6 +52,7 @@ class _Stage(nn.Module):
         super().__init__()
         self._run, self._first = network.module.forward, first
         self._incoming: Tensor | None = None
+        self._dtype = next(network.blocks[0].parameters()).dtype  # Activations travel in fp32.
         self.batch: Any = None
         self.size = 0
         self.outputs: list[Any] = []
@@ -65,7 +67,7 @@ class _Stage(nn.Module):
             network.blocks[-1].register_forward_hook(_stop_after)
 
     def forward(self, incoming: Tensor, rows: Tensor) -> Tensor:
-        self._incoming = None if self._first else incoming
+        self._incoming = None if self._first else incoming.to(self._dtype)
         try:
             self.outputs.append(self._on_rows(rows))
         except _Stop as stop:

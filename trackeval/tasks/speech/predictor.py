@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...predict.audio import sound_of
 from ...predict.errors import TrackevalError, UnreadableSampleError
+from ...predict.finite import Finite
 from ...predict.model import Model
 from ...predict.predictor import Notes, Outputs, Predictions, Predictor, Request
 from ...predict.quiet import quiet_transformers
@@ -200,7 +201,10 @@ class DecodingRecognizer(_Recognizer):
         settings = self._settings | ({"language": piece.language} if piece.language else {})
         if self._is_whisper and not self._is_padded(piece.parts[0]):
             settings["return_timestamps"] = True
-        return module.generate(**self._on_device(piece.parts), **settings)
+        settings["logits_processor"] = [finite := Finite()]
+        tokens = module.generate(**self._on_device(piece.parts), **settings)
+        finite.require(self.runtime.precision)
+        return tokens
 
 
 def _cut_at_pauses(samples: Samples, most: int) -> Iterator[Samples]:

@@ -18,8 +18,8 @@ from .run_lengths import RunLengths, as_run_lengths, encoded
 
 _OF_QUERIES = ("class_queries_logits", "masks_queries_logits", "logits", "pred_masks")
 _Size = tuple[int, ...]
-_Instances = tuple[Tensor, list[dict[str, Any]]]
-"""The masks, which may overlap, and each one's `label_id` and `score`."""
+_Instances = tuple[Tensor, dict[str, Tensor]]
+"""The masks, which may overlap, and their `labels` and `scores`."""
 
 
 class InstanceSegmenter(Detector):
@@ -87,15 +87,14 @@ class InstanceSegmenter(Detector):
             masks = masks[:, top : top + height, left : left + width]
         return {
             "masks": masks,
-            "labels": torch.tensor([each["label_id"] for each in found]),
-            "scores": torch.tensor([each["score"] for each in found], dtype=torch.float64),
+            **found,
             "logits": torch.stack([each.abs().max() for each in logits.values()]),
         }
 
     def _as_binary_maps(self, logits: dict[str, Tensor], size: _Size) -> _Instances:
         found = self._post_process(logits, size, return_binary_maps=True)
         listed = found["segments_info"]
-        return found["segmentation"].bool() if listed else _no_masks(size), listed
+        return found["segmentation"].bool() if listed else _no_masks(size), _columns(listed)
 
     def _query_by_query(self, logits: dict[str, Tensor], size: _Size) -> _Instances:
         masks, listed = [], []
@@ -103,14 +102,13 @@ class InstanceSegmenter(Detector):
             found = self._post_process({k: x[:, n : n + 1] for k, x in logits.items()}, size)
             masks += [found["segmentation"] == each["id"] for each in found["segments_info"]]
             listed += found["segments_info"]
-        return torch.stack(masks) if masks else _no_masks(size), listed
+        return torch.stack(masks) if masks else _no_masks(size), _columns(listed)
 
     def _of_detr(self, logits: dict[str, Tensor], size: _Size) -> _Instances:
         """Read DETR's output as its authors do: each query's mask, class and score."""
         scores, labels = logits["logits"][0].softmax(-1)[:, :-1].max(-1)
-        pairs = zip(labels.tolist(), scores.tolist(), strict=True)
         masks = interpolate(logits["pred_masks"], size, mode="bilinear")[0] > 0
-        return masks, [{"label_id": label, "score": score} for label, score in pairs]
+        return masks, {"labels": labels, "scores": scores}
 
     def _post_process(self, logits: dict[str, Tensor], size: _Size, **more: Any) -> Any:
         method = self.processor.post_process_instance_segmentation
@@ -131,6 +129,13 @@ class UserInstanceSegmenter(UserDetector):
             return as_run_lengths(mask, own)
 
         return _each_encoded(given, read)
+
+
+def _columns(segments: list[dict[str, Any]]) -> dict[str, Tensor]:
+    return {
+        "labels": torch.tensor([each["label_id"] for each in segments]),
+        "scores": torch.tensor([each["score"] for each in segments], dtype=torch.float64),
+    }
 
 
 def _no_masks(size: _Size) -> Tensor:
