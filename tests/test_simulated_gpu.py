@@ -62,7 +62,8 @@ def test_a_task_has_the_cpus_records_and_only_a_library_waits(on_gpu, task):
     ("task", "family"),
     [
         ("object-detection", "yolos"),
-        *(("instance-segmentation", n) for n in ("detr", "mask2former")),
+        ("instance-segmentation", "detr"),
+        ("instance-segmentation", "mask2former"),
     ],
 )
 def test_transformers_boxes_and_masks_wait_only_in_its_own_code(on_gpu, task, family):
@@ -188,7 +189,6 @@ def test_the_host_holds_only_a_few_tensors_on_their_way_to_the_device(on_gpu, ma
     (peak, digest, sums), (peak_on_cpu, digest_on_cpu, _) = (
         on_gpu(devices.load, kind, head, settings, on_device) for on_device in (True, False)
     )
-    print("PEAK", kind, size >> 10, peak >> 10, peak_on_cpu >> 10)
     assert peak < 0.2 * size < 0.8 * size < peak_on_cpu
     assert digest == digest_on_cpu
     assert sums == {n: (p.dtype, p.double().sum().item()) for n, p in model.named_parameters()}
