@@ -34,7 +34,7 @@ _TASKS = {
 """The tasks for a model, by the end of its class's name."""
 
 
-class Target(NamedTuple):
+class Placement(NamedTuple):
     """The type and the device that a model's weights get. A `lazy` model's are not read."""
 
     dtype: torch.dtype
@@ -53,10 +53,10 @@ class _Unread:
 
 
 def build_transformer(
-    folder: Path, weights: StateDict, head: str | None, args: dict[str, Any], target: Target
+    folder: Path, weights: StateDict, head: str | None, args: dict[str, Any], placement: Placement
 ) -> nn.Module:
     """Build the model with the `AutoModel…` class named `head`, from exactly these weights."""
-    (dtype, device, lazy), adapter = target, under(weights, ADAPTER_GROUP)
+    (dtype, device, lazy), adapter = placement, under(weights, ADAPTER_GROUP)
     if adapter and lazy:
         raise UsageError(f"{folder}: a model with an adapter cannot be split. Merge it first.")
     weights = {name: t for name, t in weights.items() if not name.startswith(ADAPTER_GROUP)}

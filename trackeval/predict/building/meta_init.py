@@ -19,7 +19,7 @@ _STORED = "_trackeval_stored"
 @contextmanager
 def without_values() -> Iterator[None]:
     """Put new parameters on the meta device. Buffers, which a file may lack, are still computed."""
-    replaced = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+    replaced = WeakIdKeyDictionary()
 
     def emptied(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
         real = type(parameter) is nn.Parameter and not parameter.is_meta

@@ -84,11 +84,11 @@ def build_model(
     elif not str(recipe.architecture).startswith("transformers:"):
         built = _build_and_fill(saved, weights, recipe, lazy, half, device)
     else:
-        target = huggingface.Target(half or torch.float32, device, lazy)
+        placement = huggingface.Placement(half or torch.float32, device, lazy)
         built = BuiltModel(
-            encoders.build(path, weights, recipe.args, target)
+            encoders.build(path, weights, recipe.args, placement)
             if auto_class == "AutoModel"
-            else huggingface.build_transformer(path, weights, auto_class, recipe.args, target)
+            else huggingface.build_transformer(path, weights, auto_class, recipe.args, placement)
         )
         # transformers keeps in fp32 the layers that overflow, as T5's do. Autocast would undo that.
         built.autocasts = not half or all(p.dtype == half for p in built.module.parameters())
