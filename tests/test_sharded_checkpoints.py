@@ -336,6 +336,16 @@ def questions():
     return "dpr.json"
 
 
+def test_a_biencoder_that_is_stored_in_fp16_runs_in_it_with_its_projection():
+    weights = {name: each.half() for name, each in megatron.biencoder().items()}
+    megatron.save_megatron("out", weights, retriever_score_scaling=True)
+    half, full = (
+        trackeval.run(None, ["task=retrieval", *BRIEF, each], checkpoint="out", data=questions())
+        for each in ("evaluate.precision=fp16", "evaluate.precision=fp32")
+    )
+    assert half.metrics["loss"] == pytest.approx(full.metrics["loss"], abs=0.02)
+
+
 @pytest.mark.parametrize("towers", [("query_model", "context_model"), ("shared_model",)])
 def test_the_biencoder_reads_texts_as_megatrons_task_does(towers):
     options = {"retriever_seq_length": 9, "retriever_score_scaling": True}

@@ -20,6 +20,7 @@ class Probe:
 def loaded(checkpoint, **settings):
     """Return a run of the checkpoint, and the model that it loaded. `settings` are `load` keys."""
     pipeline = {"task": f"{__name__}:Probe", "load": settings, "track": "none"}
+    pipeline["evaluate"] = {"device": "cpu"}  # Tests call the model with tensors of their own.
     run = trackeval.run(pipeline, checkpoint=checkpoint, data=f"{__name__}:ONE_SAMPLE")
     return run, Probe.model
 

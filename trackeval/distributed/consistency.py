@@ -17,6 +17,7 @@ _NOUNS = {"the weights": "weights", "the data": "data"}
 
 
 def assert_same_identity(group: ProcessGroup, identity: Mapping[str, Any], *, live: bool) -> None:
+    """Check that all processes have the same model, data and settings, and name what differs."""
     if not group.differing_ranks(lambda: identity):
         return
     for name, digest in identity.items():

@@ -22,7 +22,7 @@ class GlooGroup(ProcessGroup):
     def __init__(
         self, gloo: Any, layout: Layout, timeout: float, on_error: Callable[[], object] | None
     ) -> None:
-        """`on_error` is called when the job is known to be ending, before the error is raised."""
+        """Wrap a gloo group. `on_error` is called just before an error that ends the job."""
         self.layout, self.rank = layout, distributed.get_rank()
         self._gloo, self._timeout, self._on_error = gloo, timeout, on_error
         self._shared_error: TrackevalError | None = None

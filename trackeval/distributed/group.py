@@ -78,11 +78,11 @@ class ProcessGroup:
     def gather(
         self, produce: Callable[[], Value], consume: Callable[[list[Value]], Result]
     ) -> Result:
-        """All produce; rank 0 consumes one value from each process; all get its result."""
+        """Collect a value from each process, have rank 0 consume them, and give all its result."""
         return consume([produce()])
 
     def with_heartbeat(self, work: Callable[[], Value]) -> Value:
-        """As `on_all`, for work that may outlast the timeout. `work` must not call the group."""
+        """Do work in every process that may outlast the timeout. It must not call the group."""
         return work()
 
     def on_all(self, work: Callable[[], Value]) -> Value:
@@ -105,6 +105,7 @@ class ProcessGroup:
         )
 
     def assert_same(self, what: str, find: Callable[[], object], remedy: str) -> None:
+        """Fail in every process, with the remedy, if any finds another value than rank 0."""
         others = self.differing_ranks(find)
 
         def refuse() -> None:

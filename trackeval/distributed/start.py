@@ -9,6 +9,7 @@ from trackeval.errors import UsageError, listing
 
 
 def choose_layout(settings: Evaluate, started: int | None) -> Layout:
+    """Choose the number of processes and their split. `started` is how many torchrun has."""
     parallel = settings.parallel
     asked, per_replica = parallel.processes, parallel.tensor * parallel.pipeline
     if started and asked not in ("auto", started):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def worker_rank() -> int | None:
-    """This process's rank if torchrun started it, and not merely the trainer that called it."""
+    """Return this process's rank if torchrun started it, and not a trainer that called it."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or "RANK" not in os.environ:
         return None
     parent = Path(f"/proc/{os.getppid()}")
@@ -19,6 +19,7 @@ def worker_rank() -> int | None:
 
 
 def restarts_by_itself() -> bool:
+    """Whether this is a worker of a torchrun that allows restarts."""
     return worker_rank() is not None and os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
 
 

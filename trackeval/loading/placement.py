@@ -76,7 +76,7 @@ def fitting_on(device: torch.device) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, TrackevalError) as error:
-        if not is_out_of_memory(error.__cause__ or error):
+        if device.type == "cpu" or not is_out_of_memory(error.__cause__ or error):
             raise
         raise TrackevalError(
             f"The weights do not fit the memory of {device}. Split the model with "

@@ -15,7 +15,7 @@ def can_pin(value: Any) -> bool:
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy on a stream of its own, while the device still works on the batch before."""
+    """Copy a tensor to the device on a stream of its own, during the batch before."""
     computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
     with torch.cuda.stream(copying):
         moved = tensor.contiguous().pin_memory().to(device, non_blocking=True)
@@ -25,6 +25,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def download(tensor: Tensor) -> Callable[[], Tensor]:
+    """Start copying a tensor to the host. The function that is returned waits for it."""
     host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
     host.copy_(tensor, non_blocking=True)
     arrived = torch.cuda.current_stream(tensor.device).record_event()

@@ -59,7 +59,7 @@ class Encoder(Predictor):
     """Predicts an `embedding`, in fp32. A plain text is a query, and a `Passage` a passage."""
 
     def __init__(self, model: Model, recipe: Recipe, most: int | None = None) -> None:
-        """`most` limits how many texts go through the model at once."""
+        """Prepare to embed texts, at `most` so many in one pass of the model."""
         super().__init__(model, recipe)
         self._towers, self._most = towers_of(model), most
         self._encoding = encoding = Encoding.model_validate(recipe.preprocess)
@@ -141,7 +141,7 @@ class LiveEncoder(Predictor):
     """Predicts as `Encoder` does, with `encode`, or with `encode_query` and `encode_document`."""
 
     def __init__(self, model: Model, recipe: Recipe, *, symmetric: bool = False) -> None:
-        """A `symmetric` use, such as similarity, treats queries and passages alike."""
+        """Find the model's methods. A `symmetric` use treats queries and passages alike."""
         super().__init__(model, recipe)
         module: Any = model.module
         self._methods: Mapping[type, Any] = {

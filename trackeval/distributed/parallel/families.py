@@ -132,10 +132,8 @@ class Network:
     def widths(self) -> set[int]:
         """The sizes that tensor parallelism divides."""
         found = {b.get_submodule(name).in_features for b in self.blocks for name in self.cuts.rows}
-        return found | ({self._at(self.cuts.words).embedding_dim} if self.cuts.words else set())
-
-    def _at(self, name: str) -> Any:
-        return self.module.get_submodule(name)
+        words = self.cuts.words
+        return found | ({_find(self.module, words).embedding_dim} if words else set())
 
 
 def networks_of(module: nn.Module) -> list[Network | PlannedNetwork]:

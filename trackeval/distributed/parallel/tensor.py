@@ -19,6 +19,7 @@ from trackeval.predict.weights.lazy_tensor import read, whole
 
 
 def keep_slices(network: Network, mesh: DeviceMesh, device: torch.device) -> None:
+    """Read this process's slice of each layer that is cut, onto the device."""
     cuts = network.cuts
     for block in network.blocks:
         for name in cuts.columns:

@@ -10,7 +10,9 @@ from .huggingface import Placement, build_transformer
 from .names import TOWER_FOLDERS
 
 
-def build(folder: Path, weights: StateDict, args: dict[str, Any], placement: Placement) -> DualEncoder:
+def build(
+    folder: Path, weights: StateDict, args: dict[str, Any], placement: Placement
+) -> DualEncoder:
     if names := tower_names(folder):
         return DualEncoder(*(_tower(folder / n, under(weights, n), args, placement) for n in names))
     return DualEncoder(tower := _tower(folder, weights, args, placement), tower)

@@ -17,5 +17,7 @@ class Regressor(HeadPredictor):
 
 
 class UserRegressor(UserPredictor):
+    """Reads the `prediction` that the user's function gives each input."""
+
     def postprocess(self, columns: Mapping[str, Any]) -> Predictions:
         return {"prediction": number_each(columns["answers"], "prediction")}

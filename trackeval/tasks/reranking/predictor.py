@@ -49,6 +49,8 @@ class Reranker(HeadPredictor):
 
 
 class UserReranker(UserPredictor):
+    """Reads the `score` that the user's function gives a query and a passage."""
+
     def input_of(self, request: Request) -> Pair:
         return _pair_of(request)
 

@@ -14,6 +14,7 @@ from ...predict.user import UserPredictor, entry, numbers
 
 
 def text_encoder(model: Model, recipe: Recipe) -> Predictor:
+    """Choose the predictor: the model's own `encode` if it has one, or else our pooling."""
     return LiveEncoder(model, recipe) if encodes_itself(model) else Encoder(model, recipe)
 
 

@@ -40,6 +40,8 @@ class PairScorer(Predictor):
 
 
 class UserPairScorer(UserPredictor):
+    """Reads the `similarity` that the user's function gives two texts."""
+
     def input_of(self, request: Request) -> Text:
         return _pair_of(request)
 

@@ -25,7 +25,7 @@ class Sampler:
         start: int,
         runtime: Runtime,
     ) -> None:
-        """`start` is where the answers begin in the rows of tokens."""
+        """Prepare to sample the prompts' answers, which begin at `start` in their rows."""
         import transformers
 
         seed = settings.get("seed", 0)
@@ -92,7 +92,7 @@ class Guide:
     def __init__(
         self, text: str, has_ended: bool, decode: Callable[[list[int]], str], ends: Sequence[int]
     ) -> None:
-        """Unless the text `has_ended` by an end token, anything may follow it."""
+        """Start at the text's beginning. Unless it `has_ended`, anything may follow it."""
         self._wanted, self._has_ended = _bare(text), has_ended
         self._decode, self._ends = decode, ends
         self._steps: list[GuidedToken] = []
@@ -140,7 +140,7 @@ class Guide:
 
 
 def lead(guides: Sequence[Guide], tokens: Tensor, scores: Tensor) -> Tensor:
-    """The logits processor for a batch with one guide for each row."""
+    """Force each row's next token to be its guide's choice, as a logits processor."""
     chosen = [[each.choose(row)] for each, row in zip(guides, scores, strict=True)]
     return _only(scores, torch.tensor(chosen))
 

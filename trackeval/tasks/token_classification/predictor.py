@@ -45,8 +45,7 @@ class Tagger(Predictor):
         self._space = " " * recipe.preprocess.get("prefix_space", adds_none)
 
     def input_of(self, request: Request) -> _Words:
-        """Split a request's text into words, at its spaces."""
-        return str(request["text"]).split()
+        return _words_of(request)
 
     def lengths(self, texts: Sequence[_Words]) -> list[int]:
         return list(map(len, self._encode(texts)["input_ids"]))
@@ -137,7 +136,7 @@ class UserTagger(UserPredictor):
     """Checks the `tags` that the user's function gives the words. `confidences` default to 1."""
 
     def input_of(self, request: Request) -> _Words:
-        return str(request["text"]).split()
+        return _words_of(request)
 
     def forward(self, batch: list[list[Any]]) -> Outputs:
         sentences = [list(words) for piece in batch for words in piece]
@@ -156,3 +155,8 @@ class UserTagger(UserPredictor):
             given = answer.get("confidences", [1] * len(words))
             confidences.append(numbers(given, "confidences", len(words)).float())
         return {"words": columns["words"], "tags": tags, "confidences": confidences}
+
+
+def _words_of(request: Request) -> _Words:
+    """Split a request's text into words, at its spaces."""
+    return str(request["text"]).split()

@@ -39,7 +39,8 @@ def as_dual_encoder(model: Biencoder, folder: Path) -> tuple[DualEncoder, Resolv
         Tower(
             folder,
             part.language_model,
-            nn.Sequential(*([part.projection_enc] if model.config.projection_dim else [])),
+            # What follows the pooling runs in fp32.
+            nn.Sequential(*([part.projection_enc] if model.config.projection_dim else [])).float(),
             tokenizer=partial(WordPiece, folder, part.language_model, questions=questions),
         )
         for part, questions in ((parts[0], True), (parts[-1], False))
