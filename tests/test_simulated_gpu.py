@@ -70,7 +70,12 @@ def test_transformers_boxes_and_masks_wait_only_in_its_own_code(on_gpu, task, fa
     torch.manual_seed(0)
     next(conformance.TASKS[task][1](family))  # Saves a tiny model, and data for it.
     settings = [f"task={task}", "load.checkpoint=model", "data.source=val.json", "track=none"]
-    assert waits_in(on_gpu, None, *settings) <= {"transformers"}
+    path, waits = on_gpu(devices.run, None, settings)
+    assert waits <= {"transformers"}
+    # Rounding can flip a pixel of a mask, so only the scores are compared.
+    runs = trackeval.open_run(path), trackeval.run(None, [*settings, CPU])
+    found, expected = (sorted(run.records()["scores"][0].as_py()) for run in runs)
+    assert expected and found == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_torchvision_detector_waits_only_in_its_own_code(on_gpu):
