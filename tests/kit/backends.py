@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import uuid
 from pathlib import Path
@@ -66,7 +67,13 @@ class Mlflow:
 
     def report(self, index):
         """The page that the version's link leads to."""
-        run, path = self.page(index)[1]["report"].partition("/runs/")[2].split("/artifacts/")
+        link = self.page(index)[1]["report"]
+        form = (
+            r"runs:/(\w+)/(.*)"
+            if self.uri.startswith("sqlite")
+            else r".*/runs/(\w+)/artifacts/(.*)"
+        )
+        run, path = re.fullmatch(form, link).groups()
         return Path(self.client.download_artifacts(run, path)).read_text()
 
     def lose_evidence(self, index):
