@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 from trackeval.utils.startup import collect_rarely, keep_freed_memory
 
@@ -64,9 +65,14 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(autouse=True, scope="module")
 def _libraries_frozen():
-    """Or each full collection would search their millions of objects, for most of a second."""
+    """Or each full collection would search their millions of objects, for most of a second.
+
+    Counting them, as is done before each fork, would take a good part of that.
+    """
     gc.collect()
     gc.freeze()
+    with mock.patch.object(gc, "get_freeze_count", return_value=1):
+        yield
 
 
 @pytest.fixture(autouse=True)

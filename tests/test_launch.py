@@ -23,6 +23,12 @@ from trackeval import TrackevalError
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _libraries_frozen():
+    """Here the collector is left as a user's program has it."""
+    gc.unfreeze()
+
+
 def start(job, processes=2):
     return launch(job, Layout(processes), "cpu", 120, Progress(), fresh=True)
 
