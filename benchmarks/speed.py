@@ -7,11 +7,13 @@ afresh each time, except for the next checkpoint. It ends with the table for doc
 """
 
 import argparse
+import compileall
 import gzip
 import itertools
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -219,6 +221,23 @@ def sweep(options: argparse.Namespace) -> None:
     print(f"  {same} of 12 runs have the script's every prediction; {synced} are synced to MLflow")
 
 
+def release(options: argparse.Namespace) -> None:
+    """ResNet-18 beside another revision of trackeval. It is not among the default cases."""
+    (folder := options.scratch / "release").mkdir()
+    archive = subprocess.check_output(["git", "archive", options.release, "trackeval"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    compileall.compile_dir(folder, quiet=1)
+    images = photos(options, options.photos)
+    run = ours("run", "--checkpoint", "hf://timm/resnet18.a1_in1k", "--data", images)
+    contenders = {COLD: [run], options.release: [["env", f"PYTHONPATH={folder}", *run]]}
+    timings = race(contenders, options.rounds, options.scratch)
+    add_rows(options, f"ResNet-18, {options.photos:,} photos", timings)
+    for name, timing in timings.items():
+        loops = [json.loads(output)["seconds"] for output in timing.last_outputs]
+        every = ", ".join(f"{seconds:.1f}" for seconds in loops)
+        print(f"  {name}: the loop took {median(loops):.1f} s ({every})")
+
+
 def gpu_sweep(options: argparse.Namespace) -> None:
     """Eight ResNet-50 checkpoints. It is not among the default cases."""
     import timm
@@ -242,7 +261,7 @@ def gpu_sweep(options: argparse.Namespace) -> None:
 CASES = {
     "resnet18": partial(resnet, 18),
     "resnet50": partial(resnet, 50),
-    **{case.__name__: case for case in (vit, scifact, sst2, sweep, gpu_sweep)},
+    **{case.__name__: case for case in (vit, scifact, sst2, sweep, gpu_sweep, release)},
 }
 
 
@@ -260,9 +279,10 @@ def machine(device: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES)[:-1], help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=list(CASES)[:-2], help=", ".join(CASES))
     parser.add_argument("--data", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--validate", type=lambda path: Path(path).resolve(), help="timm's script")
+    parser.add_argument("--release", default="HEAD", help="the git revision for `release`")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--photos", type=int, default=1000, help="a multiple of 200")
     parser.add_argument("--device", default="cpu")
