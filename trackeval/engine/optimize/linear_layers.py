@@ -69,7 +69,8 @@ def _matrix(layer: Any) -> Tensor:
 def _forward(layer: Any, input: Tensor) -> Any:
     """Compute the layer. An export, a gradient or an unusual input is left to torch."""
     is_usual = type(input) is Tensor and input.dtype == torch.float32 and not input.is_nested
-    is_followed = torch.is_grad_enabled() or torch.jit.is_tracing()
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    is_followed = is_traced or torch.is_grad_enabled()
     if is_followed or torch.is_autocast_enabled("cpu") or not is_usual or input.is_sparse:
         return type(layer).forward(layer, input)
     return onednn_linear(input, _matrix(layer), layer.bias)
