@@ -217,24 +217,26 @@ def test_an_imported_baseline_is_not_offered_to_be_scored_again(project):
     assert check["verdict"] == "inconclusive" and "no weights to time" in check["reason"]
 
 
-def test_printed_bounds_stay_in_the_metrics_range_and_the_whole_ones_decide():
-    paired_runs(1, 1, 10)  # Both accuracies are 0.9, so the new one can be at most 0.1 higher.
+def test_bounds_stay_within_what_a_metric_can_do_and_decide_as_before():
+    for name, said in (("good", "a,b"), ("bad", "b")):
+        rows = [(1, "a,b", said), (2, "a", "a")]
+        imported(name, rows, "id,labels,prediction", "task=multi-label")
+    low, high = trackeval.compare("good", "bad").metrics["f1_micro"]["interval"]
+    assert low == -1 < 0 < high <= 1
 
-    def printed(rule, code):
-        arguments = ("gate", "new", "--baseline", "old", "--policy", write_policy(rule))
-        (check,) = cli_json(*arguments, code=code)["checks"]
-        return check["interval"][1], cli(*arguments, code=code).stdout
+    for name, said in (("old", (1, 2, 3, 4)), ("new", (2, 1, 4, 3))):
+        rows = [(n, n, value) for n, value in enumerate(said)]
+        imported(name, rows, "id,label,prediction", "task=regression")
+    # A correlation falls by at most 2, but nothing about these four samples is proven.
+    (check,) = gate({"metric": "pearson", "max_regression": 2.01}).checks
+    assert (check["interval"][0], check["verdict"]) == (-2, "inconclusive")
 
-    upper, text = printed({"metric": "accuracy", "max_regression": 0.5}, 0)
-    assert upper > 0.2 and "to +0.1000)" in text and f"+{upper:.4f}" not in text
-    # Cut, this bound would seem to prove a failure.
-    upper, text = printed({"metric": "accuracy", "min_improvement": 0.15}, 4)
-    assert f"to +{upper:.4f})" in text
 
-    for name in ("a", "b"):
-        rows = [(1, "w x y z", f"w x y {name}"), (2, "s t u v", "s t u v")]
-        imported(name, rows, "id,reference,prediction", "task=speech-recognition")
-    assert "-0.1250 to +" in cli("compare", "a", "b").stdout  # One error in eight words.
+def test_a_perfect_baseline_on_few_samples_may_still_be_the_worse_model():
+    paired_runs(0, 0, 20)
+    # Tango's bound without discordant pairs is z² / (n + z²).
+    bound = 1.96**2 / (20 + 1.96**2)
+    assert f"-{bound:.4f} to +{bound:.4f}" in cli("compare", "old", "new").stdout
 
 
 def test_the_interval_of_an_imported_score_keeps_to_its_side_of_0_and_1():

@@ -17,8 +17,7 @@ from trackeval.utils.numbers import cell
 _PUBLIC_FIELDS = {
     *("rule", "level", "metric", "set", "slice", "per_class", "min", "max", "max_regression"),
     *("max_relative_regression", "min_improvement", "margin", "verdict", "blocking"),
-    *("candidate", "baseline", "difference", "interval", "cut_interval", "higher_is_better"),
-    "samples_needed",
+    *("candidate", "baseline", "difference", "interval", "higher_is_better", "samples_needed"),
 }
 
 

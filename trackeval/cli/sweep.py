@@ -80,7 +80,7 @@ def _render(console: Console, result: dict[str, Any]) -> None:
             "" if place["step"] is None else place["step"],
             number(place["value"]),
             "" if place["rank"] == 1 else number(place["difference"], signed=True),
-            "" if place["rank"] == 1 else _bounds(place),
+            "" if place["rank"] == 1 else span(place["interval"], signed=True),
             *(number(place.get("sets", {}).get(name)) for name in others),
         )
         for place in result["leaderboard"]
@@ -107,7 +107,3 @@ def _standing(place: dict[str, Any]) -> str:
     if place["rank"] == 1:
         return "best"
     return "tied with the best" if place["tied_with_best"] else ""
-
-
-def _bounds(place: dict[str, Any]) -> str:
-    return span(place.get("cut_interval", place["interval"]), signed=True)

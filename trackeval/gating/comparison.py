@@ -38,6 +38,11 @@ class Levels(NamedTuple):
         """Make failing harder for a check on many slices, since one could fail by chance."""
         return Levels(self.passing, 1 - (1 - self.failing) / values)
 
+    def bounds_of(self, found: Difference, higher: bool) -> tuple[float, float]:
+        """Return the lower and the upper bound. The one on the worse side decides a pass."""
+        low, high = self if higher else reversed(self)
+        return found.bounds(low)[0], found.bounds(high)[1]
+
 
 TWO_SIDED_95 = Levels.of(0.975)
 
@@ -119,23 +124,24 @@ def difference_by_name(name: str, paired: Pair) -> Difference | None:
     bounds = bootstrap_bounds(
         draws, after - before, effect * float(unseen), max(old.bias, new.bias), effect
     )
-    scale = stored_mean(name, paired.candidate.manifest.own_metrics[name]).bounds
-    return Difference(before, after, records.rows, "bootstrap", bounds, effect, scale=scale)
+    width = stored_mean(name, paired.candidate.manifest.own_metrics[name]).width
+    return Difference(before, after, records.rows, "bootstrap", bounds, effect, width=width)
 
 
-def as_change(found: Difference, levels: Levels, higher: bool, limit: float = math.nan) -> Change:
-    """Put a difference into the form that is printed. A check gives the `limit` on it."""
-    low, high = levels if higher else reversed(levels)
-    bounds = (found.bounds(low)[0], found.bounds(high)[1])
-    change = Change(
+def as_change(found: Difference, levels: Levels, higher: bool) -> Change:
+    """Make a difference ready to show, with bounds that stay within what the metric can do."""
+    return Change(
         baseline=finite(found.baseline),
         candidate=finite(found.candidate),
         difference=finite(found.value),
-        interval=list(bounds) if math.isfinite(bounds[1] - bounds[0]) else None,
+        interval=shown_interval(*levels.bounds_of(found, higher), found.width),
         higher_is_better=higher,
     )
-    change.cut_to(found.scale, limit)
-    return change
+
+
+def shown_interval(low: float, high: float, width: float) -> list[float] | None:
+    """Cut a change's bounds to the metric's `width`, or return None if there are none."""
+    return [float(max(low, -width)), float(min(high, width))] if math.isfinite(high - low) else None
 
 
 def _moved_slices(paired: Pair) -> list[SliceChange]:

@@ -66,7 +66,6 @@ def _ranking(runs: Sequence[StoredRun], stopped: int) -> tuple[str | None, list[
         places.append(
             {"id": run.id, "rank": rank, "value": values[run.id]}
             | {"difference": change.difference, "interval": change.interval}
-            | change.model_dump(include={"cut_interval"}, exclude_unset=True)
             | {"tied_with_best": rank == 1 or (high >= 0 if higher else low <= 0)}
         )
     return name, places + [{"id": run.id} | _APART for run in runs if run.id not in scores]

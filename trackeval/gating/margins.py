@@ -1,7 +1,6 @@
 """A paired difference against a check's margin: the non-inferiority test."""
 
 import math
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -10,7 +9,7 @@ from trackeval.config.policy import Check
 from trackeval.gating.comparison import Levels, as_change
 from trackeval.gating.outcomes import Finding
 from trackeval.stats.metric import SHARE, Columns, Metric
-from trackeval.stats.paired import Difference, mean_difference, unbounded
+from trackeval.stats.paired import Difference, mean_difference
 from trackeval.stats.sampling import Sampling
 
 ROUNDING = 1e-12  # So that 0.895 - 0.9 counts as a drop of exactly 0.005.
@@ -23,10 +22,9 @@ def against_margin(
 ) -> Finding:
     """Test a difference against the check's margin. The interval has the bounds that decide."""
     margin = check.margin(found.baseline)
-    if check.method == "point":
-        found = replace(found, bounds=unbounded, method="point")
-    change = as_change(found, levels, higher, -margin if higher else margin)
-    finding = Finding(**change.to_dict(), samples=found.samples, method=found.method)
+    finding = Finding(
+        **as_change(found, levels, higher).to_dict(), samples=found.samples, method=found.method
+    )
     sign, gain = finding.sign, finding.sign * found.value
     if not math.isfinite(gain):
         finding.verdict, finding.reason = "fail", "the metric is undefined on these samples"
@@ -36,6 +34,7 @@ def against_margin(
         finding.margin = margin
     if check.method == "point":
         finding.verdict = "pass" if gain >= -margin - ROUNDING else "fail"
+        finding.interval, finding.method = None, "point"
         return finding
     if sampling.count:
         finding.groups = sampling.count
@@ -44,7 +43,7 @@ def against_margin(
         finding.verdict = "inconclusive"
         finding.reason = "too few samples of each class to bound this metric"
         return finding
-    lower, upper = sorted(sign * bound for bound in finding.interval)
+    lower, upper = sorted(sign * bound for bound in levels.bounds_of(found, higher))
     if lower > -margin:
         finding.verdict = "pass"
     elif upper < -margin:

@@ -1,6 +1,5 @@
 """What `compare`, `gate` and `promote` find, as they print it with `--json`."""
 
-import math
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -34,24 +33,7 @@ class Change(JsonModel):
     candidate: float | None = None
     difference: float | None = None
     interval: list[float] | None = None
-    cut_interval: list[float] | None = None
-    """What is printed, if the baseline plus a bound would lie outside the metric's range."""
     higher_is_better: bool = True
-
-    def cut_to(self, scale: tuple[float, float], limit: float = math.nan) -> None:
-        """Keep the printed bounds within `scale`, but on their own sides of a check's `limit`."""
-        if self.interval is None or self.baseline is None:
-            return
-        least, most = (end - self.baseline for end in scale)
-        cut = [min(max(bound, least), most) for bound in self.interval]
-        pairs = zip(self.interval, cut, strict=True)
-        cut = [old if (old - limit) * (new - limit) <= 0 else new for old, new in pairs]
-        if cut != self.interval:
-            self.cut_interval = cut
-
-    @property
-    def printed_interval(self) -> list[float] | None:
-        return self.cut_interval or self.interval
 
     @property
     def sign(self) -> int:

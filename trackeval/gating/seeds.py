@@ -4,12 +4,12 @@ A difference between two runs may be their seeds' luck. The interval here allows
 spread among each recipe's runs, and for the choice of samples, by a bootstrap of them.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from trackeval.errors import UsageError
+from trackeval.gating.comparison import shown_interval
 from trackeval.gating.doubts import find_doubts
 from trackeval.gating.loaded_run import LoadedRun, LoadedSuite
 from trackeval.gating.outcomes import RecipeChange, RecipeComparison
@@ -79,18 +79,16 @@ def _recipe_change(
     uncertain = seeds**2 @ [1 / (len(side) - 1) for side in (before, after)]
     half = float(stdtrit(variance**2 / uncertain if uncertain else 1e9, 0.975)) * variance**0.5
     gain = metric.sign * difference
-    change = RecipeChange(
+    return RecipeChange(
         verdict="better" if gain > half else "worse" if -gain > half else "inconclusive",
         baseline=finite(before.mean()),
         candidate=finite(after.mean()),
         difference=finite(difference),
-        interval=[difference - half, difference + half] if math.isfinite(half) else None,
+        interval=shown_interval(difference - half, difference + half, metric.width),
         higher_is_better=metric.higher_is_better,
         baseline_spread=finite(before.std(ddof=1)),
         candidate_spread=finite(after.std(ddof=1)),
     )
-    change.cut_to(metric.bounds)
-    return change
 
 
 def _sampling_variance(

@@ -108,9 +108,7 @@ class ReportPart:
             rows, undirected = [], self.run.scoring.undirected()
             for name, change in self.comparison.metrics.items():
                 word = wording.judged(change, is_undirected=name in undirected)
-                rows.append(
-                    [name, *_moved(change), word, span(change.printed_interval, signed=True)]
-                )
+                rows.append([name, *_moved(change), word, span(change.interval, signed=True)])
             columns = ["metric", "candidate", *_MOVED, "bounds" if self.verdict else "95% interval"]
             return Table(name="metrics", columns=columns, rows=rows)
         summary = self.run.summary

@@ -13,7 +13,7 @@ def interval_plot(change: Change) -> dict[str, Any] | None:
     """Place zero, the difference, its bounds and the margin on a line, in percent of its width."""
     if change.difference is None:
         return None
-    low, high = change.printed_interval or (change.difference,) * 2
+    low, high = change.interval or (change.difference,) * 2
     points = {"zero": 0, "value": change.difference, "low": low, "high": high}
     if isinstance(change, CheckResult):
         points["margin"] = -change.sign * change.tolerated + 0.0

@@ -70,7 +70,7 @@ def check_row(check: CheckResult) -> list[str]:
         measured(check),
         number(check.baseline) if relative else "",
         number(check.difference, signed=True) if relative else "",
-        span(check.printed_interval, signed=True),
+        span(check.interval, signed=True),
     ]
 
 
@@ -81,7 +81,7 @@ def explanation(check: CheckResult) -> str:
     if check.difference is None:
         examples = f" Such as {listing(check.examples)}." if check.examples else ""
         return f"{subject(check)} is {measured(check)}, but must be {check.rule}.{examples}"
-    bounds = f" (bounds {span(check.printed_interval, signed=True)})" if check.interval else ""
+    bounds = f" (bounds {span(check.interval, signed=True)})" if check.interval else ""
     text = f"{subject(check)} changed by {number(check.difference, signed=True)}{bounds}"
     if check.verdict == "fail":
         text += f", which misses the rule: {rule(check)}."
@@ -159,7 +159,7 @@ def difference(entry: ChangedSetting) -> str:
 
 def change_cells(change: Change) -> list[str]:
     """Format a difference and its interval."""
-    return [number(change.difference, signed=True), span(change.printed_interval, signed=True)]
+    return [number(change.difference, signed=True), span(change.interval, signed=True)]
 
 
 def direction(change: Change, *, is_undirected: bool = False) -> str:

@@ -7,7 +7,7 @@ seen, as bad as a sample can plausibly be. `benchmarks/gate_error_rates.py` simu
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from statistics import NormalDist
 
@@ -39,8 +39,8 @@ class Difference:
     """The design effect: how many of the samples count as one, because they are in groups."""
     error: float = math.nan
     """The standard error of the change."""
-    scale: Bounds = (-math.inf, math.inf)
-    """The least and the most that the metric itself can be."""
+    width: float = math.inf
+    """The most that the metric can change. On few samples, the bounds may reach further."""
 
     @property
     def value(self) -> float:
@@ -62,8 +62,8 @@ def paired_difference(
     if isinstance(metric, Exponential):
         inner = paired_difference(metric.exponent, baseline, candidate, sampling)
         through = partial(_of_exponent, before, inner.bounds)
-        error, method, effect = before * inner.error, inner.method, inner.effect
-        return Difference(before, after, samples, method, through, effect, error, metric.bounds)
+        error = before * inner.error
+        return replace(inner, baseline=before, candidate=after, bounds=through, error=error)
     if metric.per_sample:
         return mean_difference(metric, metric.values(baseline), metric.values(candidate), sampling)
     unseen = max(metric.resolution(side) for side in (baseline, candidate))
@@ -79,7 +79,7 @@ def paired_difference(
         unseen = float(np.nanstd(draws[-1]))
     bounds = bootstrap_bounds(draws[-1], after - before, unseen, bias, effect)
     error = float(np.nanstd(draws[-1])) * math.sqrt(effect)
-    return Difference(before, after, samples, "bootstrap", bounds, effect, error, metric.bounds)
+    return Difference(before, after, samples, "bootstrap", bounds, effect, error, metric.width)
 
 
 def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling) -> Difference:
@@ -95,7 +95,7 @@ def mean_difference(metric: Metric, old: Floats, new: Floats, sampling: Sampling
         method, bounds = "gaffke", _mean(new - old, _reach(metric, old, new, effect), effect)
     error = float((new - old).std()) * math.sqrt(effect / samples)
     before, after = float(old.mean()), float(new.mean())
-    return Difference(before, after, samples, method, bounds, effect, error, metric.bounds)
+    return Difference(before, after, samples, method, bounds, effect, error, metric.width)
 
 
 @lru_cache(4096)  # Among a thousand classes, many have the same counts.
