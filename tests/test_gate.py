@@ -248,6 +248,14 @@ def test_the_interval_of_an_imported_score_keeps_to_its_side_of_0_and_1():
     assert found["reward"][0] == pytest.approx(1 - student * 2 / 3**0.5, abs=1e-3)
 
 
+def test_a_comparison_that_a_skipped_sample_prevents_says_so(project):
+    project.run(out="old")
+    Path("val/red/0.png").write_text("damaged")
+    project.run("data.on_error=skip", out="new")
+    with pytest.raises(TrackevalError, match=r"new\S* skipped 1 unreadable sample"):
+        gate({"metric": "accuracy", "max_regression": 0.5})
+
+
 def test_limited_skipping_and_unfinished_runs_do_not_pass(project):
     limited = project.run("data.limit=6")
     Path("val/red/broken.png").touch()

@@ -162,6 +162,22 @@ def test_a_file_of_lines_must_have_one_for_each_reference():
     assert "has 2 lines" in " ".join(refused.stderr.split())
 
 
+def test_a_short_answer_breaks_if_it_loses_right_words_though_it_never_matched():
+    cases = [  # The reference, the old answer and the new one.
+        ("It is Oslo.", "Sure! It is Oslo.", "zzz"),
+        ("Rome", "Rome", "rome"),
+        ("42", "41", "7"),
+        ("Lima", "no idea", "It is Lima"),
+    ]
+    old, new = (scored([(case[0], case[side]) for case in cases]) for side in (1, 2))
+    compared = trackeval.compare(old, new)
+    assert (compared.broken, compared.fixed) == (2, 1)
+    (check,) = trackeval.gate(
+        new, {"checks": [{"metric": "broken", "max": 0}]}, baseline=old
+    ).checks
+    assert (check["verdict"], check["examples"]) == ("fail", ["0", "1"])
+
+
 def test_a_fall_fails_the_gate_and_the_report_shows_the_texts():
     wanted = sentences(200, 0)
     for name, broken in (("old", 0), ("new", 60)):

@@ -240,7 +240,8 @@ def pair(baseline: LoadedRun, candidate: LoadedRun) -> Pair:
     if not old["id"].equals(new["id"]):
         position = pc.index_in(new["id"], value_set=old["id"].combine_chunks())
         if position.null_count or len(old) != len(new):
-            raise refuse(_other_samples(old["id"], new["id"]) + _accents(old["id"], new["id"]))
+            cause = _accents(old["id"], new["id"]) or _skips(baseline, candidate)
+            raise refuse(_other_samples(old["id"], new["id"]) + cause)
         old = old.take(position)
     old = with_label_names(old, new, before, after)
     aligned = Records(old)
@@ -276,6 +277,15 @@ def _other_samples(old: pa.ChunkedArray, new: pa.ChunkedArray) -> str:
             first = listing(only[:3].to_pylist())
             parts.append(f"{len(only):,} sample id(s) are only in the {side}, such as {first}")
     return "; ".join(parts)
+
+
+def _skips(*runs: LoadedRun) -> str:
+    """Add a hint for each run that has left out unreadable samples."""
+    return "".join(
+        f"; {run.name} skipped {len(skipped):,} unreadable sample(s), so mend or remove those first"
+        for run in runs
+        if (skipped := run.summary.skipped)
+    )
 
 
 def _accents(old: pa.ChunkedArray, new: pa.ChunkedArray) -> str:

@@ -86,7 +86,8 @@ def _with_base(adapter: Located, base: Located, progress: Progress) -> Located:
     own = own.parent if own.is_file() else own
     if not (own / ADAPTER_CONFIG).is_file():
         raise UsageError(
-            f"load.base is for adapters, and {own} has no {ADAPTER_CONFIG}. Remove it."
+            f"load.base is for adapters, and {adapter.source} has no {ADAPTER_CONFIG}. To score a "
+            "whole model, set load.base=null."
         )
     if not has_weights_file(under) or (under / ADAPTER_CONFIG).is_file():
         raise TrackevalError(f"{under}: load.base must be a transformers folder with no adapter.")

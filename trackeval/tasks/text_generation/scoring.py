@@ -78,6 +78,12 @@ class GenerationScoring(Scoring):
             bounds=getattr(function, "bounds", (-math.inf, math.inf)),
         )
 
+    def sample_score(self, records: Columns) -> Floats:
+        """Score an answer by the headline. Of two inexact ones, the better has more right words."""
+        if self.headline is not EXACT_MATCH:
+            return super().sample_score(records)
+        return np.where(records["exact_match"], 1, records["token_f1"] - 1)
+
     def severity(self, records: Columns) -> Floats:
         return np.asarray((1 - records["exact_match"]) * (1.01 - CHRF.sample_values(records) / 100))
 
