@@ -93,7 +93,8 @@ def test_the_champion_is_checked_served_and_evaluated_again(example, backend):
     run, champion = trackeval.run("task.yaml", backend.track), backend.alias("champion")
     name = next(iter(run.metrics))
     value = run.metrics[name]
-    policy = write_policy({"metric": name, "min": value - 0.001, "max": value + 0.001})
+    most = 1 if value == 1 else value + 0.001  # A share takes no limit above 1.
+    policy = write_policy({"metric": name, "min": value - 0.001, "max": most})
     promoted = cli_json("promote", run.path, "--to", champion, "--policy", policy)
     assert promoted["load_check"]["samples"] == 8, promoted
 

@@ -239,15 +239,6 @@ def test_a_perfect_baseline_on_few_samples_may_still_be_the_worse_model():
     assert f"-{bound:.4f} to +{bound:.4f}" in cli("compare", "old", "new").stdout
 
 
-def test_the_interval_of_an_imported_score_keeps_to_its_side_of_0_and_1():
-    rows = [(1, 1, 0, -1), (2, 1, 0, 1), (3, 0.7, 1.5, 3)]
-    found = imported("run", rows, "id,accuracy,wer,reward", "task=scores").intervals
-    student = 4.3027  # For two degrees of freedom; the standard errors are 0.1, 0.5 and 2 / √3.
-    assert found["accuracy"] == pytest.approx([0.9 - 0.1 * student, 1], abs=1e-3)
-    assert found["wer"] == pytest.approx([0, 0.5 + 0.5 * student], abs=1e-3)
-    assert found["reward"][0] == pytest.approx(1 - student * 2 / 3**0.5, abs=1e-3)
-
-
 def test_a_comparison_that_a_skipped_sample_prevents_says_so(project):
     project.run(out="old")
     Path("val/red/0.png").write_text("damaged")

@@ -155,7 +155,7 @@ def test_an_accents_two_encodings_are_one_label():
 
 
 def test_lists_are_no_classes():
-    assert "line 2: labels is a list" in refusal(write_labels(list))
+    assert "add task=multi-label" in refusal(write_labels(list))
     write_labels(lambda names: [{"label": name, "score": 0.9} for name in names])
     assert "scores need a threshold" in refusal("a.csv", LABELLING)
 

@@ -53,15 +53,7 @@ def interval(
         # Resampling finds too little spread in small classes, and none in a perfect score.
         least = wilson(value, samples)
         low, high = min(low, least[0]), max(high, least[1])
-    floor, ceiling = _range_of(metric, values) if metric.per_sample else metric.bounds
-    return [float(max(low, floor)), float(min(high, ceiling))]
-
-
-def _range_of(metric: Metric, values: Floats) -> tuple[float, float]:
-    """Return a mean's bounds. If it states none, it keeps within 0 and 1 where its values do."""
-    if any(map(math.isfinite, metric.bounds)) or values.min() < 0:
-        return metric.bounds
-    return 0, 1 if values.max() <= 1 else math.inf
+    return [float(max(low, metric.bounds[0])), float(min(high, metric.bounds[1]))]
 
 
 def is_binary(metric: Metric, values: Floats) -> bool:
