@@ -8,7 +8,7 @@ import torch
 
 import trackeval
 from tests.kit import transformers as tiny
-from tests.kit.predictors import linear_layers
+from tests.kit.predictors import Lanes, linear_layers
 
 pytestmark = pytest.mark.skipif(
     not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN"
@@ -63,3 +63,22 @@ def test_the_model_is_as_it_was_afterwards(calls):
         during = len(calls)
         model(torch.ones(1, 3))
     assert layers == 1 and len(calls) == during == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "calls_each"), [((2, 4, 9, 7), 2), ((0, 4, 9, 7), 0), ((4, 9, 7), 0)]
+)
+def test_convolutions_in_lanes_give_what_the_model_gives(shape, calls_each, monkeypatch):
+    made, kernel = [], torch.mkldnn_convolution
+    monkeypatch.setattr(torch, "mkldnn_convolution", lambda *x: made.append(1) or kernel(*x))
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(4, 8, 1),
+        torch.nn.Conv2d(8, 8, 1, stride=2, groups=2, bias=False),
+        torch.nn.Conv2d(8, 8, 1, padding=1, padding_mode="reflect"),
+        torch.nn.Conv2d(8, 3, 3),
+    )
+    images = [torch.randn(shape), torch.randn(shape)]
+    found = Lanes(model).run(lambda copy, image: copy(image), images)
+    with torch.no_grad():
+        torch.testing.assert_close(found, [model(image) for image in images])
+    assert len(made) == 2 * calls_each

@@ -6,6 +6,7 @@ from trackeval.data.image_files import read_image
 from trackeval.data.image_reader import ImageReader
 from trackeval.data.pixels import PixelDecoder
 from trackeval.engine.optimize import fast_path, linear_layers
+from trackeval.engine.optimize.micro_batches import Lanes
 from trackeval.loading.placement import choose_device, choose_precision
 from trackeval.predict import encoder, torch_internals
 from trackeval.predict.cuda import _exact_switches, exact_kernels
@@ -26,6 +27,7 @@ __all__ = [
     "Encoder",
     "ImageReader",
     "JobRuntime",
+    "Lanes",
     "Model",
     "PixelDecoder",
     "Recipe",

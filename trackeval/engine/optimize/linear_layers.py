@@ -38,6 +38,20 @@ def on_onednn(model: nn.Module) -> Iterator[int]:
             del layer.forward
 
 
+def keep_convolutions_on_onednn(model: nn.Module) -> None:
+    """Keep a copy's 1-by-1 convolutions on oneDNN. With one thread, torch gives them to MKL."""
+    if not is_mkl_slow():
+        return
+    for layer in model.modules():
+        if _is_pointwise(layer):
+            layer.forward = MethodType(_convolve, layer)
+
+
+def _is_pointwise(layer: Any) -> bool:
+    is_own = type(layer) is nn.Conv2d and "forward" not in vars(layer)
+    return is_own and (layer.kernel_size, layer.padding) == ((1, 1), (0, 0))
+
+
 def _suits(layer: Any) -> bool:
     """Whether this is exactly torch's linear layer or GPT-2's, with a large plain fp32 matrix."""
     kind = type(layer)
@@ -67,10 +81,21 @@ def _matrix(layer: Any) -> Tensor:
 
 
 def _forward(layer: Any, input: Tensor) -> Any:
-    """Compute the layer. An export, a gradient or an unusual input is left to torch."""
+    if _is_left_to_torch(input):
+        return type(layer).forward(layer, input)
+    return onednn_linear(input, _matrix(layer), layer.bias)
+
+
+def _convolve(layer: Any, input: Tensor) -> Any:
+    if _is_left_to_torch(input) or input.ndim != 4 or not input.numel():
+        return type(layer).forward(layer, input)
+    settings = layer.padding, layer.stride, layer.dilation, layer.groups
+    return torch.mkldnn_convolution(input, layer.weight, layer.bias, *settings)
+
+
+def _is_left_to_torch(input: Tensor) -> bool:
+    """Whether this is an export, needs a gradient, or is an unusual input."""
     is_usual = type(input) is Tensor and input.dtype == torch.float32 and not input.is_nested
     is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     is_followed = is_traced or torch.is_grad_enabled()
-    if is_followed or torch.is_autocast_enabled("cpu") or not is_usual or input.is_sparse:
-        return type(layer).forward(layer, input)
-    return onednn_linear(input, _matrix(layer), layer.bias)
+    return is_followed or torch.is_autocast_enabled("cpu") or not is_usual or input.is_sparse

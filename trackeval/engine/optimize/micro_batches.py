@@ -14,6 +14,7 @@ from torch import nn
 
 from trackeval.engine.optimize.calls import Call, concatenated
 from trackeval.engine.optimize.first_token import cut_last_block
+from trackeval.engine.optimize.linear_layers import keep_convolutions_on_onednn
 from trackeval.predict.torch_internals import pytree
 
 Runner = Callable[[Call], Any]
@@ -90,6 +91,7 @@ def _sharing_weights(model: nn.Module) -> nn.Module:
 def _in_channels_last(model: nn.Module) -> nn.Module:
     """Copy a model so that its convolutions get their inputs in the layout that is fastest."""
     copied = _sharing_weights(model)
+    keep_convolutions_on_onednn(copied)
     for layer in copied.modules():
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_pre_hook(lambda _, inputs: tuple(map(to_channels_last, inputs)))
