@@ -114,7 +114,7 @@ def _torchvision_dense(name: str, args: Mapping[str, Any]) -> Built:
     options = {"weights": None, "weights_backbone": None, **args}
     # These two follow from the weights that training began with, and are no builder's arguments.
     has_full_tail, eps = not options.pop("reduced_tail", True), options.pop("norm_eps", None)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), ZeroInit():
         model = models.get_model(name, **options)
     if has_full_tail:
         _give_full_tail(model, args.get("num_classes") or 91)
