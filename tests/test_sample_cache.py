@@ -61,6 +61,17 @@ def assert_identical(run, other):
     assert run.to_dict()["warnings"] == other.to_dict()["warnings"]
 
 
+@pytest.mark.parametrize(("size", "kept"), [(4, 0), (64, 1)])
+def test_a_small_file_is_kept_only_if_it_is_scaled_up(size, kept):
+    Image.linear_gradient("L").resize((8, 8)).save("small.png")
+    decoder = PixelDecoder(Transform(resize="squash", size=size), DiskCache.open())
+    wanted = np.asarray(Image.open("small.png").convert("RGB").resize((size, size), Image.BILINEAR))
+    for _ in range(2):
+        pixels, _ = decoder.decode(Path("small.png").read_bytes(), "digest", Counter())
+        assert np.array_equal(pixels.transpose(1, 2, 0), wanted)
+    assert len(entries()) == kept
+
+
 def test_every_command_takes_the_pixels_that_another_has_decoded(photos, decoded, monkeypatch):
     plain = uncached(monkeypatch, lambda: noise(SIZE))
     assert not samples_folder().exists()

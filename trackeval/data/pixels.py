@@ -1,5 +1,6 @@
 """From an image file's bytes to its pixels, through the disk cache."""
 
+import math
 import platform
 from collections import Counter
 from collections.abc import Callable
@@ -24,7 +25,7 @@ if TYPE_CHECKING:  # A decoder's process imports this module, and must not impor
     from trackeval.predict.transforms import ImageSteps
 
 SMALL_FILE = 8192
-"""The size below which a file is decoded as quickly as it is read from the cache."""
+"""A smaller file that gives fewer values than this is decoded as quickly as the cache is read."""
 
 
 def decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:
@@ -46,6 +47,9 @@ class PixelDecoder:
     ) -> None:
         """`elsewhere` may do the work of `decoded` in another process."""
         self._steps, self._disk, self._elsewhere = steps, disk, elsewhere
+        self._stays_small = (
+            isinstance(steps, Framing) and steps.channels * math.prod(steps.size or ()) < SMALL_FILE
+        )
         # A training script may have set these, and they decide which files can be read.
         switches = [ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS]
         self._recipe = disk and json_digest([steps.identity(), switches, _decoder()])
@@ -58,7 +62,7 @@ class PixelDecoder:
         def make() -> Arrays:
             return self._elsewhere(content) or decoded(content, self._steps)
 
-        if len(content) < SMALL_FILE:
+        if self._stays_small and len(content) < SMALL_FILE:
             arrays = without_notes(decoded(content, self._steps), notes)
         elif self._disk is None:
             arrays = without_notes(make(), notes)
