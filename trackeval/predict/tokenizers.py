@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer, checked against its model, and turning texts into a batch."""
 
 import math
+import reprlib
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -72,7 +73,16 @@ class Tokenizer:
     def encode(self, texts: Any, **options: Any) -> Any:
         """Call transformers' tokenizer. It keeps a call's options, so threads must take turns."""
         with _ENCODING, quiet_transformers():
-            return self.inner(texts, **options)
+            try:
+                return self.inner(texts, **options)
+            except Exception as error:  # The tokenizers library has no class for its errors.
+                if "UNK" not in str(error).upper() or type(error) is not Exception:
+                    raise
+                raise TrackevalError(
+                    f"{self.inner.name_or_path}: the tokenizer has no token for a part of "
+                    f"{reprlib.repr(texts)}, and none for unknown text. Give it an unk_token that "
+                    "is in its vocabulary, and save it again."
+                ) from None
 
     def require_offsets(self) -> None:
         if not self.inner.is_fast:
