@@ -8,7 +8,7 @@ import tokenizers
 import transformers
 
 import trackeval
-from trackeval.errors import TrackevalError
+from trackeval import TrackevalError
 
 ROWS = {
     "language-modeling": {"text": "a b x"},
