@@ -20,7 +20,7 @@ _FAR = 1e9  # Stands for the end of a metric that has none.
 def against_margin(
     check: Check, found: Difference, higher: bool, levels: Levels, sampling: Sampling
 ) -> Finding:
-    """Test a difference against the check's margin. The interval has the bounds that decide."""
+    """Test a difference against the check's margin. The bounds decide before they are cut."""
     margin = check.margin(found.baseline)
     finding = Finding(
         **as_change(found, levels, higher).to_dict(), samples=found.samples, method=found.method

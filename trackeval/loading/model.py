@@ -158,6 +158,16 @@ def _load(
             _build(loaded, saved, recipe, head, lazy, device)
         if hashing:
             hashing.result()
+    _describe_built(loaded, weights, settings)
+    now = _stamps(checkpoint.files)
+    for file in checkpoint.files:
+        if file not in now or before.get(file, now[file]) != now[file]:
+            raise changed_meanwhile(file)
+    return loaded
+
+
+def _describe_built(loaded: LoadedModel, weights: Weights, settings: Load) -> None:
+    """Record the model's size, and what is particular to one that was saved whole."""
     if isinstance(weights, torch.jit.ScriptModule | Exported):
         loaded.program = json_digest(sorted(loaded.hashes.values()))
     elif isinstance(weights, nn.Module) and not isinstance(weights, OnnxModel):
@@ -166,13 +176,9 @@ def _load(
     if isinstance(weights, OnnxModel):
         loaded.parameters = weights.weights
         loaded.stored_bytes = sum(file.stat().st_size for file in weights.files)
+        named = settings.architecture
         if named and architectures.is_library(named):  # That of the model it was exported from.
             loaded.preprocess = architectures.build(named, settings.args)[1]
-    now = _stamps(checkpoint.files)
-    for file in checkpoint.files:
-        if file not in now or before.get(file, now[file]) != now[file]:
-            raise changed_meanwhile(file)
-    return loaded
 
 
 def describe_live(module: nn.Module, step: int | None, precision: str = "auto") -> LoadedModel:

@@ -1,4 +1,4 @@
-"""Running a model's linear layers on oneDNN, where torch's default library is slow.
+"""Running linear layers and 1-by-1 convolutions on oneDNN, where torch's default is slow.
 
 torch multiplies fp32 matrices with Intel's MKL, which on AMD's processors with AVX-512 runs at half
 the speed of oneDNN. Both come with torch, and both compute in fp32 from the weights as they are.

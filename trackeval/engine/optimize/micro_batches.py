@@ -61,7 +61,7 @@ class Lanes:
     def run(self, work: Callable[[Any, Any], Any], pieces: Sequence[Any]) -> list[Any]:
         cores = torch.get_num_threads()
         count = min(cores, MOST_WORKERS, len(pieces))
-        self._idle += [_in_channels_last(self._model) for _ in range(count - len(self._idle))]
+        self._idle += [_copy_for_lane(self._model) for _ in range(count - len(self._idle))]
 
         def run_one(piece: Any) -> Any:
             torch.get_num_threads()  # A thread's first call would overwrite its own setting.
@@ -88,8 +88,8 @@ def _sharing_weights(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, shared)
 
 
-def _in_channels_last(model: nn.Module) -> nn.Module:
-    """Copy a model so that its convolutions get their inputs in the layout that is fastest."""
+def _copy_for_lane(model: nn.Module) -> nn.Module:
+    """Copy a model so that its convolutions get the fastest layout and library."""
     copied = _sharing_weights(model)
     keep_convolutions_on_onednn(copied)
     for layer in copied.modules():

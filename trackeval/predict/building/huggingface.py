@@ -84,6 +84,23 @@ def build_transformer(
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are reported below, in our words.
         )
+    _require_fit(folder, kind, config, head, report, adapter)
+    if (folder / _GENERATION).is_file() and model.can_generate():
+        with quiet_transformers() as transformers, blamed_on(f"Reading {folder / _GENERATION}"):
+            settings = read_json(folder / _GENERATION)
+            model.generation_config = transformers.GenerationConfig.from_dict(settings)
+    assert isinstance(model, nn.Module)
+    if lazy:
+        stored = {given[name].data_ptr(): tensor for name, tensor in weights.items()}
+        _link(model, stored, report["missing_keys"])
+    adapter = {name: read(tensor).to(device) for name, tensor in adapter.items()}
+    return adapters.apply_adapter(model, folder, adapter) if adapter else model
+
+
+def _require_fit(
+    folder: Path, kind: type, config: Any, head: str | None, report: Any, adapter: StateDict
+) -> None:
+    """Refuse weights that do not fit the model's class, by transformers' `report` on loading."""
     # A bare encoder leaves the checkpoint's pre-training head, and its own pooler, unused.
     is_bare = head == "AutoModel"
     unused = re.compile(_UNUSED_BY_ENCODERS if is_bare else _ONLY_FOR_TRAINING)
@@ -96,23 +113,14 @@ def build_transformer(
     )
     saved_as = _saved_as(config)
     if not (problem or is_bare or adapter) and "For" in saved_as and saved_as != kind.__name__:
-        problem = f"they were saved as {saved_as}" if hasattr(transformers, saved_as) else None
+        with quiet_transformers() as transformers:
+            problem = f"they were saved as {saved_as}" if hasattr(transformers, saved_as) else None
     if problem:
         raise TrackevalError(
             f"{folder}: the weights do not fit {kind.__name__} ({problem}). "
             "Use a checkpoint that was trained and saved with that head."
             + ("" if saved_as in ("", kind.__name__) else f" {_how_to_score(config)}")
         )
-    if (folder / _GENERATION).is_file() and model.can_generate():
-        with quiet_transformers() as transformers, blamed_on(f"Reading {folder / _GENERATION}"):
-            settings = read_json(folder / _GENERATION)
-            model.generation_config = transformers.GenerationConfig.from_dict(settings)
-    assert isinstance(model, nn.Module)
-    if lazy:
-        stored = {given[name].data_ptr(): tensor for name, tensor in weights.items()}
-        _link(model, stored, report["missing_keys"])
-    adapter = {name: read(tensor).to(device) for name, tensor in adapter.items()}
-    return adapters.apply_adapter(model, folder, adapter) if adapter else model
 
 
 def _saved_as(config: Any) -> str:
