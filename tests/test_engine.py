@@ -91,14 +91,6 @@ def test_an_absent_device_is_named(project):
         project.run("evaluate.device=cuda:99")
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_is_chosen_and_agrees_with_the_cpu(project):
-    run = project.run()
-    assert manifest_of(run)["evaluate"]["device"] != "cpu"
-    assert run.metrics == pytest.approx(project.run("evaluate.device=cpu").metrics, 1e-4, 1e-5)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_is_readable_and_interrupted(project, stop):

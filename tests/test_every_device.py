@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import timm
 import torch
 import transformers
 from PIL import Image
 
 import trackeval
+from benchmarks import made
 from tests.kit.project import manifest_of
 from tests.kit.tasks import NETS, TASKS, pipeline_for
 
@@ -33,6 +35,14 @@ def store_in_bf16(pipeline):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_gpu_is_chosen_and_agrees_with_the_cpu(project):
+    run = project.run()
+    assert manifest_of(run)["evaluate"]["device"] != "cpu"
+    assert run.metrics == pytest.approx(project.run("evaluate.device=cpu").metrics, 1e-4, 1e-5)
+
+
+@pytest.mark.gpu
 @pytest.mark.skipif(not DEVICE, reason="needs a GPU")
 @pytest.mark.parametrize("task", TASKS)
 def test_a_task_has_the_cpus_results_on_the_device(task):
@@ -48,6 +58,39 @@ def test_a_task_has_the_cpus_results_on_the_device(task):
     # With so few samples, one near tie moves a share by a twentieth.
     headline = next(iter(expected.metrics))
     assert half.metrics[headline] == pytest.approx(expected.metrics[headline], rel=0.1, abs=0.15)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(
+    ("setting", "used", "error"),
+    [
+        ("optimize=off", "plain", 1e-4),
+        ("compile=true", "torch.compile", 1e-4),
+        ("precision=bf16", "channels last", 0.1),
+        ("gpu_decode=true", "plain", 0.1),
+    ],
+)
+def test_each_way_through_a_gpu_has_timms_losses(setting, used, error):
+    """`error` is a share of how much the losses change when the photos are swapped."""
+    made.photos(Path("photos"), 150)
+    torch.manual_seed(0)
+    model = timm.create_model("resnet10t.c3_in1k")
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    images = torch.stack([prepare(Image.open(x)) for x in sorted(Path("photos").glob("*/*"))])
+    torch.optim.swa_utils.update_bn([images], model)
+    names = {"label_names": made.CLASSES}
+    timm.models._hub.save_for_hf(model.eval(), "model", names, safe_serialization=True)
+    with torch.no_grad():
+        losses = -model(images).log_softmax(1)
+    expected, swapped = losses.diag(), losses.roll(1, 0).diag()
+
+    settings = ["track=none", f"evaluate.{setting}"]
+    run = trackeval.run(None, settings, checkpoint="model", data="photos")
+
+    found = torch.tensor(run.records().sort_by("id")["loss"].to_pylist())
+    assert run.to_dict()["fast_path"]["used"] == used
+    assert (found - expected).norm() < error * (swapped - expected).norm()
 
 
 @pytest.mark.parametrize(

@@ -169,30 +169,6 @@ def test_the_devices_decoder_is_close_to_pillow_and_leaves_odd_files_to_it(share
         noise("evaluate.gpu_decode=true")
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("setting", [OFF, "evaluate.compile=true", "evaluate.gpu_decode=true"])
-def test_the_cuda_path_agrees_with_timm(shared, setting):
-    """timm's own model and preprocessing on the CPU, so any photos of ImageNet will do."""
-    import timm
-    from PIL import Image
-
-    images = shared / "imagenet-200/images"
-    run = trackeval.run(
-        None, ["track=none", setting], checkpoint="hf://timm/resnet18.a1_in1k", data=images
-    )
-
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    with torch.no_grad():
-        same = [
-            model(prepare(Image.open(images / row["id"]).convert("RGB"))[None]).argmax().item()
-            == row["prediction"]
-            for row in run.records().to_pylist()
-        ]
-    assert np.mean(same) >= (0.95 if "decode" in setting else 1)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("fixed", [False, True])
 def test_an_onnx_export_is_gated_against_its_source(fixed, sqlite_uri):
