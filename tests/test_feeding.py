@@ -54,6 +54,21 @@ def test_processes_give_the_records_of_threads_and_end_with_the_run(in_threads, 
     assert not decoders()
 
 
+def test_processes_fill_the_cache_within_its_limit_and_read_from_it(in_threads, monkeypatch):
+    monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE", "kept")
+    monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE_GB", "0.000001")
+    noise(*SETTINGS)
+    assert 0 < sum(each.stat().st_size for each in Path("kept").glob("*/*")) <= 1000
+
+    monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE", "roomy")
+    monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE_GB", "1")
+    assert_identical(noise(*SETTINGS), in_threads)
+    written = {each: each.stat().st_ino for each in Path("roomy").glob("*/*")}
+    assert len(written) == 11
+    assert_identical(noise(*SETTINGS), in_threads)
+    assert {each: each.stat().st_ino for each in written} == written
+
+
 @pytest.mark.parametrize("program", ["/bin/false", "/no/such/python"])
 def test_threads_take_over_from_processes_that_fail(in_threads, decoded, monkeypatch, program):
     monkeypatch.setattr(sys, "executable", program)

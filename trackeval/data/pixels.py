@@ -3,8 +3,7 @@
 import math
 import platform
 from collections import Counter
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +27,7 @@ SMALL_FILE = 8192
 """A smaller file that gives fewer values than this is decoded as quickly as the cache is read."""
 
 
-def decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:
+def _decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:
     """Return the model's pixels, the image's own properties, and the notes on its decoding."""
     notes = Counter[str]()
     image = decode(content, steps.channels, steps.exif, notes)
@@ -39,14 +38,8 @@ def decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:
 class PixelDecoder:
     """Decodes and resizes with Pillow, unless an earlier run has."""
 
-    def __init__(
-        self,
-        steps: "ImageSteps",
-        disk: DiskCache | None,
-        elsewhere: Callable[[bytes], Arrays | None] = lambda _: None,
-    ) -> None:
-        """`elsewhere` may do the work of `decoded` in another process."""
-        self._steps, self._disk, self._elsewhere = steps, disk, elsewhere
+    def __init__(self, steps: "ImageSteps | Framing", disk: DiskCache | None) -> None:
+        self._steps, self._disk = steps, disk
         self._stays_small = (
             isinstance(steps, Framing) and steps.channels * math.prod(steps.size or ()) < SMALL_FILE
         )
@@ -58,13 +51,8 @@ class PixelDecoder:
         self, content: bytes, digest: str, notes: Counter[str]
     ) -> tuple[NDArray[Any], ImageProperties]:
         """Return the model's pixels, and the image's own properties. `digest` is the content's."""
-
-        def make() -> Arrays:
-            return self._elsewhere(content) or decoded(content, self._steps)
-
-        if self._stays_small and len(content) < SMALL_FILE:
-            arrays = without_notes(decoded(content, self._steps), notes)
-        elif self._disk is None:
+        make = partial(_decoded, content, self._steps)
+        if self._disk is None or (self._stays_small and len(content) < SMALL_FILE):
             arrays = without_notes(make(), notes)
         else:
             arrays = without_notes(self._disk.get_or_make([digest, self._recipe], make), notes)

@@ -41,7 +41,8 @@ def evaluate(
     """Stage 2: score what the writer's run still lacks. Only rank 0 has a writer and a rule."""
     data, runtime = evaluation.data, evaluation.model.runtime
     layers = runtime.fast.faster_layers(evaluation.model.module) if runtime.fast else nullcontext()
-    with group.stage(EVALUATE), layers:
+    readers = runtime.readers(data.info.light)
+    with group.stage(EVALUATE), layers, runtime.beside_readers(readers):
         totals, batch_size, data.shuffled = group.broadcast(lambda: _starting_point(writer))
         recorder = _Recorder(evaluation, totals, writer, progress, stop_rule)
         first_pass = data.first_pass(batch_size, writer.scratch if writer else None)
@@ -53,7 +54,7 @@ def evaluate(
             parts = data.batches(batch_size, shard)
 
         ahead = _AHEAD if data.predictor.has_fast_path else 0
-        batches = prefetched(data.read, parts, runtime.readers(data.info.light), ahead)
+        batches = prefetched(data.read, parts, readers, ahead)
         scorer = Scorer(evaluation, batches)
         done = totals.samples + len(totals.skipped)
         steps = group.broadcast(recorder.start)

@@ -2,13 +2,34 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 18, 30 << 20
+
 
 def file_sha256(path: Path) -> str:
+    """Hash a large file in large pieces, since a thread waits for Python's lock after each."""
+    piece = min(path.stat().st_size // 256, _LARGEST_PIECE)
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        if piece < _SMALLEST_PIECE:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        return pieces_sha256(iter(partial(file.read, piece), b""))
+
+
+def pieces_sha256(pieces: Iterable[bytes | memoryview]) -> str:
+    """Hash each piece while the next one is read."""
+    digest = hashlib.sha256()
+    with ThreadPoolExecutor(1) as pool:
+        hashed = pool.submit(digest.update, b"")
+        for piece in pieces:
+            hashed.result()
+            hashed = pool.submit(digest.update, piece)
+        hashed.result()
+    return digest.hexdigest()
 
 
 def json_digest(value: Any) -> str:

@@ -44,6 +44,11 @@ class Framing(Section):
         pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
         return pixels.transpose(2, 0, 1).copy()
 
+    def identity(self) -> Any:
+        """Return the settings that affect `prepare`. The mean does only as a border's colour."""
+        later = {"std"} if self.resize == "border" else {"mean", "std"}
+        return self.model_dump(mode="json", exclude=later)
+
     def scaled_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that an image is scaled to, before it is cropped."""
         assert self.size is not None

@@ -59,11 +59,6 @@ class Transform(Framing):
     def recipe(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def identity(self) -> Any:
-        """Return the settings that affect `prepare`. The mean does only as a border's colour."""
-        later = {"std"} if self.resize == "border" else {"mean", "std"}
-        return self.model_dump(mode="json", exclude=later)
-
     def __str__(self) -> str:
         size = "{}x{}".format(*self.size) if self.size else "any size"
         how = f"{self.resize} {self.crop_pct:.4g}, {self.interpolation}"

@@ -1,8 +1,8 @@
 """How a job runs its model: in which processes, on which fast path, and with which caches."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -90,6 +90,18 @@ class JobRuntime(Runtime):
     def readers(self, light: bool) -> int:
         """Choose the number of reading threads. `light` reading is mostly Python, and gets none."""
         return 0 if light else max(1, min(cores() // self.group.local_size, 16))
+
+    @contextmanager
+    def beside_readers(self, readers: int) -> Iterator[None]:
+        """Give torch one thread if the model is on a GPU, or each reader would use all cores."""
+        before = torch.get_num_threads()
+        if readers and self.device.type == "cuda":
+            torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            if torch.get_num_threads() != before:
+                torch.set_num_threads(before)
 
     def release_memory(self) -> None:
         if self.device.type != "cpu":

@@ -28,7 +28,8 @@ from trackeval.utils.progress import log
 _LIMIT_GB = 10
 _ENTRY = re.compile(r"\.?[0-9a-f]{32}\.entry")
 _LEFT_FREE = 2e9  # Bytes of the disk, so that the run's own files always have room.
-_COUNTS_PER_LIMIT = 20  # Other runs write too, so the folder is counted this often as it fills.
+_COUNTS_PER_LIMIT = 20  # Other runs write too, so the room is checked this often as it fills.
+_LENT = 16 << 20  # Bytes at a time.
 _COUNTING = threading.Lock()
 
 
@@ -42,9 +43,10 @@ class DiskCache:
     """The cache's folder. Each entry is one file: a checksum, then the arrays as safetensors."""
 
     def __init__(self, folder: Path, limit: float) -> None:
-        self._folder, self._limit = folder, limit
+        self.folder, self._limit = folder, limit
         self._opened = time.time()
         self._room, self._is_full = 0.0, False
+        self._spare = self._least_free = 0.0
 
     @classmethod
     def open(cls) -> "DiskCache | None":
@@ -61,7 +63,7 @@ class DiskCache:
 
     def _path(self, key: object) -> Path:
         name = json_digest(key)[3:35]
-        return self._folder / name[:2] / f"{name}.entry"
+        return self.folder / name[:2] / f"{name}.entry"
 
     def _write(self, path: Path, arrays: Arrays) -> None:
         """Store an entry if there is room. It is not synced, since its checksum shows damage."""
@@ -70,7 +72,7 @@ class DiskCache:
         content = safetensors.numpy.save({n: np.asarray(x, order="C") for n, x in arrays.items()})
         draft = path.with_name(f".{uuid.uuid4().hex}.entry")
         try:
-            if self._reserve(len(content)):
+            if self.reserve(len(content)):
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
                 draft.write_bytes(_checksum(path, content) + content)
                 draft.replace(path)
@@ -85,14 +87,15 @@ class DiskCache:
             was_full, self._is_full = self._is_full, True
         if not was_full:
             log.warning(
-                f"{self._folder}: samples cannot be cached here ({error.strerror}), which costs "
+                f"{self.folder}: samples cannot be cached here ({error.strerror}), which costs "
                 "only time. Set TRACKEVAL_SAMPLE_CACHE to another folder."
             )
 
-    def _reserve(self, size: int) -> bool:
+    def reserve(self, size: int) -> bool:
+        """Take room for so many bytes, and tell whether there was any."""
         with _COUNTING:
             if size > self._room and not self._is_full:
-                self._folder.mkdir(parents=True, exist_ok=True)
+                self.folder.mkdir(parents=True, exist_ok=True)
                 self._room = self._make_room(max(size, self._limit / _COUNTS_PER_LIMIT))
                 self._is_full = size > self._room
             self._room -= size
@@ -103,14 +106,29 @@ class DiskCache:
 
         Every run reads its samples in the same order, so it would evict just what the next needs.
         """
-        entries = stored_entries(self._folder)
-        on_disk = shutil.disk_usage(self._folder).free - _LEFT_FREE
-        room = min(self._limit - sum(entry.size for entry in entries), on_disk)
-        for entry in sorted(entries):
-            if room < wanted and entry.used < self._opened:
-                entry.path.unlink(missing_ok=True)
-                room += entry.size
+        free = shutil.disk_usage(self.folder).free
+        # Counting is slow, and other runs have added no more than the disk has lost meanwhile.
+        if (room := min(self._spare, free - self._least_free)) < wanted:
+            entries = stored_entries(self.folder)
+            room = min(self._limit - sum(entry.size for entry in entries), free - _LEFT_FREE)
+            self._least_free = free - room
+            for entry in sorted(entries):
+                if room < wanted and entry.used < self._opened:
+                    entry.path.unlink(missing_ok=True)
+                    room += entry.size
+        self._spare = room - wanted
         return min(room, wanted)
+
+
+class LentCache(DiskCache):
+    """A run's cache in one of its other processes, which asks the run for room."""
+
+    def __init__(self, folder: Path, borrow: Callable[[int], bool]) -> None:
+        super().__init__(folder, _LENT * _COUNTS_PER_LIMIT)
+        self._borrow = borrow
+
+    def _make_room(self, wanted: float) -> float:
+        return wanted if self._borrow(int(wanted)) else 0
 
 
 def stored_entries(folder: Path) -> list[StoredEntry]:

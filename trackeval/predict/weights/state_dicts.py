@@ -1,6 +1,5 @@
 """Choosing one set of weights from a checkpoint, and fitting it strictly to a model."""
 
-import hashlib
 import json
 import os
 import re
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..digests import pieces_sha256
 from ..documents import ResolvedSetting
 from ..errors import TrackevalError, listing
 from .lazy_tensor import read
@@ -170,7 +170,7 @@ def tensors_of(weights: Weights) -> StateDict:
 def weights_digest(weights: Weights, *, packed: bool = True) -> str:
     """Hash names, types, shapes and values, whatever wrappers and file the weights came in.
 
-    One tensor is in memory at a time. For a model that is spread over processes, as by FSDP2,
+    Two tensors are in memory at a time. For a model that is spread over processes, as by FSDP2,
     every one of them must call this. The earliest runs have digests without `packed` weights.
     """
     named = {_unwrapped(name): tensor for name, tensor in tensors_of(weights).items()}
@@ -181,17 +181,18 @@ def weights_digest(weights: Weights, *, packed: bool = True) -> str:
     entries = [(name[len(prefix) :], tensor) for name, tensor in sorted(named.items())]
     if packed:
         entries += [("packed", tensor) for tensor in packed_tensors(weights)]
-    digest = hashlib.sha256()
-    for name, tensor in entries:
-        digest.update(json.dumps([name, str(tensor.dtype), tensor.shape]).encode())
-        values = read(tensor).detach()
-        values = values.dequantize() if values.is_quantized else values
-        values = values.to_dense() if values.is_mkldnn else values
-        values = values.full_tensor() if hasattr(values, "full_tensor") else values
-        # Not `view(-1)`: a contiguous tensor may have any stride in a dimension of size 1.
-        values = values.cpu().contiguous().as_strided((tensor.numel(),), (1,))
-        digest.update(values.view(torch.uint8).numpy().data)
-    return "v1:" + digest.hexdigest()
+    return "v1:" + pieces_sha256(piece for entry in entries for piece in _pieces(*entry))
+
+
+def _pieces(name: str, tensor: Tensor) -> tuple[bytes, memoryview]:
+    values = read(tensor).detach()
+    values = values.dequantize() if values.is_quantized else values
+    values = values.to_dense() if values.is_mkldnn else values
+    values = values.full_tensor() if hasattr(values, "full_tensor") else values
+    # Not `view(-1)`: a contiguous tensor may have any stride in a dimension of size 1.
+    values = values.cpu().contiguous().as_strided((tensor.numel(),), (1,))
+    header = json.dumps([name, str(tensor.dtype), tensor.shape]).encode()
+    return header, values.view(torch.uint8).numpy().data
 
 
 def _common_prefix(names: Iterable[str]) -> str:
