@@ -198,7 +198,20 @@ def backend(request):
 
 
 @pytest.fixture
-def eager(monkeypatch):
+def no_gpu(monkeypatch):
+    """For what only a CPU does, and for forks and several processes, which one GPU cannot serve."""
+    import torch
+
+    torch.cuda.is_available()  # CUDA reads the variable only once, so it must do so before.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    # Workers are then forked, as they are on a small machine.
+    monkeypatch.setattr("trackeval.distributed.launcher._GPU_DRIVERS", ())
+    monkeypatch.setattr("trackeval.distributed.launcher.cores", lambda: 2)
+
+
+@pytest.fixture
+def eager(monkeypatch, no_gpu):
     """Two cores, and any amount of work is worth a fast path."""
     import torch
 

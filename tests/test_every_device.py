@@ -16,7 +16,7 @@ from PIL import Image
 
 import trackeval
 from benchmarks import made
-from tests.kit.project import manifest_of
+from tests.kit.project import cli, manifest_of, write_policy
 from tests.kit.tasks import NETS, TASKS, pipeline_for
 
 DEVICE = os.environ.get("TRACKEVAL_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else "")
@@ -91,6 +91,21 @@ def test_each_way_through_a_gpu_has_timms_losses(setting, used, error):
     found = torch.tensor(run.records().sort_by("id")["loss"].to_pylist())
     assert run.to_dict()["fast_path"]["used"] == used
     assert (found - expected).norm() < error * (swapped - expected).norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_the_evaluated_model_leaves_the_gpu_to_the_load_check(sqlite_uri):
+    made.photos(Path("photos"), 8)
+    made.resnet(Path("model"), 152, torch.float32, 0)  # 240 MB.
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    run = trackeval.run(None, [f"track.mlflow.uri={sqlite_uri}"], checkpoint="model", data="photos")
+    assert torch.cuda.memory_reserved() - before > 240e6
+
+    policy = write_policy({"metric": "parameters", "max": 1e8})
+    cli("promote", run.path, "--to", "models:/net@champion", "--policy", policy)
+    assert torch.cuda.memory_reserved() - before < 120e6
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,7 @@ def test_a_suite_is_streamed_gated_by_groups_and_reported(example):
     assert 'class="sample broken"' in pages and "folder = s" in pages
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_a_run_resumes_in_several_processes(example):
     Path("stop.py").write_text(INTERRUPT)
     callback = "evaluate.callbacks=[stop.py:third]"

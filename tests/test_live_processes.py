@@ -18,7 +18,7 @@ from tests.kit.project import manifest_of
 from tests.kit.workers import rendezvous as joining
 from trackeval import TrackevalError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_gpu")]
 INPUTS = torch.randn(23, 4, generator=torch.Generator().manual_seed(0))
 SAMPLES = list(zip(INPUTS, [n % 3 for n in range(23)], strict=True))
 

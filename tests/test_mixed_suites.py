@@ -63,6 +63,7 @@ def test_each_set_is_the_run_that_its_own_command_gives(model, caplog):
         assert_same_run(run, trackeval.open_run(name))
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_a_sweep_in_two_processes_shows_each_sets_own_metric(model):
     keys = ("evaluate.parallel.processes=2", "sets.json=null")
     done = cli("sweep", "suite.yaml", "model", *keys, "--json")

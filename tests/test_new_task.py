@@ -82,6 +82,7 @@ def test_it_runs_and_streams_a_ratio_of_sums(tokens):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_gpu")
 def test_it_resumes_and_runs_in_several_processes(monkeypatch):
     monkeypatch.setattr("trackeval.runs.records._PART_ROWS", 32)
     monkeypatch.setattr("trackeval.distributed.launcher._start_method", lambda *_: "fork")

@@ -36,7 +36,7 @@ from tests.kit.project import cli, journal_steps, manifest_of
 from tests.kit.servers import wait_until
 from trackeval import TrackevalError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_gpu")]
 TWO, THREE = (f"evaluate.parallel.processes={n}" for n in (2, 3))
 DATA = """
 import os, torch

@@ -151,6 +151,7 @@ def calls():
     return [tuple(map(int, line.split())) for line in Path("calls").read_text().splitlines()]
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_latency_is_of_single_samples_that_have_been_read(timed):
     run = timed(5, "data.preprocess={}", data="net.py:Rows", out="new")
 

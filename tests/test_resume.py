@@ -34,7 +34,7 @@ from tests.test_processes import DATA
 from tests.test_tracker_contract import assert_equals_the_journal
 from trackeval import TrackevalError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_gpu")]
 RESUME = ("run", "noise.yaml", "--out", "out", "--resume")
 KILLED = "load.args={fault: SIGKILL, rank: 0, at: 8}"  # After two probes and five steps.
 

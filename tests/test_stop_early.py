@@ -119,6 +119,7 @@ def test_an_interrupted_run_stops_where_it_would_have(line):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_gpu")
 def test_several_processes_stop_at_the_same_sample_and_finish_alike(line):
     expected = run(0.2, *EARLY, code=3)["samples"]
     for wrong, code, samples in ((0.2, 3, expected), (0.1, 0, SAMPLES)):

@@ -73,6 +73,7 @@ def test_each_set_is_an_ordinary_run_and_the_model_loads_once(suite):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_gpu")
 def test_two_processes_give_the_same_sets(suite):
     small = "evaluate.batch_size=3"
     words = ("run", "suite.yaml", small, "evaluate.parallel.processes=2", "--out", "out")
@@ -83,6 +84,7 @@ def test_two_processes_give_the_same_sets(suite):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["inside", "between"])
+@pytest.mark.usefixtures("no_gpu")
 def test_a_killed_suite_resumes(suite, where, monkeypatch):
     Path("kill.py").write_text(KILL)
     words = ["run", "suite.yaml", "evaluate.batch_size=3"]

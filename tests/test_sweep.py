@@ -152,6 +152,7 @@ def test_the_cache_tells_files_and_preprocessing_apart(project):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_gpu")
 def test_a_lower_loss_leads_and_two_processes_can_sweep(training):
     text = cli(
         *training, "ckpt", "summarize.metrics=[loss]", "evaluate.parallel.processes=2"
@@ -231,6 +232,7 @@ def test_a_watch_scores_a_registrys_versions_as_they_appear(project, backend, mo
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_gpu")
 def test_a_watch_waits_for_writes_and_survives_deletions_and_its_restart(project, monkeypatch):
     monkeypatch.setattr(targets, "POLL_SECONDS", 0.1)
     watch = ("sweep", project.pipeline, "ckpt", "--watch", "--out", "out", "--json")

@@ -236,6 +236,7 @@ def test_a_folder_is_hashed_whole_and_served_with_its_arguments(project):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_gpu")
 def test_it_shares_a_run_between_processes_and_resumes_only_with_the_same_code(project):
     Path("own.py").write_text(COLOURS)
     Path("model").mkdir()

@@ -41,6 +41,7 @@ class LoadCheck(JsonModel):
 
 def check_in_new_process(folder: Path, run: StoredRun, *, allow_code: bool) -> LoadCheck:
     """Load the version in `folder` and try it on the run's samples. A crash is a failure."""
+    _free_the_gpu()
     ours = str(Path(__file__).parents[2])
     search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), ours]))
     with tempfile.TemporaryDirectory() as scratch:
@@ -64,6 +65,13 @@ def check_in_new_process(folder: Path, run: StoredRun, *, allow_code: bool) -> L
     last = done.stderr.strip().rpartition("\n")[2][:300]
     reason = f"the process that loaded it ended with the code {done.returncode}. {last}"
     return LoadCheck(result="failed", reason=reason.strip().rstrip("."))
+
+
+def _free_the_gpu() -> None:
+    """Give back the memory of the models that this process has evaluated, which torch keeps."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _check(folder: Path, run: StoredRun, allow_code: bool) -> LoadCheck:
