@@ -205,9 +205,10 @@ def no_gpu(monkeypatch):
     torch.cuda.is_available()  # CUDA reads the variable only once, so it must do so before.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    # Workers are then forked, as they are on a small machine.
+    # Workers are then forked and have one thread each, as on a small machine.
     monkeypatch.setattr("trackeval.distributed.launcher._GPU_DRIVERS", ())
-    monkeypatch.setattr("trackeval.distributed.launcher.cores", lambda: 2)
+    for module in ("launcher", "rendezvous"):
+        monkeypatch.setattr(f"trackeval.distributed.{module}.cores", lambda: 2)
 
 
 @pytest.fixture
