@@ -36,6 +36,8 @@ def decode(
         if preview:
             image.draft(None, (preview, preview))
         image.load()
+        if (image.format, image.mode, channels) == ("JPEG", "RGB", 3) and not _is_turned(image):
+            return image  # Converting it would only copy it.
         return to_channels(image, channels, exif, notes)
     except UnidentifiedImageError:
         if content.startswith(LFS_POINTER):
@@ -52,7 +54,7 @@ def decode(
 def to_channels(image: Image.Image, channels: int, exif: bool, notes: Counter[str]) -> Image.Image:
     """Return an opened image as 8-bit RGB or grey."""
     deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-    if orientation(image) in range(2, 9):
+    if _is_turned(image):
         notes[ROTATED if exif else NOT_ROTATED] += 1
         image = ImageOps.exif_transpose(image) if exif else image
     if deep:
@@ -88,6 +90,10 @@ def check_resize(width: int, height: int, pixels: float) -> None:
             f"{height}x{width} pixels, which resizing would take past the limit of "
             f"{MAX_PIXELS:,}; crop it, or set data.preprocess.resize=squash"
         )
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return orientation(image) in range(2, 9)
 
 
 def orientation(image: Image.Image) -> object:

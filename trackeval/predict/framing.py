@@ -41,8 +41,8 @@ class Framing(Section):
                 f"{image.height}x{image.width} pixels, but data.preprocess asks for "
                 f"{self.size[0]}x{self.size[1]} with `resize: none`"
             )
-        pixels = np.asarray(image).reshape(image.height, image.width, self.channels)
-        return pixels.transpose(2, 0, 1).copy()
+        bands = bytearray().join(image.tobytes("raw", band) for band in image.getbands())
+        return np.frombuffer(bands, np.uint8).reshape(self.channels, image.height, image.width)
 
     def identity(self) -> Any:
         """Return the settings that affect `prepare`. The mean does only as a border's colour."""

@@ -73,7 +73,8 @@ class DiskCache:
         draft = path.with_name(f".{uuid.uuid4().hex}.entry")
         try:
             if self.reserve(len(content)):
-                path.parent.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
+                if not path.parent.is_dir():
+                    path.parent.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
                 draft.write_bytes(_checksum(path, content) + content)
                 draft.replace(path)
         except OSError as error:
