@@ -10,7 +10,6 @@ import re
 import shutil
 import threading
 import time
-import uuid
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,20 +65,18 @@ class DiskCache:
         return self.folder / name[:2] / f"{name}.entry"
 
     def _write(self, path: Path, arrays: Arrays) -> None:
-        """Store an entry if there is room. It is not synced, since its checksum shows damage."""
+        """Store an entry if there is room. Its checksum shows if it was written only in part."""
         if self._is_full:
             return
         content = safetensors.numpy.save({n: np.asarray(x, order="C") for n, x in arrays.items()})
-        draft = path.with_name(f".{uuid.uuid4().hex}.entry")
         try:
             if self.reserve(len(content)):
                 if not path.parent.is_dir():
                     path.parent.mkdir(0o700, parents=True, exist_ok=True)  # Samples may be private.
-                draft.write_bytes(_checksum(path, content) + content)
-                draft.replace(path)
+                path.write_bytes(_checksum(path, content) + content)
         except OSError as error:
             with suppress(OSError):
-                draft.unlink()
+                path.unlink()
             if error.errno != errno.ENOENT:  # That is another run making room, or `clean`.
                 self._give_up(error)
 
@@ -133,7 +130,7 @@ class LentCache(DiskCache):
 
 
 def stored_entries(folder: Path) -> list[StoredEntry]:
-    """List the cache's entries, including the drafts that killed runs have left."""
+    """List the cache's entries."""
     entries = []
     for path in (path for path in folder.glob("??/*") if _ENTRY.fullmatch(path.name)):
         with suppress(OSError):  # Another run has just removed it.
