@@ -56,6 +56,17 @@ def own_loss(model, windows):
     return pytest.approx(total / count, abs=1e-5)
 
 
+def test_a_model_of_a_few_tokens_is_scored_and_generates():
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "c"]
+    model = tiny.save("model", "LlamaForCausalLM", vocab_size=7, num_key_value_heads=2)
+    tiny.tokenizer(words).save_pretrained("model")
+    Path("a.txt").write_text("a c c a c")
+    assert evaluate("a.txt").metrics["loss"] == own_loss(model, [([5, 6, 6, 5, 6], 0)])
+
+    Path("a.jsonl").write_text('{"prompt": "a c", "completion": "a"}')
+    assert evaluate("a.jsonl", "task=text-generation", "data.max_new_tokens=2").status == "complete"
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_text_goes_in_strided_windows(kind, monkeypatch):
     monkeypatch.setattr("trackeval.predict.logits._LOGITS_AT_ONCE", {"cpu": 1})

@@ -96,6 +96,22 @@ def test_a_recipe_is_better_only_beyond_its_seeds():
     assert "needs 3 or more" in cli("compare", "old", "new/[01]", "--seeds", code=2).output
 
 
+def test_a_score_without_a_direction_makes_no_recipe_better():
+    def scored(folder, cost, *settings):
+        for seed in range(3):
+            noise = np.random.default_rng([seed, cost]).normal(size=(50, 2))
+            rows = (f"{n},{wobble},{cost + extra}" for n, (wobble, extra) in enumerate(noise))
+            Path("scores.csv").write_text("\n".join(["id,wobble,fee", *rows]))
+            cli("import", "scores.csv", "task=scores", *settings, "--out", f"{folder}/{seed}")
+        return folder
+
+    unstated = scored("a", 0), scored("b", 5)
+    assert "higher or lower" in cli("compare", *unstated, "--seeds", code=2).output
+    stated = "data.higher_is_better=[wobble]"
+    found = cli_json("compare", scored("c", 0, stated), scored("d", 5, stated), "--seeds")
+    assert (found["verdict"], found["metrics"]["fee"]["verdict"]) == ("inconclusive", "higher")
+
+
 def test_a_short_simulation_of_equal_recipes():
     assert simulated.recipe_wins(3, 0.015, 0, 40) <= 0.1
 

@@ -36,6 +36,15 @@ def compare_recipes(
         if not usable:
             raise UsageError(f"{run.name}: its metrics need their code, so add one that is a mean.")
         changes = {each.name: _recipe_change(each, old, new, sampling) for each in usable}
+        if usable[0].name in (undirected := run.scoring.undirected()):
+            raise UsageError(
+                f"{run.name}: nothing says whether {usable[0].name}, which would decide, is better "
+                "when higher or lower. Put another metric first, or import the scores again with "
+                "data.lower_is_better or data.higher_is_better."
+            )
+        for key in changes.keys() & undirected:
+            if changes[key].verdict != "inconclusive":
+                changes[key].verdict = "higher" if (changes[key].difference or 0) > 0 else "lower"
         verdicts.add(changes[usable[0].name].verdict)
         metrics |= {f"{name}/{key}" if first.is_suite else key: c for key, c in changes.items()}
         doubts[name] = [doubt for each in pairs for doubt in find_doubts(run, each)]

@@ -29,7 +29,7 @@ class PiecewiseLogits:
         self._named = {"use_cache": False} if is_transformers or "use_cache" in parameters else {}
         has_head = is_transformers and runtime.can_call_head
         self._head: Any = module.get_output_embeddings() if has_head else None  # type: ignore[operator]
-        tokens = runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6]]))
+        tokens = runtime.move(torch.tensor([[1, 2, 3, 2, 1, 3]]))  # DNA has only four tokens.
         own = self.whole(tokens).float()
         if own.shape[1] != tokens.shape[1]:
             raise TrackevalError("The model must return logits for every token, not only the last.")

@@ -21,7 +21,8 @@ def checked_for_causality(model: JobModel, recipe: Recipe) -> Recipe:
 def _tried(model: JobModel, recipe: Recipe) -> Recipe:
     """Check that no token sees a later one, which would make the loss meaningless."""
     logits = PiecewiseLogits(model.module, model.runtime)
-    tokens = model.runtime.move(torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 3, 7, 7, 7]]))
+    tokens = torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 3, 7, 7, 7]]) % logits.vocabulary
+    tokens = model.runtime.move(tokens)
 
     def first(rows: Tensor) -> Tensor:
         return logits.whole(rows)[0].float()

@@ -105,10 +105,12 @@ def _length(model: JobModel, options: GenerationOptions) -> dict[str, Any]:
 def _first_logits(generator: Generator, prompts: list[list[int]]) -> Tensor:
     """Return the first prompt's logits for two tokens, where they are finite."""
     seen: list[Tensor] = []
+    size = len(generator.tokenizer.inner)
+    prompts = [[token % size for token in prompt] for prompt in prompts]
 
     def keep(tokens: Tensor, scores: Tensor) -> Tensor:
         seen.append(scores[0].nan_to_num(0, 0, 0))
-        return torch.full_like(scores, -torch.inf).index_fill_(1, tokens.new_tensor([5]), 0)
+        return torch.full_like(scores, -torch.inf).index_fill_(1, tokens.new_tensor([5 % size]), 0)
 
     generator.decoder.steered(prompts, {"max_new_tokens": 2}, keep, lambda: False)
     return torch.stack(seen)
