@@ -57,19 +57,23 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
 
     An error that was raised here would keep the launcher's server and thread alive.
     """
+    from torch.distributed import TCPStore
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
     from torch.numa.binding import AffinityMode, NumaOptions
 
+    # The launcher shares this server, and so a port that is free. Its other rendezvous, which could
+    # find one, inspects every loaded module at each step.
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False, multi_tenant=True)
     config = LaunchConfig(
         min_nodes=1,
         max_nodes=1,
         nproc_per_node=layout.processes,
         run_id="trackeval",
-        rdzv_backend="c10d",
-        rdzv_endpoint="127.0.0.1:0",
-        rdzv_configs={"is_host": True},
+        rdzv_backend="static",
+        rdzv_endpoint=f"127.0.0.1:{store.port}",
+        rdzv_configs={"rank": 0},
         local_addr="127.0.0.1",
         max_restarts=0,
         start_method=start_method,
