@@ -3,6 +3,7 @@ import gc
 import gzip
 import os
 import shutil
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -78,6 +79,8 @@ def _libraries_frozen():
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Or it would gain every test's folder, and each failed import would search them all.
+    monkeypatch.setattr(sys, "path", list(sys.path))
     private = tmp_path_factory.mktemp("user")
     for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR", "TRACKEVAL_CACHE"):
         monkeypatch.setenv(name, str(private / name))

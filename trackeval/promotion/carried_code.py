@@ -6,6 +6,7 @@ release of it, and beside versions that carry other code.
 
 import ast
 import zipfile
+from functools import cache
 from pathlib import Path
 
 from trackeval.predict.digests import json_digest
@@ -52,6 +53,7 @@ def is_known(code: Path, name: str, predictor_path: str) -> bool:
     return name == ours and found == {f"{ours}/{path}": each for path, each in files.items()}
 
 
+@cache
 def _with_imports(file: Path) -> set[Path]:
     """Return a module's file, and those that it imports by relative names."""
     found, pending = set(), [file]
