@@ -57,7 +57,7 @@ def _outcome(arguments: tuple[Any, ...], layout: Layout, start_method: str, scra
 
     An error that was raised here would keep the launcher's server and thread alive.
     """
-    from torch.distributed import TCPStore
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
