@@ -35,13 +35,13 @@ def compare_recipes(
         usable = [each for each in known if all(map(each.applies_to, sides))]
         if not usable:
             raise UsageError(f"{run.name}: its metrics need their code, so add one that is a mean.")
-        changes = {each.name: _recipe_change(each, old, new, sampling) for each in usable}
         if usable[0].name in (undirected := run.scoring.undirected()):
             raise UsageError(
                 f"{run.name}: nothing says whether {usable[0].name}, which would decide, is better "
                 "when higher or lower. Put another metric first, or import the scores again with "
                 "data.lower_is_better or data.higher_is_better."
             )
+        changes = {each.name: _recipe_change(each, old, new, sampling) for each in usable}
         for key in changes.keys() & undirected:
             if changes[key].verdict != "inconclusive":
                 changes[key].verdict = "higher" if (changes[key].difference or 0) > 0 else "lower"
