@@ -2,6 +2,7 @@
 
 import argparse
 import enum
+import hashlib
 import json
 import math
 import os
@@ -16,7 +17,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.kit.project import used, weights
+from tests.kit.project import manifest_of, used, weights
 from trackeval import TrackevalError
 
 # Nine images at logits (2, 0, 0) for their own class, and one at 2 for another.
@@ -240,3 +241,9 @@ def test_an_error_in_the_users_code_points_at_its_line(project):
     Path("net.py").write_text("def Net():\n    return 1 / 0\n")
     with pytest.raises(TrackevalError, match=r"net\.py, line 2: ZeroDivisionError"):
         project.run()
+
+
+def test_a_file_that_is_hashed_in_pieces_has_its_sha256(project):
+    path = project.save({"model": weights(), "history": torch.rand(18_000_000)}, "large.pt")
+    files = manifest_of(project.run(checkpoint=path))["model"]["files"]
+    assert list(files.values()) == [hashlib.sha256(path.read_bytes()).hexdigest()]

@@ -1,5 +1,6 @@
 """Images that other processes decode are the same, and nothing is lost if those fail."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -9,7 +10,9 @@ import psutil
 import pytest
 from PIL import Image
 
+import trackeval
 from tests.kit.processes import noise, noise_project
+from tests.kit.project import cli
 
 SETTINGS = ("data.preprocess={size: 4, exif: true}", "data.on_error=skip", "evaluate.batch_size=3")
 
@@ -63,10 +66,20 @@ def test_processes_fill_the_cache_within_its_limit_and_read_from_it(in_threads, 
     monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE", "roomy")
     monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE_GB", "1")
     assert_identical(noise(*SETTINGS), in_threads)
-    written = {each: each.stat().st_ino for each in Path("roomy").glob("*/*")}
+    written = list(Path("roomy").glob("*/*"))
     assert len(written) == 11
+    for each in written:
+        os.utime(each, (0, 0))
+    # With no room to write, only a read can mark an entry as used.
+    monkeypatch.setenv("TRACKEVAL_SAMPLE_CACHE_GB", "0.000000001")
     assert_identical(noise(*SETTINGS), in_threads)
-    assert {each: each.stat().st_ino for each in written} == written
+    assert all(each.stat().st_mtime > 0 for each in written)
+
+
+def test_a_sweep_sends_its_files_contents_to_the_processes(in_threads, decoded):
+    cli("sweep", "noise.yaml", "model.pt", *SETTINGS, "--out", "out")
+    assert_identical(trackeval.open_run("out/model"), in_threads)
+    assert len(set(decoded)) <= 4
 
 
 @pytest.mark.parametrize("program", ["/bin/false", "/no/such/python"])
