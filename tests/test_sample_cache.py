@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from tests.kit import transformers as tiny
 from tests.kit.predictors import PixelDecoder, Tokenizer, Transform
 from tests.kit.processes import NET, corpus_project, losses_of, noise, noise_project
 from tests.kit.project import cli, cli_json
-from tests.kit.storage import DiskCache
+from tests.kit.storage import DiskCache, Packer
 from trackeval import TrackevalError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -67,7 +68,8 @@ def test_a_small_file_is_kept_only_if_it_is_scaled_up(size, kept):
     decoder = PixelDecoder(Transform(resize="squash", size=size), DiskCache.open())
     wanted = np.asarray(Image.open("small.png").convert("RGB").resize((size, size), Image.BILINEAR))
     for _ in range(2):
-        pixels, _ = decoder.decode(Path("small.png").read_bytes(), "digest", Counter())
+        with decoder.batch() as decode:
+            pixels, _ = decode(Path("small.png").read_bytes(), "digest", Counter())
         assert np.array_equal(pixels.transpose(1, 2, 0), wanted)
     assert len(entries()) == kept
 
@@ -131,7 +133,8 @@ def test_a_border_has_the_colour_of_its_own_mean(photos):
     content = Path("val/a/0000.png").read_bytes()
     for mean in (0.2, 0.8):
         steps = Transform(resize="border", size=4, crop_pct=2, mean=[mean] * 3)
-        pixels, _ = PixelDecoder(steps, DiskCache.open()).decode(content, "digest", Counter())
+        with PixelDecoder(steps, DiskCache.open()).batch() as decode:
+            pixels, _ = decode(content, "digest", Counter())
         assert pixels[0, 0, 0] == 255 * mean
 
 
@@ -145,21 +148,65 @@ def test_what_a_trainer_let_pillow_read_is_still_damaged_for_others(photos, monk
         noise(SIZE)
 
 
-def test_damaged_entries_are_made_again(photos, decoded):
-    first, files = noise(SIZE), entries()
-    whole = [path.read_bytes() for path in files]
-    files[0].write_bytes(b"")
-    files[1].write_bytes(whole[1][:-5])
-    files[2].write_bytes(whole[2][:-1] + bytes([whole[2][-1] ^ 1]))
-    files[3].write_bytes(whole[4])
+def packs():
+    """The entries of each file that the cache holds, the largest first."""
+    found = {}
+    for path in entries():
+        found.setdefault(path.stat().st_ino, []).append(path)
+    return sorted(found.values(), key=len, reverse=True)
+
+
+def test_a_batch_is_stored_as_one_file_and_its_images_are_found_in_any_other_batch(
+    photos, decoded, monkeypatch
+):
+    noise(SIZE, "evaluate.batch_size=12")
+    assert list(map(len, packs())) == [9, 2, 1]  # Three images are tried before the first batch.
+    Path("val/a/0000.png").rename("val/c/moved.png")
     decoded.clear()
 
-    assert_identical(noise(SIZE), first)
-    assert len(set(decoded)) == 4
-    assert [path.read_bytes() for path in entries()] == whole
+    run = noise(SIZE, "evaluate.batch_size=5")
+
+    assert not decoded
+    assert_identical(run, uncached(monkeypatch, lambda: noise(SIZE, "evaluate.batch_size=5")))
 
 
-@pytest.mark.parametrize("fault", ["full", "nearly full", "no folder"])
+@pytest.mark.parametrize(
+    ("damage", "anew"),
+    [
+        (lambda _whole, _other: b"", 9),
+        (lambda whole, _other: whole[:-5], 9),
+        (lambda whole, _other: whole[:200] + bytes([whole[200] ^ 1]) + whole[201:], 1),
+        (lambda _whole, other: other, 9),
+    ],
+)
+def test_damaged_entries_are_made_again(photos, decoded, damage, anew):
+    first = noise(SIZE, "evaluate.batch_size=12")
+    (large, *_), (other, *_), _ = packs()
+    large.write_bytes(damage(large.read_bytes(), other.read_bytes()))
+    for expected in (anew, 0):
+        decoded.clear()
+        assert_identical(noise(SIZE, "evaluate.batch_size=12"), first)
+        assert len(set(decoded)) == expected
+
+
+def test_no_flipped_bit_of_a_pack_gives_other_values():
+    cache = DiskCache.open()
+
+    def read():
+        with Packer(cache) as packer:
+            found = [packer.get_or_make(n, lambda n=n: {"x": np.full(3, n)}) for n in range(2)]
+        return [each["x"].tolist() for each in found]
+
+    read()
+    names, whole = entries(), entries()[0].read_bytes()
+    cache.is_full = True  # So that nothing is mended.
+    for place in range(len(whole)):
+        flipped = whole[place] ^ 1 << place % 8
+        names[0].write_bytes(whole[:place] + bytes([flipped]) + whole[place + 1 :])
+        assert read() == [[0, 0, 0], [1, 1, 1]]
+
+
+@pytest.mark.parametrize("fault", ["full", "nearly full", "no folder", "no links"])
 def test_a_cache_that_cannot_be_written_costs_only_time(photos, monkeypatch, caplog, fault):
     plain, write = uncached(monkeypatch, lambda: noise(SIZE)), Path.write_bytes
 
@@ -171,6 +218,8 @@ def test_a_cache_that_cannot_be_written_costs_only_time(photos, monkeypatch, cap
 
     if fault == "full":
         monkeypatch.setattr(Path, "write_bytes", write_half)
+    elif fault == "no links":
+        monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError(1, "No links")))
     elif fault == "nearly full":
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1e9))
     else:
@@ -193,7 +242,7 @@ def use(keys, limit=10_500):
     cache, made = DiskCache(samples_folder(), limit), []
     time.sleep(0.02)
     for key in keys:
-        values = np.full(960, key, np.uint8)
+        values = np.full(800, key, np.uint8)
         found = cache.get_or_make(key, lambda: made.append(key) or {"x": values})  # noqa: B023
         assert (found["x"] == values).all()
     return made
@@ -206,6 +255,15 @@ def test_at_the_limit_the_oldest_go_but_none_that_this_run_has_used():
     assert use(range(20, 25)) == list(range(20, 25))
     assert use([*range(5, 10), *range(20, 25)]) == []
     assert len(entries()) == 10
+
+
+def test_a_pack_counts_once_against_the_limit_and_goes_whole():
+    with Packer(DiskCache(samples_folder(), 10_500)) as packer:
+        for key in range(5):
+            packer.get_or_make(key, lambda key=key: {"x": np.full(800, key, np.uint8)})
+    assert use(range(10, 15)) == list(range(10, 15)) and len(entries()) == 10
+    assert use([20]) == [20]
+    assert list(map(len, packs())) == [1] * 6
 
 
 def test_runs_at_once_that_evict_each_others_entries_get_their_own():
@@ -223,7 +281,7 @@ def test_a_limit_that_is_no_size_is_named(project, monkeypatch, limit):
 def test_clean_frees_the_samples_and_nothing_beside_them(photos):
     noise(SIZE)
     (other := entries()[0].with_name("notes.txt")).touch()
-    os.utime(entries()[0], (0, 0))
+    os.utime(packs()[-1][0], (0, 0))
     assert cli_json("clean")["cache_entries"] == len(entries()) == 12
     assert cli_json("clean", "--older-than", "1d", "--yes")["cache_entries"] == 1
     assert len(entries()) == 11
@@ -335,7 +393,7 @@ def test_a_change_that_the_checked_samples_do_not_show_gets_its_own_graph(
 
 def test_a_reused_graph_is_checked_too(exports, monkeypatch):
     expected = noise_project(samples=20)
-    monkeypatch.setattr(DiskCache, "_path", lambda *_: samples_folder() / "00/one")
+    monkeypatch.setattr("trackeval.utils.disk_cache._name", lambda _: "one")
     Path("net.py").write_text(NET.removesuffix("\n") + " * 1.01")
     noise()
     Path("net.py").write_text(NET)

@@ -13,7 +13,7 @@ from trackeval.runs.suite import StoredSuite, open_folder
 from trackeval.runs.sync_state import SyncState, read_sync_states
 from trackeval.tracking.destinations import sqlite_path
 from trackeval.utils import cache
-from trackeval.utils.disk_cache import stored_entries
+from trackeval.utils.disk_cache import stored_packs
 from trackeval.utils.secrets import expand_known
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -34,7 +34,7 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
         for folder in cache.downloads()
         if folder.stat().st_mtime <= before and not any(p.is_relative_to(folder) for p in needed)
     ]
-    samples = [each for each in stored_entries(cache.samples_folder()) if each.used <= before]
+    samples = [each for each in stored_packs(cache.samples_folder()) if each.used <= before]
     leftovers = [*cache.leftovers(cache.cache_root()), *cache.leftovers(RUNS.absolute())]
     size = sum(map(cache.folder_bytes, [*runs, *downloads, *leftovers]))
     size += sum(each.size for each in samples)
@@ -45,8 +45,8 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
             shutil.rmtree(folder.rename(folder.with_name(f".removed-{folder.name}")))
         for folder in downloads:
             cache.discard(folder)
-        for entry in samples:
-            entry.path.unlink(missing_ok=True)
+        for pack in samples:
+            pack.remove()
         for note in ELSEWHERE.glob("[!.]*"):
             if not Path(note.read_text("utf-8")).exists():
                 note.unlink()
@@ -56,7 +56,7 @@ def clean(older_than: str | None, *, remove: bool) -> dict[str, Any]:
         "runs": [folder.name for folder in runs],
         "downloads": list(map(str, downloads)),
         "leftovers": list(map(str, leftovers)),
-        "cache_entries": len(samples),
+        "cache_entries": sum(len(pack.entries) for pack in samples),
         "kept": kept,
     }
 

@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from trackeval.data.image_properties import ImageProperties
-from trackeval.data.pixels import PixelDecoder
+from trackeval.data.pixels import Decode, PixelDecoder
 from trackeval.predict.digests import content_hash
 from trackeval.predict.framing import Framing
 from trackeval.runs.provenance import cores
@@ -136,14 +136,16 @@ def _serve() -> None:
     settings, folder, ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = parent.receive()
     decoder = PixelDecoder(Framing(**settings), folder and LentCache(folder, parent.ask))
     while True:
-        parent.send([_answer(decoder, file) for file in parent.receive()])
+        with decoder.batch() as decode:
+            answers = [_answer(decode, file) for file in parent.receive()]
+        parent.send(answers)
 
 
-def _answer(decoder: PixelDecoder, file: str | bytes) -> Answer | None:
+def _answer(decode: Decode, file: str | bytes) -> Answer | None:
     with suppress(Exception):  # The caller meets the same fault, and reports it.
         content = file if isinstance(file, bytes) else Path(file).read_bytes()
         digest, notes = content_hash(content), Counter[str]()
-        return *decoder.decode(content, digest, notes), digest, notes
+        return *decode(content, digest, notes), digest, notes
     return None
 
 

@@ -11,7 +11,7 @@ from trackeval.data.cache import SampleCache
 from trackeval.data.decoder_processes import DecoderProcesses
 from trackeval.data.image_files import file_of, read_image
 from trackeval.data.image_properties import ImageProperties
-from trackeval.data.pixels import PixelDecoder
+from trackeval.data.pixels import Decode, PixelDecoder
 from trackeval.errors import TrackevalError
 from trackeval.predict.digests import content_hash, json_digest
 from trackeval.predict.errors import UnreadableSampleError
@@ -65,6 +65,16 @@ class ImageReader:
     def read(
         self, paths: Sequence[str], notes: Counter[str], load: Callable[[str], bytes]
     ) -> list[_Read]:
+        with self._decoder.batch() as decode:
+            images = self._read(paths, load, decode)
+        for image in images:
+            if isinstance(image, DecodedImage):
+                notes.update(image.notes)
+        return images
+
+    def _read(
+        self, paths: Sequence[str], load: Callable[[str], bytes], decode: Decode
+    ) -> list[_Read]:
         is_plain = load is read_image and all(file_of(path) == path for path in paths)
         by_path = is_plain and self._cache is None and not self._on_device
         found = self._in_processes(dict(enumerate(paths))) if by_path else {}
@@ -84,17 +94,13 @@ class ImageReader:
             elif self._on_device and gpu_jpeg.is_ordinary(content):
                 for_gpu[place] = file
             elif by_path:
-                found[place] = self._with_pillow(file)
+                found[place] = self._with_pillow(file, decode)
             else:
                 for_pillow[place] = file
         found |= self._in_processes({place: file.content for place, file in for_pillow.items()})
-        found |= {n: self._with_pillow(file) for n, file in for_pillow.items() if n not in found}
-        found.update(zip(for_gpu, self._on_gpu(list(for_gpu.values())), strict=True))
-        images = [found[place] for place in range(len(paths))]
-        for image in images:
-            if isinstance(image, DecodedImage):
-                notes.update(image.notes)
-        return images
+        found |= {n: self._with_pillow(f, decode) for n, f in for_pillow.items() if n not in found}
+        found.update(zip(for_gpu, self._on_gpu(list(for_gpu.values()), decode), strict=True))
+        return [found[place] for place in range(len(paths))]
 
     def _in_processes(self, files: Mapping[int, str | bytes]) -> dict[int, _Read]:
         """Return, by their places, those of the images that this thread's process has read."""
@@ -105,28 +111,28 @@ class ImageReader:
             if answer
         }
 
-    def _with_pillow(self, file: _File, *remarks: str) -> _Read:
+    def _with_pillow(self, file: _File, decode: Decode, *remarks: str) -> _Read:
         notes = Counter(remarks)
         try:
-            pixels, properties = self._decoder.decode(file.content, file.hash, notes)
+            pixels, properties = decode(file.content, file.hash, notes)
         except (OSError, ValueError, UnreadableSampleError) as error:
             return _unreadable(file.path, error)
         return self._kept(DecodedImage(torch.from_numpy(pixels), properties, file.hash, notes))
 
-    def _on_gpu(self, files: list[_File]) -> list[_Read]:
+    def _on_gpu(self, files: list[_File], decode: Decode) -> list[_Read]:
         if not (files and self._on_device and self._device):
             return []
         try:
             images = gpu_jpeg.decode_all([f.content for f in files], self._on_device, self._device)
         except RuntimeError as error:
             if len(files) > 1:  # One damaged file must not change how its neighbours are decoded.
-                return [self._on_gpu([file])[0] for file in files]
+                return [self._on_gpu([file], decode)[0] for file in files]
             if "out of memory" in str(error):
                 raise TrackevalError(
                     f"{files[0].path}: the device has no memory to decode it. Lower "
                     "evaluate.batch_size, or remove evaluate.gpu_decode."
                 ) from None
-            return [self._with_pillow(files[0], _BY_PILLOW)]
+            return [self._with_pillow(files[0], decode, _BY_PILLOW)]
         pairs = zip(images, files, strict=True)
         return [self._kept(DecodedImage(*image, file.hash, Counter())) for image, file in pairs]
 

@@ -3,6 +3,8 @@
 import math
 import platform
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,13 +20,16 @@ from trackeval.predict.cache import Arrays, with_notes, without_notes
 from trackeval.predict.decoding import decode
 from trackeval.predict.digests import file_sha256, json_digest
 from trackeval.predict.framing import Framing
-from trackeval.utils.disk_cache import DiskCache
+from trackeval.utils.disk_cache import DiskCache, Packer
 
 if TYPE_CHECKING:  # A decoder's process imports this module, and must not import torch.
     from trackeval.predict.transforms import ImageSteps
 
 SMALL_FILE = 8192
 """A smaller file that gives fewer values than this is decoded as quickly as the cache is read."""
+
+Decode = Callable[[bytes, str, Counter[str]], tuple[NDArray[Any], ImageProperties]]
+"""From a file's content, its hash, and the notes to add to, to its pixels and properties."""
 
 
 def _decoded(content: bytes, steps: "ImageSteps | Framing") -> Arrays:
@@ -47,15 +52,20 @@ class PixelDecoder:
         switches = [ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS]
         self._recipe = disk and json_digest([steps.identity(), switches, _decoder()])
 
-    def decode(
-        self, content: bytes, digest: str, notes: Counter[str]
+    @contextmanager
+    def batch(self) -> Iterator[Decode]:
+        """Give one thread a function that decodes a batch's images, which are cached together."""
+        with Packer(self._disk) if self._disk else nullcontext() as packer:
+            yield partial(self._decode, packer)
+
+    def _decode(
+        self, packer: Packer | None, content: bytes, digest: str, notes: Counter[str]
     ) -> tuple[NDArray[Any], ImageProperties]:
-        """Return the model's pixels, and the image's own properties. `digest` is the content's."""
         make = partial(_decoded, content, self._steps)
-        if self._disk is None or (self._stays_small and len(content) < SMALL_FILE):
+        if packer is None or (self._stays_small and len(content) < SMALL_FILE):
             arrays = without_notes(make(), notes)
         else:
-            arrays = without_notes(self._disk.get_or_make([digest, self._recipe], make), notes)
+            arrays = without_notes(packer.get_or_make([digest, self._recipe], make), notes)
         width, height, *others = arrays["properties"].tolist()
         return arrays["pixels"], ImageProperties(int(width), int(height), *others)
 
