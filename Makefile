@@ -28,7 +28,7 @@ lint: .venv/.installed-dev
 DEVICE ?= cuda
 
 gpu: .venv/.installed-dev
-	@test $(DEVICE) = cpu || $(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no CUDA device here.")'
+	@test $(DEVICE) = cpu || $(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no CUDA device here. Rehearse with DEVICE=cpu.")'
 	TRACKEVAL_TEST_DEVICE=$(DEVICE) $(BIN)/pytest -m gpu -n 4 tests/test_every_device.py
 	$(BIN)/python -m benchmarks.device --device $(DEVICE) $(if $(VALIDATE),--validate "$(VALIDATE)") $(BENCHMARK)
 

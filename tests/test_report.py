@@ -376,6 +376,16 @@ def test_a_changed_image_is_not_shown_as_the_one_evaluated(refused, project, vis
     assert visit("report.html").locator(".sample img").count() == 5
 
 
+def test_a_change_too_small_for_four_digits_is_given_by_its_size():
+    for name, off in (("old", 5), ("new", 5.00002)):
+        rows = "".join(f"{n},{n},{n + off}\n" for n in range(4))
+        Path(f"{name}.csv").write_text("id,target,prediction\n" + rows)
+        cli("import", f"{name}.csv", "task=regression", "track=none", "--out", name)
+    policy = write_policy({"metric": "mae", "max_regression": 1e-5, "method": "point"})
+    shown = cli("gate", "new", "--baseline", "old", "--policy", policy, code=3).stdout
+    assert "mae rose by 2.0e-05, to 5.0000, but" in shown
+
+
 def test_every_run_has_its_own_report(project, visit):
     page = visit(project.run().path / "report.html")
     assert "accuracy 0.9000" in page.inner_text("#verdict")

@@ -48,7 +48,8 @@ def needed(lines):
 class Consumer:
     """Its environment is made of links to what is installed here, which spares the download.
 
-    With `install`, only torch is linked, and pip installs the rest from the index.
+    With `install`, only torch is linked, with the gigabytes of libraries that it requires itself,
+    and pip installs the rest from the index.
     """
 
     def __init__(self, uri, reference, install=False):
@@ -59,7 +60,7 @@ class Consumer:
             f"{reference}/requirements.txt", tracking_uri=uri, registry_uri=uri
         )
         self.distributions = needed(Path(listed).read_text().split())
-        linked = [self.distributions["torch"]] if install else self.distributions.values()
+        linked = (needed(["torch"]) if install else self.distributions).values()
         venv.create(home := self.folder / "venv", symlinks=True)
         packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
         for installed in linked:

@@ -72,7 +72,10 @@ def _moved(check: CheckResult) -> str:
     before, after = number(check.baseline), number(check.candidate)
     if not check.difference:
         return f"{_named(check)} stayed at {after}"
-    return f"{_named(check)} {'rose' if check.difference > 0 else 'fell'} from {before} to {after}"
+    start = f"{_named(check)} {'rose' if check.difference > 0 else 'fell'}"
+    if before == after:
+        return f"{start} by {number(abs(check.difference))}, to {after}"
+    return f"{start} from {before} to {after}"
 
 
 def _named(check: CheckResult) -> str:
