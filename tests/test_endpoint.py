@@ -246,3 +246,30 @@ def test_llama_cpp_gives_the_reference_texts_and_a_small_fine_tune_is_told_apart
     (proof,) = (each["source"] for each in run.to_dict()["guesses"] if each["name"] == "endpoint")
     assert "8 of its answers agree" in proof and "log-probability" in proof
     (tmp_path / "model.gguf").unlink()
+
+
+@pytest.mark.parametrize(("behind", "is_tied"), [(0.02, True), (0.6, False)])
+def test_a_tie_between_a_token_and_its_own_beginning_may_go_either_way(server, behind, is_tied):
+    """After `w0`, the model says `w1` and ends, or says `w12 w3`. It never says `w1 w2`."""
+    import torch
+
+    model, words = generation.save(hidden_size=32), generation.WORDS
+    logits = torch.full((len(words), 32), -20.0)
+    logits[1] = -10
+    for before, after, logit in (("w0", "w1", 0), ("w0", "w12", -behind), ("w12", "w3", 0)):
+        logits[words.index(after), words.index(before)] = logit
+    with torch.no_grad():  # The layers add nothing, so each token depends on the last alone.
+        for weight in model.model.layers.parameters():
+            weight.zero_()
+        model.model.embed_tokens.weight.copy_(torch.eye(len(words), 32))
+        model.model.norm.weight.fill_(32**-0.5)
+        model.lm_head.weight.copy_(logits)
+    model.save_pretrained("model")
+    assert own_answer(model, "w0") == "w1"
+    server.answer = lambda _: "w12 w3"
+
+    if is_tied:
+        assert column(evaluate(server, rows=["w0"], checkpoint="model")) == ["w12 w3"]
+    else:
+        with pytest.raises(trackeval.TrackevalError, match="answers 'w12 w3', and they 'w1'"):
+            evaluate(server, rows=["w0"], checkpoint="model")

@@ -18,6 +18,7 @@ from .decoding import Decoder
 from .prompts import THINKING, Prompt, before_stop, prompt_of
 from .steering import Guide, GuidedToken, lead
 
+_TURNS = 6  # How often an answer that is followed may go back to take a tie the other way.
 _TOKENS_ON_A_CPU = 1 << 15  # Of prompts and answers. There, no error says that memory has run out.
 
 
@@ -94,14 +95,28 @@ class Generator(Predictor):
         return {"text": texts, "finish_reason": reasons, "output_tokens": lengths}
 
     def follow(
-        self, prompts: Sequence[Prompt], texts: Sequence[str], have_ended: Sequence[bool]
-    ) -> list[list[GuidedToken]]:
-        """Lead the model along answers from elsewhere, to see how likely it finds them."""
+        self,
+        prompts: Sequence[Prompt],
+        texts: Sequence[str],
+        have_ended: Sequence[bool],
+        largest_gap: float,
+    ) -> list[list[GuidedToken] | None]:
+        """Lead the model along answers from elsewhere, and return the tokens that it takes.
+
+        None is for an answer that needs a token whose logit is over `largest_gap` below the best.
+        """
         given, ends = list(map(self.preprocess, prompts)), self.decoder.ends
         guides = [
-            Guide(text, has_ended, partial(self._text, prompt), ends)
+            Guide(text, has_ended, partial(self._text, prompt), ends, largest_gap)
             for prompt, text, has_ended in zip(given, texts, have_ended, strict=True)
         ]
+        self._lead(given, guides)
+        for _ in range(_TURNS):
+            if again := [row for row, guide in enumerate(guides) if guide.turn_back()]:
+                self._lead([given[row] for row in again], [guides[row] for row in again])
+        return [each.steps for each in guides]
+
+    def _lead(self, given: Sequence[Tokenized], guides: Sequence[Guide]) -> None:
         for rows in self.collate(given, Notes()).rows:
             own = [guides[row] for row in rows]
             self.decoder.steered(
@@ -110,7 +125,6 @@ class Generator(Predictor):
                 partial(lead, own),
                 lambda: all(each.is_over for each in own),  # noqa: B023 (called at once)
             )
-        return [each.steps for each in guides]
 
     def shown(self, prompt: Prompt) -> str:
         """Return the prompt as the model gets it, with its special tokens."""

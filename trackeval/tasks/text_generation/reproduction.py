@@ -40,8 +40,8 @@ def reproduce(predictor: Predictor, run: StoredRun, tolerance: float) -> Reprodu
             continue
         if is_greedy and isinstance(predictor, Generator):
             has_ended = not (record["truncated"] or prompt.settings.get("stop"))
-            (steps,) = predictor.follow([prompt], [then], [has_ended])
-            if all(step.gap <= largest_gap for step in steps):
+            (steps,) = predictor.follow([prompt], [then], [has_ended], largest_gap)
+            if steps is not None:
                 continue
         differences.append(
             f"sample {record['id']} is answered {text!r:.80}, but the run has {then!r:.80}"

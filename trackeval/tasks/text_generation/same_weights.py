@@ -42,7 +42,7 @@ def require_same_weights(
 
     paths = _followed(local, prompts, replies)
     for row, steps in enumerate(paths):
-        if any(step.gap > LARGEST_GAP for step in steps):
+        if steps is None:
             asked = replace(prompts[row], settings=_GREEDY | {"max_new_tokens": CHECKED_TOKENS})
             theirs, (own,) = replies[row].text, local.predict([asked])["text"]
             seen = f"to {asked.where} it answers {theirs!r:.150}, and they {own!r:.150}"
@@ -65,27 +65,28 @@ def require_same_weights(
 
 def _followed(
     local: Generator, prompts: Sequence[Prompt], replies: Sequence[Reply]
-) -> list[list[GuidedToken]]:
+) -> list[list[GuidedToken] | None]:
     settings = _GREEDY | {"max_new_tokens": 2 * CHECKED_TOKENS}
     return local.follow(
         [replace(prompt, settings=settings) for prompt in prompts],
         [reply.text for reply in replies],
         [reply.finish_reason == "stop" for reply in replies],
+        LARGEST_GAP,
     )
 
 
 def _errors(
-    local: Generator, paths: Sequence[list[GuidedToken]], replies: Sequence[Reply]
+    local: Generator, paths: Sequence[list[GuidedToken] | None], replies: Sequence[Reply]
 ) -> dict[tuple[int, int], float]:
     """Compare the log-probabilities for as long as both have cut a text into the same tokens."""
 
     def is_same(pair: tuple[GuidedToken, tuple[str, float]]) -> bool:
         step, (token, _) = pair
-        return step.token >= 0 and local.decoder.text([step.token]).strip() == token.strip()
+        return local.decoder.text([step.token]).strip() == token.strip()
 
     found = {}
     for row, (steps, reply) in enumerate(zip(paths, replies, strict=True)):
-        pairs = takewhile(is_same, zip(steps, reply.log_probabilities, strict=False))
+        pairs = takewhile(is_same, zip(steps or (), reply.log_probabilities, strict=False))
         for place, (step, (_, value)) in enumerate(pairs):
             found[row, place] = value - step.log_probability
     return found

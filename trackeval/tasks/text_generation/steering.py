@@ -1,7 +1,6 @@
 """Logits processors and stopping criteria for transformers' `generate`."""
 
 import hashlib
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -79,23 +78,29 @@ class GuidedToken(NamedTuple):
 
     token: int
     log_probability: float
-    gap: float
-    """By how much the logit of the model's own choice was higher."""
 
 
 class Guide:
-    """Leads one answer along a given text, by the likeliest token that fits it.
+    """Leads one answer along a given text, by tokens that are as good as tied with the best.
 
-    White space does not count, since servers and templates trim it.
+    White space does not count, since servers and templates trim it. Several tokens may fit, such as
+    `"` and `",`, of which only one leads on. The likeliest is taken, and the rest are kept.
     """
 
     def __init__(
-        self, text: str, has_ended: bool, decode: Callable[[list[int]], str], ends: Sequence[int]
+        self,
+        text: str,
+        has_ended: bool,
+        decode: Callable[[list[int]], str],
+        ends: Sequence[int],
+        largest_gap: float,
     ) -> None:
         """Start at the text's beginning. Unless it `has_ended`, anything may follow it."""
         self._wanted, self._has_ended = _bare(text), has_ended
-        self._decode, self._ends = decode, ends
+        self._decode, self._ends, self._largest_gap = decode, ends, largest_gap
         self._steps: list[GuidedToken] = []
+        self._repeated: list[GuidedToken] = []
+        self._untried: list[list[GuidedToken]] = []
         self._is_lost = False
 
     @property
@@ -103,30 +108,41 @@ class Guide:
         return self._is_lost or self._has_arrived(self._tokens)
 
     @property
-    def steps(self) -> list[GuidedToken]:
-        """The tokens so far, and then one with an infinite gap if they have not come near the text.
+    def steps(self) -> list[GuidedToken] | None:
+        """The tokens so far, or None if they have not come near the text.
 
         Other tokens for the same text may reach the limit a little before its end.
         """
         said = _bare(self._decode(self._tokens))
-        is_near = not self._is_lost and 2 * len(said) >= len(self._wanted)
-        return self._steps + ([] if is_near else [GuidedToken(-1, -math.inf, math.inf)])
+        return self._steps if not self._is_lost and 2 * len(said) >= len(self._wanted) else None
+
+    def turn_back(self) -> bool:
+        """If the way was lost, prepare to take the last tie differently. Tell whether it does."""
+        if self.steps is not None or not self._untried:
+            return False
+        self._steps, self._repeated, self._is_lost = [], self._untried.pop(), False
+        return True
 
     def choose(self, scores: Tensor) -> int:
         best = scores.log_softmax(-1).topk(min(_CANDIDATES, len(scores)))
-        values, tokens = best.values.tolist(), best.indices.tolist()
+        likeliest = list(map(GuidedToken, best.indices.tolist(), best.values.tolist()))
         if self.is_over:
-            return int(tokens[0])
-        for value, token in zip(values, tokens, strict=True):
-            longer = [*self._tokens, token]
-            goes_on = token not in self._ends and self._wanted.startswith(
-                _bare(self._decode(longer))
-            )
-            if goes_on or self._has_arrived(longer):
-                self._steps.append(GuidedToken(token, value, values[0] - value))
-                return int(token)
-        self._is_lost = True
-        return int(tokens[0])
+            return likeliest[0].token
+        least = likeliest[0].log_probability - self._largest_gap
+        fitting = self._repeated[len(self._steps) :][:1] or [
+            each for each in likeliest if each.log_probability >= least and self._fits(each.token)
+        ]
+        if not fitting:
+            self._is_lost = True
+            return likeliest[0].token
+        self._untried += [[*self._steps, other] for other in reversed(fitting[1:])]
+        self._steps.append(fitting[0])
+        return fitting[0].token
+
+    def _fits(self, token: int) -> bool:
+        longer = [*self._tokens, token]
+        goes_on = token not in self._ends and self._wanted.startswith(_bare(self._decode(longer)))
+        return goes_on or self._has_arrived(longer)
 
     @property
     def _tokens(self) -> list[int]:
