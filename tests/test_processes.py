@@ -352,9 +352,21 @@ def test_torchrun_restarts_and_resumes_into_one_tracker_run(sqlite_uri):
     assert backend.succeeded(remote) and backend.finals(remote)["samples"] == 200
 
 
+THREADS_AT_EXIT = """
+import atexit, os, pathlib
+
+@atexit.register
+def note_threads():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path(f"threads-{os.environ['RANK']}").write_text("".join(names))
+"""
+
+
 @pytest.mark.slow
 def test_a_dry_run_under_torchrun_ends_well_in_every_process():
+    """A thread of Gloo's that still frees a tensor while Python ends would abort the process."""
     noise_project(samples=9)
+    Path("net.py").write_text(Path("net.py").read_text() + THREADS_AT_EXIT)
     command = torchrun("--standalone", "--nproc-per-node", 2)
     command += ["run", "noise.yaml", "--dry-run", "--json"]
 
@@ -363,6 +375,8 @@ def test_a_dry_run_under_torchrun_ends_well_in_every_process():
 
     assert process.returncode == 0, errors
     assert json.loads(printed)["samples"] == 9
+    for rank in range(2):  # Each group has one such thread, and the default group has been idle.
+        assert Path(f"threads-{rank}").read_text().count("gloo_tcp_loop") == 1
 
 
 @pytest.fixture

@@ -100,6 +100,11 @@ class GlooGroup(ProcessGroup):
         result: Value = outcome
         return result
 
+    def leave(self) -> None:
+        """End Gloo's threads. One that still freed a tensor as Python ended would abort it."""
+        distributed.destroy_process_group(self._gloo)
+        del self._gloo
+
     def _keep_waiting(self) -> None:
         """Between the stages, rank 0 tells the others every second that it is alive."""
         self._heartbeat = _Heartbeat(

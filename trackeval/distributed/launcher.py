@@ -111,10 +111,9 @@ def _worker(
     log.disabled = not is_main
     try:
         _await_siblings(scratch, layout.processes, timeout)
-        with redirect_stdout(sys.stderr if progress.owns_stdout else sys.stdout):
-            result = work(
-                join_workers(layout, device, timeout), progress if is_main else Progress()
-            )
+        stdout = sys.stderr if progress.owns_stdout else sys.stdout
+        with redirect_stdout(stdout), join_workers(layout, device, timeout) as group:
+            result = work(group, progress if is_main else Progress())
             return result if is_main else None
     except KeyboardInterrupt as error:
         _leave_note(error, scratch)

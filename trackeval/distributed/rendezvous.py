@@ -27,8 +27,21 @@ _ALONE = (
 )
 
 
-def join_workers(layout: Layout, device: str, timeout: float) -> ProcessGroup:
-    """Meet the other workers that torchrun has started."""
+@contextmanager
+def join_workers(layout: Layout, device: str, timeout: float) -> Iterator[ProcessGroup]:
+    """Meet the other workers that torchrun has started, and leave them when the work has ended."""
+    group = _meet_workers(layout, device, timeout)
+    try:
+        yield group
+    except ProcessError:
+        raise  # Leaving could wait for a process that is lost.
+    except TrackevalError:
+        group.leave()
+        raise
+    group.leave()
+
+
+def _meet_workers(layout: Layout, device: str, timeout: float) -> GlooGroup:
     local_rank, local_size = int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
     on_gpus = _claim_gpu(device, local_rank, local_size)
     torch.set_num_threads(max(1, cores() // local_size))

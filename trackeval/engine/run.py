@@ -116,7 +116,8 @@ def run_job(command: Command[Result], job: Job, progress: Progress) -> Result:
         if job.as_worker:
             from trackeval.distributed.rendezvous import join_workers
 
-            return work(join_workers(layout, device, timeout), progress)
+            with join_workers(layout, device, timeout) as group:
+                return work(group, progress)
         can_fork = all(task.can_fork() for task in job.tasks)
         return launch(work, layout, device, timeout, progress, fresh=fresh, can_fork=can_fork)
 
