@@ -60,6 +60,7 @@ class Consumer:
             f"{reference}/requirements.txt", tracking_uri=uri, registry_uri=uri
         )
         self.distributions = needed(Path(listed).read_text().split())
+        assert not install or "torch" in self.distributions  # It is linked, listed or not.
         linked = (needed(["torch"]) if install else self.distributions).values()
         venv.create(home := self.folder / "venv", symlinks=True)
         packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
